@@ -1,0 +1,195 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, Parser};
+use lanecast::{Backend, GenerateOptions, KvCache, LoadOptions, Quantize};
+use serde::de::DeserializeOwned;
+
+/// Runs ONNX, GGUF and safetensors models on the GPU.
+///
+/// MODEL is a Hugging Face repository (owner/name[@revision][:path or quantization]), a URL, a file or a folder.
+#[derive(Parser)]
+#[command(name = "lanecast", version)]
+pub enum Command {
+    /// Apply the chat template and stream the reply; interactive without --prompt
+    Chat(Chat),
+    /// Continue raw text or token ids
+    Complete(Complete),
+    /// Print the token ids of a text as a JSON array, adding no special tokens
+    Tokenize(Tokenize),
+    /// Measure prefill and decode speed
+    Bench(Bench),
+    /// List the GPU adapters
+    Devices {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Chat {
+    /// The user's message
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// The system message
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    #[command(flatten)]
+    pub generate: Generate,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("input").required(true)))]
+pub struct Complete {
+    /// The text to continue; it gets a BOS token if the model's tokenizer adds one
+    #[arg(long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// The token ids to continue, taken as they are
+    #[arg(long, value_name = "1,2,3", group = "input", value_delimiter = ',', allow_hyphen_values = true)]
+    pub tokens: Vec<i128>,
+    /// Write the logits that chose each token, as f32 [tokens, vocabulary]
+    #[arg(long, value_name = "OUT.npy")]
+    pub logits: Option<PathBuf>,
+    #[command(flatten)]
+    pub generate: Generate,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("input").required(true)))]
+pub struct Tokenize {
+    /// A repository, URL, file or folder
+    pub model: String,
+    /// The text
+    #[arg(long, group = "input", allow_hyphen_values = true)]
+    pub text: Option<String>,
+    /// A UTF-8 file with the text
+    #[arg(long, group = "input")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// Tokens to prefill
+    #[arg(short, value_name = "N", default_value_t = 512)]
+    pub prefill: usize,
+    /// Tokens to decode
+    #[arg(short = 'n', value_name = "N", default_value_t = 128)]
+    pub decode: usize,
+    /// Tokens in the cache before either starts
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub depth: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Generating")]
+pub struct Generate {
+    /// Stop after this many tokens [default: at an end token or the end of the context]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// 0 is greedy [default: the model's, else 0.7]
+    #[arg(long, allow_negative_numbers = true)]
+    temperature: Option<f64>,
+    /// Keep the K likeliest tokens; 0 keeps all
+    #[arg(long, value_name = "K")]
+    top_k: Option<u32>,
+    /// Keep the likeliest tokens whose probabilities reach P [default: the model's, else 0.95]
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    top_p: Option<f64>,
+    /// Drop tokens less than P times as likely as the likeliest
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    min_p: Option<f64>,
+    /// Make sampling repeatable
+    #[arg(long, allow_negative_numbers = true)]
+    seed: Option<i64>,
+    /// Stop before this text; repeatable
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// Go on past end tokens
+    #[arg(long)]
+    ignore_eos: bool,
+    /// Print one JSON object instead of streaming text
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Loading")]
+pub struct Load {
+    /// A repository, URL, file or folder
+    #[arg(help_heading = None)]
+    pub model: String,
+    /// A backend that is missing is an error
+    #[arg(long, default_value = "auto", value_parser = one_of::<Backend>(&["auto", "vulkan", "metal", "dx12", "cpu"]))]
+    backend: Backend,
+    /// Keep to WebGPU's default limits, with no optional feature
+    #[arg(long)]
+    baseline: bool,
+    /// Quantize float weights while they load
+    #[arg(long, default_value = "none", value_parser = one_of::<Quantize>(&["none", "q8_0", "q4_0"]))]
+    quantize: Quantize,
+    /// How keys and values are stored
+    #[arg(long, default_value = "f16", value_parser = one_of::<KvCache>(&["f32", "f16"]))]
+    kv_cache: KvCache,
+    /// The most tokens in a prompt and its reply [default: the model's]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// Turn off an optimizer pass, or all; repeatable
+    #[arg(long, value_name = "NAME")]
+    disable_pass: Vec<String>,
+}
+
+/// Reads an enum by the names that the npm package uses too.
+fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: &'static [&str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+}
+
+impl Command {
+    /// Finds what is bad usage although it parses.
+    pub fn check(&self) -> lanecast::Result<()> {
+        match self {
+            Self::Chat(Chat { generate, load, .. }) | Self::Complete(Complete { generate, load, .. }) => {
+                generate.options().check().and(load.options().check())
+            }
+            Self::Bench(Bench { load, .. }) => load.options().check(),
+            Self::Tokenize(_) | Self::Devices { .. } => Ok(()),
+        }
+    }
+}
+
+impl Generate {
+    pub fn options(&self) -> GenerateOptions {
+        let Self { max_tokens, temperature, top_k, top_p, min_p, seed, ignore_eos, .. } = *self;
+        GenerateOptions {
+            max_tokens,
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            seed,
+            stop: self.stop.clone(),
+            ignore_eos,
+            logits: false,
+        }
+    }
+}
+
+impl Load {
+    pub fn options(&self) -> LoadOptions {
+        let Self { backend, baseline, quantize, kv_cache, context, .. } = *self;
+        LoadOptions { backend, baseline, quantize, kv_cache, context, disable_pass: self.disable_pass.clone() }
+    }
+}

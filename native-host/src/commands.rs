@@ -1,0 +1,131 @@
+//! What each command does.
+
+use std::io::{IsTerminal, stdin};
+use std::path::Path;
+
+use lanecast::{Code, Completion, Error, Message, Model, OpenModel, Prompt, Result, Text, Workload};
+
+use crate::args::{Bench, Chat, Command, Complete, Generate, Tokenize};
+use crate::disk::io_error;
+use crate::{console, host, npy};
+
+pub async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Chat(args) => chat(args).await,
+        Command::Complete(args) => complete(args).await,
+        Command::Tokenize(args) => tokenize(args).await,
+        Command::Bench(args) => bench(args).await,
+        Command::Devices { json } => devices(json).await,
+    }
+}
+
+async fn open(model: &str) -> Result<OpenModel> {
+    let reporter = console::reporter();
+    OpenModel::open(host::locate(model, &reporter).await?, &reporter).await
+}
+
+async fn chat(Chat { prompt, system, generate, load }: Chat) -> Result<()> {
+    let message = |role: &str, content: String| Message { role: role.into(), content };
+    let mut messages = Vec::from_iter(system.map(|system| message("system", system)));
+    let opened = open(&load.model).await?;
+    // Also before an interactive chat, so that a missing template shows before the download.
+    let first =
+        opened.text.chat_prompt(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
+    let mut model = opened.load(&load.options()).await?;
+    if prompt.is_some() {
+        return reply(&mut model, &first, &generate, None).await.map(drop);
+    }
+    while let Some(line) = console::ask()? {
+        messages.push(message("user", line));
+        let prompt = model.text.chat_prompt(&messages)?;
+        match reply(&mut model, &prompt, &generate, None).await {
+            Ok(completion) => messages.push(message("assistant", completion.text)),
+            // A person can try a shorter message without losing the conversation.
+            Err(error) if error.code == Code::ContextOverflow && stdin().is_terminal() => {
+                console::say(&error.to_string());
+                messages.pop();
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+async fn complete(Complete { prompt, tokens, logits, generate, load }: Complete) -> Result<()> {
+    let id = |&token: &i128| {
+        u32::try_from(token).map_err(|_| Error::new(Code::TokenOutOfRange, format!("token id {token} is out of range")))
+    };
+    let opened = open(&load.model).await?;
+    let prompt = match prompt {
+        Some(text) => opened.text.prompt(&text)?,
+        None => Prompt::from_tokens(tokens.iter().map(id).collect::<Result<_>>()?),
+    };
+    let output = logits.as_deref().map(npy::Output::create).transpose()?;
+    let mut model = opened.load(&load.options()).await?;
+    let mut rows = Vec::new();
+    let completion = reply(&mut model, &prompt, &generate, output.is_some().then_some(&mut rows)).await?;
+    output.map_or(Ok(()), |output| output.write([completion.tokens.len(), model.logits_width()], &rows))
+}
+
+/// Generates and prints. A model with no tokenizer has its token ids printed.
+async fn reply(
+    model: &mut Model,
+    prompt: &Prompt,
+    generate: &Generate,
+    mut logits: Option<&mut Vec<f32>>,
+) -> Result<Completion> {
+    let mut options = generate.options();
+    options.logits = logits.is_some();
+    let mut printed = Ok(());
+    let completion = model
+        .generate(prompt, &options, |piece| {
+            if let Some(logits) = &mut logits {
+                logits.extend(piece.logits);
+            }
+            if !generate.json && printed.is_ok() {
+                printed = console::print(piece.text);
+            }
+        })
+        .await?;
+    printed?;
+    match (generate.json, model.text.tokenizer()) {
+        (true, _) => console::print_json(&completion)?,
+        (false, Ok(_)) => console::print("\n")?,
+        (false, Err(_)) => console::print_json(&completion.tokens)?,
+    }
+    Ok(completion)
+}
+
+async fn tokenize(Tokenize { model, text, file }: Tokenize) -> Result<()> {
+    let text = file.as_deref().map(read_text).transpose()?.or(text).unwrap_or_default();
+    let reporter = console::reporter();
+    let model = Text::open(host::locate(&model, &reporter).await?, &reporter).await?;
+    console::print_json(&model.tokenizer()?.encode(&text)?)
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let not_utf8 =
+        |_| Error::new(Code::InvalidArgument, format!("{} is not UTF-8 text; save it as UTF-8", path.display()));
+    let text = String::from_utf8(std::fs::read(path).map_err(io_error(path))?).map_err(not_utf8)?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+}
+
+async fn bench(Bench { prefill, decode, depth, json, load }: Bench) -> Result<()> {
+    let mut model = open(&load.model).await?.load(&load.options()).await?;
+    let result = model.bench(Workload { prefill_tokens: prefill, decode_tokens: decode, depth }).await?;
+    if json {
+        return console::print_json(&result);
+    }
+    console::print(&format!(
+        "adapter     {}\nprefill     {:.1} tokens/s over {prefill} tokens\ndecode      {:.1} tokens/s over {decode} tokens\ndispatches  {} a token\n",
+        result.adapter, result.prefill_tokens_per_second, result.decode_tokens_per_second, result.dispatches_per_token,
+    ))
+}
+
+async fn devices(json: bool) -> Result<()> {
+    let adapters = lanecast::adapters().await;
+    match json {
+        true => console::print_json(&adapters),
+        false => adapters.iter().try_for_each(|adapter| console::print(&format!("{adapter}\n"))),
+    }
+}

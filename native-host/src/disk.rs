@@ -1,0 +1,132 @@
+//! Local models, and the weight cache on disk.
+
+use std::fs;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use lanecast::{Code, Error, File, Folder, Location, Result, Store};
+use tempfile::NamedTempFile;
+
+pub fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| {
+        let code = if cause.kind() == ErrorKind::NotFound { Code::NotFound } else { Code::Io };
+        Error::new(code, format!("{}: {cause}", path.display()))
+    }
+}
+
+/// A file to write in full and then `persist` at `path`, so that nobody sees a part of it.
+pub fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // Made by hand to get the usual permissions: temporary files are private.
+    tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))
+}
+
+pub fn locate(path: &Path) -> Result<Location> {
+    let location = |root: &Path, selector| {
+        let name = root.display().to_string();
+        Location::new(Rc::new(LocalFolder { root: root.into(), name }), selector)
+    };
+    if path.is_dir() {
+        return Ok(location(path, None));
+    }
+    // Links are not followed: in the Hub's own cache, a file's companions are beside the link.
+    let path = std::path::absolute(path).map_err(io_error(path))?;
+    let (folder, name) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default().to_string_lossy());
+    Ok(match folder.parent().filter(|_| folder.ends_with("onnx")) {
+        Some(root) => location(root, Some(format!("onnx/{name}"))),
+        None => location(folder, Some(name.into_owned())),
+    })
+}
+
+struct LocalFolder {
+    root: PathBuf,
+    name: String,
+}
+
+#[async_trait(?Send)]
+impl Folder for LocalFolder {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
+        let path = self.root.join(path);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let file = fs::File::open(&path).map_err(io_error(&path))?;
+        let size = file.metadata().map_err(io_error(&path))?.len();
+        Ok(Some(Rc::new(LocalFile { name: path.display().to_string(), file, size })))
+    }
+
+    /// Looks one folder down too, where repositories keep their ONNX exports.
+    async fn list(&self) -> Result<Vec<String>> {
+        let names = |folder: &Path| -> io::Result<Vec<String>> {
+            let names = fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+            Ok(names.filter(|name| !name.starts_with('.')).collect())
+        };
+        let mut paths = Vec::new();
+        for name in names(&self.root).map_err(io_error(&self.root))? {
+            match names(&self.root.join(&name)) {
+                Ok(inner) => paths.extend(inner.iter().map(|inner| format!("{name}/{inner}"))),
+                Err(_) => paths.push(name),
+            }
+        }
+        Ok(paths)
+    }
+}
+
+struct LocalFile {
+    name: String,
+    file: fs::File,
+    size: u64,
+}
+
+#[async_trait(?Send)]
+impl File for LocalFile {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let (mut file, mut data) = (&self.file, vec![0; (range.end - range.start) as usize]);
+        file.seek(SeekFrom::Start(range.start))
+            .and_then(|_| file.read_exact(&mut data))
+            .map_err(io_error(Path::new(&self.name)))?;
+        Ok(data)
+    }
+}
+
+pub struct DiskStore {
+    pub root: PathBuf,
+}
+
+#[async_trait(?Send)]
+impl Store for DiskStore {
+    async fn get(&self, path: &str) -> Option<Vec<u8>> {
+        fs::read(self.root.join(path)).ok()
+    }
+
+    async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()> {
+        let path = self.root.join(path);
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
+            let mut file = draft(&path)?;
+            parts.iter().try_for_each(|part| file.write_all(part))?;
+            file.persist(&path)?;
+            Ok(())
+        };
+        write().map_err(io_error(&self.root))
+    }
+
+    async fn remove(&self, folder: &str) {
+        _ = fs::remove_dir_all(self.root.join(folder));
+    }
+}

@@ -1,0 +1,28 @@
+//! Resolves MODEL with this machine's files, network and environment.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use lanecast::{Host, HubOptions, Location, Reporter, Result};
+
+use crate::disk::{self, DiskStore};
+use crate::http::Client;
+
+pub async fn locate(model: &str, reporter: &Reporter) -> Result<Location> {
+    if Path::new(model).exists() {
+        return disk::locate(Path::new(model));
+    }
+    let variable = |name| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+    let hub = HubOptions {
+        endpoint: variable("HF_ENDPOINT").unwrap_or(HubOptions::default().endpoint),
+        token: variable("HF_TOKEN"),
+        offline: variable("HF_HUB_OFFLINE")
+            .is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())),
+    };
+    let root = env::var_os("LANECAST_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let root = root.unwrap_or_else(|| dirs::cache_dir().unwrap_or_else(env::temp_dir).join("lanecast"));
+    let host =
+        Host { http: Rc::new(Client::new()), store: Rc::new(DiskStore { root }), hub, reporter: reporter.clone() };
+    Location::remote(model, &host).await
+}

@@ -1,0 +1,96 @@
+//! HTTP with the system's certificates and proxy settings. Calls block, so they run on other threads.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lanecast::{Body, Code, Error, Http, Request, Response, Result};
+use ureq::tls::{RootCerts, TlsConfig};
+use url::Url;
+
+const STALL: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 10;
+
+pub struct Client(ureq::Agent);
+
+impl Client {
+    #[allow(deprecated, reason = "the provider that replaces ring takes minutes longer to compile")]
+    pub fn new() -> Self {
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .root_certs(RootCerts::PlatformVerifier);
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .accept_encoding("identity")
+            .user_agent(concat!("lanecast/", env!("CARGO_PKG_VERSION")))
+            .timeout_connect(Some(STALL))
+            .timeout_per_read(Some(STALL));
+        Self(config.build().new_agent())
+    }
+}
+
+/// Follows redirects by hand, because ureq would send the token on to another port of the same host.
+fn fetch(agent: &ureq::Agent, mut request: Request, mut url: Url) -> Result<ureq::http::Response<ureq::Body>, String> {
+    for _ in 0..MAX_REDIRECTS {
+        let call = if request.head { agent.head(url.as_str()) } else { agent.get(url.as_str()) };
+        let call = request.headers().into_iter().fold(call, |call, (name, value)| call.header(name, value));
+        let response = call.call().map_err(|cause| cause.to_string())?;
+        let location = response.headers().get("location").filter(|_| response.status().is_redirection());
+        let Some(location) = location else { return Ok(response) };
+        let next = url
+            .join(&String::from_utf8_lossy(location.as_bytes()))
+            .map_err(|cause| format!("a redirect is invalid: {cause}"))?;
+        request.token.take_if(|_| next.origin() != url.origin());
+        url = next;
+    }
+    Err("it redirects too often".into())
+}
+
+#[async_trait(?Send)]
+impl Http for Client {
+    async fn send(&self, request: &Request) -> Result<Response> {
+        let name = request.public_url();
+        let url = Url::parse(&request.url)
+            .map_err(|cause| Error::new(Code::InvalidArgument, format!("{name} is not a valid URL: {cause}")))?;
+        let (agent, request) = (self.0.clone(), request.clone());
+        let response = blocking::unblock(move || fetch(&agent, request, url)).await;
+        let (head, body) = response
+            .map_err(|cause| Error::new(Code::Network, format!("{name} cannot be reached: {cause}")))?
+            .into_parts();
+        let headers =
+            head.headers.iter().filter_map(|(name, value)| Some((name.as_str().into(), value.to_str().ok()?.into())));
+        Ok(Response {
+            status: head.status.as_u16(),
+            headers: headers.collect(),
+            body: Box::new(Download { name, reader: Some(body.into_reader()) }),
+        })
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        blocking::unblock(move || std::thread::sleep(duration)).await;
+    }
+}
+
+struct Download {
+    name: String,
+    /// Lent to another thread while it reads.
+    reader: Option<ureq::BodyReader<'static>>,
+}
+
+#[async_trait(?Send)]
+impl Body for Download {
+    async fn read(&mut self, limit: usize) -> Result<Vec<u8>> {
+        let Some(mut reader) = self.reader.take() else { return Ok(Vec::new()) };
+        let read = blocking::unblock(move || {
+            let mut data = Vec::with_capacity(limit);
+            reader.by_ref().take(limit as u64).read_to_end(&mut data).map(|_| (reader, data))
+        });
+        let (reader, data) =
+            read.await.map_err(|cause| Error::new(Code::Network, format!("{} broke off: {cause}", self.name)))?;
+        self.reader = Some(reader);
+        Ok(data)
+    }
+}

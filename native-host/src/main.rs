@@ -1,0 +1,31 @@
+//! The `lanecast` binary: the library's host on a desktop or server.
+
+mod args;
+mod commands;
+mod console;
+mod disk;
+mod host;
+mod http;
+mod npy;
+
+use std::process::ExitCode;
+
+use args::Command;
+use clap::Parser;
+
+const BAD_USAGE: u8 = 2;
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let outcome = match command.check() {
+        Ok(()) => pollster::block_on(commands::run(command)).map_err(|error| (error, ExitCode::FAILURE)),
+        Err(error) => Err((error, ExitCode::from(BAD_USAGE))),
+    };
+    outcome.map_or_else(
+        |(error, status)| {
+            console::say(&error.to_string());
+            status
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,134 @@
+//! Finds an adapter, and turns the device's failures into errors.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::channel::oneshot;
+
+use crate::backend::{AdapterInfo, Backend};
+use crate::error::{Error, Result, error};
+use crate::plan::Capabilities;
+
+/// Shaders index elements, down to two bytes each, with 32 bits.
+const MAX_BINDING: u64 = 1 << 31;
+
+impl AdapterInfo {
+    fn new(info: wgpu::AdapterInfo, features: wgpu::Features) -> Self {
+        let backend = match info.backend {
+            wgpu::Backend::Vulkan => Backend::Vulkan,
+            wgpu::Backend::Metal => Backend::Metal,
+            wgpu::Backend::Dx12 => Backend::Dx12,
+            _ => Backend::WebGpu,
+        };
+        // Browsers mostly withhold the name.
+        let adapter = if info.name.is_empty() { "WebGPU adapter".into() } else { info.name };
+        let software = info.device_type == wgpu::DeviceType::Cpu;
+        Self { adapter, backend, software, subgroups: features.contains(wgpu::Features::SUBGROUP) }
+    }
+}
+
+fn instance(backends: wgpu::Backends) -> wgpu::Instance {
+    wgpu::Instance::new(wgpu::InstanceDescriptor { backends, ..wgpu::InstanceDescriptor::new_without_display_handle() })
+}
+
+pub async fn adapters() -> Vec<AdapterInfo> {
+    let adapters = instance(wgpu::Backends::PRIMARY).enumerate_adapters(wgpu::Backends::PRIMARY).await;
+    adapters.iter().map(|adapter| AdapterInfo::new(adapter.get_info(), adapter.features())).collect()
+}
+
+pub struct Gpu {
+    pub info: AdapterInfo,
+    pub capabilities: Capabilities,
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+    /// The first failure that no call was waiting for. After it, no result can be trusted.
+    fault: Arc<OnceLock<Error>>,
+}
+
+impl Gpu {
+    pub async fn open(backend: Backend, baseline: bool) -> Result<Self> {
+        let adapter = find_adapter(backend).await?;
+        let (mut required_limits, mut required_features) = (wgpu::Limits::default(), wgpu::Features::empty());
+        if !baseline {
+            required_limits.max_buffer_size = adapter.limits().max_buffer_size;
+            required_limits.max_storage_buffer_binding_size = adapter.limits().max_storage_buffer_binding_size;
+            required_features = adapter.features() & wgpu::Features::SUBGROUP;
+        }
+        let binding_limit = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size).min(MAX_BINDING);
+        let info = AdapterInfo::new(adapter.get_info(), required_features);
+        let subgroup_size = info.subgroups.then_some(adapter.get_info().subgroup_min_size);
+        let (device, queue) = adapter
+            .request_device(&wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() })
+            .await
+            .map_err(|cause| error!(NoAdapter, "{} cannot be used: {cause}", info.adapter))?;
+
+        let fault = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (fault.clone(), fault.clone());
+        device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(describe(cause))));
+        device.set_device_lost_callback(move |_, cause| _ = on_loss.set(error!(Gpu, "the device was lost: {cause}")));
+        let capabilities = Capabilities { subgroup_size, binding_limit: binding_limit / 16 * 16 };
+        Ok(Self { info, capabilities, device, queue, fault })
+    }
+
+    /// Runs `create` and waits to hear whether the device accepted what it made.
+    pub(super) async fn checked<T>(&self, create: impl FnOnce() -> T) -> Result<T> {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        let [invalid, internal, memory] = [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
+        let created = create();
+        // Memory first: when it runs out, validation errors follow.
+        for outcome in [memory.pop(), internal.pop(), invalid.pop()] {
+            if let Some(cause) = outcome.await {
+                return Err(describe(cause));
+            }
+        }
+        Ok(created)
+    }
+
+    /// Waits for a callback that fires once `submission` has run.
+    pub(super) async fn wait<T>(&self, submission: Option<wgpu::SubmissionIndex>, callback: &mut oneshot::Receiver<T>) -> Result<T> {
+        // This blocks natively. A browser polls by itself.
+        let polled = self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
+        self.healthy()?;
+        polled.map_err(|cause| error!(Gpu, "the device stopped answering: {cause}"))?;
+        let value = callback.await;
+        self.healthy()?;
+        value.map_err(|_| error!(Gpu, "the device dropped a request"))
+    }
+
+    fn healthy(&self) -> Result<()> {
+        self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn buffer(&self, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+    }
+}
+
+impl Drop for Gpu {
+    /// In a browser, dropping handles frees nothing.
+    fn drop(&mut self) {
+        self.device.destroy();
+    }
+}
+
+async fn find_adapter(backend: Backend) -> Result<wgpu::Adapter> {
+    let (backends, kind) = match backend {
+        Backend::Vulkan => (wgpu::Backends::VULKAN, "Vulkan"),
+        Backend::Metal => (wgpu::Backends::METAL, "Metal"),
+        Backend::Dx12 => (wgpu::Backends::DX12, "DX12"),
+        Backend::WebGpu => (wgpu::Backends::BROWSER_WEBGPU, "WebGPU"),
+        Backend::Auto | Backend::Cpu => (wgpu::Backends::PRIMARY, "GPU"),
+    };
+    let missing = || error!(NoAdapter, "no {kind} adapter was found; the cpu backend runs without one, slowly");
+    if !wgpu::Instance::enabled_backend_features().intersects(backends) {
+        return Err(missing());
+    }
+    let options = wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
+    instance(backends).request_adapter(&options).await.map_err(|_| missing())
+}
+
+fn describe(cause: wgpu::Error) -> Error {
+    match cause {
+        wgpu::Error::OutOfMemory { .. } => error!(OutOfMemory, "the GPU is out of memory; try a smaller model, a quantized one or a shorter context"),
+        cause => error!(Gpu, "{}", cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ")),
+    }
+}

@@ -1,0 +1,81 @@
+//! Picks one model among the files of a folder or repository.
+
+use crate::error::{Result, bail, error};
+use crate::report::Reporter;
+use crate::source::Location;
+
+/// Q4_K_M, then the nearest in size and quality.
+const GGUF_TAGS: [&str; 8] = ["Q4_K_M", "Q4_K_S", "Q4_0", "Q5_0", "Q6_K", "Q8_0", "F16", "BF16"];
+const ONNX_NAMES: [&str; 3] = ["model_q4.onnx", "model_q4f16.onnx", "model.onnx"];
+
+pub async fn model_path(location: &Location, is_known: fn(&serde_json::Value) -> bool, reporter: &Reporter) -> Result<String> {
+    if let Some(path) = &location.selector
+        && (location.names_file() || location.open(path).await?.is_some())
+    {
+        return Ok(path.clone());
+    }
+    let mut paths = location.list().await?;
+    paths.sort_by_key(|path| (path.matches('/').count(), path.clone()));
+    let forms = Forms::of(&paths);
+    let name = location.name();
+    let path = match &location.selector {
+        Some(tag) => forms.gguf.iter().chain(&forms.onnx).find(|path| has_tag(path, tag)).copied().ok_or_else(|| {
+            error!(NotFound, "{name} has no file or quantization called {tag}; its models are {:?}", forms.all())
+        })?,
+        None => match (forms.gguf.first(), forms.safetensors.first(), forms.onnx.first()) {
+            (Some(&gguf), ..) => gguf,
+            (_, Some(&safetensors), Some(&onnx)) => {
+                let config = location.companion_json(safetensors, "config.json").await?;
+                if config.is_some_and(|config| is_known(&config)) { safetensors } else { onnx }
+            }
+            (_, Some(&only), None) | (_, None, Some(&only)) => only,
+            (None, None, None) => bail!(NotFound, "{name} has no .gguf, .safetensors or .onnx file"),
+        },
+    };
+    if forms.all().len() > 1 {
+        reporter.note(format!("taking {path} from {name}"));
+    }
+    Ok(path.into())
+}
+
+/// The candidates of each format, best first.
+struct Forms<'a> {
+    gguf: Vec<&'a str>,
+    safetensors: Vec<&'a str>,
+    onnx: Vec<&'a str>,
+}
+
+impl<'a> Forms<'a> {
+    fn of(paths: &'a [String]) -> Self {
+        let ending = |ending: &str| -> Vec<&'a str> {
+            paths.iter().map(String::as_str).filter(|path| path.to_lowercase().ends_with(ending)).collect()
+        };
+        let mut gguf = ending(".gguf");
+        gguf.retain(|path| !path.contains("mmproj"));
+        gguf.sort_by_key(|path| GGUF_TAGS.iter().take_while(|tag| !has_tag(path, tag)).count());
+        let mut safetensors = ending(".safetensors.index.json");
+        if safetensors.is_empty() {
+            safetensors = ending(".safetensors");
+            safetensors.sort_by_key(|path| file_name(path) != "model.safetensors");
+        }
+        let mut onnx = ending(".onnx");
+        onnx.sort_by_key(|path| ONNX_NAMES.iter().take_while(|&&name| file_name(path) != name).count());
+        Self { gguf, safetensors, onnx }
+    }
+
+    fn all(&self) -> Vec<&'a str> {
+        [&self.gguf[..], &self.safetensors, &self.onnx].concat()
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether the tag stands in the path as a whole word: `F16` is not in `a-BF16.gguf`, nor `Q4_0` in `a-Q4_0_8_8.gguf`.
+fn has_tag(path: &str, tag: &str) -> bool {
+    let (path, tag) = (path.to_lowercase(), tag.to_lowercase());
+    path.match_indices(&tag).any(|(at, _)| {
+        !path[..at].ends_with(char::is_alphanumeric) && path[at + tag.len()..].starts_with(['.', '-', '/'])
+    })
+}

@@ -1,0 +1,205 @@
+//! GGUF, versions 2 and 3.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::{Tensor, Tensors};
+use crate::encoding::Encoding;
+use crate::error::{Result, bail, ensure, error};
+use crate::source::{File, Reader};
+use crate::weight::{Span, Weight};
+
+/// Limits, far above what any model needs, that keep a damaged header from exhausting memory.
+const MAX_ENTRIES: u64 = 1 << 20;
+const MAX_ARRAY: u64 = 1 << 22;
+const MAX_STRING: u64 = 1 << 26;
+
+pub struct Gguf {
+    pub metadata: Metadata,
+    pub tensors: Tensors,
+}
+
+#[derive(Debug)]
+enum Value {
+    /// Also integers and booleans: those that matter are exact in an `f64`.
+    Number(f64),
+    Text(String),
+    Numbers(Vec<f64>),
+    Texts(Vec<String>),
+}
+
+pub struct Metadata(HashMap<String, Value>);
+
+impl Metadata {
+    fn get<'a, T>(&'a self, key: &str, kind: &str, pick: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
+        let wrong = || error!(InvalidModel, "the metadata entry {key} is not {kind}");
+        self.0.get(key).map(|value| pick(value).ok_or_else(wrong)).transpose()
+    }
+
+    pub fn number(&self, key: &str) -> Result<Option<f64>> {
+        self.get(key, "a number", |value| if let Value::Number(number) = value { Some(*number) } else { None })
+    }
+
+    pub fn count(&self, key: &str) -> Result<Option<u32>> {
+        self.get(key, "a whole number below 2^32", |value| match value {
+            Value::Number(number) if f64::from(*number as u32) == *number => Some(*number as u32),
+            _ => None,
+        })
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.get(key, "a string", |value| if let Value::Text(text) = value { Some(text.as_str()) } else { None })
+    }
+
+    pub fn numbers(&self, key: &str) -> Result<Option<&[f64]>> {
+        self.get(key, "a list of numbers", |value| if let Value::Numbers(list) = value { Some(&list[..]) } else { None })
+    }
+
+    pub fn texts(&self, key: &str) -> Result<Option<&[String]>> {
+        self.get(key, "a list of strings", |value| if let Value::Texts(list) = value { Some(&list[..]) } else { None })
+    }
+}
+
+/// An entry that must be there: `required(key, |key| metadata.count(key))`.
+pub fn required<T>(key: &str, get: impl FnOnce(&str) -> Result<Option<T>>) -> Result<T> {
+    get(key)?.ok_or_else(|| error!(InvalidModel, "the metadata entry {key} is missing"))
+}
+
+pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
+    let mut header = Header(Reader::new(file.clone()));
+    header.0.skip(4)?;
+    let version = header.u32().await?;
+    ensure!(matches!(version, 2 | 3), UnknownFormat, "{} is GGUF version {version}; little-endian 2 and 3 are supported", file.name());
+    let tensor_count = header.length("tensors", MAX_ENTRIES).await?;
+    let mut metadata = Metadata(HashMap::new());
+    for _ in 0..header.length("metadata entries", MAX_ENTRIES).await? {
+        metadata.0.insert(header.text().await?, header.value().await?);
+    }
+    let shards = metadata.count("split.count")?.unwrap_or(1);
+    ensure!(shards <= 1, UnknownFormat, "{} is one of {shards} parts; merge them with `llama-gguf-split --merge`", file.name());
+
+    let mut entries = Vec::new();
+    for _ in 0..tensor_count {
+        entries.push(header.tensor().await?);
+    }
+    let alignment = metadata.count("general.alignment")?.unwrap_or(32);
+    ensure!(alignment.is_power_of_two(), InvalidModel, "general.alignment is {alignment}, not a power of two");
+    let data = header.0.position().next_multiple_of(alignment.into());
+    let mut tensors = Tensors::new();
+    for Entry { name, shape, kind, offset } in entries {
+        let within = |error: crate::Error| error.within(format_args!("tensor {name}"));
+        let weight = match encoding(kind) {
+            Ok(encoding) => Ok(stored(&file, &shape, encoding, data.saturating_add(offset)).map_err(within)?),
+            Err(error) => Err(within(error)),
+        };
+        ensure!(tensors.insert(name.clone(), Tensor { shape, weight }).is_none(), InvalidModel, "there are two tensors called {name}");
+    }
+    Ok(Gguf { metadata, tensors })
+}
+
+fn stored(file: &Rc<dyn File>, shape: &[u64], encoding: Encoding, offset: u64) -> Result<Weight> {
+    let (rows, cols) = Weight::measure(shape, encoding)?;
+    Weight::stored(shape, encoding, Span::new(file, offset, rows as u64 * encoding.row_bytes(cols) as u64)?)
+}
+
+fn encoding(kind: u32) -> Result<Encoding> {
+    #[rustfmt::skip]
+    const NAMES: [&str; 43] = [
+        "", "", "", "Q4_1", "", "", "", "Q5_1", "", "Q8_1", "Q2_K", "Q3_K", "", "Q5_K", "", "Q8_K", "IQ2_XXS",
+        "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8", "I16", "I32", "I64", "F64",
+        "IQ1_M", "", "", "", "", "TQ1_0", "TQ2_0", "", "", "", "MXFP4", "NVFP4", "Q1_0", "Q2_0",
+    ];
+    Ok(match kind {
+        0 => Encoding::F32,
+        1 => Encoding::F16,
+        2 => Encoding::Q4_0,
+        6 => Encoding::Q5_0,
+        8 => Encoding::Q8_0,
+        12 => Encoding::Q4_K,
+        14 => Encoding::Q6_K,
+        30 => Encoding::BF16,
+        _ => {
+            let name = NAMES.get(kind as usize).filter(|name| !name.is_empty()).unwrap_or(&"unknown");
+            bail!(UnsupportedWeightFormat, "weight format {kind} ({name}) is not supported; use F32, F16, BF16, Q4_0, Q5_0, Q8_0, Q4_K or Q6_K")
+        }
+    })
+}
+
+struct Entry {
+    name: String,
+    shape: Vec<u64>,
+    kind: u32,
+    offset: u64,
+}
+
+struct Header(Reader);
+
+impl Header {
+    const STRING: u32 = 8;
+    const ARRAY: u32 = 9;
+
+    async fn u32(&mut self) -> Result<u32> {
+        Ok(u32::from_le_bytes(self.0.array().await?))
+    }
+
+    async fn u64(&mut self) -> Result<u64> {
+        Ok(u64::from_le_bytes(self.0.array().await?))
+    }
+
+    async fn length(&mut self, of: &str, limit: u64) -> Result<usize> {
+        let length = self.u64().await?;
+        ensure!(length <= limit, InvalidModel, "{} claims {length} {of}; the limit is {limit}", self.0.file().name());
+        Ok(length as usize)
+    }
+
+    async fn text(&mut self) -> Result<String> {
+        let length = self.length("bytes in a string", MAX_STRING).await?;
+        Ok(String::from_utf8_lossy(self.0.take(length).await?).into_owned())
+    }
+
+    async fn number(&mut self, kind: u32) -> Result<f64> {
+        Ok(match kind {
+            0 | 7 => u8::from_le_bytes(self.0.array().await?).into(),
+            1 => i8::from_le_bytes(self.0.array().await?).into(),
+            2 => u16::from_le_bytes(self.0.array().await?).into(),
+            3 => i16::from_le_bytes(self.0.array().await?).into(),
+            4 => self.u32().await?.into(),
+            5 => self.u32().await?.cast_signed().into(),
+            6 => f32::from_bits(self.u32().await?).into(),
+            10 => self.u64().await? as f64,
+            11 => self.u64().await?.cast_signed() as f64,
+            12 => f64::from_bits(self.u64().await?),
+            _ => bail!(InvalidModel, "{} has a metadata value of unsupported type {kind}", self.0.file().name()),
+        })
+    }
+
+    async fn value(&mut self) -> Result<Value> {
+        match self.u32().await? {
+            Self::STRING => Ok(Value::Text(self.text().await?)),
+            Self::ARRAY => self.array().await,
+            kind => Ok(Value::Number(self.number(kind).await?)),
+        }
+    }
+
+    async fn array(&mut self) -> Result<Value> {
+        let kind = self.u32().await?;
+        let (mut texts, mut numbers) = (Vec::new(), Vec::new());
+        for _ in 0..self.length("items in a list", MAX_ARRAY).await? {
+            match kind {
+                Self::STRING => texts.push(self.text().await?),
+                _ => numbers.push(self.number(kind).await?),
+            }
+        }
+        Ok(if kind == Self::STRING { Value::Texts(texts) } else { Value::Numbers(numbers) })
+    }
+
+    async fn tensor(&mut self) -> Result<Entry> {
+        let (name, rank) = (self.text().await?, self.u32().await?);
+        ensure!(rank <= 4, InvalidModel, "tensor {name} has {rank} axes; GGUF allows 4");
+        let mut shape = Vec::new();
+        for _ in 0..rank {
+            shape.insert(0, self.u64().await?);
+        }
+        Ok(Entry { name, shape, kind: self.u32().await?, offset: self.u64().await? })
+    }
+}

@@ -1,0 +1,197 @@
+//! Sizes that may depend on the step: polynomials over symbols, in a canonical form.
+//!
+//! Two sizes are equal for every step exactly when they compare equal here.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Add, Mul, Sub};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Symbol {
+    /// Tokens in this step: at least one.
+    New,
+    /// Tokens already in the cache.
+    Past,
+}
+
+/// A value for each symbol.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Bindings {
+    pub new: usize,
+    pub past: usize,
+}
+
+/// Sorted products of symbols, with their non-zero coefficients. Arithmetic saturates, so an
+/// absurd size from a file ends as "too large" and never wraps.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Dim(BTreeMap<Vec<Symbol>, i64>);
+
+impl Dim {
+    pub const ZERO: Self = Self(BTreeMap::new());
+
+    pub fn int(value: i64) -> Self {
+        Self::from_terms([(Vec::new(), value)])
+    }
+
+    /// The length of the sequence after this step.
+    pub fn total() -> Self {
+        Self::from(Symbol::Past) + Symbol::New
+    }
+
+    pub fn product<'a>(dims: impl IntoIterator<Item = &'a Self>) -> Self {
+        dims.into_iter().fold(Self::int(1), |product, dim| product * dim)
+    }
+
+    fn from_terms(terms: impl IntoIterator<Item = (Vec<Symbol>, i64)>) -> Self {
+        let mut sum = BTreeMap::new();
+        for (mut symbols, coefficient) in terms {
+            symbols.sort();
+            let entry: &mut i64 = sum.entry(symbols).or_default();
+            *entry = entry.saturating_add(coefficient);
+        }
+        sum.retain(|_, coefficient| *coefficient != 0);
+        Self(sum)
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        self.0.keys().all(Vec::is_empty).then(|| self.at(Bindings::default()))
+    }
+
+    /// The size, if it is the same at every step.
+    pub fn fixed(&self) -> Option<usize> {
+        self.as_int()?.try_into().ok()
+    }
+
+    pub fn is(&self, value: i64) -> bool {
+        self.as_int() == Some(value)
+    }
+
+    pub fn at(&self, bindings: Bindings) -> i64 {
+        let value = |symbol: &Symbol| match symbol {
+            Symbol::New => bindings.new as i64,
+            Symbol::Past => bindings.past as i64,
+        };
+        let terms = self.0.iter().map(|(symbols, &coefficient)| symbols.iter().map(value).fold(coefficient, i64::saturating_mul));
+        terms.fold(0, i64::saturating_add)
+    }
+
+    /// Whether it is provably at most `other` at every step.
+    pub fn at_most(&self, other: &Self) -> bool {
+        let gap = other - self;
+        let grows = gap.0.iter().all(|(symbols, &coefficient)| symbols.is_empty() || coefficient > 0);
+        grows && gap.at(Bindings { new: 1, past: 0 }) >= 0
+    }
+
+    pub fn is_multiple_of(&self, factor: i64) -> bool {
+        self.0.values().all(|coefficient| coefficient % factor == 0)
+    }
+
+    /// The exact quotient, if there is one.
+    pub fn checked_div(&self, divisor: &Self) -> Option<Self> {
+        let leading = |dim: &Self| dim.0.clone().into_iter().max_by_key(|(symbols, _)| (symbols.len(), symbols.clone()));
+        let (divisor_symbols, divisor_coefficient) = leading(divisor)?;
+        let (mut quotient, mut rest) = (Self::ZERO, self.clone());
+        while let Some((mut symbols, coefficient)) = leading(&rest) {
+            for symbol in &divisor_symbols {
+                symbols.remove(symbols.iter().position(|other| other == symbol)?);
+            }
+            (coefficient.checked_rem(divisor_coefficient)? == 0).then_some(())?;
+            let term = Self::from_terms([(symbols, coefficient / divisor_coefficient)]);
+            rest = rest - &term * divisor;
+            quotient = quotient + term;
+        }
+        Some(quotient)
+    }
+}
+
+impl From<usize> for Dim {
+    fn from(size: usize) -> Self {
+        Self::int(size.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<Symbol> for Dim {
+    fn from(symbol: Symbol) -> Self {
+        Self::from_terms([(vec![symbol], 1)])
+    }
+}
+
+impl From<&Dim> for Dim {
+    fn from(dim: &Dim) -> Self {
+        dim.clone()
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, |$a:ident, $b:ident| $terms:expr) => {
+        impl<T: Into<Dim>> $trait<T> for &Dim {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                let ($a, $b) = (self.0.clone(), other.into().0);
+                Dim::from_terms($terms)
+            }
+        }
+
+        impl<T: Into<Dim>> $trait<T> for Dim {
+            type Output = Dim;
+
+            fn $method(self, other: T) -> Dim {
+                (&self).$method(other)
+            }
+        }
+    };
+}
+
+operator!(Add, add, |a, b| a.into_iter().chain(b));
+operator!(Sub, sub, |a, b| a.into_iter().chain(b.into_iter().map(|(symbols, c)| (symbols, c.saturating_neg()))));
+operator!(Mul, mul, |a, b| a.iter().flat_map(|(s, c)| b.iter().map(move |(t, d)| ([&s[..], t].concat(), c.saturating_mul(*d)))));
+
+impl fmt::Debug for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let term = |(symbols, coefficient): (&Vec<Symbol>, &i64)| {
+            let number = (*coefficient != 1 || symbols.is_empty()).then(|| coefficient.to_string());
+            let names = symbols.iter().map(|symbol| format!("{symbol:?}").to_lowercase());
+            number.into_iter().chain(names).collect::<Vec<_>>().join("*")
+        };
+        let sum = self.0.iter().rev().map(term).collect::<Vec<_>>().join("+").replace("+-", "-");
+        f.write_str(if sum.is_empty() { "0" } else { &sum })
+    }
+}
+
+/// `dims![1, heads, &tokens]`: a shape from sizes and symbols.
+macro_rules! dims {
+    ($($dim:expr),* $(,)?) => { vec![$($crate::graph::Dim::from($dim)),*] };
+}
+
+pub(crate) use dims;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_sizes_have_one_form() {
+        let (new, past) = (Dim::from(Symbol::New), Dim::from(Symbol::Past));
+        assert_eq!((Dim::total() - 1) + 1 - &past, new);
+        assert_eq!(Dim::total() * &new, &new * &new + &new * &past);
+        assert_eq!(format!("{:?}", Dim::total() * 2 - 1), "2*past+2*new-1");
+        assert_eq!((Dim::total() * 2 - 1).at(Bindings { new: 3, past: 10 }), 25);
+    }
+
+    #[test]
+    fn division_is_exact_or_refused() {
+        let new = Dim::from(Symbol::New);
+        assert_eq!((Dim::total() * &new * 6).checked_div(&(Dim::total() * 2)), Some(&new * 3));
+        assert_eq!(Dim::total().checked_div(&new), None);
+        assert_eq!(Dim::int(7).checked_div(&Dim::int(2)), None);
+        assert_eq!(Dim::int(7).checked_div(&Dim::ZERO), None);
+    }
+
+    #[test]
+    fn order_is_claimed_only_where_it_always_holds() {
+        let (new, past) = (Dim::from(Symbol::New), Dim::from(Symbol::Past));
+        assert!(Dim::int(1).at_most(&new) && past.at_most(&(Dim::total() - 1)));
+        assert!(!Dim::int(2).at_most(&new) && !Dim::int(1).at_most(&past) && !new.at_most(&Dim::int(1000)));
+    }
+}

@@ -1,0 +1,120 @@
+//! Turns an op on tensors into dispatches of the shaders in `wgsl/`.
+//!
+//! A shader is a generated prelude, library files and a body. Sizes that change between steps
+//! reach it as parameters and never as text, so nothing compiles after loading.
+
+mod attention;
+mod builder;
+mod map;
+mod norm;
+mod product;
+mod rope;
+mod sample;
+mod tensor;
+
+pub use attention::Attention;
+pub use map::map;
+pub use norm::norm;
+pub use product::{WeightPart, gather, product};
+pub use rope::{Rotation, append};
+pub use sample::{peaks_shape, sample};
+pub use tensor::{BufferId, Tensor};
+
+use crate::graph::{Bindings, Dim};
+
+/// Up to this many tokens a step uses the vector kernels; above it, the tiled ones.
+pub const VECTOR_TOKENS: usize = 8;
+
+/// What kernels are chosen for.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The smallest size that a subgroup can have, if the device has them.
+    pub subgroup_size: Option<u32>,
+    /// The largest step that the dispatches will serve.
+    pub bounds: Bindings,
+}
+
+impl Target {
+    /// The one place that chooses between the vector and the tiled path.
+    pub fn is_vector(&self, tokens: &Dim) -> bool {
+        tokens.at(self.bounds) <= VECTOR_TOKENS as i64
+    }
+}
+
+/// A number that a shader or a grid needs at each step: `min(ceil(dim / per), cap)`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Count {
+    dim: Dim,
+    per: u32,
+    cap: u32,
+}
+
+impl Count {
+    pub fn groups(dim: impl Into<Dim>, per: u32) -> Self {
+        Self { dim: dim.into(), per, cap: u32::MAX }
+    }
+
+    pub fn at(&self, bindings: Bindings) -> u32 {
+        (self.dim.at(bindings).max(0) as u64).div_ceil(self.per.into()).min(self.cap.into()) as u32
+    }
+}
+
+impl<T: Into<Dim>> From<T> for Count {
+    fn from(dim: T) -> Self {
+        Self::groups(dim, 1)
+    }
+}
+
+/// The contents of a dispatch's uniform block.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameters {
+    grid: [Count; 3],
+    values: Vec<Count>,
+}
+
+impl Parameters {
+    /// Fills the block, and returns the workgroups to launch, folded as `wgsl/lib/entry.wgsl` expects.
+    pub fn write(&self, bindings: Bindings, block: &mut [u32]) -> [u32; 2] {
+        const AXIS_LIMIT: u32 = 65_535;
+        let [x, y, z] = self.grid.each_ref().map(|count| count.at(bindings));
+        let total = x.saturating_mul(y).saturating_mul(z);
+        let rows = total.div_ceil(AXIS_LIMIT).max(1);
+        let fold = total.div_ceil(rows);
+        let words = [x, y, z, fold].into_iter().chain(self.values.iter().map(|count| count.at(bindings)));
+        block.iter_mut().zip(words).for_each(|(slot, word)| *slot = word);
+        [fold, rows]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub buffer: BufferId,
+    pub writable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    /// The kernel and its variant, such as `matvec.q4_0.subgroups`.
+    pub name: String,
+    /// Its entry point is `entry`. The parameters are binding 0, and `bindings` follow.
+    pub source: String,
+    uses_subgroups: bool,
+    pub bindings: Vec<Binding>,
+    pub parameters: Parameters,
+}
+
+impl Dispatch {
+    /// Browsers require a directive that naga rejects.
+    pub fn browser_source(&self) -> String {
+        format!("{}{}", if self.uses_subgroups { "enable subgroups;\n" } else { "" }, self.source)
+    }
+}
+
+/// The text of a file in `wgsl/`.
+macro_rules! wgsl {
+    ($path:literal) => {
+        include_str!(concat!("../../wgsl/", $path, ".wgsl"))
+    };
+}
+
+use wgsl;

@@ -1,0 +1,34 @@
+//! Sampling on the device, so that a step need not wait for the host to see the last token.
+
+use super::builder::Kernel;
+use super::{Count, Dispatch, Target, Tensor, wgsl};
+use crate::graph::{Dim, NO_TOKEN, dims};
+
+/// Also the size of a block of the vocabulary, and the number of bins of the radix select.
+const THREADS: u32 = 256;
+
+pub fn peaks_shape(logits: &Tensor) -> Vec<Dim> {
+    dims![logits.width().div_ceil(THREADS as usize), 2]
+}
+
+/// `logits`, `settings` and `tokens` have one axis; `peaks` is scratch of `peaks_shape`.
+pub fn sample(target: &Target, position: &Dim, [logits, settings, peaks, tokens]: [&Tensor; 4]) -> [Dispatch; 2] {
+    let kernel = |name, body| {
+        Kernel::new(name, THREADS, body)
+            .reductions(target)
+            .code(wgsl!("lib/best"))
+            .constant("VOCABULARY", logits.width())
+            .constant("NO_TOKEN", NO_TOKEN)
+            .read("logits", logits)
+    };
+    let blocks = Count::groups(logits.width(), THREADS);
+    [
+        kernel("sample_peaks", wgsl!("sample_peaks")).write("peaks", peaks).launch([blocks, 1.into(), 1.into()]),
+        kernel("sample", wgsl!("sample"))
+            .parameter("position", position)
+            .read("settings", settings)
+            .read("peaks", peaks)
+            .write("tokens", tokens)
+            .launch([1.into(), 1.into(), 1.into()]),
+    ]
+}

@@ -1,0 +1,118 @@
+//! Where a value lies in a buffer. Strides make every view free.
+
+use crate::graph::{Dim, Storage, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BufferId {
+    /// Outlives a step: a weight, an input or a state.
+    Kept(usize),
+    Scratch(usize),
+}
+
+/// Offset and strides count elements.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub buffer: BufferId,
+    pub storage: Storage,
+    pub shape: Vec<Dim>,
+    pub strides: Vec<Dim>,
+    pub offset: Dim,
+}
+
+impl Tensor {
+    pub fn dense(buffer: BufferId, storage: Storage, shape: &[Dim]) -> Self {
+        let strides = (1..=shape.len()).map(|axis| Dim::product(&shape[axis..])).collect();
+        Self { buffer, storage, shape: shape.to_vec(), strides, offset: Dim::ZERO }
+    }
+
+    /// Dense, with the axes stored in `order`, outermost first.
+    pub fn ordered(buffer: BufferId, storage: Storage, shape: &[Dim], order: &[usize]) -> Self {
+        let stored = Self::dense(buffer, storage, &order.iter().map(|&axis| shape[axis].clone()).collect::<Vec<_>>());
+        let mut tensor = Self::dense(buffer, storage, shape);
+        order.iter().zip(stored.strides).for_each(|(&axis, stride)| tensor.strides[axis] = stride);
+        tensor
+    }
+
+    pub fn count(&self) -> Dim {
+        Dim::product(&self.shape)
+    }
+
+    /// The size of an axis that shape inference has found to be fixed.
+    pub fn size(&self, axis: usize) -> usize {
+        self.shape[axis].fixed().unwrap_or_default()
+    }
+
+    pub fn width(&self) -> usize {
+        self.size(self.shape.len() - 1)
+    }
+
+    pub fn is_dense(&self) -> bool {
+        let runs = self.runs();
+        runs.len() <= 1 && runs.iter().all(|(_, stride)| stride.is(1))
+    }
+
+    /// Whether each row can be read as whole, aligned groups of four.
+    pub fn has_aligned_quads(&self) -> bool {
+        let Some((innermost, outer)) = self.strides.split_last() else { return false };
+        innermost.is(1) && self.width().is_multiple_of(4) && outer.iter().chain([&self.offset]).all(|dim| dim.is_multiple_of(4))
+    }
+
+    /// `None` for a reshape that needs a copy.
+    pub fn view(&self, view: &View) -> Option<Self> {
+        match view {
+            View::Reshape(shape) => self.reshape(shape),
+            View::Slice { axis, start, length } => Some(self.slice(*axis, start, length)),
+            View::Expand(shape) => Some(self.expand(shape)),
+            View::Transpose(order) => {
+                let pick = |dims: &[Dim]| order.iter().map(|&axis| dims[axis].clone()).collect();
+                Some(Self { shape: pick(&self.shape), strides: pick(&self.strides), ..self.clone() })
+            }
+        }
+    }
+
+    pub fn slice(&self, axis: usize, start: impl Into<Dim>, length: impl Into<Dim>) -> Self {
+        let mut part = self.clone();
+        part.offset = &self.strides[axis] * start + &self.offset;
+        part.shape[axis] = length.into();
+        part
+    }
+
+    pub fn expand(&self, shape: &[Dim]) -> Self {
+        let mut strides = vec![Dim::ZERO; shape.len() - self.shape.len()];
+        strides.extend(self.shape.iter().zip(&self.strides).map(|(size, stride)| if size.is(1) { Dim::ZERO } else { stride.clone() }));
+        Self { shape: shape.to_vec(), strides, ..self.clone() }
+    }
+
+    pub fn reshape(&self, shape: &[Dim]) -> Option<Self> {
+        let mut runs = self.runs().into_iter().peekable();
+        let mut strides = vec![Dim::int(1); shape.len()];
+        // How much of the current run the axes further in have covered.
+        let mut covered = Dim::int(1);
+        for (axis, size) in shape.iter().enumerate().rev() {
+            if size.is(1) {
+                strides[axis] = Dim::int((axis + 1 == shape.len()).into());
+                continue;
+            }
+            let (length, stride) = runs.peek()?;
+            strides[axis] = stride * &covered;
+            covered = covered * size;
+            if covered == *length {
+                runs.next();
+                covered = Dim::int(1);
+            }
+        }
+        runs.next().is_none().then(|| Self { shape: shape.to_vec(), strides, ..self.clone() })
+    }
+
+    /// The length and stride of each stretch of axes that is evenly spaced, innermost first.
+    fn runs(&self) -> Vec<(Dim, Dim)> {
+        let mut runs: Vec<(Dim, Dim)> = Vec::new();
+        for (size, stride) in self.shape.iter().zip(&self.strides).rev().filter(|(size, _)| !size.is(1)) {
+            match runs.last_mut() {
+                Some((length, inner)) if &*length * &*inner == *stride => *length = &*length * size,
+                _ => runs.push((size.clone(), stride.clone())),
+            }
+        }
+        runs
+    }
+}

@@ -1,0 +1,34 @@
+//! An inference engine for the browser. docs/architecture.md follows a token through it.
+//!
+//! ```text
+//! source → format → weight → graph → passes → kernels → plan → backend
+//!                              models and text build on these, and task drives them all
+//! ```
+//!
+//! This crate's API serves the command line and the npm package only, and may change at any time.
+
+mod backend;
+mod encoding;
+mod error;
+mod format;
+mod graph;
+mod kernels;
+mod models;
+mod passes;
+mod plan;
+mod report;
+mod source;
+mod task;
+mod text;
+#[cfg(target_arch = "wasm32")]
+mod web;
+mod weight;
+
+pub use backend::{AdapterInfo, Backend, adapters};
+pub use error::{Code, Error, Result};
+pub use report::{Report, Reporter};
+pub use source::{Body, File, Folder, Host, Http, HubOptions, Location, Request, Response, Store};
+pub use task::{
+    Benchmark, Completion, FinishReason, GenerateOptions, KvCache, LoadOptions, Model, OpenModel, Piece, Quantize, Usage, Workload,
+};
+pub use text::{Message, Prompt, Text, Tokenizer};

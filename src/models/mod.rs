@@ -1,0 +1,51 @@
+//! Builds a decoder's graph from a model file: from its weights and an architecture that we
+//! define, or from the ONNX graph that it carries.
+
+mod llama;
+mod onnx;
+
+use crate::error::{Result, error};
+use crate::format::{Content, ModelFile};
+use crate::graph::{DType, Graph, Op, Storage, Symbol, Type, Value, dims};
+use crate::source::Location;
+
+/// The index of the graph input that takes a step's token ids, `[1, new]`.
+pub const TOKENS_INPUT: usize = 0;
+
+/// A graph from token ids to logits, whose states are its KV cache.
+pub struct Decoder {
+    pub graph: Graph,
+    pub tokens: Value,
+    /// `[1, tokens, vocabulary]`, for each token or for the last.
+    pub logits: Value,
+    /// The longest sequence that the model was made for.
+    pub context: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub cache: Storage,
+    /// Position tables need not reach further than this.
+    pub context: usize,
+}
+
+/// Whether a `config.json` describes an architecture that we can build.
+pub fn is_known(config: &serde_json::Value) -> bool {
+    config["model_type"] == "llama"
+}
+
+pub async fn decoder(file: &ModelFile, location: &Location, options: Options) -> Result<Decoder> {
+    match &file.content {
+        Content::Gguf(gguf) => llama::build(&llama::Config::from_gguf(gguf).await?, &gguf.tensors, options),
+        Content::Safetensors(tensors) => {
+            let config = location.companion_json(&file.path, "config.json").await?;
+            let config = config.ok_or_else(|| error!(NotFound, "config.json was not found in {}", location.name()))?;
+            llama::build(&llama::Config::from_json(config)?, tensors, options)
+        }
+        Content::Onnx(model) => onnx::decoder(model, options.cache),
+    }
+}
+
+fn tokens_input(graph: &mut Graph, dtype: DType) -> Result<Value> {
+    graph.add(Op::Input { index: TOKENS_INPUT, ty: Type { dtype, shape: dims![1, Symbol::New] } }, &[])
+}

@@ -1,0 +1,59 @@
+//! Products with weights and lookups in them, float or 4-bit.
+
+use super::call::{Call, Outputs, dtype, one};
+use crate::encoding::NBits;
+use crate::error::{Result, ensure};
+use crate::format::onnx::{ElementType, Tensor};
+use crate::graph::{Binary, DType, Op, View};
+use crate::weight::Weight;
+
+pub fn matmul(call: &mut Call) -> Outputs {
+    let (x, b) = (call.value(0)?, call.value(1)?);
+    let is_weight = call.graph.weight(b).is_some() && call.graph.shape(b).len() == 2;
+    ensure!(is_weight, UnsupportedOp, "its second input must be a constant matrix, not {:?}", call.graph.ty(b));
+    let rows = call.graph.view(b, View::Transpose(vec![1, 0]))?;
+    one(call.graph.add(Op::MatMul { gated: false }, &[x, rows])?)
+}
+
+pub fn matmul_nbits(call: &mut Call) -> Outputs {
+    let (x, codes) = (call.value(0)?, call.stored(1)?);
+    let (shape, block) = ([call.size("N")? as u64, call.size("K")? as u64], call.size("block_size")?);
+    // It permits less exact arithmetic than ours.
+    call.attribute("accuracy_level");
+    let (weight, _) = quantized(call, codes, shape, block)?;
+    let product = call.graph.project(x, weight)?;
+    if !call.has(5) {
+        return one(product);
+    }
+    let bias = call.value(5)?;
+    one(call.graph.binary(Binary::Add, product, bias)?)
+}
+
+pub fn gather_block_quantized(call: &mut Call) -> Outputs {
+    let (codes, indices) = (call.stored(0)?, call.value(1)?);
+    let block = call.int("block_size")?.unwrap_or(128).clamp(0, i32::MAX.into()) as usize;
+    let axes = [call.int("gather_axis")?.unwrap_or(0), call.int("quantize_axis")?.unwrap_or(1)];
+    let by_rows = codes.shape.len() == 2 && axes.map(|axis| axis.rem_euclid(2)) == [0, 1];
+    ensure!(by_rows, UnsupportedOp, "only a matrix that is gathered on axis 0 and quantized on axis 1 is supported");
+    let shape = [codes.shape[0], codes.shape[1].saturating_mul(2)];
+    let (weight, dtype) = quantized(call, codes, shape, block)?;
+    let table = call.graph.matrix(weight, dtype)?;
+    one(call.graph.add(Op::Gather, &[table, indices])?)
+}
+
+/// Both quantized ops have their scales at input 2 and their zero points at input 3.
+fn quantized(call: &mut Call, codes: Tensor, shape: [u64; 2], block: usize) -> Result<(Weight, DType)> {
+    let (scales, zero_points) = (call.stored(2)?, call.has(3).then(|| call.stored(3)).transpose()?);
+    let bits = call.int("bits")?.unwrap_or(4);
+    ensure!(bits == 4, UnsupportedWeightFormat, "weights of {bits} bits are not supported; 4 bits are");
+    ensure!(block.is_power_of_two() && (16..=256).contains(&block), UnsupportedWeightFormat, "blocks of {block} are not supported");
+    for packed in [&codes].into_iter().chain(&zero_points) {
+        let element = packed.element;
+        ensure!(element == ElementType::UINT8, UnsupportedWeightFormat, "codes or zero points of {element} are not supported; UINT8 is");
+    }
+    let dtype = dtype(scales.element)?;
+    ensure!(matches!(dtype, DType::F32 | DType::F16), UnsupportedWeightFormat, "scales of {dtype:?} are not supported");
+    let layout = NBits { block, half_scales: dtype == DType::F16, zero_points: zero_points.is_some() };
+    let sections = [codes, scales].into_iter().chain(zero_points).map(|tensor| tensor.data).collect();
+    Ok((Weight::nbits(shape, layout, sections)?, dtype))
+}

@@ -1,0 +1,89 @@
+//! The layout of the weight cache, the same on disk and in OPFS. docs/loading.md specifies it.
+//!
+//! Users keep what is written here across releases: a change of layout needs a new `VERSION`
+//! and a migration.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use crate::error::Result;
+use crate::report::Reporter;
+
+const VERSION: &str = "v1";
+
+/// A file is fetched and cached in aligned chunks of this many bytes: one request, one entry.
+pub const CHUNK: u64 = 8 << 20;
+
+/// Named blobs under `/`-separated paths.
+#[async_trait(?Send)]
+pub trait Store {
+    async fn get(&self, path: &str) -> Option<Vec<u8>>;
+
+    /// Writes the concatenation of `parts`, whole or not at all.
+    async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()>;
+
+    /// Removes a folder with all it holds.
+    async fn remove(&self, folder: &str);
+}
+
+/// A short name for any text, safe as a path.
+pub fn digest(text: &str) -> String {
+    Sha256::digest(text)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The folder for everything that came from one address.
+pub fn folder_of(address: &str) -> String {
+    format!("{VERSION}/{}", digest(address))
+}
+
+/// A store whose entries are checked when read, and whose failure is only a warning.
+pub struct Cache {
+    store: Rc<dyn Store>,
+    reporter: Reporter,
+    warned: Cell<bool>,
+}
+
+impl Cache {
+    pub fn new(store: Rc<dyn Store>, reporter: Reporter) -> Self {
+        Self { store, reporter, warned: Cell::new(false) }
+    }
+
+    pub async fn get(&self, path: &str) -> Option<Vec<u8>> {
+        let mut entry = self.store.get(path).await?;
+        let (data, checksum) = entry.split_last_chunk()?;
+        (crc32fast::hash(data) == u32::from_le_bytes(*checksum)).then_some(())?;
+        entry.truncate(data.len());
+        Some(entry)
+    }
+
+    /// Tells whether the entry was stored.
+    pub async fn put(&self, path: &str, data: &[u8]) -> bool {
+        let stored = self.store.put(path, &[data, &crc32fast::hash(data).to_le_bytes()]).await;
+        if let Err(error) = &stored
+            && !self.warned.replace(true)
+        {
+            self.reporter.warn(format!("the model will not be cached: {}", error.message));
+        }
+        stored.is_ok()
+    }
+
+    /// What is known about the address that `folder` stands for.
+    pub async fn about<T: DeserializeOwned>(&self, folder: &str) -> Option<T> {
+        serde_json::from_slice(&self.get(&format!("{folder}/about")).await?).ok()
+    }
+
+    pub async fn set_about(&self, folder: &str, about: &impl Serialize) {
+        if let Ok(json) = serde_json::to_vec(about) {
+            self.put(&format!("{folder}/about"), &json).await;
+        }
+    }
+
+    pub async fn remove(&self, folder: &str) {
+        self.store.remove(folder).await;
+    }
+}

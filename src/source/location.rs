@@ -1,0 +1,108 @@
+//! Where a model is, and how the files beside it are found.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::{File, Folder, Host, hub, url};
+use crate::error::{Result, bail, ensure, error};
+
+pub struct Location {
+    folder: Rc<dyn Folder>,
+    /// A path in the folder or a quantization tag; without one, the loader chooses.
+    pub(crate) selector: Option<String>,
+    opened: RefCell<HashMap<String, Option<Rc<dyn File>>>>,
+}
+
+impl Location {
+    pub fn new(folder: Rc<dyn Folder>, selector: Option<String>) -> Self {
+        Self { folder, selector, opened: RefCell::default() }
+    }
+
+    /// Whether `model` has the form of a Hub repository's name.
+    pub fn is_repository(model: &str) -> bool {
+        hub::Name::parse(model).is_some()
+    }
+
+    /// An `http(s)` address or a Hub repository.
+    pub async fn remote(model: &str, host: &Host) -> Result<Self> {
+        if model.starts_with("http://") || model.starts_with("https://") {
+            return Ok(url::locate(model, host));
+        }
+        match hub::Name::parse(model) {
+            Some(name) => hub::locate(name, host).await,
+            None => bail!(NotFound, "{model} does not exist, and is neither a URL nor a Hub repository (owner/name)"),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.folder.name()
+    }
+
+    /// Whether the selector can only be a path: no quantization tag has a dot or a slash.
+    pub(crate) fn names_file(&self) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.contains(['.', '/']))
+    }
+
+    pub(crate) async fn list(&self) -> Result<Vec<String>> {
+        self.folder.list().await
+    }
+
+    pub(crate) async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
+        if let Some(known) = self.opened.borrow().get(path) {
+            return Ok(known.clone());
+        }
+        let file = self.folder.open(path).await?;
+        self.opened.borrow_mut().insert(path.into(), file.clone());
+        Ok(file)
+    }
+
+    pub(crate) async fn require(&self, path: &str) -> Result<Rc<dyn File>> {
+        self.open(path).await?.ok_or_else(|| error!(NotFound, "{path} was not found in {}", self.name()))
+    }
+
+    /// Finds a config or tokenizer beside the model's file, or in a folder above it.
+    pub(crate) async fn companion(&self, model_path: &str, name: &str) -> Result<Option<Rc<dyn File>>> {
+        for end in model_path.rmatch_indices('/').map(|(at, _)| at + 1).chain([0]) {
+            if let Some(file) = self.open(&format!("{}{name}", &model_path[..end])).await? {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn companion_json(&self, model_path: &str, name: &str) -> Result<Option<serde_json::Value>> {
+        let Some(file) = self.companion(model_path, name).await? else { return Ok(None) };
+        serde_json::from_str(&file.read_text().await?)
+            .map_err(|cause| error!(InvalidModel, "{} is not valid JSON: {cause}", file.name()))
+    }
+
+    /// Drops the cached copies of all that was opened.
+    pub(crate) async fn forget(&self) {
+        for file in self.opened.take().into_values().flatten() {
+            file.forget().await;
+        }
+    }
+}
+
+/// The path of a file that the file at `path` names. It may not leave that file's folder.
+pub fn sibling(path: &str, named: &str) -> Result<String> {
+    let segments: Vec<_> = named.split('/').filter(|&segment| segment != ".").collect();
+    let stays = !segments.is_empty() && segments.iter().all(|s| !matches!(*s, "" | "..") && !s.contains(['\\', ':', '\0']));
+    ensure!(stays, InvalidModel, "{path} names {named:?}, which is not a file inside its folder");
+    Ok(format!("{}{}", &path[..path.rfind('/').map_or(0, |at| at + 1)], segments.join("/")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::sibling;
+
+    #[test]
+    fn a_named_file_stays_in_the_folder() {
+        assert_eq!(sibling("onnx/model.onnx", "./data/0.bin").unwrap(), "onnx/data/0.bin");
+        assert_eq!(sibling("model.onnx", "model.onnx.data").unwrap(), "model.onnx.data");
+        for named in ["", ".", "../x", "a/../../x", "/x", "C:x", "a\\x", "https://example.com/x"] {
+            assert!(sibling("onnx/model.onnx", named).is_err(), "{named}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Bytes by range, from wherever a model lives.
+//!
+//! The library does no I/O of its own: a [`Host`] brings HTTP and a store, and local files arrive
+//! as a [`Folder`]. Offsets are `u64`, also in wasm.
+
+mod cache;
+mod http;
+mod hub;
+mod location;
+mod reader;
+mod remote;
+mod url;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use crate::error::{Result, ensure};
+use crate::report::Reporter;
+
+pub use cache::Store;
+pub use http::{Body, Http, Request, Response};
+pub use hub::HubOptions;
+pub use location::Location;
+pub(crate) use location::sibling;
+pub(crate) use reader::Reader;
+
+/// What the platform lends to a load.
+#[derive(Clone)]
+pub struct Host {
+    pub http: Rc<dyn Http>,
+    pub store: Rc<dyn Store>,
+    pub hub: HubOptions,
+    pub reporter: Reporter,
+}
+
+#[async_trait(?Send)]
+pub trait File {
+    /// The name to use in messages.
+    fn name(&self) -> &str;
+
+    fn size(&self) -> u64;
+
+    /// Reads a range that lies within the file.
+    async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>>;
+
+    /// Announces a range that will be read, so that a slow source can fetch ahead.
+    fn expect(&self, _range: Range<u64>) {}
+
+    /// Drops any cached copy, because the content proved unusable.
+    async fn forget(&self) {}
+}
+
+impl dyn File {
+    /// The `length` bytes at `offset`, if the file has them.
+    pub(crate) fn range(&self, offset: u64, length: u64) -> Result<Range<u64>> {
+        let (name, size, end) = (self.name(), self.size(), offset.saturating_add(length));
+        ensure!(end <= size, TruncatedFile, "{name} is truncated: it has {size} bytes, and {end} are needed");
+        Ok(offset..end)
+    }
+
+    pub(crate) async fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        self.read_within(self.range(offset, length as u64)?).await
+    }
+
+    /// Reads a whole text file, such as a config or a tokenizer.
+    pub(crate) async fn read_text(&self) -> Result<String> {
+        const LIMIT: u64 = 256 << 20;
+        let (name, size) = (self.name(), self.size());
+        ensure!(size > 0, EmptyFile, "{name} is empty");
+        ensure!(size <= LIMIT, InvalidModel, "{name} has {size} bytes; a text file may have {LIMIT}");
+        let mut text = String::from_utf8(self.read_within(0..size).await?)
+            .map_err(|_| crate::error::error!(InvalidModel, "{name} is not UTF-8 text; save it as UTF-8"))?;
+        if text.starts_with('\u{feff}') {
+            text.remove(0);
+        }
+        Ok(text)
+    }
+}
+
+#[async_trait(?Send)]
+pub trait Folder {
+    /// The name to use in messages.
+    fn name(&self) -> &str;
+
+    /// Opens a `/`-separated path that stays inside the folder; `None` if there is no such file.
+    async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>>;
+
+    /// The paths of the files that could be a model.
+    async fn list(&self) -> Result<Vec<String>>;
+}
+
+/// Bytes that are already in memory.
+pub(crate) struct Bytes {
+    pub name: String,
+    pub data: Vec<u8>,
+}
+
+#[async_trait(?Send)]
+impl File for Bytes {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn size(&self) -> u64 {
+        self.data.len() as u64
+    }
+
+    async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        Ok(self.data[range.start as usize..range.end as usize].to_vec())
+    }
+}

@@ -1,0 +1,79 @@
+//! A folder on any static server.
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::remote::Client;
+use super::{File, Folder, Host, Location, Request};
+use crate::error::Result;
+
+/// A server cannot be asked for a listing, so an address that ends in `/` is tried with these.
+const USUAL_NAMES: [&str; 5] =
+    ["model.gguf", "model.safetensors", "model.safetensors.index.json", "model.onnx", "onnx/model.onnx"];
+
+pub fn encode_segment(segment: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(segment, RESERVED).to_string()
+}
+
+pub fn encode_path(path: &str) -> String {
+    path.split('/').map(encode_segment).collect::<Vec<_>>().join("/")
+}
+
+fn without_query(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}
+
+pub fn public(url: &str) -> String {
+    let url = without_query(url);
+    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
+    let authority = &rest[..rest.find('/').unwrap_or(rest.len())];
+    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+}
+
+pub fn locate(url: &str, host: &Host) -> Location {
+    let address = without_query(url);
+    let (base, name) = address.rsplit_once('/').filter(|(base, _)| !base.ends_with(":/")).unwrap_or((address, ""));
+    let name = percent_decode_str(name).decode_utf8_lossy();
+    let (base, path) = match base.strip_suffix("/onnx").filter(|_| !name.is_empty()) {
+        Some(root) => (root, format!("onnx/{name}")),
+        None => (base, name.into_owned()),
+    };
+    let named = (!path.is_empty()).then(|| (path.clone(), url.to_owned()));
+    let folder = UrlFolder { client: Client::new(host), name: public(base), base: base.into(), named };
+    Location::new(Rc::new(folder), Some(path).filter(|path| !path.is_empty()))
+}
+
+struct UrlFolder {
+    client: Rc<Client>,
+    name: String,
+    base: String,
+    /// The path that the user named and its address as given, whose query may be a signature.
+    named: Option<(String, String)>,
+}
+
+#[async_trait(?Send)]
+impl Folder for UrlFolder {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
+        let url = match &self.named {
+            Some((named, url)) if named == path => url.clone(),
+            _ => format!("{}/{}", self.base, encode_path(path)),
+        };
+        self.client.open(Request { url, head: false, range: None, token: None }, false).await
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        for name in USUAL_NAMES {
+            if self.open(name).await?.is_some() {
+                return Ok(vec![name.into()]);
+            }
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,100 @@
+//! What a host calls: open a model, load it, then generate or measure.
+
+mod bench;
+mod engine;
+mod generate;
+mod options;
+
+use crate::backend::{AdapterInfo, Device};
+use crate::error::{Code, Result};
+use crate::format::{self, ModelFile};
+use crate::models;
+use crate::report::Reporter;
+use crate::source::Location;
+use crate::text::Text;
+pub use bench::{Benchmark, Workload};
+use engine::Engine;
+pub use generate::{Completion, FinishReason, Piece, Usage};
+pub use options::{GenerateOptions, KvCache, LoadOptions, Quantize};
+
+/// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
+/// before a long download.
+pub struct OpenModel {
+    pub text: Text,
+    file: ModelFile,
+    location: Location,
+    reporter: Reporter,
+}
+
+pub struct Model {
+    pub text: Text,
+    pub adapter: AdapterInfo,
+    engine: Engine,
+}
+
+impl OpenModel {
+    pub async fn open(location: Location, reporter: &Reporter) -> Result<Self> {
+        let read = async {
+            let file = format::open(&location, models::is_known, reporter).await?;
+            Ok((Text::of(&file, &location).await?, file))
+        };
+        let (text, file) = forget_if_damaged(&location, read.await).await?;
+        Ok(Self { text, file, location, reporter: reporter.clone() })
+    }
+
+    pub async fn load(self, options: &LoadOptions) -> Result<Model> {
+        let Self { text, file, location, reporter } = self;
+        options.check()?;
+        let build = models::Options { cache: options.kv_cache.storage(), context: options.context.unwrap_or(usize::MAX) };
+        let decoder = forget_if_damaged(&location, models::decoder(&file, &location, build).await).await?;
+        // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
+        drop(file);
+
+        let device = Device::open(options.backend, options.baseline).await?;
+        let adapter = device.info();
+        if adapter.software {
+            reporter.warn(format!("{} is a software adapter: it is very slow", adapter.adapter));
+        }
+        let wanted = options.context.unwrap_or(decoder.context);
+        let engine = Engine::load(decoder, device, options, &reporter).await?;
+        if engine.context() < wanted {
+            reporter.warn(format!("the context is {} tokens, not {wanted}: the model or the device allows no more", engine.context()));
+        }
+        Ok(Model { text, adapter, engine })
+    }
+}
+
+impl Text {
+    /// A model's text side alone. A `tokenizer.json` needs no weights beside it.
+    pub async fn open(location: Location, reporter: &Reporter) -> Result<Self> {
+        let path = location.selector.clone().unwrap_or_default();
+        if path.ends_with("tokenizer.json") {
+            return Self::beside(&path, &location).await;
+        }
+        match format::open(&location, models::is_known, reporter).await {
+            Ok(file) => Self::of(&file, &location).await,
+            Err(error) if error.code == Code::NotFound && path.is_empty() => Self::beside("", &location).await,
+            Err(error) => forget_if_damaged(&location, Err(error)).await,
+        }
+    }
+}
+
+impl Model {
+    /// The most tokens that a prompt and its reply can have together.
+    pub fn context(&self) -> usize {
+        self.engine.context()
+    }
+
+    pub fn logits_width(&self) -> usize {
+        self.engine.logits_width
+    }
+}
+
+/// A damaged file must not stay in the cache, where it would outlive its repair on the server.
+async fn forget_if_damaged<T>(location: &Location, outcome: Result<T>) -> Result<T> {
+    let damaged = [Code::EmptyFile, Code::TruncatedFile, Code::UnknownFormat, Code::InvalidModel];
+    if outcome.as_ref().is_err_and(|error| damaged.contains(&error.code)) {
+        location.forget().await;
+    }
+    outcome
+}

@@ -1,0 +1,114 @@
+//! The options of loading and generating, the same for the command line and the npm package.
+
+use serde::Deserialize;
+use web_time::{SystemTime, UNIX_EPOCH};
+
+use crate::backend::Backend;
+use crate::encoding::Conversion;
+use crate::error::{Result, ensure};
+use crate::graph::{Sampling, Storage};
+use crate::passes;
+use crate::text::Defaults;
+
+/// Below this, dividing by the temperature could overflow, and the draw is as good as greedy.
+const MIN_TEMPERATURE: f64 = 1e-6;
+const MAX_TEMPERATURE: f64 = 1e6;
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Quantize {
+    #[default]
+    None,
+    Q8_0,
+    Q4_0,
+}
+
+impl Quantize {
+    pub(super) fn conversion(self) -> Option<Conversion> {
+        match self {
+            Self::None => None,
+            Self::Q8_0 => Some(Conversion::Q8_0),
+            Self::Q4_0 => Some(Conversion::Q4_0),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KvCache {
+    F32,
+    #[default]
+    F16,
+}
+
+impl KvCache {
+    pub(super) fn storage(self) -> Storage {
+        match self {
+            Self::F32 => Storage::F32,
+            Self::F16 => Storage::F16,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct LoadOptions {
+    pub backend: Backend,
+    pub baseline: bool,
+    pub quantize: Quantize,
+    pub kv_cache: KvCache,
+    pub context: Option<usize>,
+    pub disable_pass: Vec<String>,
+}
+
+impl LoadOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.context != Some(0), InvalidArgument, "the context must be at least 1");
+        ensure!(!self.baseline || self.backend != Backend::Cpu, InvalidArgument, "baseline limits apply to GPU backends, not to cpu");
+        passes::check_names(&self.disable_pass)
+    }
+}
+
+/// What is left out comes from the model's generation config.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GenerateOptions {
+    pub max_tokens: Option<usize>,
+    pub temperature: Option<f64>,
+    pub top_k: Option<u32>,
+    pub top_p: Option<f64>,
+    pub min_p: Option<f64>,
+    pub seed: Option<i64>,
+    pub stop: Vec<String>,
+    pub ignore_eos: bool,
+    /// Hand over the logits that chose each token.
+    #[serde(skip)]
+    pub logits: bool,
+}
+
+impl GenerateOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.stop.iter().all(|stop| !stop.is_empty()), InvalidArgument, "a stop string is empty");
+        self.sampling(&Defaults::default()).map(drop)
+    }
+
+    pub(super) fn sampling(&self, defaults: &Defaults) -> Result<Sampling> {
+        let pick = |name: &str, given: Option<f64>, recommended: Option<f64>, otherwise: f64, most: f64| {
+            let in_range = |value: &f64| (0.0..=most).contains(value);
+            let value = given.or(recommended.filter(in_range)).unwrap_or(otherwise);
+            ensure!(in_range(&value), InvalidArgument, "{name} is {value}; it must be from 0 to {most}");
+            Ok(value)
+        };
+        let temperature = pick("temperature", self.temperature, defaults.temperature, 0.7, MAX_TEMPERATURE)?;
+        let top_k = self.top_k.or(defaults.top_k.map(|top_k| top_k as u32)).unwrap_or(0);
+        let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64;
+        let seed = self.seed.unwrap_or_else(now);
+        Ok(Sampling {
+            temperature: if temperature < MIN_TEMPERATURE || top_k == 1 { 0.0 } else { temperature as f32 },
+            top_k: top_k.min(1 << 24),
+            top_p: pick("top_p", self.top_p, defaults.top_p, 0.95, 1.0)? as f32,
+            min_p: pick("min_p", self.min_p, defaults.min_p, 0.0, 1.0)? as f32,
+            seed: (seed as u32).wrapping_add(((seed >> 32) as u32).wrapping_mul(0x9e37_79b9)),
+        })
+    }
+}

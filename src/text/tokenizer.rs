@@ -1,0 +1,94 @@
+//! Hugging Face's tokenizer, with tokens turned back into bytes rather than strings: a token may
+//! end in the middle of a character.
+
+use tokenizers::{DecoderWrapper, Tokenizer as Inner};
+
+use crate::error::{Result, error};
+
+pub struct Tokenizer {
+    inner: Inner,
+    spelling: Spelling,
+    /// What goes before a raw prompt: a BOS token, or nothing.
+    start: Vec<u32>,
+}
+
+/// How a vocabulary writes bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Spelling {
+    /// A printable character stands for each byte.
+    ByteLevel,
+    /// `▁` is a space and `<0x0A>` a byte. The text may have been given a space to start with.
+    SentencePiece,
+}
+
+impl Tokenizer {
+    pub(super) fn new(inner: Inner, spelling: Spelling, start: Vec<u32>) -> Self {
+        Self { inner, spelling, start }
+    }
+
+    pub(super) fn from_json(json: &str) -> Result<Self> {
+        let invalid = |cause| error!(Tokenizer, "{cause}");
+        let mut inner: Inner = json.parse().map_err(invalid)?;
+        inner.with_padding(None).with_truncation(None).map_err(invalid)?;
+        let spelling = if inner.get_decoder().is_some_and(is_byte_level) { Spelling::ByteLevel } else { Spelling::SentencePiece };
+        let probe = inner.encode("a", true).map_err(invalid)?;
+        let added = probe.get_special_tokens_mask().iter().take_while(|&&special| special == 1).count();
+        Ok(Self::new(inner, spelling, probe.get_ids()[..added].to_vec()))
+    }
+
+    /// Adds no special tokens, but recognizes those in the text.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, false).map_err(|cause| error!(Tokenizer, "the text cannot be tokenized: {cause}"))?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    pub(super) fn start(&self) -> &[u32] {
+        &self.start
+    }
+
+    pub(super) fn id(&self, piece: &str) -> Option<u32> {
+        self.inner.token_to_id(piece)
+    }
+
+    pub(super) fn special_id(&self, piece: &str) -> Option<u32> {
+        self.id(piece).filter(|_| self.inner.get_added_vocabulary().is_special_token(piece))
+    }
+
+    pub(super) fn piece(&self, id: u32) -> Option<String> {
+        self.inner.id_to_token(id)
+    }
+
+    pub(crate) fn starts_with_space(&self) -> bool {
+        self.spelling == Spelling::SentencePiece
+    }
+
+    /// Nothing for a special token, or for an id that only pads the model's vocabulary.
+    pub(crate) fn bytes(&self, id: u32) -> Vec<u8> {
+        let Some(piece) = self.piece(id) else { return Vec::new() };
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder().get(&id);
+        match (self.spelling, added) {
+            (_, Some(added)) if added.special => Vec::new(),
+            (Spelling::ByteLevel, Some(_)) => piece.into_bytes(),
+            (Spelling::ByteLevel, None) => piece.chars().map(byte_of).collect::<Option<_>>().unwrap_or_else(|| piece.into_bytes()),
+            (Spelling::SentencePiece, _) => {
+                let byte = piece.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
+                byte.map_or_else(|| piece.replace('▁', " ").into_bytes(), |byte| vec![byte])
+            }
+        }
+    }
+}
+
+fn is_byte_level(decoder: &DecoderWrapper) -> bool {
+    match decoder {
+        DecoderWrapper::Sequence(sequence) => sequence.get_decoders().iter().any(is_byte_level),
+        decoder => matches!(decoder, DecoderWrapper::ByteLevel(_)),
+    }
+}
+
+/// Printable Latin-1 bytes stand for themselves; the others are numbered in order from U+0100.
+fn byte_of(character: char) -> Option<u8> {
+    match u32::from(character).checked_sub(0x100) {
+        None => u8::try_from(character).ok(),
+        Some(rank) => (0..=0x20).chain(0x7f..=0xa0).chain([0xad]).nth(rank as usize),
+    }
+}

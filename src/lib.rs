@@ -19,6 +19,8 @@ mod plan;
 mod report;
 mod source;
 mod task;
+#[cfg(test)]
+mod testing;
 mod text;
 #[cfg(target_arch = "wasm32")]
 mod web;
@@ -29,6 +31,7 @@ pub use error::{Code, Error, Result};
 pub use report::{Report, Reporter};
 pub use source::{Body, File, Folder, Host, Http, HubOptions, Location, Request, Response, Store};
 pub use task::{
-    Benchmark, Completion, FinishReason, GenerateOptions, KvCache, LoadOptions, Model, OpenModel, Piece, Quantize, Usage, Workload,
+    Benchmark, Completion, FinishReason, GenerateOptions, KvCache, LoadOptions, Model, OpenModel, Piece, Quantize,
+    Usage, Workload,
 };
 pub use text::{Message, Prompt, Text, Tokenizer};

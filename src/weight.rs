@@ -90,7 +90,10 @@ enum Recipe {
     Convert(Weight, Conversion),
     Transpose(Weight),
     /// Row `p` is the cosine or sine of `p` times each frequency, given by its bits.
-    Angles { frequencies: Vec<u32>, sine: bool },
+    Angles {
+        frequencies: Vec<u32>,
+        sine: bool,
+    },
 }
 
 impl fmt::Debug for Weight {
@@ -104,9 +107,17 @@ impl Weight {
     pub fn measure(shape: &[u64], encoding: Encoding) -> Result<(usize, usize)> {
         let (&cols, outer) = shape.split_last().unwrap_or((&1, &[]));
         let rows = outer.iter().fold(1, |rows: u64, &size| rows.saturating_mul(size));
-        ensure!((1..=MAX_COLS).contains(&cols) && (1..=MAX_ROWS).contains(&rows), InvalidModel, "its shape {shape:?} is empty or too large");
+        ensure!(
+            (1..=MAX_COLS).contains(&cols) && (1..=MAX_ROWS).contains(&rows),
+            InvalidModel,
+            "its shape {shape:?} is empty or too large"
+        );
         let multiple = encoding.row_multiple();
-        ensure!(cols.is_multiple_of(multiple as u64), InvalidModel, "its rows of {cols} are no multiple of {encoding:?}'s block of {multiple}");
+        ensure!(
+            cols.is_multiple_of(multiple as u64),
+            InvalidModel,
+            "its rows of {cols} are no multiple of {encoding:?}'s block of {multiple}"
+        );
         Ok((rows as usize, cols as usize))
     }
 
@@ -124,7 +135,11 @@ impl Weight {
     fn joined(rows: usize, cols: usize, encoding: Encoding, tables: Vec<(Span, usize)>) -> Result<Self> {
         for (span, row_bytes) in &tables {
             let (found, wanted) = (span.length(), rows as u64 * *row_bytes as u64);
-            ensure!(found == wanted, InvalidModel, "it has {found} bytes where {rows}x{cols} {encoding:?} needs {wanted}");
+            ensure!(
+                found == wanted,
+                InvalidModel,
+                "it has {found} bytes where {rows}x{cols} {encoding:?} needs {wanted}"
+            );
         }
         Ok(Self { rows, cols, encoding, recipe: Rc::new(Recipe::Stored(tables)) })
     }
@@ -199,7 +214,8 @@ impl Weight {
                 Recipe::Transpose(source) => read_columns(source, rows).await,
                 Recipe::Angles { frequencies, sine } => {
                     let wave = if *sine { f32::sin } else { f32::cos };
-                    let angles = rows.flat_map(|row| frequencies.iter().map(move |&bits| row as f32 * f32::from_bits(bits)));
+                    let angles =
+                        rows.flat_map(|row| frequencies.iter().map(move |&bits| row as f32 * f32::from_bits(bits)));
                     Ok(angles.flat_map(|angle| wave(angle).to_le_bytes()).collect())
                 }
             }
@@ -269,4 +285,40 @@ async fn read_columns(source: &Weight, columns: Range<usize>) -> Result<Vec<u8>>
         }
     }
     Ok(data)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(shape: [u64; 2], values: &[f32]) -> Weight {
+        Weight::stored(&shape, Encoding::F32, Span::of_bytes(bytemuck::pod_collect_to_vec(values))).unwrap()
+    }
+
+    /// Pieces may start and end at any row.
+    fn assert_rows(weight: &Weight, expected: &[f32]) {
+        for start in 0..weight.rows {
+            for end in start..=weight.rows {
+                let read: Vec<f32> =
+                    bytemuck::pod_collect_to_vec(&pollster::block_on(weight.read(start..end)).unwrap());
+                assert_eq!(read, expected[start * weight.cols..end * weight.cols], "rows {start}..{end}");
+            }
+        }
+    }
+
+    #[test]
+    fn recipes_give_any_run_of_rows() {
+        let (a, b) = (table([2, 3], &[1., 2., 3., 4., 5., 6.]), table([2, 3], &[7., 8., 9., 10., 11., 12.]));
+        assert_rows(&Weight::stack(vec![b.clone(), a.clone()]), &[7., 8., 9., 10., 11., 12., 1., 2., 3., 4., 5., 6.]);
+        assert_rows(&a.interleave(&b), &[1., 2., 3., 7., 8., 9., 4., 5., 6., 10., 11., 12.]);
+        assert_rows(&a.transpose(), &[1., 4., 2., 5., 3., 6.]);
+        assert_eq!(a.transpose().transpose(), a);
+    }
+
+    #[test]
+    fn absurd_shapes_are_refused() {
+        for shape in [&[0, 32][..], &[u64::MAX, 32], &[1 << 40, 1 << 40, 32], &[1, 1 << 40], &[4, 33]] {
+            assert!(Weight::measure(shape, Encoding::Q4_0).is_err(), "{shape:?}");
+        }
+    }
 }

@@ -95,7 +95,12 @@ impl Device {
 
     pub fn info(&self) -> AdapterInfo {
         match self {
-            Self::Cpu => AdapterInfo { adapter: "CPU interpreter".into(), backend: Backend::Cpu, software: false, subgroups: false },
+            Self::Cpu => AdapterInfo {
+                adapter: "CPU interpreter".into(),
+                backend: Backend::Cpu,
+                software: false,
+                subgroups: false,
+            },
             Self::Gpu(gpu) => gpu.info.clone(),
         }
     }

@@ -10,7 +10,6 @@ use half::{bf16, f16};
 
 pub use quantize::Conversion;
 
-
 /// Kernels decode a row in units of this many weights.
 pub const UNIT: usize = 32;
 
@@ -90,7 +89,3 @@ impl Encoding {
         }
     }
 }
-
-
-#[cfg(test)]
-mod tests;

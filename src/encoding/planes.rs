@@ -91,5 +91,7 @@ pub(super) fn low_nibbles(codes: &[u8; UNIT]) -> [u8; 16] {
 
 /// The bits above the nibble, as a word in which one shift and mask gives those of four consecutive codes.
 fn high_bits(codes: &[u8], bits: usize) -> [u8; 4] {
-    from_fn(|lane| codes.chunks(4).enumerate().fold(0, |byte, (quad, codes)| byte | (codes[lane] >> 4) << (quad * bits)))
+    from_fn(|lane| {
+        codes.chunks(4).enumerate().fold(0, |byte, (quad, codes)| byte | (codes[lane] >> 4) << (quad * bits))
+    })
 }

@@ -34,7 +34,9 @@ impl Conversion {
 
 /// The weight furthest from zero. A NaN wins, so that it spoils the scale and does not go unnoticed.
 fn extreme(block: &[f32; UNIT]) -> f32 {
-    block.iter().fold(0.0, |best: f32, &weight| if weight.abs() > best.abs() || weight.is_nan() { weight } else { best })
+    block
+        .iter()
+        .fold(0.0, |best: f32, &weight| if weight.abs() > best.abs() || weight.is_nan() { weight } else { best })
 }
 
 /// Writes the scale and returns its inverse.

@@ -69,7 +69,9 @@ pub fn q4_k_factors(block: &[u8], unit: usize) -> [u8; 2] {
     let packed = &block[4..16];
     match unit {
         0..4 => [packed[unit] & 63, packed[unit + 4] & 63],
-        _ => [(packed[unit + 4] & 15) | (packed[unit - 4] >> 6) << 4, (packed[unit + 4] >> 4) | (packed[unit] >> 6) << 4],
+        _ => {
+            [(packed[unit + 4] & 15) | (packed[unit - 4] >> 6) << 4, (packed[unit + 4] >> 4) | (packed[unit] >> 6) << 4]
+        }
     }
 }
 

@@ -8,9 +8,14 @@ use crate::source::Location;
 const GGUF_TAGS: [&str; 8] = ["Q4_K_M", "Q4_K_S", "Q4_0", "Q5_0", "Q6_K", "Q8_0", "F16", "BF16"];
 const ONNX_NAMES: [&str; 3] = ["model_q4.onnx", "model_q4f16.onnx", "model.onnx"];
 
-pub async fn model_path(location: &Location, is_known: fn(&serde_json::Value) -> bool, reporter: &Reporter) -> Result<String> {
+pub async fn model_path(
+    location: &Location,
+    is_known: fn(&serde_json::Value) -> bool,
+    reporter: &Reporter,
+) -> Result<String> {
+    // No quantization tag has a dot or a slash.
     if let Some(path) = &location.selector
-        && (location.names_file() || location.open(path).await?.is_some())
+        && (path.contains(['.', '/']) || location.open(path).await?.is_some())
     {
         return Ok(path.clone());
     }
@@ -19,9 +24,11 @@ pub async fn model_path(location: &Location, is_known: fn(&serde_json::Value) ->
     let forms = Forms::of(&paths);
     let name = location.name();
     let path = match &location.selector {
-        Some(tag) => forms.gguf.iter().chain(&forms.onnx).find(|path| has_tag(path, tag)).copied().ok_or_else(|| {
-            error!(NotFound, "{name} has no file or quantization called {tag}; its models are {:?}", forms.all())
-        })?,
+        Some(tag) => {
+            forms.gguf.iter().chain(&forms.onnx).find(|path| has_tag(path, tag)).copied().ok_or_else(|| {
+                error!(NotFound, "{name} has no file or quantization called {tag}; its models are {:?}", forms.all())
+            })?
+        }
         None => match (forms.gguf.first(), forms.safetensors.first(), forms.onnx.first()) {
             (Some(&gguf), ..) => gguf,
             (_, Some(&safetensors), Some(&onnx)) => {

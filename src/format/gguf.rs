@@ -52,7 +52,11 @@ impl Metadata {
     }
 
     pub fn numbers(&self, key: &str) -> Result<Option<&[f64]>> {
-        self.get(key, "a list of numbers", |value| if let Value::Numbers(list) = value { Some(&list[..]) } else { None })
+        self.get(
+            key,
+            "a list of numbers",
+            |value| if let Value::Numbers(list) = value { Some(&list[..]) } else { None },
+        )
     }
 
     pub fn texts(&self, key: &str) -> Result<Option<&[String]>> {
@@ -69,14 +73,24 @@ pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
     let mut header = Header(Reader::new(file.clone()));
     header.0.skip(4)?;
     let version = header.u32().await?;
-    ensure!(matches!(version, 2 | 3), UnknownFormat, "{} is GGUF version {version}; little-endian 2 and 3 are supported", file.name());
+    ensure!(
+        matches!(version, 2 | 3),
+        UnknownFormat,
+        "{} is GGUF version {version}; little-endian 2 and 3 are supported",
+        file.name()
+    );
     let tensor_count = header.length("tensors", MAX_ENTRIES).await?;
     let mut metadata = Metadata(HashMap::new());
     for _ in 0..header.length("metadata entries", MAX_ENTRIES).await? {
         metadata.0.insert(header.text().await?, header.value().await?);
     }
     let shards = metadata.count("split.count")?.unwrap_or(1);
-    ensure!(shards <= 1, UnknownFormat, "{} is one of {shards} parts; merge them with `llama-gguf-split --merge`", file.name());
+    ensure!(
+        shards <= 1,
+        UnknownFormat,
+        "{} is one of {shards} parts; merge them with `llama-gguf-split --merge`",
+        file.name()
+    );
 
     let mut entries = Vec::new();
     for _ in 0..tensor_count {
@@ -92,7 +106,11 @@ pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
             Ok(encoding) => Ok(stored(&file, &shape, encoding, data.saturating_add(offset)).map_err(within)?),
             Err(error) => Err(within(error)),
         };
-        ensure!(tensors.insert(name.clone(), Tensor { shape, weight }).is_none(), InvalidModel, "there are two tensors called {name}");
+        ensure!(
+            tensors.insert(name.clone(), Tensor { shape, weight }).is_none(),
+            InvalidModel,
+            "there are two tensors called {name}"
+        );
     }
     Ok(Gguf { metadata, tensors })
 }
@@ -120,7 +138,10 @@ fn encoding(kind: u32) -> Result<Encoding> {
         30 => Encoding::BF16,
         _ => {
             let name = NAMES.get(kind as usize).filter(|name| !name.is_empty()).unwrap_or(&"unknown");
-            bail!(UnsupportedWeightFormat, "weight format {kind} ({name}) is not supported; use F32, F16, BF16, Q4_0, Q5_0, Q8_0, Q4_K or Q6_K")
+            bail!(
+                UnsupportedWeightFormat,
+                "weight format {kind} ({name}) is not supported; use F32, F16, BF16, Q4_0, Q5_0, Q8_0, Q4_K or Q6_K"
+            )
         }
     })
 }

@@ -35,7 +35,11 @@ pub struct ModelFile {
 }
 
 /// Finds the model at `location` and reads its header. `is_known` judges a `config.json`.
-pub async fn open(location: &Location, is_known: fn(&serde_json::Value) -> bool, reporter: &Reporter) -> Result<ModelFile> {
+pub async fn open(
+    location: &Location,
+    is_known: fn(&serde_json::Value) -> bool,
+    reporter: &Reporter,
+) -> Result<ModelFile> {
     let mut path = choose::model_path(location, is_known, reporter).await?;
     if let Some(index) = safetensors::index_of_shard(&path) {
         path = index;
@@ -46,15 +50,23 @@ pub async fn open(location: &Location, is_known: fn(&serde_json::Value) -> bool,
     let start = file.read(0, file.size().min(64) as usize).await?;
     let content = match start.as_slice() {
         start if start.iter().zip(b"GGUF").all(|(a, b)| a == b) => Content::Gguf(gguf::read(file).await?),
-        [_, _, _, _, 0, 0, 0, 0] | [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Content::Safetensors(safetensors::read(file).await?),
-        [b'{', ..] | [0xef, 0xbb, 0xbf, b'{', ..] => Content::Safetensors(safetensors::read_index(location, &path).await?),
+        [_, _, _, _, 0, 0, 0, 0] | [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
+            Content::Safetensors(safetensors::read(file).await?)
+        }
+        [b'{', ..] | [0xef, 0xbb, 0xbf, b'{', ..] => {
+            Content::Safetensors(safetensors::read_index(location, &path).await?)
+        }
         // Every ONNX writer starts with field 1, the IR version.
         [0x08, ..] => Content::Onnx(onnx::read(location, &path).await?),
         start if start.starts_with(b"version https://git-lfs") => {
             bail!(UnknownFormat, "{name} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
         }
         start if start.len() < 8 => bail!(TruncatedFile, "{name} is truncated: it has only {} bytes", start.len()),
-        start => bail!(UnknownFormat, "{name} is not GGUF, safetensors or ONNX: it starts with \"{}\"", start[..start.len().min(16)].escape_ascii()),
+        start => bail!(
+            UnknownFormat,
+            "{name} is not GGUF, safetensors or ONNX: it starts with \"{}\"",
+            start[..start.len().min(16)].escape_ascii()
+        ),
     };
     Ok(ModelFile { path, content })
 }

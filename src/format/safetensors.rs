@@ -30,15 +30,23 @@ pub async fn read(file: Rc<dyn File>) -> Result<Tensors> {
     let invalid = |cause| error!(InvalidModel, "{} has an invalid safetensors header: {cause}", file.name());
     let mut reader = Reader::new(file.clone());
     let length = u64::from_le_bytes(reader.array().await?);
-    ensure!(length <= MAX_HEADER, InvalidModel, "{} claims a header of {length} bytes; the limit is {MAX_HEADER}", file.name());
-    let mut header: serde_json::Map<_, _> = serde_json::from_slice(reader.take(length as usize).await?).map_err(invalid)?;
+    ensure!(
+        length <= MAX_HEADER,
+        InvalidModel,
+        "{} claims a header of {length} bytes; the limit is {MAX_HEADER}",
+        file.name()
+    );
+    let mut header: serde_json::Map<_, _> =
+        serde_json::from_slice(reader.take(length as usize).await?).map_err(invalid)?;
     header.remove("__metadata__");
 
     let mut tensors = Tensors::new();
     for (name, entry) in header {
         let within = |error: Error| error.within(format_args!("tensor {name}"));
-        let Entry { dtype, shape, data_offsets: [start, end] } = serde_json::from_value(entry).map_err(invalid).map_err(within)?;
-        let span = Span::new(&file, reader.position().saturating_add(start), end.saturating_sub(start)).map_err(within)?;
+        let Entry { dtype, shape, data_offsets: [start, end] } =
+            serde_json::from_value(entry).map_err(invalid).map_err(within)?;
+        let span =
+            Span::new(&file, reader.position().saturating_add(start), end.saturating_sub(start)).map_err(within)?;
         let weight = encoding(&dtype).and_then(|encoding| Weight::stored(&shape, encoding, span)).map_err(within);
         tensors.insert(name, Tensor { shape, weight });
     }
@@ -56,8 +64,9 @@ fn encoding(dtype: &str) -> Result<Encoding> {
 
 pub async fn read_index(location: &Location, path: &str) -> Result<Tensors> {
     let file = location.require(path).await?;
-    let index: Index = serde_json::from_str(&file.read_text().await?)
-        .map_err(|cause| error!(UnknownFormat, "{} is neither a model nor a safetensors index: {cause}", file.name()))?;
+    let index: Index = serde_json::from_str(&file.read_text().await?).map_err(|cause| {
+        error!(UnknownFormat, "{} is neither a model nor a safetensors index: {cause}", file.name())
+    })?;
     let mut tensors = Tensors::new();
     for shard in index.weight_map.values().collect::<BTreeSet<_>>() {
         tensors.extend(read(location.require(&sibling(path, shard)?).await?).await?);

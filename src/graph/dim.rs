@@ -71,7 +71,10 @@ impl Dim {
             Symbol::New => bindings.new as i64,
             Symbol::Past => bindings.past as i64,
         };
-        let terms = self.0.iter().map(|(symbols, &coefficient)| symbols.iter().map(value).fold(coefficient, i64::saturating_mul));
+        let terms = self
+            .0
+            .iter()
+            .map(|(symbols, &coefficient)| symbols.iter().map(value).fold(coefficient, i64::saturating_mul));
         terms.fold(0, i64::saturating_add)
     }
 
@@ -88,7 +91,8 @@ impl Dim {
 
     /// The exact quotient, if there is one.
     pub fn checked_div(&self, divisor: &Self) -> Option<Self> {
-        let leading = |dim: &Self| dim.0.clone().into_iter().max_by_key(|(symbols, _)| (symbols.len(), symbols.clone()));
+        let leading =
+            |dim: &Self| dim.0.clone().into_iter().max_by_key(|(symbols, _)| (symbols.len(), symbols.clone()));
         let (divisor_symbols, divisor_coefficient) = leading(divisor)?;
         let (mut quotient, mut rest) = (Self::ZERO, self.clone());
         while let Some((mut symbols, coefficient)) = leading(&rest) {
@@ -145,7 +149,9 @@ macro_rules! operator {
 
 operator!(Add, add, |a, b| a.into_iter().chain(b));
 operator!(Sub, sub, |a, b| a.into_iter().chain(b.into_iter().map(|(symbols, c)| (symbols, c.saturating_neg()))));
-operator!(Mul, mul, |a, b| a.iter().flat_map(|(s, c)| b.iter().map(move |(t, d)| ([&s[..], t].concat(), c.saturating_mul(*d)))));
+operator!(Mul, mul, |a, b| a
+    .iter()
+    .flat_map(|(s, c)| b.iter().map(move |(t, d)| ([&s[..], t].concat(), c.saturating_mul(*d)))));
 
 impl fmt::Debug for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

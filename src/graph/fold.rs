@@ -25,7 +25,9 @@ pub fn fold(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Option<F
     };
     match unchanged {
         true => Some(Folded::Same(first)),
-        false => fold_weight(graph.op(first), op, result).or_else(|| fold_literals(graph, op, inputs, result)).map(Folded::Known),
+        false => fold_weight(graph.op(first), op, result)
+            .or_else(|| fold_literals(graph, op, inputs, result))
+            .map(Folded::Known),
     }
 }
 
@@ -49,7 +51,8 @@ fn fold_literals(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Opt
         Op::Concat { axis } => ndarray::concatenate(Axis(*axis), &inputs).ok()?,
         Op::Map { expr, .. } => {
             let args: Vec<_> = inputs.iter().map(|input| input.broadcast(&shape[..])).collect::<Option<_>>()?;
-            let values = ndarray::indices(&shape[..]).into_iter().map(|at| expr.evaluate_dims(&|arg| args[arg][&at].clone()));
+            let values =
+                ndarray::indices(&shape[..]).into_iter().map(|at| expr.evaluate_dims(&|arg| args[arg][&at].clone()));
             ArrayD::from_shape_vec(&shape[..], values.collect::<Option<_>>()?).ok()?
         }
         _ => return None,
@@ -59,7 +62,12 @@ fn fold_literals(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Opt
 
 impl View {
     /// Applies the view on the host. `shape` is that of the result.
-    pub fn apply<T: Clone>(&self, x: ArrayViewD<T>, shape: &[usize], size: impl Fn(&Dim) -> Option<usize>) -> Option<ArrayD<T>> {
+    pub fn apply<T: Clone>(
+        &self,
+        x: ArrayViewD<T>,
+        shape: &[usize],
+        size: impl Fn(&Dim) -> Option<usize>,
+    ) -> Option<ArrayD<T>> {
         let standard = |view: ArrayViewD<T>| view.as_standard_layout().into_owned();
         match self {
             Self::Reshape(_) => standard(x).into_shape_with_order(shape).ok(),

@@ -86,7 +86,9 @@ fn viewed(shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
             .then(|| order.iter().map(|&axis| shape[axis].clone()).collect()),
         View::Slice { axis, start, length } => {
             // A table indexed by position is in bounds because of `Graph::positions`.
-            let within = |size: &Dim| (start + length).at_most(size) || (size.fixed().is_some() && start + length == Dim::total());
+            let within = |size: &Dim| {
+                (start + length).at_most(size) || (size.fixed().is_some() && start + length == Dim::total())
+            };
             (is_size(start) && is_size(length) && shape.get(*axis).is_some_and(within)).then(|| {
                 let mut shape = shape.to_vec();
                 shape[*axis] = length.clone();
@@ -111,7 +113,11 @@ fn concat(types: &[&Type], axis: usize) -> Result<Type> {
 }
 
 fn norm(x: &Type, gain: &Type, epsilon: f32) -> Result<Type> {
-    ensure!(x.width().is_some_and(|width| gain.shape == dims![width]), InvalidModel, "cannot normalize {x:?} with a gain of {gain:?}");
+    ensure!(
+        x.width().is_some_and(|width| gain.shape == dims![width]),
+        InvalidModel,
+        "cannot normalize {x:?} with a gain of {gain:?}"
+    );
     ensure!(epsilon.is_finite() && epsilon >= 0.0, InvalidModel, "the norm's epsilon is {epsilon}");
     Ok(x.clone())
 }
@@ -125,7 +131,9 @@ fn rope(x: &Type, cos: &Type, sin: &Type) -> Result<Type> {
 
 fn attention(q: &Type, k: &Type, v: &Type, scale: f32) -> Result<Type> {
     let mismatch = || error!(InvalidModel, "queries {q:?}, keys {k:?} and values {v:?} do not fit together");
-    let ([batch, heads, queries, _], [k_batch, kv_heads, _, _], [.., v_width]) = (&q.shape[..], &k.shape[..], &v.shape[..]) else {
+    let ([batch, heads, queries, _], [k_batch, kv_heads, _, _], [.., v_width]) =
+        (&q.shape[..], &k.shape[..], &v.shape[..])
+    else {
         return Err(mismatch());
     };
     let grouped = heads.fixed().zip(kv_heads.fixed()).is_some_and(|(heads, kv)| heads > 0 && heads.is_multiple_of(kv));

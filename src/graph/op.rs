@@ -77,37 +77,70 @@ pub const TOKEN_AXIS: usize = 2;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// Given by the caller, and kept until it is given again.
-    Input { index: usize, ty: Type },
+    Input {
+        index: usize,
+        ty: Type,
+    },
     /// What `Graph::updates[index]` was after the last step, cut to the first `past` tokens.
-    State { index: usize, ty: Type, storage: Storage },
-    Constant { weight: Weight, ty: Type },
+    State {
+        index: usize,
+        ty: Type,
+        storage: Storage,
+    },
+    Constant {
+        weight: Weight,
+        ty: Type,
+    },
     /// Integers known on the host: shapes and the arithmetic on them.
-    Literal { values: ArrayD<Dim>, dtype: DType },
+    Literal {
+        values: ArrayD<Dim>,
+        dtype: DType,
+    },
 
     /// Elementwise over inputs that broadcast together.
-    Map { expr: Expr, dtype: DType },
+    Map {
+        expr: Expr,
+        dtype: DType,
+    },
     View(View),
-    Concat { axis: usize },
+    Concat {
+        axis: usize,
+    },
     /// `table, indices`: rows of a constant.
     Gather,
     /// `x, weight`: `x` times the transpose of a constant. If `gated`, the weight's rows are gate
     /// and up in turn, and each output is `silu(gate) * up`.
-    MatMul { gated: bool },
+    MatMul {
+        gated: bool,
+    },
     /// `x, gain`: RMSNorm over the last axis.
-    Norm { epsilon: Float },
+    Norm {
+        epsilon: Float,
+    },
     /// `a, b, gain` to the norm of `a + b`, and `a + b`.
-    AddNorm { epsilon: Float },
+    AddNorm {
+        epsilon: Float,
+    },
     /// `x, cos, sin`, with a row of the tables for each token. Pairs are neighbours if
     /// `interleaved`, else half the rotated width apart; elements past that width pass through.
-    Rope { interleaved: bool },
+    Rope {
+        interleaved: bool,
+    },
     /// `state, x`: their concatenation along the tokens, written in place.
     Append,
     /// `q, k, v, cos, sin, keys, values` to `rope(q)`, `append(keys, rope(k))`, `append(values, v)`.
-    RopeAppend { interleaved: bool },
+    RopeAppend {
+        interleaved: bool,
+    },
     /// `q, k, v`, each `[batch, heads, tokens, width]`. With an offset, query `i` sees key `j`
     /// when `j <= i + offset`; without one it sees all.
-    Attention { scale: Float, causal_offset: Option<Dim> },
+    Attention {
+        scale: Float,
+        causal_offset: Option<Dim>,
+    },
     /// `logits, settings, tokens`: draws the token at `position` and writes it over the first of
     /// `tokens`, where the next step finds it. See `Sampling`.
-    Sample { position: Dim },
+    Sample {
+        position: Dim,
+    },
 }

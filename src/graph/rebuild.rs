@@ -8,7 +8,8 @@ use crate::error::{Result, ensure};
 impl Graph {
     /// Every node is added anew, so the copy is type-checked, folded and free of duplicates.
     pub fn rebuild(&self, replacements: &HashMap<Value, Value>) -> Result<Self> {
-        let resolve = |value: Value| std::iter::successors(Some(value), |value| replacements.get(value).copied()).last();
+        let resolve =
+            |value: Value| std::iter::successors(Some(value), |value| replacements.get(value).copied()).last();
         let resolve = |value| resolve(value).unwrap_or(value);
         let mut graph = Self { positions: self.positions, ..Self::default() };
         // The first output of each node that has been copied.

@@ -20,7 +20,14 @@ impl Sampling {
 
     /// The seed goes in halves, each exact in a float.
     pub fn encode(self) -> [f32; Self::LENGTH] {
-        [self.temperature, self.top_k as f32, self.top_p, self.min_p, (self.seed & 0xffff) as f32, (self.seed >> 16) as f32]
+        [
+            self.temperature,
+            self.top_k as f32,
+            self.top_p,
+            self.min_p,
+            (self.seed & 0xffff) as f32,
+            (self.seed >> 16) as f32,
+        ]
     }
 
     pub fn decode(settings: &[f32]) -> Self {

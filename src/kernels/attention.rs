@@ -23,7 +23,11 @@ impl Attention<'_> {
     /// `scratch` allocates a tensor of a shape.
     pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(&[Dim]) -> Tensor) -> Result<Vec<Dispatch>> {
         let width = self.q.width().max(self.v.width());
-        ensure!(width <= MAX_WIDTH, UnsupportedOp, "attention heads of {width} are wider than the supported {MAX_WIDTH}");
+        ensure!(
+            width <= MAX_WIDTH,
+            UnsupportedOp,
+            "attention heads of {width} are wider than the supported {MAX_WIDTH}"
+        );
         Ok(if target.is_vector(&self.q.shape[2]) { self.vector(target, scratch) } else { vec![self.tile()] })
     }
 

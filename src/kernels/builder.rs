@@ -102,36 +102,59 @@ impl Kernel {
         if !tensor.has_aligned_quads() {
             let row = coordinates(last, "");
             let columns = [0, 1, 2, 3].map(|i| format!("{name}({row}i{last} + {i}u)")).join(", ");
-            let body = format!("return select(vec4f(), vec4f({columns}), i{last} + vec4u(0u, 1u, 2u, 3u) < vec4u({width}u));");
+            let body =
+                format!("return select(vec4f(), vec4f({columns}), i{last} + vec4u(0u, 1u, 2u, 3u) < vec4u({width}u));");
             return self.read(name, tensor).function(&signature, tensor, &body);
         }
         let (element, value) = match tensor.storage {
             Storage::F32 => ("vec4f", "quad"),
             Storage::F16 => ("vec2u", "vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
         };
-        let guard = if width.is_multiple_of(UNIT) { String::new() } else { format!("if i{last} >= {width}u {{ return vec4f(); }}") };
+        let guard = if width.is_multiple_of(UNIT) {
+            String::new()
+        } else {
+            format!("if i{last} >= {width}u {{ return vec4f(); }}")
+        };
         let body = format!("{guard} let quad = {name}_data[at / 4u]; return {value};");
         self.accessor(name, tensor, element, false, &signature, &body)
     }
 
     /// For f32 storage only.
     pub fn write(self, name: &str, tensor: &Tensor) -> Self {
-        self.accessor(name, tensor, "f32", true, &format!("set_{name}(%value: f32)"), &format!("{name}_data[at] = value;"))
+        self.accessor(
+            name,
+            tensor,
+            "f32",
+            true,
+            &format!("set_{name}(%value: f32)"),
+            &format!("{name}_data[at] = value;"),
+        )
     }
 
     /// Writes two adjacent columns from an even one. The second is dropped if it is past the end.
+    /// Needs `lib/pairs.wgsl`.
     pub fn write_pairs(self, name: &str, tensor: &Tensor) -> Self {
         let (width, last) = (tensor.width(), tensor.shape.len() - 1);
         let (element, body) = match tensor.storage {
-            Storage::F32 => ("f32", format!("{name}_data[at] = pair.x; if i{last} + 1u < {width}u {{ {name}_data[at + 1u] = pair.y; }}")),
-            // Packing a value beyond f16's range gives an indeterminate word.
-            Storage::F16 => ("u32", format!("{name}_data[at / 2u] = pack2x16float(clamp(pair, vec2f(-65504.0), vec2f(65504.0)));")),
+            Storage::F32 => (
+                "f32",
+                format!("{name}_data[at] = pair.x; if i{last} + 1u < {width}u {{ {name}_data[at + 1u] = pair.y; }}"),
+            ),
+            Storage::F16 => ("u32", format!("{name}_data[at / 2u] = pack_f16(pair);")),
         };
         self.accessor(name, tensor, element, true, &format!("set_{name}2(%pair: vec2f)"), &body)
     }
 
     /// Binds a tensor, and defines a function whose body finds the element's index in `at`.
-    fn accessor(mut self, name: &str, tensor: &Tensor, element: &str, writable: bool, signature: &str, body: &str) -> Self {
+    fn accessor(
+        mut self,
+        name: &str,
+        tensor: &Tensor,
+        element: &str,
+        writable: bool,
+        signature: &str,
+        body: &str,
+    ) -> Self {
         let mut at = format!("p.{name}_offset");
         self = self.parameter(&format!("{name}_offset"), &tensor.offset);
         for (axis, stride) in tensor.strides.iter().enumerate() {
@@ -142,7 +165,11 @@ impl Kernel {
                 self = self.parameter(&format!("{name}_stride{axis}"), stride);
             }
         }
-        self.array(&format!("{name}_data"), element, tensor.buffer, writable).function(signature, tensor, &format!("let at = {at}; {body}"))
+        self.array(&format!("{name}_data"), element, tensor.buffer, writable).function(
+            signature,
+            tensor,
+            &format!("let at = {at}; {body}"),
+        )
     }
 
     /// In `signature`, `%` stands for the tensor's coordinates.

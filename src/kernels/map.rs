@@ -14,7 +14,8 @@ pub fn map(expr: &Expr, inputs: &[Tensor], y: &Tensor) -> Dispatch {
     let tensors = flat.unwrap_or(tensors);
     let (inputs, y) = (&tensors[..inputs.len()], &tensors[inputs.len()]);
 
-    let mut kernel = Kernel::new("map", THREADS, wgsl!("map")).code(wgsl!("lib/scalar")).parameter("count", &count).write("y", y);
+    let mut kernel =
+        Kernel::new("map", THREADS, wgsl!("map")).code(wgsl!("lib/scalar")).parameter("count", &count).write("y", y);
     for (index, input) in inputs.iter().enumerate() {
         kernel = kernel.read(&format!("arg{index}"), input);
     }

@@ -54,7 +54,9 @@ impl Tensor {
     /// Whether each row can be read as whole, aligned groups of four.
     pub fn has_aligned_quads(&self) -> bool {
         let Some((innermost, outer)) = self.strides.split_last() else { return false };
-        innermost.is(1) && self.width().is_multiple_of(4) && outer.iter().chain([&self.offset]).all(|dim| dim.is_multiple_of(4))
+        innermost.is(1)
+            && self.width().is_multiple_of(4)
+            && outer.iter().chain([&self.offset]).all(|dim| dim.is_multiple_of(4))
     }
 
     /// `None` for a reshape that needs a copy.
@@ -79,7 +81,12 @@ impl Tensor {
 
     pub fn expand(&self, shape: &[Dim]) -> Self {
         let mut strides = vec![Dim::ZERO; shape.len() - self.shape.len()];
-        strides.extend(self.shape.iter().zip(&self.strides).map(|(size, stride)| if size.is(1) { Dim::ZERO } else { stride.clone() }));
+        strides.extend(
+            self.shape
+                .iter()
+                .zip(&self.strides)
+                .map(|(size, stride)| if size.is(1) { Dim::ZERO } else { stride.clone() }),
+        );
         Self { shape: shape.to_vec(), strides, ..self.clone() }
     }
 

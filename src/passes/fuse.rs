@@ -7,7 +7,8 @@ use crate::weight::Weight;
 /// `x * sigmoid(x)`
 pub fn silu(sweep: &mut Sweep, product: Value) -> Option<()> {
     let sigmoid = Expr::unary(Unary::Sigmoid);
-    let matches = |&[x, factor]: &[Value; 2]| sweep.is_private(factor) && sweep.map_operands(factor, &sigmoid) == Some([x]);
+    let matches =
+        |&[x, factor]: &[Value; 2]| sweep.is_private(factor) && sweep.map_operands(factor, &sigmoid) == Some([x]);
     let [x, _] = sweep.factors(product)?.into_iter().find(matches)?;
     sweep.replace([product], |graph| Ok([graph.unary(Unary::Silu, x)?]))
 }

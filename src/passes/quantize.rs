@@ -16,7 +16,9 @@ pub fn quantize(mut graph: Graph, to: Conversion) -> Result<Graph> {
             Op::Gather => node.inputs[0],
             _ => continue,
         };
-        if let Some(weight) = graph.weight(constant).filter(|weight| weight.encoding.is_float() && weight.cols % UNIT == 0) {
+        if let Some(weight) =
+            graph.weight(constant).filter(|weight| weight.encoding.is_float() && weight.cols % UNIT == 0)
+        {
             replacements.insert(constant, graph.matrix(weight.convert(to), graph.ty(constant).dtype)?);
         }
     }

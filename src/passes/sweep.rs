@@ -21,7 +21,10 @@ impl Users {
     pub fn new(graph: &Graph) -> Self {
         let mut users: HashMap<_, Vec<_>> = HashMap::new();
         for (node, definition) in graph.nodes().iter().enumerate() {
-            definition.inputs.iter().for_each(|&input| users.entry(input).or_default().push(Some(Value { node, port: 0 })));
+            definition
+                .inputs
+                .iter()
+                .for_each(|&input| users.entry(input).or_default().push(Some(Value { node, port: 0 })));
         }
         graph.roots().for_each(|root| users.entry(root).or_default().push(None));
         Self(users)
@@ -77,7 +80,11 @@ impl Sweep {
     }
 
     /// Replaces each of `old` with the value that `build` makes for it.
-    pub fn replace<const N: usize>(&mut self, old: [Value; N], build: impl FnOnce(&mut Graph) -> Result<[Value; N]>) -> Option<()> {
+    pub fn replace<const N: usize>(
+        &mut self,
+        old: [Value; N],
+        build: impl FnOnce(&mut Graph) -> Result<[Value; N]>,
+    ) -> Option<()> {
         match build(&mut self.graph) {
             Ok(new) if old.map(|old| self.graph.ty(old)) == new.map(|new| self.graph.ty(new)) => {
                 self.replacements.extend(old.into_iter().zip(new).filter(|(old, new)| old != new));

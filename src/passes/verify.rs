@@ -13,7 +13,9 @@ pub fn verify(graph: &Graph) -> Result<()> {
         let next = graph.updates.get(*index).map(|&update| graph.shape(update));
         ensure!(next == Some(&grown), InvalidModel, "state {index} must grow to {grown:?}, but becomes {next:?}");
 
-        let writes = |user: &&Option<Value>| user.is_some_and(|user| matches!(graph.op(user), Op::Append | Op::RopeAppend { .. }));
+        let writes = |user: &&Option<Value>| {
+            user.is_some_and(|user| matches!(graph.op(user), Op::Append | Op::RopeAppend { .. }))
+        };
         let writers = users.of(Value { node, port: 0 }).iter().filter(writes).count();
         ensure!(writers <= 1, Internal, "state {index} is written in place {writers} times");
     }

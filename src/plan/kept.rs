@@ -43,7 +43,8 @@ impl Kept {
     }
 
     pub(super) fn input(&mut self, index: usize, ty: &Type) -> Tensor {
-        let buffer = *self.inputs.entry(index).or_insert_with(|| allocate(&mut self.sizes, Dim::product(&ty.shape) * 4));
+        let buffer =
+            *self.inputs.entry(index).or_insert_with(|| allocate(&mut self.sizes, Dim::product(&ty.shape) * 4));
         Tensor::dense(BufferId::Kept(buffer), Storage::F32, &ty.shape)
     }
 
@@ -74,7 +75,10 @@ impl Kept {
             let widest = weight.encoding.plane_bytes(weight.cols)[0] as u64;
             // An even number keeps each gate row with its up row.
             let step = ((self.binding_limit / widest).min(weight.rows as u64 + 1) as usize & !1).max(2);
-            let parts = (0..weight.rows).step_by(step).map(|start| self.part(weight, start..weight.rows.min(start + step))).collect();
+            let parts = (0..weight.rows)
+                .step_by(step)
+                .map(|start| self.part(weight, start..weight.rows.min(start + step)))
+                .collect();
             self.parts.insert(weight.clone(), parts);
         }
         self.parts[weight].clone()
@@ -85,7 +89,13 @@ impl Kept {
         let buffer = allocate(&mut self.sizes, Dim::from(rows.len()) * code_bytes);
         let side = (side_bytes > 0).then(|| allocate(&mut self.sizes, Dim::from(rows.len()) * side_bytes));
         self.uploads.push(Upload { weight: weight.clone(), rows: rows.clone(), buffer, repacked: true, side });
-        WeightPart { rows, cols: weight.cols, encoding: weight.encoding, codes: BufferId::Kept(buffer), side: side.map(BufferId::Kept) }
+        WeightPart {
+            rows,
+            cols: weight.cols,
+            encoding: weight.encoding,
+            codes: BufferId::Kept(buffer),
+            side: side.map(BufferId::Kept),
+        }
     }
 }
 

@@ -8,10 +8,13 @@ use crate::graph::{Dim, Expr, Graph, Node, Op, Storage, Symbol, TOKEN_AXIS, Valu
 use crate::kernels::{self, Attention, BufferId, Dispatch, Rotation, Target, Tensor, WeightPart};
 
 pub fn program(graph: &Graph, target: Target, kept: &mut Kept) -> Result<Program> {
-    let mut lowering = Lowering { graph, target, kept, places: HashMap::new(), dispatches: Vec::new(), scratch: Vec::new() };
+    let mut lowering =
+        Lowering { graph, target, kept, places: HashMap::new(), dispatches: Vec::new(), scratch: Vec::new() };
     for (index, node) in graph.nodes().iter().enumerate() {
         let places = lowering.node(node)?;
-        lowering.places.extend(places.into_iter().enumerate().map(|(port, place)| (Value { node: index, port }, place)));
+        lowering
+            .places
+            .extend(places.into_iter().enumerate().map(|(port, place)| (Value { node: index, port }, place)));
     }
     let outputs = graph.outputs.iter().map(|&output| lowering.output(output)).collect::<Result<_>>()?;
     lowering.update_states()?;
@@ -38,7 +41,9 @@ impl Lowering<'_> {
             // How a constant is stored depends on who reads it.
             Op::Constant { .. } | Op::Literal { .. } => return Ok(Vec::new()),
             Op::Input { index, ty } => self.kept.input(*index, ty),
-            Op::State { index, ty, storage } => self.kept.state(*index, ty, *storage).slice(TOKEN_AXIS, 0, Symbol::Past),
+            Op::State { index, ty, storage } => {
+                self.kept.state(*index, ty, *storage).slice(TOKEN_AXIS, 0, Symbol::Past)
+            }
             Op::View(view) => {
                 let x = self.place(inputs[0])?;
                 self.view(&x, view)
@@ -54,7 +59,9 @@ impl Lowering<'_> {
             Op::Norm { epsilon } | Op::AddNorm { epsilon } => return self.norm(inputs, epsilon.0, shape),
             Op::Rope { interleaved } => {
                 let (places, y) = (self.places_of(inputs)?, self.by_token(shape));
-                self.dispatches.push(Rotation { interleaved: *interleaved, cos: &places[1], sin: &places[2] }.rope(&places[0], &y));
+                self.dispatches.push(
+                    Rotation { interleaved: *interleaved, cos: &places[1], sin: &places[2] }.rope(&places[0], &y),
+                );
                 y
             }
             Op::Append => {
@@ -114,7 +121,8 @@ impl Lowering<'_> {
         let places = self.places_of(inputs)?;
         let (addends, gain) = places.split_at(inputs.len() - 1);
         let outputs: Vec<_> = addends.iter().map(|_| self.dense(shape)).collect();
-        let [from, to] = [addends, &outputs].map(|tensors| tensors.iter().map(|tensor| self.rows(tensor)).collect::<Vec<_>>());
+        let [from, to] =
+            [addends, &outputs].map(|tensors| tensors.iter().map(|tensor| self.rows(tensor)).collect::<Vec<_>>());
         let residual = from.get(1).zip(to.get(1)).map(Into::into);
         self.dispatches.push(kernels::norm(&self.target, epsilon, [&from[0], &gain[0], &to[0]], residual));
         Ok(outputs)
@@ -148,7 +156,9 @@ impl Lowering<'_> {
     fn place(&mut self, value: Value) -> Result<Tensor> {
         match self.graph.op(value) {
             Op::Constant { weight, ty } => Ok(self.kept.plain(weight, &ty.shape)),
-            Op::Literal { .. } => bail!(UnsupportedOp, "integers ({:?}) can only be used as shapes", self.graph.ty(value)),
+            Op::Literal { .. } => {
+                bail!(UnsupportedOp, "integers ({:?}) can only be used as shapes", self.graph.ty(value))
+            }
             _ => Ok(self.places[&value].clone()),
         }
     }

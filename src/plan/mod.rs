@@ -55,7 +55,8 @@ impl Plan {
         let mut lengths = vec![wanted.new.min(VECTOR_TOKENS), wanted.new];
         lengths.dedup();
         let target = |new| Target { subgroup_size: capabilities.subgroup_size, bounds: Bindings { new, ..wanted } };
-        let programs = lengths.into_iter().map(|new| lower::program(graph, target(new), &mut kept)).collect::<Result<_>>()?;
+        let programs =
+            lengths.into_iter().map(|new| lower::program(graph, target(new), &mut kept)).collect::<Result<_>>()?;
         let mut plan = Self { kept, programs, bounds: wanted };
         plan.fit(capabilities.binding_limit)?;
         Ok(plan)

@@ -45,7 +45,9 @@ impl<'a> Name<'a> {
                 && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         // `models/a.gguf` is a path; a repository of such a name is reached by adding `@main`.
-        let is_file = [".gguf", ".onnx", ".safetensors", ".json"].iter().any(|ending| text == repository && name.ends_with(ending));
+        let is_file = [".gguf", ".onnx", ".safetensors", ".json"]
+            .iter()
+            .any(|ending| text == repository && name.ends_with(ending));
         let valid = is_word(owner) && is_word(name) && !revision.is_empty() && selector != Some("") && !is_file;
         valid.then_some(Self { repository, revision, selector })
     }

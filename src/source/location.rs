@@ -39,11 +39,6 @@ impl Location {
         self.folder.name()
     }
 
-    /// Whether the selector can only be a path: no quantization tag has a dot or a slash.
-    pub(crate) fn names_file(&self) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.contains(['.', '/']))
-    }
-
     pub(crate) async fn list(&self) -> Result<Vec<String>> {
         self.folder.list().await
     }
@@ -88,7 +83,8 @@ impl Location {
 /// The path of a file that the file at `path` names. It may not leave that file's folder.
 pub fn sibling(path: &str, named: &str) -> Result<String> {
     let segments: Vec<_> = named.split('/').filter(|&segment| segment != ".").collect();
-    let stays = !segments.is_empty() && segments.iter().all(|s| !matches!(*s, "" | "..") && !s.contains(['\\', ':', '\0']));
+    let stays =
+        !segments.is_empty() && segments.iter().all(|s| !matches!(*s, "" | "..") && !s.contains(['\\', ':', '\0']));
     ensure!(stays, InvalidModel, "{path} names {named:?}, which is not a file inside its folder");
     Ok(format!("{}{}", &path[..path.rfind('/').map_or(0, |at| at + 1)], segments.join("/")))
 }

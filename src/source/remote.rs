@@ -75,7 +75,8 @@ impl Client {
             let about = About { url: origin.name.clone(), version: probe.version, size: origin.size.get() };
             self.cache.set_about(&origin.folder, &about).await;
         }
-        let file = |size| RemoteFile { origin: origin.clone(), size, expected: RefCell::default(), ahead: RefCell::default() };
+        let file =
+            |size| RemoteFile { origin: origin.clone(), size, expected: RefCell::default(), ahead: RefCell::default() };
         Ok(origin.size.get().map(|size| Rc::new(file(size)) as Rc<dyn File>))
     }
 
@@ -173,7 +174,8 @@ impl Origin {
     }
 
     async fn download(&self, index: u64, length_hint: Option<u64>) -> Result<Chunk> {
-        let send = async || self.client.http.send(&Request { range: Some(self.range(index)), ..self.request.clone() }).await;
+        let send =
+            async || self.client.http.send(&Request { range: Some(self.range(index)), ..self.request.clone() }).await;
         retrying(&*self.client.http, async || {
             let mut response = send().await?;
             if response.status == 416 && self.size.get().is_none() {
@@ -197,7 +199,8 @@ impl Origin {
         let (name, start) = (&self.name, index * CHUNK);
         let (first, size) = response.content_range();
         ensure!(first.is_none_or(|first| first == start), Network, "{name} sent another range than was asked for");
-        let unchanged = *self.validator.borrow_mut().get_or_insert_with(|| validator(&response).into()) == validator(&response);
+        let unchanged =
+            *self.validator.borrow_mut().get_or_insert_with(|| validator(&response).into()) == validator(&response);
         ensure!(unchanged, Network, "{name} changed while it was loading; load it again");
 
         let data = response.body.read(CHUNK as usize).await?;
@@ -251,7 +254,9 @@ impl Origin {
 }
 
 pub fn is_html(data: &[u8]) -> bool {
-    let starts = |tag: &str| data.trim_ascii_start().get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()));
+    let starts = |tag: &str| {
+        data.trim_ascii_start().get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()))
+    };
     starts("<!doctype html") || starts("<html")
 }
 

@@ -39,8 +39,13 @@ pub struct Benchmark {
 impl Model {
     pub async fn bench(&mut self, workload: Workload) -> Result<Benchmark> {
         let Workload { prefill_tokens, decode_tokens, depth } = workload;
-        let (longest, context) = (depth.saturating_add(prefill_tokens.max(decode_tokens)).saturating_add(1), self.context());
-        ensure!(longest <= context, ContextOverflow, "the benchmark needs a context of {longest} tokens, and the model has {context}");
+        let (longest, context) =
+            (depth.saturating_add(prefill_tokens.max(decode_tokens)).saturating_add(1), self.context());
+        ensure!(
+            longest <= context,
+            ContextOverflow,
+            "the benchmark needs a context of {longest} tokens, and the model has {context}"
+        );
 
         // Drivers finish compiling a pipeline when it first runs, so both programs run once before.
         self.seconds(0, (VECTOR_TOKENS + 1).min(longest - 1).max(1), 2).await?;
@@ -71,7 +76,8 @@ impl Model {
     /// The time to take in `new` tokens after `depth` cached ones, and to read back `generated`.
     async fn seconds(&mut self, depth: usize, new: usize, generated: usize) -> Result<f64> {
         let vocabulary = self.engine.vocabulary as u64;
-        let prompt: Vec<u32> = (0..(depth + new) as u64).map(|position| (position * 7919 % vocabulary) as u32).collect();
+        let prompt: Vec<u32> =
+            (0..(depth + new) as u64).map(|position| (position * 7919 % vocabulary) as u32).collect();
         self.engine.forget_from(depth);
         let start = Instant::now();
         self.engine.run(&prompt, generated, GREEDY, false, |_, _| ControlFlow::Continue(())).await?;

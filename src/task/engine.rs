@@ -87,7 +87,11 @@ impl Engine {
             let results = self.session.receive().await?.ok_or_else(|| error!(Internal, "a step gave no result"))?;
             if results[0][0] == NO_TOKEN {
                 self.cached = 0;
-                bail!(NonFiniteLogits, "the logits at position {} are not finite; the weights may be damaged", self.sequence.len());
+                bail!(
+                    NonFiniteLogits,
+                    "the logits at position {} are not finite; the weights are damaged, or the model needs an f32 cache",
+                    self.sequence.len()
+                );
             }
             let token = results[0][0] as u32;
             self.sequence.push(token);
@@ -103,7 +107,9 @@ impl Engine {
         ensure!(length > 0, InvalidArgument, "the prompt is empty");
         ensure!(length <= context, ContextOverflow, "the prompt has {length} tokens, and the context holds {context}");
         match prompt.iter().find(|&&token| token as usize >= vocabulary) {
-            Some(token) => bail!(TokenOutOfRange, "token id {token} is out of range: the vocabulary has {vocabulary} tokens"),
+            Some(token) => {
+                bail!(TokenOutOfRange, "token id {token} is out of range: the vocabulary has {vocabulary} tokens")
+            }
             None => Ok(()),
         }
     }
@@ -118,7 +124,9 @@ impl Engine {
             let tokens: Vec<f32> = chunk.iter().map(|&token| token as f32).collect();
             let at = Bindings { new: chunk.len(), past: self.cached };
             let outputs = if at.past + at.new == prompt.len() { outputs } else { 0 };
-            self.session.submit(Step { at, inputs: &[(TOKENS_INPUT, &tokens), (SAMPLING_INPUT, &settings)], outputs }).await?;
+            self.session
+                .submit(Step { at, inputs: &[(TOKENS_INPUT, &tokens), (SAMPLING_INPUT, &settings)], outputs })
+                .await?;
             self.cached += chunk.len();
         }
         Ok(())
@@ -131,9 +139,14 @@ fn with_sampling(Decoder { mut graph, tokens, logits, .. }: Decoder) -> Result<(
     let (Some(choices), [batch, rows, _]) = (ty.width(), &ty.shape[..]) else {
         bail!(UnsupportedArchitecture, "the logits are {ty:?}, not [1, tokens, vocabulary]");
     };
-    let tables = graph.nodes().iter().filter(|node| node.op == Op::Gather).filter_map(|node| graph.weight(node.inputs[0]));
+    let tables =
+        graph.nodes().iter().filter(|node| node.op == Op::Gather).filter_map(|node| graph.weight(node.inputs[0]));
     let vocabulary = tables.map(|table| table.rows).fold(MAX_EXACT, usize::min);
-    ensure!(batch.is(1) && choices <= vocabulary, InvalidModel, "the logits are {ty:?}, but {vocabulary} tokens have an embedding");
+    ensure!(
+        batch.is(1) && choices <= vocabulary,
+        InvalidModel,
+        "the logits are {ty:?}, but {vocabulary} tokens have an embedding"
+    );
 
     let last = graph.slice(logits, 1, rows - 1, 1)?;
     let ty = Type { dtype: DType::F32, shape: dims![Sampling::LENGTH] };

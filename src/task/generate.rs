@@ -41,11 +41,17 @@ pub struct Piece<'a> {
 
 impl Model {
     /// Dropping the future cancels it, and leaves the model ready for another.
-    pub async fn generate(&mut self, prompt: &Prompt, options: &GenerateOptions, mut emit: impl FnMut(Piece)) -> Result<Completion> {
+    pub async fn generate(
+        &mut self,
+        prompt: &Prompt,
+        options: &GenerateOptions,
+        mut emit: impl FnMut(Piece),
+    ) -> Result<Completion> {
         options.check()?;
         let sampling = options.sampling(&self.text.defaults)?;
         let tokenizer = if options.stop.is_empty() { self.text.tokenizer().ok() } else { Some(self.text.tokenizer()?) };
-        let mut stream = TextStream::new(&options.stop, prompt.is_chat && tokenizer.is_some_and(|t| t.starts_with_space()));
+        let mut stream =
+            TextStream::new(&options.stop, prompt.is_chat && tokenizer.is_some_and(|t| t.starts_with_space()));
         let (mut tokens, mut finish_reason) = (Vec::new(), FinishReason::Length);
 
         let accept = |token, logits: &[f32]| {
@@ -60,7 +66,9 @@ impl Model {
             }
             ControlFlow::Continue(())
         };
-        self.engine.run(&prompt.tokens, options.max_tokens.unwrap_or(usize::MAX), sampling, options.logits, accept).await?;
+        self.engine
+            .run(&prompt.tokens, options.max_tokens.unwrap_or(usize::MAX), sampling, options.logits, accept)
+            .await?;
         emit(Piece { text: stream.finish(), logits: &[] });
 
         let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len() };

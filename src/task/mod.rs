@@ -45,7 +45,8 @@ impl OpenModel {
     pub async fn load(self, options: &LoadOptions) -> Result<Model> {
         let Self { text, file, location, reporter } = self;
         options.check()?;
-        let build = models::Options { cache: options.kv_cache.storage(), context: options.context.unwrap_or(usize::MAX) };
+        let build =
+            models::Options { cache: options.kv_cache.storage(), context: options.context.unwrap_or(usize::MAX) };
         let decoder = forget_if_damaged(&location, models::decoder(&file, &location, build).await).await?;
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
@@ -58,7 +59,10 @@ impl OpenModel {
         let wanted = options.context.unwrap_or(decoder.context);
         let engine = Engine::load(decoder, device, options, &reporter).await?;
         if engine.context() < wanted {
-            reporter.warn(format!("the context is {} tokens, not {wanted}: the model or the device allows no more", engine.context()));
+            reporter.warn(format!(
+                "the context is {} tokens, not {wanted}: the model or the device allows no more",
+                engine.context()
+            ));
         }
         Ok(Model { text, adapter, engine })
     }

@@ -64,7 +64,11 @@ pub struct LoadOptions {
 impl LoadOptions {
     pub fn check(&self) -> Result<()> {
         ensure!(self.context != Some(0), InvalidArgument, "the context must be at least 1");
-        ensure!(!self.baseline || self.backend != Backend::Cpu, InvalidArgument, "baseline limits apply to GPU backends, not to cpu");
+        ensure!(
+            !self.baseline || self.backend != Backend::Cpu,
+            InvalidArgument,
+            "baseline limits apply to GPU backends, not to cpu"
+        );
         passes::check_names(&self.disable_pass)
     }
 }

@@ -27,10 +27,13 @@ pub fn tokenizer(metadata: &Metadata) -> Result<Tokenizer> {
     let (inner, spelling, usually_starts) = match model {
         "gpt2" => {
             let pre = metadata.text("tokenizer.ggml.pre")?.unwrap_or("gpt-2");
-            (vocabulary()?.byte_level(metadata, pre)?, Spelling::ByteLevel, is_llama3(pre) || pre == "tekken")
+            (vocabulary()?.byte_level(metadata, pre)?, Spelling::ByteLevel, is_llama3(pre))
         }
         "llama" => (vocabulary()?.sentence_piece(metadata)?, Spelling::SentencePiece, true),
-        other => bail!(Tokenizer, "the GGUF vocabulary is of kind {other}; gpt2 (byte-level BPE) and llama (SentencePiece) are supported"),
+        other => bail!(
+            Tokenizer,
+            "the GGUF vocabulary is of kind {other}; gpt2 (byte-level BPE) and llama (SentencePiece) are supported"
+        ),
     };
     let starts = metadata.number("tokenizer.ggml.add_bos_token")?.map_or(usually_starts, |flag| flag != 0.0);
     let bos = metadata.count("tokenizer.ggml.bos_token_id")?.or((model == "llama").then_some(1));
@@ -51,7 +54,9 @@ impl Vocabulary<'_> {
     fn byte_level(mut self, metadata: &Metadata, pre: &str) -> Result<tokenizers::Tokenizer> {
         let pair = |merge: &String| merge.split_once(' ').map(|(left, right)| (left.to_owned(), right.to_owned()));
         let merges = required("tokenizer.ggml.merges", |key| metadata.texts(key))?.iter().filter_map(pair).collect();
-        let model = BPE::builder().vocab_and_merges(std::mem::take(&mut self.ids), merges).ignore_merges(is_llama3(pre) || pre == "tekken");
+        let model = BPE::builder()
+            .vocab_and_merges(std::mem::take(&mut self.ids), merges)
+            .ignore_merges(is_llama3(pre));
         let normalizer = (pre == "qwen2").then(|| json!({"type": "NFC"}));
         self.assemble(model.build(), normalizer, Some(pre_tokenizer(pre)?))
     }
@@ -61,7 +66,9 @@ impl Vocabulary<'_> {
     fn sentence_piece(mut self, metadata: &Metadata) -> Result<tokenizers::Tokenizer> {
         let scores = metadata.numbers("tokenizer.ggml.scores")?.unwrap_or_default();
         let score = |id: usize| scores.get(id).copied().unwrap_or(0.0);
-        let mut ranked: Vec<_> = (0..self.pieces.len()).filter(|&id| self.kind(id) == NORMAL && self.pieces[id].len() <= MAX_PIECE_BYTES).collect();
+        let mut ranked: Vec<_> = (0..self.pieces.len())
+            .filter(|&id| self.kind(id) == NORMAL && self.pieces[id].len() <= MAX_PIECE_BYTES)
+            .collect();
         ranked.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
         let mut merges = Vec::new();
         for piece in ranked.into_iter().map(|id| &self.pieces[id]) {
@@ -69,7 +76,8 @@ impl Vocabulary<'_> {
             let known = cuts.filter(|(left, right)| self.ids.contains_key(*left) && self.ids.contains_key(*right));
             merges.extend(known.map(|(left, right)| (left.to_owned(), right.to_owned())));
         }
-        let mut model = BPE::builder().vocab_and_merges(std::mem::take(&mut self.ids), merges).byte_fallback(true).fuse_unk(true);
+        let mut model =
+            BPE::builder().vocab_and_merges(std::mem::take(&mut self.ids), merges).byte_fallback(true).fuse_unk(true);
         if let Some(unknown) = (0..self.pieces.len()).find(|&id| self.kind(id) == UNKNOWN) {
             model = model.unk_token(self.pieces[unknown].clone());
         }
@@ -80,12 +88,18 @@ impl Vocabulary<'_> {
         self.assemble(model.build(), Some(json!({"type": "Sequence", "normalizers": steps})), None)
     }
 
-    fn assemble(&self, model: tokenizers::Result<BPE>, normalizer: Option<Value>, pre: Option<Value>) -> Result<tokenizers::Tokenizer> {
+    fn assemble(
+        &self,
+        model: tokenizers::Result<BPE>,
+        normalizer: Option<Value>,
+        pre: Option<Value>,
+    ) -> Result<tokenizers::Tokenizer> {
         let invalid = |cause| error!(Tokenizer, "the GGUF vocabulary is invalid: {cause}");
         let mut tokenizer = tokenizers::Tokenizer::new(model.map_err(invalid)?);
         tokenizer.with_normalizer(parse::<NormalizerWrapper>(normalizer)?).map_err(invalid)?;
         tokenizer.with_pre_tokenizer(parse::<PreTokenizerWrapper>(pre)?);
-        let whole = self.pieces.iter().enumerate().filter(|&(id, _)| [UNKNOWN, CONTROL, USER_DEFINED].contains(&self.kind(id)));
+        let whole =
+            self.pieces.iter().enumerate().filter(|&(id, _)| [UNKNOWN, CONTROL, USER_DEFINED].contains(&self.kind(id)));
         let added = whole.map(|(id, piece)| AddedToken::from(piece, self.kind(id) != USER_DEFINED).normalized(false));
         tokenizer.add_tokens(added).map_err(invalid)?;
         Ok(tokenizer)
@@ -107,16 +121,18 @@ fn pre_tokenizer(name: &str) -> Result<Value> {
     const CONTRACTIONS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)";
     const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
     const SPACES: &str = r"\s*[\r\n]+|\s+(?!\S)|\s+";
-    const UPPER: &str = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]";
-    const LOWER: &str = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]";
     let bytes = |gpt2_words: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words});
-    let words = |pattern: String| [json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}), bytes(false)];
-    let with_digits = |digits: &str| words(format!(r"{CONTRACTIONS}|{LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"));
+    let words = |pattern: String| {
+        [json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}), bytes(false)]
+    };
+    let with_digits =
+        |digits: &str| words(format!(r"{CONTRACTIONS}|{LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"));
     let steps = match name {
         "gpt-2" => return Ok(bytes(true)),
-        "smollm" | "starcoder" | "refact" | "command-r" => [json!({"type": "Digits", "individual_digits": true}), bytes(true)],
+        "smollm" | "starcoder" | "refact" | "command-r" => {
+            [json!({"type": "Digits", "individual_digits": true}), bytes(true)]
+        }
         "qwen2" => with_digits(r"\p{N}"),
-        "tekken" => words(format!(r"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}")),
         _ if is_llama3(name) => with_digits(r"\p{N}{1,3}"),
         _ => bail!(Tokenizer, "the GGUF pre-tokenizer {name} is not supported"),
     };

@@ -61,11 +61,18 @@ impl Text {
         let tokenizer = gguf::tokenizer(metadata);
         let id = |role: &str| metadata.count(&format!("tokenizer.ggml.{role}_token_id"));
         let mut end_tokens: Vec<_> = [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten().collect();
-        end_tokens.extend(tokenizer.iter().flat_map(|tokenizer| END_OF_TURN.iter().filter_map(|text| tokenizer.special_id(text))));
+        end_tokens.extend(
+            tokenizer.iter().flat_map(|tokenizer| END_OF_TURN.iter().filter_map(|text| tokenizer.special_id(text))),
+        );
         let [bos, eos] = [id("bos")?, id("eos")?].map(|id| tokenizer.as_ref().ok()?.piece(id?));
         let template = ChatTemplate::new(metadata.text("tokenizer.chat_template")?, bos, eos);
         let default = |key: &str| metadata.number(&format!("general.sampling.{key}"));
-        let defaults = Defaults { temperature: default("temp")?, top_k: default("top_k")?, top_p: default("top_p")?, min_p: default("min_p")? };
+        let defaults = Defaults {
+            temperature: default("temp")?,
+            top_k: default("top_k")?,
+            top_p: default("top_p")?,
+            min_p: default("min_p")?,
+        };
         Ok(Self { tokenizer, template, end_tokens, defaults })
     }
 
@@ -78,7 +85,8 @@ impl Text {
         };
 
         let settings = json("tokenizer_config.json").await?;
-        let [bos, eos] = ["bos_token", "eos_token"].map(|key| settings[key].as_str().or(settings[key]["content"].as_str()));
+        let [bos, eos] =
+            ["bos_token", "eos_token"].map(|key| settings[key].as_str().or(settings[key]["content"].as_str()));
         let source = match location.companion(path, "chat_template.jinja").await? {
             Some(file) => Some(file.read_text().await?),
             None => default_template(&settings["chat_template"]).map(String::from),
@@ -92,7 +100,8 @@ impl Text {
             let ids = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
             end_tokens.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
         }
-        let [temperature, top_k, top_p, min_p] = ["temperature", "top_k", "top_p", "min_p"].map(|key| generation[key].as_f64());
+        let [temperature, top_k, top_p, min_p] =
+            ["temperature", "top_k", "top_p", "min_p"].map(|key| generation[key].as_f64());
         let temperature = if generation["do_sample"] == false { Some(0.0) } else { temperature };
         Ok(Self { tokenizer, template, end_tokens, defaults: Defaults { temperature, top_k, top_p, min_p } })
     }

@@ -15,7 +15,14 @@ pub struct TextStream {
 
 impl TextStream {
     pub fn new(stops: &[String], skip_space: bool) -> Self {
-        Self { stops: stops.to_vec(), skip_space, partial: Vec::new(), text: String::new(), released: 0, stopped: false }
+        Self {
+            stops: stops.to_vec(),
+            skip_space,
+            partial: Vec::new(),
+            text: String::new(),
+            released: 0,
+            stopped: false,
+        }
     }
 
     /// Returns the text that has become safe to show.
@@ -36,7 +43,10 @@ impl TextStream {
             self.stopped = true;
             return self.release(at);
         }
-        let doubtful = held.char_indices().map(|(at, _)| at).find(|&at| self.stops.iter().any(|stop| stop.starts_with(&held[at..])));
+        let doubtful = held
+            .char_indices()
+            .map(|(at, _)| at)
+            .find(|&at| self.stops.iter().any(|stop| stop.starts_with(&held[at..])));
         self.release(doubtful.unwrap_or(held.len()))
     }
 

@@ -25,7 +25,8 @@ pub struct ChatTemplate {
 
 impl ChatTemplate {
     pub fn new(source: Option<&str>, bos: Option<String>, eos: Option<String>) -> Result<Self> {
-        let source = source.ok_or_else(|| error!(ChatTemplate, "the model has no chat template; use its instruct variant"))?;
+        let source =
+            source.ok_or_else(|| error!(ChatTemplate, "the model has no chat template; use its instruct variant"))?;
         let invalid = |cause| error!(ChatTemplate, "the model's chat template is invalid: {cause}");
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
@@ -129,7 +130,12 @@ mod tests {
 
     #[test]
     fn a_template_can_refuse_but_not_hang() {
-        assert!(render("{{ raise_exception('roles must alternate') }}", "").unwrap_err().message.contains("roles must alternate"));
+        assert!(
+            render("{{ raise_exception('roles must alternate') }}", "")
+                .unwrap_err()
+                .message
+                .contains("roles must alternate")
+        );
         let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
         assert!(render(endless, "").unwrap_err().message.contains("fuel"));
     }

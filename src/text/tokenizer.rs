@@ -30,7 +30,8 @@ impl Tokenizer {
         let invalid = |cause| error!(Tokenizer, "{cause}");
         let mut inner: Inner = json.parse().map_err(invalid)?;
         inner.with_padding(None).with_truncation(None).map_err(invalid)?;
-        let spelling = if inner.get_decoder().is_some_and(is_byte_level) { Spelling::ByteLevel } else { Spelling::SentencePiece };
+        let spelling =
+            if inner.get_decoder().is_some_and(is_byte_level) { Spelling::ByteLevel } else { Spelling::SentencePiece };
         let probe = inner.encode("a", true).map_err(invalid)?;
         let added = probe.get_special_tokens_mask().iter().take_while(|&&special| special == 1).count();
         Ok(Self::new(inner, spelling, probe.get_ids()[..added].to_vec()))
@@ -38,7 +39,10 @@ impl Tokenizer {
 
     /// Adds no special tokens, but recognizes those in the text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let encoding = self.inner.encode_fast(text, false).map_err(|cause| error!(Tokenizer, "the text cannot be tokenized: {cause}"))?;
+        let encoding = self
+            .inner
+            .encode_fast(text, false)
+            .map_err(|cause| error!(Tokenizer, "the text cannot be tokenized: {cause}"))?;
         Ok(encoding.get_ids().to_vec())
     }
 
@@ -69,9 +73,12 @@ impl Tokenizer {
         match (self.spelling, added) {
             (_, Some(added)) if added.special => Vec::new(),
             (Spelling::ByteLevel, Some(_)) => piece.into_bytes(),
-            (Spelling::ByteLevel, None) => piece.chars().map(byte_of).collect::<Option<_>>().unwrap_or_else(|| piece.into_bytes()),
+            (Spelling::ByteLevel, None) => {
+                piece.chars().map(byte_of).collect::<Option<_>>().unwrap_or_else(|| piece.into_bytes())
+            }
             (Spelling::SentencePiece, _) => {
-                let byte = piece.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
+                let byte =
+                    piece.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
                 byte.map_or_else(|| piece.replace('▁', " ").into_bytes(), |byte| vec![byte])
             }
         }

@@ -44,7 +44,8 @@ impl Interpreter {
         }
         graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
 
-        let (wanted, mut data): (Vec<_>, Vec<_>) = weights.iter_mut().map(|(weight, data)| ((weight, 0..weight.rows), data)).unzip();
+        let (wanted, mut data): (Vec<_>, Vec<_>) =
+            weights.iter_mut().map(|(weight, data)| ((weight, 0..weight.rows), data)).unzip();
         for ((weight, _), data) in wanted.iter().zip(&mut data) {
             let reserved = data.try_reserve_exact(weight.rows.saturating_mul(weight.row_bytes()));
             reserved.map_err(|_| error!(OutOfMemory, "there is no memory for a weight of {weight:?}"))?;
@@ -82,7 +83,12 @@ impl Interpreter {
         Ok(())
     }
 
-    fn evaluate(&mut self, Node { op, inputs, outputs }: &Node, values: &[Vec<Array>], at: Bindings) -> Result<Vec<Array>> {
+    fn evaluate(
+        &mut self,
+        Node { op, inputs, outputs }: &Node,
+        values: &[Vec<Array>],
+        at: Bindings,
+    ) -> Result<Vec<Array>> {
         let size = |dim: &Dim| dim.at(at).max(0) as usize;
         let shape: Vec<usize> = outputs[0].shape.iter().map(size).collect();
         let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul { .. }, 1));
@@ -163,7 +169,7 @@ impl Interpreter {
 fn stored(x: &Array, storage: Storage) -> Array {
     match storage {
         Storage::F32 => x.clone(),
-        Storage::F16 => x.mapv(|value| Unary::RoundToF16.apply(value.clamp(-65504.0, 65504.0))).into(),
+        Storage::F16 => x.mapv(|value| Unary::RoundToF16.apply(value)).into(),
     }
 }
 
@@ -187,6 +193,8 @@ impl Session for Interpreter {
     }
 
     async fn receive(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
+        // Gives the caller a chance to cancel between steps.
+        futures_lite::future::yield_now().await;
         Ok(self.finished.pop_front())
     }
 }

@@ -48,7 +48,8 @@ impl Matrix<'_> {
 }
 
 pub fn map(expr: &Expr, args: &[Array], shape: &[usize]) -> Option<ArrayD<f32>> {
-    let args: Vec<Vec<f32>> = args.iter().map(|arg| Some(arg.broadcast(shape)?.flatten().to_vec())).collect::<Option<_>>()?;
+    let args: Vec<Vec<f32>> =
+        args.iter().map(|arg| Some(arg.broadcast(shape)?.flatten().to_vec())).collect::<Option<_>>()?;
     let values = (0..shape.iter().product()).map(|at: usize| expr.evaluate(&|arg| args[arg][at]));
     ArrayD::from_shape_vec(shape, values.collect()).ok()
 }

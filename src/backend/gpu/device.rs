@@ -53,7 +53,8 @@ impl Gpu {
             required_limits.max_storage_buffer_binding_size = adapter.limits().max_storage_buffer_binding_size;
             required_features = adapter.features() & wgpu::Features::SUBGROUP;
         }
-        let binding_limit = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size).min(MAX_BINDING);
+        let binding_limit =
+            required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size).min(MAX_BINDING);
         let info = AdapterInfo::new(adapter.get_info(), required_features);
         let subgroup_size = info.subgroups.then_some(adapter.get_info().subgroup_min_size);
         let (device, queue) = adapter
@@ -72,7 +73,8 @@ impl Gpu {
     /// Runs `create` and waits to hear whether the device accepted what it made.
     pub(super) async fn checked<T>(&self, create: impl FnOnce() -> T) -> Result<T> {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let [invalid, internal, memory] = [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
+        let [invalid, internal, memory] =
+            [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
         let created = create();
         // Memory first: when it runs out, validation errors follow.
         for outcome in [memory.pop(), internal.pop(), invalid.pop()] {
@@ -84,11 +86,17 @@ impl Gpu {
     }
 
     /// Waits for a callback that fires once `submission` has run.
-    pub(super) async fn wait<T>(&self, submission: Option<wgpu::SubmissionIndex>, callback: &mut oneshot::Receiver<T>) -> Result<T> {
-        // This blocks natively. A browser polls by itself.
-        let polled = self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
-        self.healthy()?;
-        polled.map_err(|cause| error!(Gpu, "the device stopped answering: {cause}"))?;
+    pub(super) async fn wait<T>(
+        &self,
+        submission: Option<wgpu::SubmissionIndex>,
+        callback: &mut oneshot::Receiver<T>,
+    ) -> Result<T> {
+        // A browser cannot block, and runs callbacks by itself.
+        if !cfg!(target_arch = "wasm32") {
+            let polled = self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
+            self.healthy()?;
+            polled.map_err(|cause| error!(Gpu, "the device stopped answering: {cause}"))?;
+        }
         let value = callback.await;
         self.healthy()?;
         value.map_err(|_| error!(Gpu, "the device dropped a request"))
@@ -119,16 +127,21 @@ async fn find_adapter(backend: Backend) -> Result<wgpu::Adapter> {
         Backend::Auto | Backend::Cpu => (wgpu::Backends::PRIMARY, "GPU"),
     };
     let missing = || error!(NoAdapter, "no {kind} adapter was found; the cpu backend runs without one, slowly");
-    if !wgpu::Instance::enabled_backend_features().intersects(backends) {
+    // Making an instance would panic in either case.
+    let browser_lacks_it = cfg!(target_arch = "wasm32") && !wgpu::util::is_browser_webgpu_supported().await;
+    if browser_lacks_it || !wgpu::Instance::enabled_backend_features().intersects(backends) {
         return Err(missing());
     }
-    let options = wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
+    let options =
+        wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
     instance(backends).request_adapter(&options).await.map_err(|_| missing())
 }
 
 fn describe(cause: wgpu::Error) -> Error {
     match cause {
-        wgpu::Error::OutOfMemory { .. } => error!(OutOfMemory, "the GPU is out of memory; try a smaller model, a quantized one or a shorter context"),
+        wgpu::Error::OutOfMemory { .. } => {
+            error!(OutOfMemory, "the GPU is out of memory; try a smaller model, a quantized one or a shorter context")
+        }
         cause => error!(Gpu, "{}", cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ")),
     }
 }

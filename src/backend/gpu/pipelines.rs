@@ -27,25 +27,36 @@ impl<'a> Pipelines<'a> {
 
 fn compile(device: &wgpu::Device, dispatch: &Dispatch) -> Pipeline {
     let label = Some(dispatch.name.as_str());
-    let storage = dispatch.bindings.iter().map(|binding| wgpu::BufferBindingType::Storage { read_only: !binding.writable });
-    let entries = [wgpu::BufferBindingType::Uniform].into_iter().chain(storage).zip(0..).map(|(ty, binding)| wgpu::BindGroupLayoutEntry {
-        binding,
-        visibility: wgpu::ShaderStages::COMPUTE,
-        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-        count: None,
+    let storage =
+        dispatch.bindings.iter().map(|binding| wgpu::BufferBindingType::Storage { read_only: !binding.writable });
+    let entries = [wgpu::BufferBindingType::Uniform].into_iter().chain(storage).zip(0..).map(|(ty, binding)| {
+        wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        }
     });
-    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries.collect::<Vec<_>>() });
-    let pipeline_layout =
-        device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], ..Default::default() });
+    let layout = device
+        .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries.collect::<Vec<_>>() });
+    let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label,
+        bind_group_layouts: &[Some(&layout)],
+        ..Default::default()
+    });
     let source = if cfg!(target_arch = "wasm32") { dispatch.browser_source() } else { dispatch.source.clone() };
-    let module = device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) });
+    let module = device
+        .create_shader_module(wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) });
     let compute = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label,
         layout: Some(&pipeline_layout),
         module: &module,
         entry_point: Some("entry"),
         // Every kernel writes workgroup memory before it reads it.
-        compilation_options: wgpu::PipelineCompilationOptions { zero_initialize_workgroup_memory: false, ..Default::default() },
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
         cache: None,
     });
     Pipeline { compute, layout }

@@ -63,9 +63,14 @@ impl Readback {
         let mapped = gpu.wait(oldest.submission.clone(), &mut oldest.mapped).await;
         let Some(Pending { staging, lengths, .. }) = self.pending.pop_front() else { return Ok(None) };
         mapped?.map_err(|cause| error!(Gpu, "a result could not be read back: {cause}"))?;
-        let bytes = staging.get_mapped_range(..).map_err(|cause| error!(Gpu, "a result could not be read back: {cause}"))?;
+        let bytes =
+            staging.get_mapped_range(..).map_err(|cause| error!(Gpu, "a result could not be read back: {cause}"))?;
         let mut rest = &bytes[..];
-        let outputs = lengths.iter().filter_map(|&length| rest.split_off(..length as usize)).map(bytemuck::pod_collect_to_vec).collect();
+        let outputs = lengths
+            .iter()
+            .filter_map(|&length| rest.split_off(..length as usize))
+            .map(bytemuck::pod_collect_to_vec)
+            .collect();
         drop(bytes);
         staging.unmap();
         self.idle.push(staging);

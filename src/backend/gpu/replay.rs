@@ -84,7 +84,11 @@ impl Replay {
         let buffers = |sizes: &[Size], old: &[wgpu::Buffer], new: usize| -> Vec<wgpu::Buffer> {
             let sized = sizes.iter().map(|size| size.at(Bindings { new, past: capacity })).enumerate();
             let fresh = |bytes| self.gpu.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-            sized.map(|(index, bytes)| old.get(index).filter(|old| old.size() >= bytes).cloned().unwrap_or_else(|| fresh(bytes))).collect()
+            sized
+                .map(|(index, bytes)| {
+                    old.get(index).filter(|old| old.size() >= bytes).cloned().unwrap_or_else(|| fresh(bytes))
+                })
+                .collect()
         };
         let kept = buffers(&self.plan.kept.sizes, &self.memory.kept, self.plan.bounds.new);
         let mut memory = Memory { capacity, kept, ..Memory::default() };
@@ -104,7 +108,8 @@ impl Replay {
     fn encode(&self, program: usize, at: Bindings) -> wgpu::CommandEncoder {
         let Compiled { steps, blocks, uniforms } = &self.compiled[program];
         let mut words = vec![0; blocks.len() * BLOCK_WORDS];
-        let grids: Vec<_> = blocks.iter().zip(words.chunks_mut(BLOCK_WORDS)).map(|(block, words)| block.write(at, words)).collect();
+        let grids: Vec<_> =
+            blocks.iter().zip(words.chunks_mut(BLOCK_WORDS)).map(|(block, words)| block.write(at, words)).collect();
         self.gpu.queue.write_buffer(uniforms, 0, bytemuck::cast_slice(&words));
 
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
@@ -133,11 +138,17 @@ impl Compiled {
             (pipelines.get(dispatch), block)
         });
         let steps = steps.collect();
-        let uniforms = gpu.buffer(blocks.len() as u64 * BLOCK_BYTES, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
+        let uniforms =
+            gpu.buffer(blocks.len() as u64 * BLOCK_BYTES, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
         Self { steps, blocks, uniforms }
     }
 
-    fn bind<'a>(&'a self, gpu: &Gpu, program: &Program, buffer: impl Fn(BufferId) -> &'a wgpu::Buffer) -> Vec<wgpu::BindGroup> {
+    fn bind<'a>(
+        &'a self,
+        gpu: &Gpu,
+        program: &Program,
+        buffer: impl Fn(BufferId) -> &'a wgpu::Buffer,
+    ) -> Vec<wgpu::BindGroup> {
         let groups = program.dispatches.iter().zip(&self.steps).map(|(dispatch, (pipeline, block))| {
             let parameters = wgpu::BufferBinding {
                 buffer: &self.uniforms,
@@ -146,8 +157,13 @@ impl Compiled {
             };
             let storage = dispatch.bindings.iter().map(|binding| buffer(binding.buffer).as_entire_binding());
             let resources = [wgpu::BindingResource::Buffer(parameters)].into_iter().chain(storage);
-            let entries: Vec<_> = resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
-            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries })
+            let entries: Vec<_> =
+                resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
+            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout: &pipeline.layout,
+                entries: &entries,
+            })
         });
         groups.collect()
     }

@@ -92,7 +92,12 @@ impl Wire {
 
     fn bounded(&self, end: u64) -> Result<usize> {
         let length = end - self.0.position();
-        ensure!(length <= MAX_BYTES, InvalidModel, "{} has a field of {length} bytes; the limit is {MAX_BYTES}", self.0.file().name());
+        ensure!(
+            length <= MAX_BYTES,
+            InvalidModel,
+            "{} has a field of {length} bytes; the limit is {MAX_BYTES}",
+            self.0.file().name()
+        );
         Ok(length as usize)
     }
 }

@@ -66,7 +66,11 @@ struct RopeJson {
 impl Config {
     pub async fn from_gguf(Gguf { metadata, tensors }: &Gguf) -> Result<Self> {
         let architecture = required("general.architecture", |key| metadata.text(key))?;
-        ensure!(architecture == "llama", UnsupportedArchitecture, "the architecture {architecture} is not supported; llama is");
+        ensure!(
+            architecture == "llama",
+            UnsupportedArchitecture,
+            "the architecture {architecture} is not supported; llama is"
+        );
         let optional = |key: &str| metadata.count(key).map(|count| count.map(|count| count as usize));
         let count = |key| required(key, optional);
         let experts = optional("llama.expert_count")?.unwrap_or(0);
@@ -85,7 +89,12 @@ impl Config {
         // Llama 3's scaling arrives worked out, as a divisor for each frequency.
         if let Some(tensor) = tensors.get("rope_freqs.weight") {
             let pairs = frequencies.len() as u64;
-            ensure!(tensor.shape == [pairs], InvalidModel, "tensor rope_freqs.weight has the shape {:?}, not [{pairs}]", tensor.shape);
+            ensure!(
+                tensor.shape == [pairs],
+                InvalidModel,
+                "tensor rope_freqs.weight has the shape {:?}, not [{pairs}]",
+                tensor.shape
+            );
             let divisors = tensor.weight.clone()?.floats().await?;
             frequencies.iter_mut().zip(divisors).for_each(|(frequency, divisor)| *frequency /= f64::from(divisor));
         }
@@ -107,10 +116,20 @@ impl Config {
 
     pub fn from_json(config: serde_json::Value) -> Result<Self> {
         let known = crate::models::is_known(&config);
-        ensure!(known, UnsupportedArchitecture, "config.json has the model_type {}, which is not supported; llama is", config["model_type"]);
-        let json: Json = serde_json::from_value(config).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))?;
+        ensure!(
+            known,
+            UnsupportedArchitecture,
+            "config.json has the model_type {}, which is not supported; llama is",
+            config["model_type"]
+        );
+        let json: Json =
+            serde_json::from_value(config).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))?;
         let activation = json.hidden_act.as_deref().unwrap_or("silu");
-        ensure!(matches!(activation, "silu" | "swish"), UnsupportedArchitecture, "llama with the activation {activation} is not supported");
+        ensure!(
+            matches!(activation, "silu" | "swish"),
+            UnsupportedArchitecture,
+            "llama with the activation {activation} is not supported"
+        );
 
         let head = json.head_dim.unwrap_or(json.hidden_size / json.num_attention_heads.max(1));
         let rope = json.rope_scaling.or(json.rope_parameters).unwrap_or_default();
@@ -125,7 +144,10 @@ impl Config {
             head,
             context: json.max_position_embeddings.unwrap_or(2048),
             epsilon: json.rms_norm_eps.unwrap_or(1e-6),
-            frequencies: frequencies.into_iter().map(|frequency| Ok(rope.scale(frequency)? as f32)).collect::<Result<_>>()?,
+            frequencies: frequencies
+                .into_iter()
+                .map(|frequency| Ok(rope.scale(frequency)? as f32))
+                .collect::<Result<_>>()?,
             tied: json.tie_word_embeddings,
         }
         .checked()
@@ -134,28 +156,44 @@ impl Config {
     fn checked(self) -> Result<Self> {
         let Self { heads, kv_heads, head, context, .. } = self;
         let in_range = [heads, kv_heads, head].iter().all(|size| (1..=MAX_HEADS_OR_WIDTH).contains(size));
-        ensure!(in_range && heads.is_multiple_of(kv_heads), InvalidModel, "{heads} heads of {head} cannot share {kv_heads} KV heads");
+        ensure!(
+            in_range && heads.is_multiple_of(kv_heads),
+            InvalidModel,
+            "{heads} heads of {head} cannot share {kv_heads} KV heads"
+        );
         ensure!(context > 0, InvalidModel, "the context length is 0");
-        ensure!(self.frequencies.iter().all(|frequency| frequency.is_finite()), InvalidModel, "RoPE's base or scaling is invalid");
+        ensure!(
+            self.frequencies.iter().all(|frequency| frequency.is_finite()),
+            InvalidModel,
+            "RoPE's base or scaling is invalid"
+        );
         Ok(self)
     }
 }
 
 fn base_frequencies(base: Option<f64>, rotated: usize) -> Result<Vec<f64>> {
-    ensure!((2..=MAX_HEADS_OR_WIDTH).contains(&rotated), InvalidModel, "RoPE cannot rotate {rotated} columns of a head");
+    ensure!(
+        (2..=MAX_HEADS_OR_WIDTH).contains(&rotated),
+        InvalidModel,
+        "RoPE cannot rotate {rotated} columns of a head"
+    );
     Ok((0..rotated / 2).map(|pair| base.unwrap_or(10_000.0).powf(-2.0 * pair as f64 / rotated as f64)).collect())
 }
 
 impl RopeJson {
     fn scale(&self, frequency: f64) -> Result<f64> {
-        let need = |value: Option<f64>, key| value.ok_or_else(|| error!(InvalidModel, "config.json: the RoPE scaling has no {key}"));
+        let need = |value: Option<f64>, key| {
+            value.ok_or_else(|| error!(InvalidModel, "config.json: the RoPE scaling has no {key}"))
+        };
         match self.rope_type.as_deref().or(self.older_type.as_deref()).unwrap_or("default") {
             "default" => Ok(frequency),
             "linear" => Ok(frequency / need(self.factor, "factor")?),
             "llama3" => {
                 // Pairs that turn rarely within the original context slow down; those that turn often stay.
-                let turns = need(self.original_max_position_embeddings, "original_max_position_embeddings")? * frequency / TAU;
-                let (low, high) = (need(self.low_freq_factor, "low_freq_factor")?, need(self.high_freq_factor, "high_freq_factor")?);
+                let turns =
+                    need(self.original_max_position_embeddings, "original_max_position_embeddings")? * frequency / TAU;
+                let (low, high) =
+                    (need(self.low_freq_factor, "low_freq_factor")?, need(self.high_freq_factor, "high_freq_factor")?);
                 let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
                 Ok(frequency * (kept + (1.0 - kept) / need(self.factor, "factor")?))
             }

@@ -136,7 +136,12 @@ impl Builder<'_> {
         let tensor = self.tensors.get(name).ok_or_else(|| error!(InvalidModel, "tensor {name} is missing"))?;
         let weight = tensor.weight.clone()?;
         let fits = tensor.shape.iter().copied().eq(shape.iter().map(|&size| size as u64));
-        ensure!(fits, InvalidModel, "tensor {name} has the shape {:?}, but the configuration needs {shape:?}", tensor.shape);
+        ensure!(
+            fits,
+            InvalidModel,
+            "tensor {name} has the shape {:?}, but the configuration needs {shape:?}",
+            tensor.shape
+        );
         Ok(weight)
     }
 

@@ -47,7 +47,8 @@ fn heads(call: &mut Call) -> Result<[Value; 3]> {
     } else {
         let packed = call.value(0)?;
         let all = call.graph.split_heads(packed, kv_heads.saturating_mul(2).saturating_add(heads))?;
-        [(0, heads), (heads, kv_heads), (heads + kv_heads, kv_heads)].map(|(first, count)| call.graph.slice(all, 1, first, count))
+        [(0, heads), (heads, kv_heads), (heads + kv_heads, kv_heads)]
+            .map(|(first, count)| call.graph.slice(all, 1, first, count))
     };
     Ok([q?, k?, v?])
 }

@@ -17,7 +17,11 @@ pub enum Operand {
     /// An initializer. What its bytes mean can depend on the op that reads it.
     Stored(Tensor),
     /// A cache input. Exports leave its sizes open, so the attention that reads it gives them.
-    Past { index: usize, shape: Vec<Option<i64>>, storage: Storage },
+    Past {
+        index: usize,
+        shape: Vec<Option<i64>>,
+        storage: Storage,
+    },
 }
 
 pub type Outputs = Result<Vec<Option<Operand>>>;
@@ -69,7 +73,10 @@ impl<'a> Call<'a> {
     }
 
     pub fn operand(&mut self, input: usize) -> Result<Operand> {
-        self.inputs.get_mut(input).and_then(Option::take).ok_or_else(|| error!(InvalidModel, "its input {input} is missing"))
+        self.inputs
+            .get_mut(input)
+            .and_then(Option::take)
+            .ok_or_else(|| error!(InvalidModel, "its input {input} is missing"))
     }
 
     pub fn value(&mut self, input: usize) -> Result<Value> {
@@ -90,9 +97,13 @@ impl<'a> Call<'a> {
             DType::F16 => Encoding::F16,
             DType::BF16 => Encoding::BF16,
             DType::I32 | DType::I64 => {
-                let bytes = tensor.small.ok_or_else(|| error!(UnsupportedOp, "integer constants of {shape:?} are too large for shapes"))?;
+                let bytes = tensor
+                    .small
+                    .ok_or_else(|| error!(UnsupportedOp, "integer constants of {shape:?} are too large for shapes"))?;
                 let values = match dtype {
-                    DType::I32 => bytes.as_chunks().0.iter().map(|&int| Dim::int(i32::from_le_bytes(int).into())).collect(),
+                    DType::I32 => {
+                        bytes.as_chunks().0.iter().map(|&int| Dim::int(i32::from_le_bytes(int).into())).collect()
+                    }
                     _ => bytes.as_chunks().0.iter().map(|&int| Dim::int(i64::from_le_bytes(int))).collect(),
                 };
                 return self.literal(&shape, values, dtype);
@@ -103,7 +114,8 @@ impl<'a> Call<'a> {
     }
 
     pub fn literal(&mut self, shape: &[usize], values: Vec<Dim>, dtype: DType) -> Result<Value> {
-        let values = ArrayD::from_shape_vec(shape, values).map_err(|_| error!(InvalidModel, "the shape {shape:?} is invalid"))?;
+        let values = ArrayD::from_shape_vec(shape, values)
+            .map_err(|_| error!(InvalidModel, "the shape {shape:?} is invalid"))?;
         self.graph.add(Op::Literal { values, dtype }, &[])
     }
 
@@ -158,7 +170,8 @@ impl<'a> Call<'a> {
     /// An attribute that must be there, and be a size.
     pub fn size(&mut self, name: &'static str) -> Result<usize> {
         let size = self.int(name)?.filter(|size| (1..=i32::MAX.into()).contains(size));
-        size.map(|size| size as usize).ok_or_else(|| error!(InvalidModel, "its attribute {name} is missing or not a size"))
+        size.map(|size| size as usize)
+            .ok_or_else(|| error!(InvalidModel, "its attribute {name} is missing or not a size"))
     }
 
     /// Accepts an attribute only with its default value.
@@ -173,5 +186,7 @@ impl<'a> Call<'a> {
 pub fn axis(axis: impl Into<Dim>, rank: usize) -> Result<usize> {
     let axis = axis.into();
     let within = axis.as_int().filter(|axis| (-(rank as i64)..rank as i64).contains(axis));
-    within.map(|axis| axis.rem_euclid(rank as i64) as usize).ok_or_else(|| error!(InvalidModel, "there is no axis {axis:?} among {rank}"))
+    within
+        .map(|axis| axis.rem_euclid(rank as i64) as usize)
+        .ok_or_else(|| error!(InvalidModel, "there is no axis {axis:?} among {rank}"))
 }

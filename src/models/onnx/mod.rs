@@ -60,7 +60,9 @@ fn lowering(node: &Node) -> Option<Lower> {
 pub fn decoder(model: &Model, cache: Storage) -> Result<Decoder> {
     refuse_unsupported(&model.nodes)?;
     let mut importer = Importer { graph: Graph::default(), operands: HashMap::new(), cache };
-    importer.operands.extend(model.initializers.iter().map(|(name, tensor)| (name.clone(), Operand::Stored(tensor.clone()))));
+    importer
+        .operands
+        .extend(model.initializers.iter().map(|(name, tensor)| (name.clone(), Operand::Stored(tensor.clone()))));
     let mut presents = Vec::new();
     for input in &model.inputs {
         let operand = importer.input(input, model, &mut presents)?;
@@ -72,7 +74,11 @@ pub fn decoder(model: &Model, cache: Storage) -> Result<Decoder> {
     let [tokens, logits] = ["input_ids", "logits"].map(|name| importer.port(name));
     let (tokens, logits) = (tokens?, logits?);
     importer.graph.updates = presents.iter().map(|name| importer.port(name)).collect::<Result<_>>()?;
-    ensure!(!presents.is_empty(), UnsupportedArchitecture, "the ONNX graph has no past_key_values inputs; export it with its cache");
+    ensure!(
+        !presents.is_empty(),
+        UnsupportedArchitecture,
+        "the ONNX graph has no past_key_values inputs; export it with its cache"
+    );
     Ok(Decoder { context: importer.graph.positions.unwrap_or(DEFAULT_CONTEXT), graph: importer.graph, tokens, logits })
 }
 
@@ -97,11 +103,13 @@ struct Importer {
 impl Importer {
     fn input(&mut self, port: &Port, model: &Model, presents: &mut Vec<String>) -> Result<Operand> {
         let name = &port.name;
-        let present = ["past_key_values", "past"].iter().find_map(|past| Some(format!("present{}", name.strip_prefix(past)?)));
+        let present =
+            ["past_key_values", "past"].iter().find_map(|past| Some(format!("present{}", name.strip_prefix(past)?)));
         let value = match (name.as_str(), present) {
             ("input_ids", _) => tokens_input(&mut self.graph, call::dtype(port.element)?)?,
             ("attention_mask", _) => {
-                let one = self.graph.add(Op::Literal { values: arr0(Dim::int(1)).into_dyn(), dtype: DType::I64 }, &[])?;
+                let one =
+                    self.graph.add(Op::Literal { values: arr0(Dim::int(1)).into_dyn(), dtype: DType::I64 }, &[])?;
                 self.graph.view(one, View::Expand(dims![1, Dim::total()]))?
             }
             (_, Some(present)) if model.outputs.iter().any(|output| output.name == present) => {

@@ -38,7 +38,10 @@ pub fn reshape(call: &mut Call) -> Outputs {
         // Packed codes are no value of the IR: only the op that reads them knows their format.
         Operand::Stored(tensor) if tensor.element == ElementType::UINT8 => {
             let from: Vec<_> = tensor.shape.iter().map(|&size| Dim::int(size as i64)).collect();
-            let shape = resolve_shape(&from, target)?.iter().map(|size| size.as_int().map(i64::cast_unsigned)).collect::<Option<_>>();
+            let shape = resolve_shape(&from, target)?
+                .iter()
+                .map(|size| size.as_int().map(i64::cast_unsigned))
+                .collect::<Option<_>>();
             let shape = shape.ok_or_else(|| error!(UnsupportedOp, "a quantized weight needs a fixed shape"))?;
             Ok(vec![Some(Operand::Stored(Tensor { shape, ..tensor }))])
         }
@@ -74,7 +77,8 @@ pub fn unsqueeze(call: &mut Call) -> Outputs {
     let mut sizes = call.graph.shape(x).iter().cloned();
     let rank = sizes.len() + axes.len();
     let axes = resolve_axes(&axes, rank)?;
-    let shape = (0..rank).filter_map(|index| if axes.contains(&index) { Some(Dim::int(1)) } else { sizes.next() }).collect();
+    let shape =
+        (0..rank).filter_map(|index| if axes.contains(&index) { Some(Dim::int(1)) } else { sizes.next() }).collect();
     one(call.graph.view(x, View::Reshape(shape))?)
 }
 
@@ -105,8 +109,16 @@ pub fn slice(call: &mut Call) -> Outputs {
     let mut x = call.value(0)?;
     let (starts, ends) = (call.list(1, "starts")?.unwrap_or_default(), call.list(2, "ends")?.unwrap_or_default());
     let axes = call.list(3, "axes")?.unwrap_or_else(|| (0..starts.len()).map(Dim::from).collect());
-    ensure!(starts.len() == ends.len() && starts.len() == axes.len(), InvalidModel, "its starts, ends and axes differ in length");
-    ensure!(!call.has(4) || call.dims(4)?.iter().all(|step| step.is(1)), UnsupportedOp, "steps other than 1 are not supported");
+    ensure!(
+        starts.len() == ends.len() && starts.len() == axes.len(),
+        InvalidModel,
+        "its starts, ends and axes differ in length"
+    );
+    ensure!(
+        !call.has(4) || call.dims(4)?.iter().all(|step| step.is(1)),
+        UnsupportedOp,
+        "steps other than 1 are not supported"
+    );
     for ((start, end), axis) in starts.iter().zip(&ends).zip(resolve_axes(&axes, call.graph.shape(x).len())?) {
         let size = &call.graph.shape(x)[axis];
         let (start, end) = (clamp(start, size)?, clamp(end, size)?);
@@ -146,7 +158,8 @@ pub fn gather(call: &mut Call) -> Outputs {
 fn gather_known(call: &mut Call, data: Value, axis: usize, indices: &[Dim], index_shape: Vec<Dim>) -> Result<Value> {
     let mut shape = call.graph.shape(data).to_vec();
     let from_start = |index: &Dim| if index.at_most(&Dim::int(-1)) { index + &shape[axis] } else { index.clone() };
-    let slices = indices.iter().map(|index| call.graph.slice(data, axis, from_start(index), 1)).collect::<Result<Vec<_>>>()?;
+    let slices =
+        indices.iter().map(|index| call.graph.slice(data, axis, from_start(index), 1)).collect::<Result<Vec<_>>>()?;
     let joined = call.graph.add(Op::Concat { axis }, &slices)?;
     shape.splice(axis..=axis, index_shape);
     call.graph.view(joined, View::Reshape(shape))

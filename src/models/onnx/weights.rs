@@ -46,10 +46,18 @@ fn quantized(call: &mut Call, codes: Tensor, shape: [u64; 2], block: usize) -> R
     let (scales, zero_points) = (call.stored(2)?, call.has(3).then(|| call.stored(3)).transpose()?);
     let bits = call.int("bits")?.unwrap_or(4);
     ensure!(bits == 4, UnsupportedWeightFormat, "weights of {bits} bits are not supported; 4 bits are");
-    ensure!(block.is_power_of_two() && (16..=256).contains(&block), UnsupportedWeightFormat, "blocks of {block} are not supported");
+    ensure!(
+        block.is_power_of_two() && (16..=256).contains(&block),
+        UnsupportedWeightFormat,
+        "blocks of {block} are not supported"
+    );
     for packed in [&codes].into_iter().chain(&zero_points) {
         let element = packed.element;
-        ensure!(element == ElementType::UINT8, UnsupportedWeightFormat, "codes or zero points of {element} are not supported; UINT8 is");
+        ensure!(
+            element == ElementType::UINT8,
+            UnsupportedWeightFormat,
+            "codes or zero points of {element} are not supported; UINT8 is"
+        );
     }
     let dtype = dtype(scales.element)?;
     ensure!(matches!(dtype, DType::F32 | DType::F16), UnsupportedWeightFormat, "scales of {dtype:?} are not supported");

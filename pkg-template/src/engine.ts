@@ -1,0 +1,33 @@
+// What the public API needs of an engine, whether it runs here or in a worker.
+
+export interface Adapter {
+  /** Its name, where the browser tells it. */
+  adapter: string;
+  backend: 'webgpu' | 'cpu';
+  /** A GPU that is emulated on the CPU: right, but very slow. */
+  software: boolean;
+  subgroups: boolean;
+}
+
+export interface Loaded {
+  adapter: Adapter;
+  context: number;
+}
+
+export type Report =
+  { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'warning'; message: string };
+
+export interface Reply {
+  text: string;
+  finish_reason: 'stop' | 'length';
+  usage: { prompt_tokens: number; completion_tokens: number };
+}
+
+export type Source = string | Blob[];
+
+/** Requests are JSON, in the shapes of `src/web/mod.rs`. Calls must not overlap. */
+export interface Engine {
+  load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
+  chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply>;
+  dispose(): Promise<void>;
+}

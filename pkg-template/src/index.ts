@@ -1,0 +1,84 @@
+import { createCompletion } from './chat.js';
+import type { ChatCompletions, ChatRequest, RequestOptions } from './chat-types.js';
+import type { Adapter, Engine, Report, Source } from './engine.js';
+import { invalid, toError } from './error.js';
+import { toJson } from './json.js';
+import { Queue } from './queue.js';
+import { WorkerEngine } from './worker-engine.js';
+
+export type { ChatCompletion, ChatCompletionChunk, ChatMessage, ChatRequest } from './chat-types.js';
+export { type ErrorCode, LanecastError } from './error.js';
+
+/** A Hub repository (`owner/name[@revision][:path or quantization]`), a URL, or the model's files. */
+export type ModelSource = string | URL | Blob | ArrayLike<File>;
+
+export interface LoadOptions {
+  /** `auto`, the default, means WebGPU. */
+  backend?: 'auto' | 'webgpu' | 'cpu';
+  /** Keep to WebGPU's default limits, with no optional feature. */
+  baseline?: boolean;
+  /** Quantize float weights while they load. Default `none`. */
+  quantize?: 'none' | 'q8_0' | 'q4_0';
+  /** Default `f16`. */
+  kvCache?: 'f32' | 'f16';
+  /** The most tokens in a prompt and its reply. Default: the model's own. */
+  context?: number;
+  /** Optimizer passes to turn off, or `all`. */
+  disablePass?: readonly string[];
+  /** Another Hugging Face Hub, such as a mirror. */
+  hfEndpoint?: string;
+  /** Sent to the Hub only. */
+  hfToken?: string;
+  /** `false` runs the engine in the calling context. */
+  worker?: boolean;
+  /** Bytes of weights loaded so far, from the network or the cache. */
+  onProgress?: (progress: { loaded: number; total: number }) => void;
+  signal?: AbortSignal;
+}
+
+export interface Model {
+  readonly chat: { readonly completions: ChatCompletions };
+  /** What the model runs on. */
+  readonly device: Readonly<Adapter>;
+  /** The most tokens that a prompt and its reply can have together. */
+  readonly context: number;
+  /** Stops what is running, and frees the GPU's memory. */
+  dispose(): Promise<void>;
+}
+
+/** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
+export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
+  const { worker, onProgress, signal, hfEndpoint, hfToken, ...engineOptions } = options ?? {};
+  const source = toSource(model);
+  const baseUrl = globalThis.document?.baseURI ?? globalThis.location?.href ?? '';
+  const request = toJson({ baseUrl, hfEndpoint, hfToken, options: engineOptions });
+  const onReport = (report: Report): void => {
+    if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
+    else console[report.kind === 'note' ? 'info' : 'warn'](`lanecast: ${report.message}`);
+  };
+
+  let engine: Engine | undefined;
+  try {
+    engine = worker === false ? new (await import('./wasm-engine.js')).WasmEngine() : new WorkerEngine();
+    const { adapter, context } = await engine.load(source, request, onReport, signal ?? new AbortController().signal);
+    const queue = new Queue(engine);
+    const name = typeof source === 'string' ? source : 'local';
+    const create = (chat: ChatRequest, call?: RequestOptions): unknown => createCompletion(queue, name, chat, call);
+    return {
+      chat: { completions: { create } as ChatCompletions },
+      device: adapter,
+      context,
+      dispose: () => queue.dispose(),
+    };
+  } catch (thrown) {
+    await engine?.dispose();
+    throw toError(thrown);
+  }
+}
+
+function toSource(model: ModelSource): Source {
+  if (model instanceof URL || (typeof model === 'string' && model !== '')) return String(model);
+  const files = model instanceof Blob ? [model] : Array.from<unknown>(model ?? []);
+  if (files.length > 0 && files.every((file) => file instanceof Blob)) return files;
+  throw invalid('a model is a Hub repository, a URL, a Blob or a list of files');
+}

@@ -1,0 +1,59 @@
+import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
+import { disposed, LanecastError, toError } from './error.js';
+import { onAbort } from './signals.js';
+import init, * as wasm from './wasm/lanecast.js';
+
+let started: Promise<unknown> | undefined;
+
+function start(): Promise<unknown> {
+  started ??= init().catch((cause: unknown) => {
+    started = undefined;
+    throw new LanecastError('ENGINE_UNAVAILABLE', `lanecast's wasm module did not load: ${cause}`);
+  });
+  return started;
+}
+
+/** Gives `call` the signal as a promise, which is what the module can wait for. */
+async function abortable<T>(signal: AbortSignal, call: (cancel: Promise<void>) => Promise<T>): Promise<T> {
+  let settle = (): void => {};
+  const cancel = new Promise<void>((resolve) => {
+    settle = resolve;
+  });
+  const stopListening = onAbort(signal, settle);
+  try {
+    return await call(cancel);
+  } catch (thrown) {
+    throw toError(thrown);
+  } finally {
+    stopListening();
+    // The module holds on to its callbacks until the promise settles.
+    settle();
+  }
+}
+
+/** Runs the wasm module in the calling context. */
+export class WasmEngine implements Engine {
+  #model: wasm.Engine | undefined;
+
+  async load(
+    source: Source,
+    request: string,
+    onReport: (report: Report) => void,
+    signal: AbortSignal,
+  ): Promise<Loaded> {
+    await start();
+    this.#model = await abortable(signal, (cancel) => wasm.load(source, request, onReport, cancel));
+    return { adapter: this.#model.adapter(), context: this.#model.context() };
+  }
+
+  async chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
+    const model = this.#model;
+    if (!model) throw disposed();
+    return abortable(signal, (cancel) => model.chat(request, onText, cancel));
+  }
+
+  async dispose(): Promise<void> {
+    this.#model?.free();
+    this.#model = undefined;
+  }
+}

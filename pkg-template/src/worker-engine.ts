@@ -1,0 +1,61 @@
+import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
+import { LanecastError, toError } from './error.js';
+import type { Call, FromWorker, ToWorker } from './protocol.js';
+import { onAbort } from './signals.js';
+
+function unavailable(cause: unknown): LanecastError {
+  const advice = "serve the package from the page's origin, or pass worker: false";
+  return new LanecastError('ENGINE_UNAVAILABLE', `lanecast's worker did not start (${cause}); ${advice}`);
+}
+
+/** Runs the wasm module in a worker of its own, whose end frees all its memory. */
+export class WorkerEngine implements Engine {
+  readonly #worker: Worker;
+  #listener: ((message: FromWorker) => void) | undefined;
+  #crash: LanecastError | undefined;
+
+  constructor() {
+    try {
+      // Bundlers look for exactly this expression.
+      this.#worker = new Worker(new URL('./worker.js', import.meta.url), { type: 'module' });
+    } catch (cause) {
+      throw unavailable(cause);
+    }
+    this.#worker.addEventListener('message', ({ data }: MessageEvent<FromWorker>) => this.#listener?.(data));
+    this.#worker.addEventListener('error', ({ message }) => {
+      this.#crash = message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load');
+      this.#listener?.({ kind: 'failed', failure: this.#crash });
+    });
+  }
+
+  load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded> {
+    return this.#call({ kind: 'load', source, request }, onReport, signal);
+  }
+
+  chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
+    return this.#call({ kind: 'chat', request }, onText, signal);
+  }
+
+  async dispose(): Promise<void> {
+    if (!this.#crash) await this.#call({ kind: 'dispose' }, () => {}).catch(() => {});
+    this.#worker.terminate();
+  }
+
+  #call<Update, Result>(call: Call, onUpdate: (update: Update) => void, signal?: AbortSignal): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      if (this.#crash) throw this.#crash;
+      this.#send(call);
+      const stopListening = onAbort(signal, () => this.#send({ kind: 'abort' }));
+      this.#listener = (message) => {
+        if (message.kind === 'update') return onUpdate(message.value as Update);
+        stopListening();
+        if (message.kind === 'done') resolve(message.value as Result);
+        else reject(toError(message.failure));
+      };
+    });
+  }
+
+  #send(message: ToWorker): void {
+    this.#worker.postMessage(message);
+  }
+}

@@ -1,0 +1,107 @@
+# shellcheck shell=bash
+# What the scripts share. Each `need_` function installs something if it is missing.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+tools=${LANECAST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/lanecast-tools}
+target=${CARGO_TARGET_DIR:-$PWD/target}
+wasm_target=wasm32-unknown-unknown
+PATH=$tools/rust/bin:$PWD/pkg-template/node_modules/.bin:$PATH
+mkdir -p "$tools"
+
+step() { printf '\n== %s\n' "$*" >&2; }
+has() { command -v "$1" >/dev/null; }
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+install_packages() {
+  has apt-get || fail "install these, or their equivalents, and run this again: $*"
+  step "Installing $*"
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null
+}
+
+has_rust() {
+  has rustc && [ "$(rustc --version | cut -d. -f2)" -ge 95 ] &&
+    [ -d "$(rustc --print target-libdir --target $wasm_target)" ] &&
+    cargo clippy --version >/dev/null 2>&1 && cargo fmt --version >/dev/null 2>&1
+}
+
+need_rust() {
+  has cc || install_packages build-essential
+  has_rust && return
+  step "Installing Rust for $wasm_target"
+  if has rustup && rustup target add $wasm_target && rustup component add clippy rustfmt && has_rust; then
+    return
+  fi
+  has micromamba || fail "Rust 1.95 or later is needed: install it with rustup (https://rustup.rs)"
+  # A wasm standard library works only with the compiler of the same version.
+  micromamba create -q -y -p "$tools/rust" -c conda-forge rust=1.96.0 "rust-std-$wasm_target=1.96.0"
+  hash -r
+}
+
+# Its version must be that of the crate.
+need_wasm_bindgen() {
+  local version
+  version=$(grep -A1 '^name = "wasm-bindgen"$' Cargo.lock | sed -n 's/^version = "\(.*\)"/\1/p')
+  PATH=$tools/wasm-bindgen-$version/bin:$PATH
+  has wasm-bindgen && [ "$(wasm-bindgen --version)" = "wasm-bindgen $version" ] && return
+  step "Installing wasm-bindgen $version"
+  cargo install -q wasm-bindgen-cli --version "$version" --bin wasm-bindgen --debug --root "$tools/wasm-bindgen-$version"
+  hash -r
+}
+
+need_node_modules() {
+  has npm || install_packages nodejs npm
+  [ pkg-template/node_modules/.package-lock.json -nt pkg-template/package-lock.json ] && return
+  step "Installing TypeScript and Biome"
+  npm ci --prefix pkg-template --no-audit --no-fund
+}
+
+# need_python NAME REQUIREMENTS: puts an environment with these packages on PATH.
+need_python() {
+  local environment=$tools/python-$1
+  if ! cmp -s "$2" "$environment/requirements.txt"; then
+    step "Installing $2"
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv "$environment"
+    "$environment/bin/pip" install -q --disable-pip-version-check -r "$2"
+    cp "$2" "$environment/requirements.txt"
+  fi
+  PATH=$environment/bin:$PATH
+}
+
+# A browser, and on Linux a Vulkan adapter that works without a GPU.
+need_test_devices() {
+  [ -n "${CHROMIUM:-}" ] || has chromium || has chromium-browser || has google-chrome || install_packages chromium
+  if [ "$(uname)" = Linux ] && [ -z "${VK_ICD_FILENAMES:-}" ] && ! compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null; then
+    install_packages mesa-vulkan-drivers libvulkan1
+  fi
+}
+
+build_package() {
+  need_rust
+  need_wasm_bindgen
+  need_node_modules
+  step "Building the npm package in pkg/"
+  cargo build --locked -p lanecast --target $wasm_target --profile wasm
+  rm -rf pkg
+  wasm-bindgen --target web --remove-name-section --out-dir pkg/wasm "$target/$wasm_target/wasm/lanecast.wasm"
+  tsc -p pkg-template
+  cp pkg-template/package.json README.md LICENSE-MIT LICENSE-APACHE pkg/
+  (cd pkg && npm pkg delete devDependencies)
+}
+
+build_page() {
+  build_package
+  step "Building the demo page in www/dist/"
+  rm -rf www/dist
+  tsc -p www
+  cp www/index.html www/style.css www/dist/
+  cp -R pkg www/dist/lanecast
+}

@@ -1,0 +1,111 @@
+use super::{Case, on_gpu};
+use crate::graph::{Bindings, Float, Graph, Op, Storage, Symbol::New, TOKEN_AXIS, Value, dims};
+
+const BOTH_PATHS: [&str; 3] = ["attention_vector", "attention_merge", "attention_tile"];
+
+/// A device may round to f16 towards zero where the interpreter rounds to nearest.
+fn tolerance(storage: Storage) -> f32 {
+    if storage == Storage::F16 { 2e-3 } else { 1e-5 }
+}
+
+fn heads(graph: &mut Graph, count: usize, width: usize) -> Value {
+    let x = graph.floats(dims![1, New, count * width]);
+    graph.split_heads(x, count).unwrap()
+}
+
+fn cached(graph: &mut Graph, x: Value, storage: Storage, op: Op) -> Value {
+    let state = graph.state_for(x, graph.updates.len(), storage).unwrap();
+    let all = graph.add(op, &[state, x]).unwrap();
+    graph.updates.push(all);
+    all
+}
+
+fn causal([q_heads, kv_heads, k_width, v_width]: [usize; 4], storage: Storage, steps: &[(usize, usize)]) -> Case {
+    let mut graph = Graph::default();
+    let q = heads(&mut graph, q_heads, k_width);
+    let [k, v] = [k_width, v_width].map(|width| {
+        let x = heads(&mut graph, kv_heads, width);
+        cached(&mut graph, x, storage, Op::Append)
+    });
+    graph.outputs = vec![graph.attend([q, k, v], 1.0 / (k_width as f32).sqrt()).unwrap()];
+    Case { tolerance: tolerance(storage), ..Case::new(graph, steps, &[&BOTH_PATHS[..], &["append"]].concat()) }
+}
+
+#[test]
+fn head_ratios_and_sizes() {
+    let shapes = [[2, 2, 16, 16], [4, 2, 40, 72], [9, 3, 64, 64], [6, 1, 80, 80], [8, 1, 6, 7], [1, 1, 512, 512]];
+    for (shape, storage) in shapes.into_iter().zip([Storage::F32, Storage::F16].into_iter().cycle()) {
+        causal(shape, storage, &[(1, 0), (35, 1), (1, 36), (8, 37), (33, 45), (3, 78)]).check();
+    }
+}
+
+#[test]
+fn thirty_three_queries_on_513_keys() {
+    for storage in [Storage::F32, Storage::F16] {
+        causal([2, 1, 32, 32], storage, &[(480, 0), (33, 480), (1, 513)]).check();
+    }
+}
+
+/// It doubles twice, has more key tiles than splits, and is then cut back.
+#[test]
+fn a_cache_that_grows_over_many_turns() {
+    let mut steps: Vec<_> = (0..6).map(|turn| (400, turn * 400)).collect();
+    steps.extend([(1, 2400), (2, 2401), (1, 70), (12, 71)]);
+    causal([2, 1, 8, 8], Storage::F32, &steps).check();
+}
+
+#[test]
+fn no_mask_means_every_query_sees_every_key() {
+    for width in [64, 80] {
+        let mut graph = Graph::default();
+        let inputs = [2, 1, 1].map(|count| graph.floats(dims![2, count, New, width]));
+        // The scale makes scores large enough to overflow a softmax that did not subtract their maximum.
+        graph.outputs = vec![graph.add(Op::Attention { scale: Float(3.0), causal_offset: None }, &inputs).unwrap()];
+        let kernels = [&BOTH_PATHS[..], &["map"]].concat();
+        Case { tolerance: 1e-4, ..Case::new(graph, &[(5, 0), (247, 0), (256, 0)], &kernels) }.check();
+    }
+}
+
+#[test]
+fn rotations_alone_and_into_a_cache() {
+    let forms = [
+        (false, 64, 32, Storage::F16),
+        (true, 64, 32, Storage::F32),
+        (false, 10, 3, Storage::F32),
+        (true, 22, 5, Storage::F16),
+    ];
+    for (interleaved, width, pairs, storage) in forms {
+        let mut graph = Graph::default();
+        let [q, k, v] = [3, 2, 2].map(|count| heads(&mut graph, count, width));
+        let [cos, sin] = graph.angles(pairs);
+        let [keys, values] = [0, 1].map(|index| graph.state_for(k, index, storage).unwrap());
+        let fused = graph.add(Op::RopeAppend { interleaved }, &[q, k, v, cos, sin, keys, values]).unwrap();
+        graph.updates = vec![fused.port(1), fused.port(2)];
+        graph.outputs =
+            vec![graph.add(Op::Rope { interleaved }, &[k, cos, sin]).unwrap(), fused, fused.port(1), fused.port(2)];
+        Case {
+            tolerance: tolerance(storage),
+            ..Case::new(graph, &[(5, 0), (1, 5), (2, 6)], &["rope", "rope_append", "map"])
+        }
+        .check();
+    }
+}
+
+#[test]
+fn a_state_that_is_not_written_in_place_is_copied() {
+    for storage in [Storage::F32, Storage::F16] {
+        let mut graph = Graph::default();
+        let x = heads(&mut graph, 3, 6);
+        graph.outputs = vec![cached(&mut graph, x, storage, Op::Concat { axis: TOKEN_AXIS })];
+        Case { tolerance: tolerance(storage), ..Case::new(graph, &[(4, 0), (1, 4), (3, 2)], &["map", "append"]) }
+            .check();
+    }
+}
+
+#[test]
+fn steps_and_context_shrink_to_fit_a_binding() {
+    // A token takes 1 KiB of queries and 128 bytes of cache.
+    let graph = causal([4, 1, 64, 64], Storage::F16, &[]).graph;
+    let session = on_gpu(&graph, Bindings { new: 512, past: 10_000 }, true, Some(300 << 10));
+    assert_eq!(session.bounds(), Bindings { new: 256, past: 2400 - 256 });
+}

@@ -19,13 +19,14 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
         (Op::Gather, [table, indices]) => {
             let [_, cols] = matrix(graph, inputs[0])?;
             ensure!(!indices.dtype.is_float(), InvalidModel, "indices must be integers, not {indices:?}");
-            vec![table.with([&indices.shape[..], &dims![cols]].concat())]
+            vec![table.with([&indices.shape[..], &[cols.into()]].concat())]
         }
         (Op::MatMul { gated }, [x, weight]) => {
             let [rows, cols] = matrix(graph, inputs[1])?;
             ensure!(x.width() == Some(cols), InvalidModel, "cannot multiply {x:?} by the transpose of {weight:?}");
             ensure!(!gated || rows % 2 == 0, Internal, "a gated product has an odd number of rows");
-            vec![x.with([&x.shape[..x.shape.len() - 1], &dims![if *gated { rows / 2 } else { rows }]].concat())]
+            let outputs = if *gated { rows / 2 } else { rows };
+            vec![x.with([&x.shape[..x.shape.len() - 1], &[outputs.into()]].concat())]
         }
         (Op::Norm { epsilon }, [x, gain]) => vec![norm(x, gain, epsilon.0)?],
         (Op::AddNorm { epsilon }, [a, b, gain]) if a == b => vec![norm(a, gain, epsilon.0)?; 2],

@@ -21,7 +21,7 @@ pub struct Attention<'a> {
 
 impl Attention<'_> {
     /// `scratch` allocates a tensor of a shape.
-    pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(&[Dim]) -> Tensor) -> Result<Vec<Dispatch>> {
+    pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Result<Vec<Dispatch>> {
         let width = self.q.width().max(self.v.width());
         ensure!(
             width <= MAX_WIDTH,
@@ -31,13 +31,13 @@ impl Attention<'_> {
         Ok(if target.is_vector(&self.q.shape[2]) { self.vector(target, scratch) } else { vec![self.tile()] })
     }
 
-    fn vector(&self, target: &Target, scratch: impl FnOnce(&[Dim]) -> Tensor) -> Vec<Dispatch> {
+    fn vector(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Vec<Dispatch> {
         const MERGE_THREADS: u32 = 64;
         let Self { q, k, v, y, .. } = self;
         let threads = v.width().div_ceil(4).next_power_of_two().max(64) as u32;
         let splits = Count { cap: MAX_SPLITS, ..Count::groups(&k.shape[2], threads) };
         let rows = &q.shape[0] * &q.shape[2];
-        let partial = scratch(&dims![&rows, q.size(1), MAX_SPLITS as usize, v.width() + 2]);
+        let partial = scratch(dims![&rows, q.size(1), MAX_SPLITS as usize, v.width() + 2]);
         let split = self
             .kernel("attention_vector", threads, wgsl!("attention_vector"))
             .reductions(target)

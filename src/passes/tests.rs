@@ -138,8 +138,9 @@ fn the_cache_is_written_in_place_and_with_the_rotations() {
 #[test]
 fn shapes_fold_and_dead_code_goes() {
     let (mut graph, x) = with_input();
-    let sizes =
-        graph.add(Op::Literal { values: ndarray::arr1(&dims![New, 32]).into_dyn(), dtype: DType::I64 }, &[]).unwrap();
+    let sizes = graph
+        .add(Op::Literal { values: ndarray::Array1::from(dims![New, 32]).into_dyn(), dtype: DType::I64 }, &[])
+        .unwrap();
     let [tokens, width] = [0, 1].map(|index| graph.slice(sizes, 0, index, 1).unwrap());
     let count = graph.binary(Binary::Mul, tokens, width).unwrap();
     assert_eq!(graph.literal(count).unwrap().as_slice().unwrap(), [Dim::from(New) * 32]);

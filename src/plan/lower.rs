@@ -75,7 +75,7 @@ impl Lowering<'_> {
                 let (places, y, target) = (self.places_of(inputs)?, self.by_token(shape), self.target);
                 let [q, k, v] = [0, 1, 2].map(|input| &places[input]);
                 let attention = Attention { q, k, v, y: &y, scale: scale.0, causal_offset: causal_offset.as_ref() };
-                let dispatches = attention.dispatches(&target, |shape| self.dense(shape))?;
+                let dispatches = attention.dispatches(&target, |shape| self.dense(&shape))?;
                 self.dispatches.extend(dispatches);
                 y
             }

@@ -52,8 +52,13 @@ pub trait Http {
 }
 
 impl Response {
-    pub(super) fn header(&self, name: &str) -> Option<&str> {
+    fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// What changes when the file does, as far as the server tells.
+    pub(super) fn validator(&self) -> &str {
+        self.header("etag").or(self.header("last-modified")).unwrap_or_default()
     }
 
     pub(super) fn content_length(&self) -> Option<u64> {

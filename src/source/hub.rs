@@ -123,7 +123,7 @@ impl Folder for Repository {
             return Ok(None);
         }
         let url = format!("{}/{}", self.base, encode_path(path));
-        self.client.open(Request { url, head: false, range: None, token: self.token.clone() }, true).await
+        self.client.open(Request { url, head: false, range: None, token: self.token.clone() }, true).await.map(Some)
     }
 
     async fn list(&self) -> Result<Vec<String>> {

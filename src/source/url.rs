@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::remote::Client;
 use super::{File, Folder, Host, Location, Request};
-use crate::error::Result;
+use crate::error::{Code, Result};
 
 /// A server cannot be asked for a listing, so an address that ends in `/` is tried with these.
 const USUAL_NAMES: [&str; 5] =
@@ -61,11 +61,13 @@ impl Folder for UrlFolder {
     }
 
     async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
-        let url = match &self.named {
-            Some((named, url)) if named == path => url.clone(),
-            _ => format!("{}/{}", self.base, encode_path(path)),
-        };
-        self.client.open(Request { url, head: false, range: None, token: None }, false).await
+        let named = self.named.as_ref().filter(|(named, _)| named == path);
+        let url = named.map_or_else(|| format!("{}/{}", self.base, encode_path(path)), |(_, url)| url.clone());
+        match self.client.open(Request { url, head: false, range: None, token: None }, false).await {
+            // For the file that the user named, the server's reason matters.
+            Err(error) if error.code == Code::NotFound && named.is_none() => Ok(None),
+            opened => opened.map(Some),
+        }
     }
 
     async fn list(&self) -> Result<Vec<String>> {

@@ -54,9 +54,8 @@ impl Vocabulary<'_> {
     fn byte_level(mut self, metadata: &Metadata, pre: &str) -> Result<tokenizers::Tokenizer> {
         let pair = |merge: &String| merge.split_once(' ').map(|(left, right)| (left.to_owned(), right.to_owned()));
         let merges = required("tokenizer.ggml.merges", |key| metadata.texts(key))?.iter().filter_map(pair).collect();
-        let model = BPE::builder()
-            .vocab_and_merges(std::mem::take(&mut self.ids), merges)
-            .ignore_merges(is_llama3(pre));
+        let model =
+            BPE::builder().vocab_and_merges(std::mem::take(&mut self.ids), merges).ignore_merges(is_llama3(pre));
         let normalizer = (pre == "qwen2").then(|| json!({"type": "NFC"}));
         self.assemble(model.build(), normalizer, Some(pre_tokenizer(pre)?))
     }
@@ -119,14 +118,17 @@ fn is_llama3(pre: &str) -> bool {
 /// unknown name is an error.
 fn pre_tokenizer(name: &str) -> Result<Value> {
     const CONTRACTIONS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-    const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
+    const LETTERS: &str = r"[^\r\n\p{L}\p{N}]?\p{L}+";
+    const SYMBOLS: &str = r" ?[^\s\p{L}\p{N}]+[\r\n]*";
     const SPACES: &str = r"\s*[\r\n]+|\s+(?!\S)|\s+";
-    let bytes = |gpt2_words: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words});
-    let words = |pattern: String| {
+    let bytes = |gpt2_words: bool| {
+        // GPT-2's own pattern is built into this step.
+        json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words})
+    };
+    let with_digits = |digits: &str| {
+        let pattern = [CONTRACTIONS, LETTERS, digits, SYMBOLS, SPACES].join("|");
         [json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}), bytes(false)]
     };
-    let with_digits =
-        |digits: &str| words(format!(r"{CONTRACTIONS}|{LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"));
     let steps = match name {
         "gpt-2" => return Ok(bytes(true)),
         "smollm" | "starcoder" | "refact" | "command-r" => {

@@ -1,0 +1,94 @@
+//! Serves any range from whole chunks, and keeps a few fetches going ahead of the reader.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::future::poll_fn;
+use std::ops::Range;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use futures::future::{FutureExt, LocalBoxFuture, Shared};
+
+use super::{Chunk, Origin};
+use crate::error::Result;
+use crate::source::File;
+use crate::source::cache::CHUNK;
+
+const CHUNKS_AHEAD: usize = 2;
+
+type Fetch = Shared<LocalBoxFuture<'static, Result<Chunk>>>;
+
+pub struct RemoteFile {
+    origin: Rc<Origin>,
+    /// Chunks that were announced and not yet asked for.
+    expected: RefCell<BTreeSet<u64>>,
+    ahead: RefCell<HashMap<u64, Fetch>>,
+}
+
+impl RemoteFile {
+    pub fn new(origin: Origin) -> Self {
+        Self { origin: Rc::new(origin), expected: RefCell::default(), ahead: RefCell::default() }
+    }
+
+    async fn chunk(&self, index: u64) -> Result<Chunk> {
+        let (client, path) = (&self.origin.client, self.origin.path(index));
+        self.expected.borrow_mut().remove(&index);
+        let chunk = match client.recall(&path) {
+            Some(chunk) => chunk,
+            None => self.fetch(index).await?,
+        };
+        client.remember(path, chunk.clone());
+        Ok(chunk)
+    }
+
+    async fn fetch(&self, index: u64) -> Result<Chunk> {
+        let start = |index| self.origin.clone().chunk(index).boxed_local().shared();
+        let mut wanted = self.ahead.borrow_mut().remove(&index).unwrap_or_else(|| start(index));
+        while self.ahead.borrow().len() < CHUNKS_AHEAD {
+            let Some(next) = self.expected.borrow().range(index..).next().copied() else { break };
+            self.expected.borrow_mut().remove(&next);
+            self.ahead.borrow_mut().insert(next, start(next));
+        }
+        // There is no executor to spawn on, so the fetches ahead advance while this one is awaited.
+        let mut others: Vec<_> = self.ahead.borrow().values().cloned().map(FutureExt::fuse).collect();
+        poll_fn(|context| {
+            let outcome = wanted.poll_unpin(context);
+            others.iter_mut().for_each(|other| _ = other.poll_unpin(context));
+            outcome
+        })
+        .await
+    }
+}
+
+#[async_trait(?Send)]
+impl File for RemoteFile {
+    fn name(&self) -> &str {
+        &self.origin.name
+    }
+
+    fn size(&self) -> u64 {
+        self.origin.size.get().unwrap_or(0)
+    }
+
+    async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut data = Vec::with_capacity((range.end - range.start) as usize);
+        for index in chunks_of(&range) {
+            let start = index * CHUNK;
+            let part = range.start.saturating_sub(start) as usize..(range.end - start).min(CHUNK) as usize;
+            data.extend(&self.chunk(index).await?[part]);
+        }
+        Ok(data)
+    }
+
+    fn expect(&self, range: Range<u64>) {
+        self.expected.borrow_mut().extend(chunks_of(&range));
+    }
+
+    async fn forget(&self) {
+        self.origin.client.cache.remove(&self.origin.folder).await;
+    }
+}
+
+fn chunks_of(range: &Range<u64>) -> Range<u64> {
+    if range.is_empty() { 0..0 } else { range.start / CHUNK..range.end.div_ceil(CHUNK) }
+}

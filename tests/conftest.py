@@ -1,0 +1,100 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+from playwright.sync_api import sync_playwright
+
+from support.browser import launch
+from support.cli import ROOT, Lanecast
+from support.gguf_model import write_gguf
+from support.llama import TINY, random_weights
+from support.onnx_model import Style, write_onnx
+from support.safetensors_model import write_safetensors
+from support.server import Server
+from support.vocabulary import write_text_files
+
+
+@pytest.fixture
+def lanecast(tmp_path):
+    return Lanecast(tmp_path)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """The folder that `server` serves."""
+    (tmp_path / "site").mkdir()
+    return tmp_path / "site"
+
+
+@pytest.fixture
+def server(site):
+    server = Server(site)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def tiny(site):
+    return write_safetensors(site / "owner/tiny", TINY, random_weights(TINY))
+
+
+@pytest.fixture
+def tiny_gguf(site):
+    return write_gguf(site / "tiny.gguf", TINY, random_weights(TINY))
+
+
+@pytest.fixture
+def tiny_onnx(site):
+    path = write_onnx(site / "export/onnx/model.onnx", Style())
+    write_text_files(site / "export")
+    return path
+
+
+@pytest.fixture(scope="session")
+def playwright():
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
+    with launch(playwright) as browser:
+        yield browser
+
+
+@pytest.fixture
+def app(server, site):
+    """The address of the demo page."""
+    (site / "app").symlink_to(ROOT / "www/dist")
+    return f"{server.url}/app/index.html"
+
+
+@pytest.fixture
+def page(browser, app):
+    """The demo page, with storage of its own. An uncaught error in it fails the test."""
+    errors = []
+    with browser.new_page() as page:
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(app)
+        yield page
+    assert errors == []
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    names = ["config", "generation_config", "tokenizer", "tokenizer_config"]
+    patterns = ["model.safetensors"] + [f"{name}.json" for name in names]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+
+
+@pytest.fixture(scope="session")
+def smollm2_config(smollm2):
+    return json.loads((smollm2 / "config.json").read_text()) | {"head_dim": 64}
+
+
+@pytest.fixture(scope="session")
+def forms():
+    """What full/make_forms.sh has made."""
+    return Path(os.environ["SMOLLM2_FORMS"])

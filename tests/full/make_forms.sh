@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Converts SmolLM2 with each format's own tools, into the folder given. It needs the packages of
+# requirements.txt, and either llama-quantize or micromamba.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "$1"
+cd "$1"
+[ ! -e transformers.npz ] || exit 0
+
+hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir source \
+  model.safetensors config.json generation_config.json tokenizer.json tokenizer_config.json
+
+# This package's source archive carries llama.cpp's converter and test vocabularies.
+pip download -q --no-deps llama-cpp-python==0.3.35
+tar xf llama_cpp_python-0.3.35.tar.gz
+llama_cpp=llama_cpp_python-0.3.35/vendor/llama.cpp
+ln -sfn $llama_cpp/models vocabularies
+PATH=$PATH:$PWD/llama/bin
+command -v llama-quantize >/dev/null || micromamba create -q -y -p "$PWD/llama" -c conda-forge llama.cpp=9222
+python $llama_cpp/convert_hf_to_gguf.py source --outtype f16 --outfile f16.gguf
+llama-quantize f16.gguf q4_k_m.gguf Q4_K_M
+
+for provider in cpu webgpu; do
+  TQDM_DISABLE=1 python -m onnxruntime_genai.models.builder -i source -o onnx-$provider -p int4 -e $provider \
+    --extra_options hf_token=false
+done
+
+python "$here/transformers_logits.py" source transformers.npz

@@ -1,0 +1,165 @@
+"""Writes a Llama-shaped ONNX decoder in the ways that exporters do, and runs one in onnxruntime."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from support.llama import TINY, frequencies
+
+MICROSOFT = "com.microsoft"
+
+
+@dataclass
+class Style:
+    # The block size of 4-bit weights; None for floats.
+    block: int | None = 32
+    zero_points: bool = False
+    packed_qkv: bool = True
+    interleaved: bool = False
+    half: bool = False
+    last_only: bool = False
+    external: bool = True
+
+
+class Builder:
+    def __init__(self, style: Style) -> None:
+        self.style = style
+        self.float = np.float16 if style.half else np.float32
+        self.random = np.random.default_rng(0)
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[TensorProto] = []
+
+    def constant(self, value: Any, dtype: Any = None) -> str:
+        self.initializers.append(numpy_helper.from_array(np.asarray(value, dtype), f"w{len(self.initializers)}"))
+        return self.initializers[-1].name
+
+    def op(self, kind: str, *inputs: str, outputs: list[str] | None = None, **attributes: Any) -> str:
+        outputs = outputs or [f"v{len(self.nodes)}"]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, name=f"n{len(self.nodes)}", **attributes))
+        return outputs[0]
+
+    def matrix(self, rows: int, cols: int) -> list[str]:
+        if not self.style.block:
+            return [self.constant(self.random.normal(0, cols**-0.5, (cols, rows)), self.float)]
+        blocks = -(-cols // self.style.block)
+        codes = self.random.integers(0, 256, (rows, blocks, self.style.block // 2), np.uint8)
+        scales = self.random.uniform(-0.3, 0.3, (rows, blocks)) * cols**-0.5
+        zeros = self.random.integers(0, 256, (rows, -(-blocks // 2)), np.uint8)
+        parts = [self.constant(codes), self.constant(scales, self.float)]
+        return parts + [self.constant(zeros)] if self.style.zero_points else parts
+
+    def product(self, x: str, rows: int, cols: int, matrix: list[str] | None = None) -> str:
+        matrix = matrix or self.matrix(rows, cols)
+        if not self.style.block:
+            return self.op("MatMul", x, *matrix)
+        return self.op("MatMulNBits", x, *matrix, domain=MICROSOFT, K=cols, N=rows, bits=4, block_size=self.style.block)
+
+    def lookup(self, matrix: list[str]) -> str:
+        if not self.style.block:
+            return self.op("Gather", self.op("Transpose", *matrix), "input_ids")
+        codes = self.op("Reshape", matrix[0], self.constant([0, -1]))
+        return self.op(
+            "GatherBlockQuantized", codes, "input_ids", *matrix[1:], domain=MICROSOFT, block_size=self.style.block
+        )
+
+    def gain(self) -> str:
+        return self.constant(self.random.uniform(0.5, 1.5, TINY["hidden_size"]), self.float)
+
+    def add_norm(self, x: str, skip: str) -> tuple[str, str]:
+        outputs = [f"v{len(self.nodes)}", "", "", f"sum{len(self.nodes)}"]
+        gain = self.gain()
+        self.op("SkipSimplifiedLayerNormalization", x, skip, gain, outputs=outputs, domain=MICROSOFT, epsilon=1e-3)
+        return outputs[0], outputs[3]
+
+    def attention(self, x: str, layer: int, shared: list[str]) -> str:
+        widths = [128] if self.style.packed_qkv else [64, 32, 32]
+        qkv = [self.product(x, width, 64) for width in widths] + ["", ""]
+        return self.op(
+            "GroupQueryAttention",
+            *qkv[:3],
+            *cache_names("past_key_values", layer),
+            *shared,
+            outputs=[f"attended{layer}", *cache_names("present", layer)],
+            domain=MICROSOFT,
+            num_heads=4,
+            kv_num_heads=2,
+            do_rotary=1,
+            rotary_interleaved=int(self.style.interleaved),
+        )
+
+    def decoder(self) -> None:
+        one = self.op("Constant", value=numpy_helper.from_array(np.array([1])))
+        last = self.op("Sub", self.op("ReduceSum", "attention_mask", one, keepdims=0), one)
+        total = self.op("Gather", self.op("Shape", "attention_mask"), self.op("Constant", value_int=1))
+        angles = np.outer(np.arange(256), frequencies(TINY))
+        shared = [self.op("Cast", length, to=TensorProto.INT32) for length in (last, total)]
+        shared += [self.constant(wave(angles), self.float) for wave in (np.cos, np.sin)]
+
+        table = self.matrix(301, 64)
+        stream = self.lookup(table)
+        x = self.op("SimplifiedLayerNormalization", stream, self.gain(), axis=-1, epsilon=1e-3)
+        for layer in range(2):
+            x, stream = self.add_norm(stream, self.product(self.attention(x, layer, shared), 64, 64))
+            gate, up = self.product(x, 80, 64), self.product(x, 80, 64)
+            gated = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), up)
+            x, stream = self.add_norm(stream, self.product(gated, 64, 80))
+        if self.style.last_only and self.style.packed_qkv:
+            x = self.op("Unsqueeze", self.op("Gather", x, self.constant(-1), axis=1), one)
+        elif self.style.last_only:
+            x = self.op("Slice", x, self.constant([-1]), self.constant([2**63 - 1]), one)
+        else:
+            # Changes nothing, by way of the shape ops.
+            front = self.op("Slice", self.op("Shape", x), self.constant([0]), self.constant([2]))
+            x = self.op("Reshape", x, self.op("Concat", front, self.constant([1, -1]), axis=0))
+            x = self.op("Identity", self.op("Squeeze", x, self.constant([2])))
+        self.op("Cast", self.product(x, 301, 64, table), outputs=["logits"], to=TensorProto.FLOAT)
+
+
+def cache_names(prefix: str, layer: int) -> list[str]:
+    return [f"{prefix}.{layer}.key", f"{prefix}.{layer}.value"]
+
+
+def build_onnx(style: Style) -> onnx.ModelProto:
+    builder = Builder(style)
+    builder.decoder()
+    port, real = helper.make_tensor_value_info, TensorProto.FLOAT16 if style.half else TensorProto.FLOAT
+    inputs = [port(name, TensorProto.INT64, ["batch", name]) for name in ("input_ids", "attention_mask")]
+    outputs = [port("logits", TensorProto.FLOAT, ["batch", "rows", 301])]
+    for layer in range(2):
+        inputs += [port(name, real, ["batch", 2, "past", "width"]) for name in cache_names("past_key_values", layer)]
+        outputs += [port(name, real, ["batch", 2, "total", "width"]) for name in cache_names("present", layer)]
+    graph = helper.make_graph(builder.nodes, "decoder", inputs, outputs, builder.initializers)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(MICROSOFT, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def write_onnx(path: Path, style: Style) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(build_onnx(style), path, save_as_external_data=style.external, location=path.name + ".data")
+    return path
+
+
+def onnxruntime_logits(path: Path, prompt: list[int], generated: list[int], width: int) -> NDArray[Any]:
+    """The row that chose each generated token. `width` is the size of a head."""
+    model = onnx.load(path)
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                # Level 4 would let onnxruntime round activations to int8.
+                attribute.i = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    pasts = session.get_inputs()[2:]
+    cache = [np.zeros((1, past.shape[1], 0, width), np.float16 if "16" in past.type else np.float32) for past in pasts]
+    wanted = ["logits"] + [past.name.replace("past_key_values", "present") for past in pasts]
+    rows = []
+    for index, tokens in enumerate([prompt] + [[token] for token in generated[:-1]]):
+        feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(prompt) + index), np.int64)}
+        logits, *cache = session.run(wanted, feeds | {past.name: kv for past, kv in zip(pasts, cache, strict=True)})
+        rows.append(logits[0, -1])
+    return np.array(rows, np.float32)

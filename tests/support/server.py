@@ -1,0 +1,113 @@
+"""A static server on localhost that records its requests, can misbehave, and can act as a Hub."""
+
+import json
+import mimetypes
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+
+class Seen(NamedTuple):
+    method: str
+    path: str
+    range: str | None
+    authorization: str | None
+
+
+@dataclass
+class Behaviour:
+    ignores_ranges: bool = False
+    refuses_head: bool = False
+    refuses_long_ranges: bool = False
+    # Another origin then cannot read Content-Range or ETag.
+    hides_headers: bool = False
+    answers_missing_with_html: bool = False
+    # Faults to commit once each, on the next GETs of weights: "drop", "shift" or "busy".
+    faults: list[str] = field(default_factory=list)
+    # It refuses files to requests without a token.
+    gated: bool = False
+    # As a Hub, it sends for files to this address.
+    redirects_to: str | None = None
+    commit: str = "a" * 40
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, root: Path) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.root = root
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.behaviour = Behaviour()
+        self.seen: list[Seen] = []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def downloads(self, ending: str = "") -> list[Seen]:
+        return [seen for seen in self.seen if seen.method == "GET" and seen.path.endswith(ending)]
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def do_GET(self) -> None:
+        path, behaviour = unquote(urlsplit(self.path).path), self.server.behaviour
+        self.server.seen.append(Seen(self.command, path, self.headers["Range"], self.headers["Authorization"]))
+        if self.command == "HEAD" and behaviour.refuses_head:
+            self.reply(405)
+        elif match := re.fullmatch("/api/models/([^/]+/[^/]+)/revision/.+", path):
+            self.listing(self.server.root / match[1])
+        elif behaviour.gated and not self.headers["Authorization"]:
+            self.reply(401)
+        elif match := re.fullmatch(f"/([^/]+/[^/]+)/resolve/{behaviour.commit}/(.+)", path):
+            self.reply(307, headers={"Location": f"{behaviour.redirects_to or ''}/{match[1]}/{match[2]}"})
+        elif (file := self.server.root / path[1:]).is_file():
+            self.file(file)
+        elif behaviour.answers_missing_with_html:
+            self.reply(200, b"<!DOCTYPE html><title>App</title>")
+        else:
+            self.reply(404)
+
+    def listing(self, folder: Path) -> None:
+        files = [{"rfilename": str(file.relative_to(folder))} for file in folder.rglob("*") if file.is_file()]
+        self.reply(200 if files else 404, json.dumps({"sha": self.server.behaviour.commit, "siblings": files}).encode())
+
+    def file(self, file: Path) -> None:
+        behaviour, size = self.server.behaviour, file.stat().st_size
+        headers = {"ETag": f'"{file.stat().st_mtime_ns}"', "Content-Type": mimetypes.guess_type(file)[0] or ""}
+        fault = behaviour.faults.pop(0) if behaviour.faults and self.command == "GET" and size > 1e5 else None
+        match = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if fault == "busy":
+            return self.reply(503)
+        if not match or behaviour.ignores_ranges:
+            return self.reply(200, b"" if self.command == "HEAD" else file.read_bytes(), headers, size)
+        start, end = int(match[1]) + (fault == "shift"), min(int(match[2]) + 1, size)
+        if start >= size or (behaviour.refuses_long_ranges and int(match[2]) >= size):
+            return self.reply(416, headers=headers | {"Content-Range": f"bytes */{size}"})
+        with file.open("rb") as stream:
+            stream.seek(start)
+            body = stream.read((end - start) // 2 if fault == "drop" else end - start)
+        return self.reply(206, body, headers | {"Content-Range": f"bytes {start}-{end - 1}/{size}"}, end - start)
+
+    def reply(self, status: int, body: bytes = b"", headers: dict[str, str] | None = None, length: int = 0) -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", str(length or len(body)))
+        self.send_header("Access-Control-Allow-Origin", "*")
+        if not self.server.behaviour.hides_headers:
+            self.send_header("Access-Control-Expose-Headers", "*")
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -1,0 +1,257 @@
+"""The npm package and the demo page, in Chromium."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from support import llama
+from support.browser import WATCH, launch, run
+from support.cli import ROOT
+from support.gguf_model import read_weights, write_gguf
+from support.llama import TINY, WIDE, random_weights
+from support.onnx_model import onnxruntime_logits
+from support.server import Server
+from support.vocabulary import chat_text, tiny_tokenizer
+
+ANSWER = """
+const model = await load(source, { kvCache: 'f32', ...options });
+const reply = await model.chat.completions.create(ask('hi', { max_tokens: 12 }));
+await model.dispose();
+return { text: reply.choices[0].message.content, device: model.device };
+"""
+PROMPT = tiny_tokenizer().encode(chat_text(("user", "hi"))).ids
+
+
+def expected(config=TINY, weights=None):
+    return tiny_tokenizer().decode(llama.greedy(config, weights or random_weights(config), PROMPT, 12))
+
+
+def test_every_shader_of_the_kernel_tests_compiles(page):
+    folder = Path(os.environ.get("LANECAST_SHADERS", ROOT / "target/shaders"))
+    shaders = {file.name: file.read_text() for file in folder.iterdir()}
+    for file in (ROOT / "wgsl").rglob("*.wgsl"):
+        assert any(file.read_text() in source for source in shaders.values()), f"no kernel test uses {file}"
+    script = """
+    const device = await (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures: ['subgroups'] });
+    const problems = [];
+    for (const [name, code] of Object.entries(shaders)) {
+      const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
+      problems.push(...messages.map(({ lineNum, message }) => `${name}:${lineNum} ${message}`));
+    }
+    return problems;
+    """
+    assert run(page, script, shaders=shaders) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"baseline": True}, {"worker": False}, {"backend": "cpu"}], ids=str)
+def test_every_gguf_weight_format(page, site, options):
+    weights = random_weights(WIDE)
+    model = write_gguf(site / "m.gguf", WIDE, weights, "Q6_K,Q4_K,Q5_0,Q8_0,Q4_0,F16,BF16,F32")
+    result = run(page, ANSWER, source="../m.gguf", options=options)
+    assert result["text"] == expected(WIDE, read_weights(model, WIDE, list(weights)))
+    on_gpu = "backend" not in options
+    assert result["device"]["backend"] == ("webgpu" if on_gpu else "cpu")
+    assert result["device"]["subgroups"] == (on_gpu and "baseline" not in options)
+
+
+def test_onnx(page, tiny_onnx):
+    tokens = []
+    for _ in range(12):
+        tokens.append(int(onnxruntime_logits(tiny_onnx, PROMPT, [*tokens, 0], 16)[-1].argmax()))
+    assert run(page, ANSWER, source="/export/onnx/model.onnx", options={})["text"] == tiny_tokenizer().decode(tokens)
+
+
+def test_a_seed_draws_the_same_tokens_as_natively(page, lanecast, tiny_gguf):
+    native = ["chat", tiny_gguf, "--prompt", "hi", "--kv-cache", "f32", "--max-tokens", 20, "--backend", "cpu"]
+    script = """
+    const model = await load('/tiny.gguf', { kvCache: 'f32' });
+    const request = ask('hi', { max_tokens: 20, temperature: 0.9, top_k: 50, top_p: 0.8, min_p: 0.01, seed: 3 });
+    return (await model.chat.completions.create(request)).choices[0].message.content;
+    """
+    sampling = ["--temperature", 0.9, "--top-k", 50, "--top-p", 0.8, "--min-p", 0.01, "--seed", 3]
+    assert run(page, script) == lanecast.json(*native, *sampling)["text"]
+
+
+@pytest.mark.usefixtures("tiny")
+def test_a_hub_on_another_origin_is_cached_in_opfs(page, site):
+    hub = Server(site)
+    hub.behaviour.hides_headers = True
+    arguments = {"source": "owner/tiny", "options": {"hfEndpoint": hub.url}}
+    assert run(page, ANSWER, **arguments)["text"] == expected()
+    assert all(seen.range for seen in hub.downloads(".safetensors"))
+    hub.seen.clear()
+    page.reload()
+    assert run(page, ANSWER, **arguments)["text"] == expected()
+    assert [seen.path for seen in hub.seen] == ["/api/models/owner/tiny/revision/main"]
+    hub.stop()
+    assert run(page, ANSWER, **arguments)["text"] == expected()
+    layout = """
+    const root = await (await navigator.storage.getDirectory()).getDirectoryHandle('lanecast');
+    return Array.fromAsync(root.keys());
+    """
+    assert run(page, layout) == ["v1"]
+
+
+@pytest.mark.usefixtures("tiny", "tiny_gguf")
+@pytest.mark.parametrize(
+    "source",
+    [
+        "await (await fetch('/tiny.gguf')).blob()",
+        """await Promise.all(['config.json', 'model.safetensors', 'tokenizer.json', 'tokenizer_config.json'].map(
+            async (name) => new File([await (await fetch(`/owner/tiny/${name}`)).blob()], name)))""",
+    ],
+    ids=["blob", "files"],
+)
+def test_a_model_in_local_files(page, source):
+    assert run(page, f"const source = {source}; {ANSWER}", options={})["text"] == expected()
+
+
+@pytest.mark.usefixtures("tiny_gguf")
+def test_replies_have_the_shapes_of_openai(page):
+    script = """
+    const progress = [];
+    const model = await load('/tiny.gguf', { kvCache: 'f32', onProgress: (update) => progress.push(update) });
+    const { create } = model.chat.completions;
+    const request = ask([{ type: 'text', text: 'hi' }], { max_completion_tokens: 12, n: 1, stop: null });
+    const [whole, stream] = await Promise.all([
+      create(request),
+      create({ ...request, stream: true, stream_options: { include_usage: true } }),
+    ]);
+    return { progress, whole, chunks: await Array.fromAsync(stream) };
+    """
+    progress, whole, chunks = run(page, script).values()
+    loaded = [update["loaded"] for update in progress]
+    assert loaded == sorted(loaded)
+    assert (
+        {update["total"] for update in progress}
+        == {loaded[-1]}
+        == {sum(w.nbytes for w in random_weights(TINY).values())}
+    )
+
+    usage = {"prompt_tokens": len(PROMPT), "completion_tokens": 12, "total_tokens": len(PROMPT) + 12}
+    message = {"role": "assistant", "content": expected()}
+    assert (whole["object"], whole["usage"]) == ("chat.completion", usage)
+    assert whole["choices"] == [{"index": 0, "message": message, "logprobs": None, "finish_reason": "length"}]
+    first, *middle, last, totals = chunks
+    assert {(chunk["object"], chunk["id"]) for chunk in chunks} == {("chat.completion.chunk", first["id"])}
+    assert first["choices"][0]["delta"]["role"] == "assistant"
+    assert len(middle) > 3
+    assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in middle) == expected()
+    assert (last["choices"][0]["finish_reason"], totals["choices"], totals["usage"]) == ("length", [], usage)
+
+
+@pytest.mark.usefixtures("tiny_gguf")
+def test_a_decode_step_creates_nothing_and_several_are_in_flight(page):
+    page.evaluate(f"() => {{ {WATCH} }}")
+    script = """
+    const model = await load('/tiny.gguf', { worker: false });
+    calls.length = 0;
+    await model.chat.completions.create(ask('hi', { max_tokens: 10, temperature: 1, ignore_eos: true }));
+    await model.dispose();
+    return calls;
+    """
+    calls = run(page, script)
+    counts = Counter(calls)
+    assert {name for name in counts if name.startswith("create")} == {"createCommandEncoder"}
+    assert counts["beginComputePass"] == counts["submit"] == 10
+    assert counts["dispatchWorkgroups"] == 10 * 23 - 2
+    # The first step also writes the prompt and the settings.
+    assert counts["writeBuffer"] == 10 + 2
+    assert calls[: calls.index("getMappedRange")].count("submit") == 4
+    assert calls[-1] == "GPUDevice.destroy"
+
+
+@pytest.mark.usefixtures("tiny_gguf")
+@pytest.mark.parametrize("options", [{}, {"worker": False}, {"backend": "cpu"}], ids=str)
+def test_aborting_leaving_and_disposing(page, options):
+    script = """
+    const outcomes = [await failure(load('/tiny.gguf', { ...options, signal: AbortSignal.abort() }))];
+    const model = await load('/tiny.gguf', { kvCache: 'f32', ...options });
+    const { create } = model.chat.completions;
+    const endless = ask('go on', { stream: true, ignore_eos: true });
+    for await (const _ of await create(endless)) break;
+    const controller = new AbortController();
+    const stream = await create(endless, { signal: controller.signal });
+    controller.abort();
+    outcomes.push(await failure(Array.fromAsync(stream)));
+    outcomes.push((await create(ask('hi', { max_tokens: 12 }))).choices[0].message.content);
+    const running = failure(Array.fromAsync(await create(endless)));
+    await Promise.all([model.dispose(), model.dispose()]);
+    return [...outcomes, await running, await failure(create(ask('hi')))];
+    """
+    aborted, disposed = "ABORTED: the call was aborted", "DISPOSED: the model has been disposed"
+    assert run(page, script, options=options) == [aborted, aborted, expected(), disposed, disposed]
+    for worker in page.workers:
+        with worker.expect_event("close"):
+            pass
+
+
+@pytest.mark.parametrize("worker", [True, False])
+def test_failures_are_lanecast_errors_and_leave_the_model_usable(page, server, site, tiny_gguf, worker):
+    (site / "cut.gguf").write_bytes(tiny_gguf.read_bytes()[:-100])
+    server.behaviour.answers_missing_with_html = True
+    cases = {
+        "load('/absent.gguf', { worker })": "NOT_FOUND: .*absent.gguf is an HTML page",
+        "load('/cut.gguf', { worker })": "TRUNCATED_FILE: .*cut.gguf",
+        "load(new Blob([]), { worker })": "EMPTY_FILE",
+        "load(7, { worker })": "INVALID_ARGUMENT",
+        "load('/tiny.gguf', { worker, quantise: 'q8_0' })": "INVALID_ARGUMENT: .*quantise",
+        "load('/tiny.gguf', { worker, quantize: 'q3' })": "INVALID_ARGUMENT: quantize: .*q4_0",
+        "load('/tiny.gguf', { worker, backend: 'vulkan' })": "NO_ADAPTER",
+        "create()": "INVALID_ARGUMENT: messages",
+        "create({ messages: [] })": "INVALID_ARGUMENT: .*no messages",
+        "create(ask([{ type: 'image_url' }]))": r"INVALID_ARGUMENT: messages\[0\].content",
+        "create(ask('hi', { temperature: NaN }))": "INVALID_ARGUMENT: temperature",
+        "create(ask('hi', { max_tokens: -1 }))": "INVALID_ARGUMENT: max_tokens",
+        "create(ask('hi', { n: 2 }))": "INVALID_ARGUMENT: n: ",
+        "create(ask('z'.repeat(99), { stream: true }))": "CONTEXT_OVERFLOW: .*holds 64",
+        "create(ask('half an emoji: \\ud83d', { max_tokens: 1 }))": "it succeeded",
+    }
+    script = f"""
+    const {{ create }} = (await load('/tiny.gguf', {{ worker, context: 64 }})).chat.completions;
+    return [{", ".join(f"await failure({call})" for call in cases)}];
+    """
+    for outcome, pattern in zip(run(page, script, worker=worker), cases.values(), strict=True):
+        assert re.match(pattern, outcome)
+
+
+@pytest.mark.usefixtures("tiny_gguf")
+def test_a_browser_without_an_adapter_or_without_webgpu(playwright, app):
+    with launch(playwright, webgpu=False) as browser:
+        page = browser.new_page()
+        page.goto(app)
+        assert run(page, "return failure(load('/tiny.gguf'))").startswith("NO_ADAPTER")
+        script = "delete Navigator.prototype.gpu; return failure(load('/tiny.gguf', { worker: false }))"
+        assert run(page, script).startswith("NO_ADAPTER")
+
+
+def test_the_error_codes_of_rust_typescript_and_the_docs_agree():
+    variants = (ROOT / "src/error.rs").read_text().split("pub enum Code {")[1].split("}")[0].replace(",", "").split()
+    in_rust = {re.sub("(?<=.)([A-Z])", r"_\1", variant).upper() for variant in variants}
+    in_typescript = set(re.findall(r"\| '(\w+)'", (ROOT / "pkg-template/src/error.ts").read_text()))
+    in_docs = set(re.findall(r"^\| `([A-Z_]+)`", (ROOT / "docs/errors.md").read_text(), re.MULTILINE))
+    assert in_rust | {"DISPOSED", "ENGINE_UNAVAILABLE"} == in_typescript == in_docs
+
+
+@pytest.mark.usefixtures("tiny_gguf")
+def test_the_demo_page_loads_chats_and_shows_its_speed(page):
+    page.get_by_label("Model").fill("/absent.gguf")
+    page.get_by_role("button", name="Load").click()
+    expect(page.locator("#status")).to_contain_text("NOT_FOUND", timeout=60_000)
+    page.get_by_label("Model").fill("/tiny.gguf")
+    page.get_by_role("button", name="Load").click()
+    expect(page.locator("#status")).to_contain_text("Ready", timeout=60_000)
+    assert page.locator("#progress").evaluate("bar => bar.value") == 1
+
+    page.get_by_label("Message").fill("<img src=x>")
+    page.keyboard.press("Enter")
+    expect(page.locator("#speed")).to_have_text(re.compile(r"\d+\.\d tokens a second"), timeout=60_000)
+    page.locator("#stop").dispatch_event("click")
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    expect(page.locator("#log .user")).to_have_text("<img src=x>")
+    expect(page.locator("#log .assistant")).not_to_be_empty()
+    assert page.locator("#log img").count() == 0

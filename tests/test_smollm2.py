@@ -1,0 +1,97 @@
+"""A real model, end to end. Its GGUF and ONNX forms take torch and llama.cpp to make, so they are marked `full`."""
+
+import ml_dtypes  # noqa: F401 (it teaches numpy bfloat16)
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+from support import llama
+from support.browser import WATCH, run
+from support.gguf_model import read_weights
+from support.onnx_model import onnxruntime_logits
+
+QUESTION = "What is the capital of France?"
+MADE = ["q4_k_m.gguf", "onnx-cpu/model.onnx", "onnx-webgpu/model.onnx"]
+full = pytest.mark.full
+
+
+@pytest.fixture(params=["safetensors", *(pytest.param(form, marks=full) for form in MADE)])
+def model(request):
+    if request.param == "safetensors":
+        return request.getfixturevalue("smollm2") / "model.safetensors"
+    return request.getfixturevalue("forms") / request.param
+
+
+@pytest.fixture
+def prompt(smollm2):
+    text = f"<|im_start|>user\n{QUESTION}<|im_end|>\n<|im_start|>assistant\n"
+    return Tokenizer.from_file(str(smollm2 / "tokenizer.json")).encode(text).ids
+
+
+def test_it_names_paris_from_the_hub(lanecast):
+    reply = lanecast.output("chat", "HuggingFaceTB/SmolLM2-135M-Instruct", "--prompt", QUESTION, "--temperature", 0)
+    assert "Paris" in reply
+
+
+@full
+@pytest.mark.parametrize("form", MADE)
+def test_each_form_names_paris_in_few_dispatches(lanecast, forms, form):
+    assert "Paris" in lanecast.output("chat", forms / form, "--prompt", QUESTION, "--temperature", 0)
+    assert lanecast.json("bench", forms / form, "-p", 1, "-n", 1)["dispatches_per_token"] <= 30 * 10 + 5
+
+
+def test_logits(lanecast, model, prompt, smollm2, smollm2_config):
+    generated, got = lanecast.logits(model, prompt, 4)
+    weights = {name: weight.astype(np.float32) for name, weight in load_file(smollm2 / "model.safetensors").items()}
+    if model.suffix == ".gguf":
+        weights = read_weights(model, smollm2_config, list(weights))
+    if model.suffix == ".onnx":
+        want = onnxruntime_logits(model, prompt, generated, 64)
+    else:
+        want = llama.logits(smollm2_config, weights, prompt + generated)[len(prompt) - 1 : -1]
+    print("error", llama.error(got, want))
+    assert llama.error(got, want) < 2e-2
+
+
+@full
+def test_logits_against_transformers_itself(lanecast, smollm2, forms):
+    reference = np.load(forms / "transformers.npz")
+    generated, got = lanecast.logits(smollm2, reference["prompt"].tolist(), 6, "--temperature", 0)
+    assert generated == reference["generated"].tolist()
+    print("error", llama.error(got, reference["logits"]))
+    assert llama.error(got, reference["logits"]) < 2e-2
+
+
+def test_it_names_paris_in_chromium_within_128_mib(page, server, site, model):
+    (site / "model").symlink_to(model.parent)
+    page.evaluate(f"() => {{ {WATCH} }}")
+    script = """
+    const model = await load(url, { worker: false });
+    const reply = await model.chat.completions.create(ask(question, { max_tokens: 8 }));
+    return [reply.choices[0].message.content, model.device.backend, memories[0].buffer.byteLength];
+    """
+    text, backend, memory = run(page, script, url=f"/model/{model.name}", question=QUESTION)
+    print("wasm MiB", memory / 2**20)
+    assert ("Paris" in text, backend) == (True, "webgpu")
+    assert memory < 128 << 20
+    downloads = [seen for seen in server.downloads() if seen.path.startswith("/model/")]
+    assert len(downloads) > 10
+    assert all(seen.range for seen in downloads)
+
+    server.seen.clear()
+    run(page, "await (await load(url)).dispose()", url=f"/model/{model.name}")
+    assert [seen for seen in server.downloads() if seen.path.startswith("/model/")] == []
+
+
+@full
+@pytest.mark.parametrize(
+    "name", ["llama-spm", "phi-3", "llama-bpe", "gpt-2", "qwen2", "starcoder", "refact", "command-r"]
+)
+def test_real_gguf_vocabularies(lanecast, forms, name):
+    """llama.cpp ships these with texts, and with the ids that Hugging Face's tokenizers gave them."""
+    vocabulary = forms / f"vocabularies/ggml-vocab-{name}.gguf"
+    texts = vocabulary.with_suffix(".gguf.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
+    for text, ids in zip(texts, vocabulary.with_suffix(".gguf.out").read_text().splitlines(), strict=True):
+        (lanecast.folder / "text").write_bytes(text)
+        assert lanecast.json("tokenize", vocabulary, "--file", "text") == list(map(int, ids.split())), text

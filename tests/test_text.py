@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 import sentencepiece
-from tokenizers import Tokenizer, processors
+from tokenizers import Tokenizer, decoders, models, processors
 
 from support import llama
 from support.cli import ROOT
@@ -73,6 +73,28 @@ def test_sentencepiece_ids_equal_sentencepiece(lanecast):
     for text in [*TEXTS, (ROOT / "LICENSE-MIT").read_text()]:
         assert tokenize(lanecast, model, text) == reference.encode(text), text[:50]
     assert tokenize(lanecast, model, "<s>the</s> work") == [1, *reference.encode("the"), 2, *reference.encode(" work")]
+
+
+def test_a_sentencepiece_reply_reads_as_hugging_face_decodes_it(lanecast, tiny):
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(128)), *(f"▁é{n}" for n in range(170))]
+    tokenizer = Tokenizer(models.BPE({piece: id for id, piece in enumerate(pieces)}, [], byte_fallback=True))
+    tokenizer.add_special_tokens(pieces[:3])
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    tokenizer.save(str(tiny / "tokenizer.json"))
+    arguments = [tiny, "--prompt", "hi", "--max-tokens", 20, "--temperature", 5, "--ignore-eos"]
+    replies = [lanecast.json("chat", *arguments, "--seed", seed) for seed in range(4)]
+    assert [reply["text"] for reply in replies] == [tokenizer.decode(reply["tokens"]) for reply in replies]
+    assert any(pieces[reply["tokens"][0]].startswith("▁") for reply in replies)
+
+
+def test_white_space_is_tokenized_rightly_or_refused(lanecast, smollm2):
+    longest = " " * (1 << 19) + "x 12"
+    assert (
+        tokenize(lanecast, smollm2, longest) == Tokenizer.from_file(str(smollm2 / "tokenizer.json")).encode(longest).ids
+    )
+    (lanecast.folder / "text").write_text("\n" + longest)
+    lanecast.fails("TOKENIZER", "white space", "tokenize", smollm2, "--file", "text")
 
 
 def test_a_tokenizer_needs_no_weights_and_may_have_a_byte_order_mark(lanecast, tiny):

@@ -3,7 +3,10 @@
 
 use tokenizers::{DecoderWrapper, Tokenizer as Inner};
 
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
+
+/// On about twice as many the regex engine overflows, and silently leaves the rest of the text unsplit.
+const MAX_SPACES: usize = 1 << 19;
 
 pub struct Tokenizer {
     inner: Inner,
@@ -39,6 +42,12 @@ impl Tokenizer {
 
     /// Adds no special tokens, but recognizes those in the text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let longest = text.split(|c: char| !c.is_whitespace()).map(str::len).max().unwrap_or(0);
+        ensure!(
+            longest <= MAX_SPACES,
+            Tokenizer,
+            "the text has {longest} bytes of white space in a row; the limit is {MAX_SPACES}"
+        );
         let encoding = self
             .inner
             .encode_fast(text, false)

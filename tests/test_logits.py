@@ -6,6 +6,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from support import llama
 from support.gguf_model import read_weights, write_gguf
@@ -99,6 +100,9 @@ ONNX_STYLES = {
     "packed": Style(),
     "zero-points": Style(block=16, zero_points=True, packed_qkv=False, last_only=True, external=False),
     "interleaved": Style(block=64, interleaved=True, last_only=True),
+    "int4-table": Style(table_type=TensorProto.INT4),
+    "int4-zeros": Style(table_type=TensorProto.INT4, zero_points=True),
+    "uint4-zeros": Style(table_type=TensorProto.UINT4, zero_points=True),
     "floats": Style(block=None, packed_qkv=False),
     "f16": Style(half=True, packed_qkv=False),
 }

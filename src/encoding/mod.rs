@@ -33,9 +33,16 @@ pub struct NBits {
     pub block: usize,
     pub half_scales: bool,
     pub zero_points: bool,
+    /// Codes and zero points are from -8 to 7.
+    pub signed: bool,
 }
 
 impl NBits {
+    /// Adds 8 to both nibbles if they are signed. Codes and zero points move together, so no weight changes.
+    fn unsigned(self, byte: u8) -> u8 {
+        if self.signed { byte ^ 0x88 } else { byte }
+    }
+
     /// Bytes of a row's codes, scales and zero points.
     pub fn sections(self, cols: usize) -> [usize; 3] {
         let blocks = cols.div_ceil(self.block);

@@ -78,7 +78,10 @@ impl Encoding {
             }
             Self::NBits(nbits) => {
                 codes.extend(units.flat_map(|unit| low_nibbles(&unit)));
-                side.extend(&row[nbits.sections(cols)[0]..]);
+                let [code_bytes, scale_bytes, _] = nbits.sections(cols);
+                let (scales, zero_points) = row[code_bytes..].split_at(scale_bytes);
+                side.extend(scales);
+                side.extend(zero_points.iter().map(|&byte| nbits.unsigned(byte)));
             }
         }
     }

@@ -94,7 +94,7 @@ fn q6_k(block: &[u8], unit: usize) -> Unit {
 }
 
 fn nbits(layout: NBits, row: &[u8], cols: usize, index: usize) -> Unit {
-    let nibble = |bytes: &[u8], j: usize| bytes.get(j / 2).map(|byte| (byte >> (j % 2 * 4)) & 15);
+    let nibble = |bytes: &[u8], j: usize| bytes.get(j / 2).map(|&byte| (layout.unsigned(byte) >> (j % 2 * 4)) & 15);
     let [code_bytes, scale_bytes, _] = layout.sections(cols);
     let (codes, rest) = row.split_at(code_bytes);
     let (scales, zero_points) = rest.split_at(scale_bytes);

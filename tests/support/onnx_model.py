@@ -20,6 +20,8 @@ class Style:
     # The block size of 4-bit weights; None for floats.
     block: int | None = 32
     zero_points: bool = False
+    # The embedding is a table of its own in ONNX's INT4 or UINT4.
+    table_type: int | None = None
     packed_qkv: bool = True
     interleaved: bool = False
     half: bool = False
@@ -60,10 +62,21 @@ class Builder:
             return self.op("MatMul", x, *matrix)
         return self.op("MatMulNBits", x, *matrix, domain=MICROSOFT, K=cols, N=rows, bits=4, block_size=self.style.block)
 
+    def nibbles(self, rows: int, cols: int) -> str:
+        name, data = f"w{len(self.initializers)}", self.random.bytes(rows * cols // 2)
+        self.initializers.append(
+            TensorProto(name=name, data_type=self.style.table_type, dims=[rows, cols], raw_data=data)
+        )
+        return name
+
     def lookup(self, matrix: list[str]) -> str:
         if not self.style.block:
             return self.op("Gather", self.op("Transpose", *matrix), "input_ids")
-        codes = self.op("Reshape", matrix[0], self.constant([0, -1]))
+        if self.style.table_type:
+            codes, *zeros = (self.nibbles(301, cols) for cols in (64, 64 // self.style.block))
+            matrix = [codes, matrix[1], *zeros][: len(matrix)]
+        else:
+            codes = self.op("Reshape", matrix[0], self.constant([0, -1]))
         return self.op(
             "GatherBlockQuantized", codes, "input_ids", *matrix[1:], domain=MICROSOFT, block_size=self.style.block
         )

@@ -46,7 +46,8 @@ fn weights_in_blocks_of_256() {
 fn onnx_blocks() {
     let layouts = [(16, true, true, 75), (32, false, false, 96), (32, true, false, 160), (128, false, true, 300)];
     for (index, (block, half_scales, zero_points, cols)) in layouts.into_iter().enumerate() {
-        case(Encoding::NBits(NBits { block, half_scales, zero_points }), "nbits", [10, cols], index % 2 == 1).check();
+        let layout = NBits { block, half_scales, zero_points, signed: index < 2 };
+        case(Encoding::NBits(layout), "nbits", [10, cols], index % 2 == 1).check();
     }
 }
 

@@ -22,9 +22,12 @@ impl ElementType {
     pub const INT64: Self = Self(7);
     pub const FLOAT16: Self = Self(10);
     pub const BFLOAT16: Self = Self(16);
+    pub const UINT4: Self = Self(21);
+    pub const INT4: Self = Self(22);
 
     fn bits(self) -> Option<u64> {
         match self {
+            Self::UINT4 | Self::INT4 => Some(4),
             Self::UINT8 => Some(8),
             Self::FLOAT16 | Self::BFLOAT16 => Some(16),
             Self::FLOAT | Self::INT32 => Some(32),

@@ -35,7 +35,12 @@ pub fn gather_block_quantized(call: &mut Call) -> Outputs {
     let axes = [call.int("gather_axis")?.unwrap_or(0), call.int("quantize_axis")?.unwrap_or(1)];
     let by_rows = codes.shape.len() == 2 && axes.map(|axis| axis.rem_euclid(2)) == [0, 1];
     ensure!(by_rows, UnsupportedOp, "only a matrix that is gathered on axis 0 and quantized on axis 1 is supported");
-    let shape = [codes.shape[0], codes.shape[1].saturating_mul(2)];
+    let in_bytes = codes.element == ElementType::UINT8;
+    let shape = [codes.shape[0], codes.shape[1].saturating_mul(if in_bytes { 2 } else { 1 })];
+    // Unlike MatMulNBits it pads no row, so each must end on a whole block, and on a whole byte of zero points.
+    let multiple = block as u64 * if call.has(3) && !in_bytes { 2 } else { 1 };
+    let cols = shape[1];
+    ensure!(cols.is_multiple_of(multiple), UnsupportedWeightFormat, "its rows of {cols} are no multiple of {multiple}");
     let (weight, dtype) = quantized(call, codes, shape, block)?;
     let table = call.graph.matrix(weight, dtype)?;
     one(call.graph.add(Op::Gather, &[table, indices])?)
@@ -51,17 +56,18 @@ fn quantized(call: &mut Call, codes: Tensor, shape: [u64; 2], block: usize) -> R
         UnsupportedWeightFormat,
         "blocks of {block} are not supported"
     );
-    for packed in [&codes].into_iter().chain(&zero_points) {
-        let element = packed.element;
-        ensure!(
-            element == ElementType::UINT8,
-            UnsupportedWeightFormat,
-            "codes or zero points of {element} are not supported; UINT8 is"
-        );
-    }
+    let types = (codes.element, zero_points.as_ref().map(|tensor| tensor.element));
+    let supported = match types {
+        (ElementType::UINT8 | ElementType::INT4, None) => true,
+        (codes @ (ElementType::UINT8 | ElementType::UINT4 | ElementType::INT4), Some(zeros)) => codes == zeros,
+        _ => false,
+    };
+    let zeros = types.1.map_or("no".into(), |element| element.to_string());
+    ensure!(supported, UnsupportedWeightFormat, "codes of {} with {zeros} zero points are not supported", types.0);
     let dtype = dtype(scales.element)?;
     ensure!(matches!(dtype, DType::F32 | DType::F16), UnsupportedWeightFormat, "scales of {dtype:?} are not supported");
-    let layout = NBits { block, half_scales: dtype == DType::F16, zero_points: zero_points.is_some() };
+    let signed = codes.element == ElementType::INT4;
+    let layout = NBits { block, half_scales: dtype == DType::F16, zero_points: zero_points.is_some(), signed };
     let sections = [codes, scales].into_iter().chain(zero_points).map(|tensor| tensor.data).collect();
     Ok((Weight::nbits(shape, layout, sections)?, dtype))
 }

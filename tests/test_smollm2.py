@@ -29,7 +29,8 @@ def prompt(smollm2):
     return Tokenizer.from_file(str(smollm2 / "tokenizer.json")).encode(text).ids
 
 
-def test_it_names_paris_from_the_hub(lanecast):
+def test_it_names_paris_from_the_hub(lanecast, pytestconfig):
+    lanecast.env["LANECAST_CACHE"] = str(pytestconfig.cache.mkdir("weights"))
     reply = lanecast.output("chat", "HuggingFaceTB/SmolLM2-135M-Instruct", "--prompt", QUESTION, "--temperature", 0)
     assert "Paris" in reply
 

@@ -117,7 +117,10 @@ async fn bench(Bench { prefill, decode, depth, json, load }: Bench) -> Result<()
         return console::print_json(&result);
     }
     console::print(&format!(
-        "adapter     {}\nprefill     {:.1} tokens/s over {prefill} tokens\ndecode      {:.1} tokens/s over {decode} tokens\ndispatches  {} a token\n",
+        "adapter     {}\n\
+         prefill     {:.1} tokens/s over {prefill} tokens\n\
+         decode      {:.1} tokens/s over {decode} tokens\n\
+         dispatches  {} a token\n",
         result.adapter, result.prefill_tokens_per_second, result.decode_tokens_per_second, result.dispatches_per_token,
     ))
 }

@@ -182,7 +182,8 @@ impl Kernel {
         let (names, values): (Vec<_>, _) = self.parameters.into_iter().unzip();
         let fields: String = names.iter().flat_map(|name| [name, ": u32, "]).collect();
         let source = format!(
-            "struct Parameters {{ grid: vec3u, fold: u32, {fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;\n{}",
+            "struct Parameters {{ grid: vec3u, fold: u32, {fields}}}\n\
+             @group(0) @binding(0) var<uniform> p: Parameters;\n{}",
             self.source
         );
         let parameters = Parameters { grid, values };

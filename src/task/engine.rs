@@ -89,7 +89,7 @@ impl Engine {
                 self.cached = 0;
                 bail!(
                     NonFiniteLogits,
-                    "the logits at position {} are not finite; the weights are damaged, or the model needs an f32 cache",
+                    "the logits at position {} are not finite; the weights are damaged or need an f32 cache",
                     self.sequence.len()
                 );
             }

@@ -42,7 +42,8 @@ impl ChatTemplate {
     }
 
     pub fn render(&self, messages: &[Message]) -> Result<String> {
-        let context = context! { messages => Value::from(Serde(messages)), add_generation_prompt => true, tools => (), documents => () };
+        let messages = Value::from(Serde(messages));
+        let context = context! { messages, add_generation_prompt => true, tools => (), documents => () };
         let rendered = self.environment.get_template("chat").and_then(|template| template.render(context));
         rendered.map_err(|cause| error!(ChatTemplate, "the model's chat template refused these messages: {cause}"))
     }
@@ -113,7 +114,8 @@ mod tests {
 
     #[test]
     fn blocks_are_trimmed_and_python_methods_work() {
-        let source = "{{ bos_token }}\r\n  {% for m in messages %}\r\n{% generation %}{{ m.content.strip().upper() }}{% endgeneration %}!{% endfor %}";
+        let source = "{{ bos_token }}\r\n  {% for m in messages %}\r\n\
+                      {% generation %}{{ m.content.strip().upper() }}{% endgeneration %}!{% endfor %}";
         assert_eq!(render(source, " hi ").unwrap(), "<s>\nHI!");
     }
 

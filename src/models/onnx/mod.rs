@@ -118,7 +118,8 @@ impl Importer {
             }
             _ => bail!(
                 UnsupportedArchitecture,
-                "the ONNX graph has an input {name:?}; a decoder may take input_ids, attention_mask and a past for each present output"
+                "the ONNX graph has an input {name:?}; a decoder may take input_ids, attention_mask \
+                 and a past for each present output"
             ),
         };
         Ok(Operand::Value(value))

@@ -8,6 +8,7 @@ mod host;
 mod http;
 mod npy;
 
+use std::env;
 use std::process::ExitCode;
 
 use args::Command;
@@ -16,6 +17,11 @@ use clap::Parser;
 const BAD_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
+    // Without a desktop, Mesa's layer for ordering GPUs prints an error of its own each time it looks for one.
+    if ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"].iter().all(|name| env::var_os(name).is_none()) {
+        // SAFETY: no other thread has started.
+        unsafe { env::set_var("NODEVICE_SELECT", "1") };
+    }
     let command = Command::parse();
     let outcome = match command.check() {
         Ok(()) => pollster::block_on(commands::run(command)).map_err(|error| (error, ExitCode::FAILURE)),

@@ -18,8 +18,6 @@ class Lanecast:
         self.folder = folder
         self.cache = folder / "cache"
         self.env = os.environ | {"LANECAST_CACHE": str(self.cache)}
-        # Keeps Mesa from complaining on standard error.
-        self.env.setdefault("XDG_RUNTIME_DIR", str(folder))
 
     def run(self, *args: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
         command = [os.environ.get("LANECAST", str(ROOT / "target/debug/lanecast")), *map(str, args)]
@@ -37,7 +35,7 @@ class Lanecast:
     def fails(self, code: str, cause: str, *args: object, status: int = 1) -> None:
         result = self.run(*args)
         assert (result.returncode, result.stdout) == (status, ""), result.stderr
-        assert re.fullmatch(rf"error\[{code}\]: .*{cause}.*", result.stderr.splitlines()[-1]), result.stderr
+        assert re.fullmatch(rf"((note|warning): .*\n)*error\[{code}\]: .*{cause}.*\n", result.stderr), result.stderr
 
     def logits(self, model: object, prompt: list[int], count: int, *options: object) -> tuple[list[int], NDArray[Any]]:
         """Samples `count` tokens, and returns them with the rows that chose them."""

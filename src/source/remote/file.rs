@@ -67,7 +67,7 @@ impl File for RemoteFile {
     }
 
     fn size(&self) -> u64 {
-        self.origin.size.get().unwrap_or(0)
+        self.origin.size().unwrap_or(0)
     }
 
     async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {

@@ -68,7 +68,7 @@ impl Client {
             Ok::<Rc<dyn File>, crate::Error>(Rc::new(RemoteFile::new(origin)))
         };
         let opened = open.await;
-        // A refusal may pass, as when a token is missing, so it never displaces a cached file.
+        // A refusal may pass, as when a token is missing, so absence is recorded only where nothing is cached.
         if opened.as_ref().is_err_and(|error| error.code == Code::NotFound)
             && self.cache.about::<About>(&folder).await.is_none()
         {

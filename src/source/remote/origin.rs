@@ -1,6 +1,6 @@
 //! Gets the chunks of one file, from the cache or else from the server, checking every reply.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -16,9 +16,8 @@ pub struct Origin {
     pub name: String,
     pub folder: String,
     version: String,
-    pub size: Cell<Option<u64>>,
-    /// Of the first partial reply; later ones must agree.
-    validator: RefCell<Option<String>>,
+    size: OnceCell<u64>,
+    validator: OnceCell<String>,
     /// Chunks of a whole-file reply that the store refused, and that cannot be asked for by range.
     uncached: RefCell<HashMap<u64, Chunk>>,
 }
@@ -27,7 +26,13 @@ impl Origin {
     pub fn new(client: Rc<Client>, request: Request, version: String, size: Option<u64>) -> Self {
         let (name, folder) = (request.public_url(), cache::folder_of(&request.url));
         let (validator, uncached) = Default::default();
-        Self { client, request, name, folder, version, size: Cell::new(size), validator, uncached }
+        let size = size.map(OnceCell::from).unwrap_or_default();
+        Self { client, request, name, folder, version, size, validator, uncached }
+    }
+
+    /// Known once the file is open.
+    pub fn size(&self) -> Option<u64> {
+        self.size.get().copied()
     }
 
     pub fn path(&self, index: u64) -> String {
@@ -37,7 +42,7 @@ impl Origin {
     /// Learns the size by fetching the first chunk.
     pub async fn discover(&self, length_hint: Option<u64>) -> Result<u64> {
         self.client.remember(self.path(0), self.download(0, length_hint).await?);
-        Ok(self.size.get().unwrap_or(0))
+        Ok(self.size().unwrap_or(0))
     }
 
     pub async fn chunk(self: Rc<Self>, index: u64) -> Result<Chunk> {
@@ -51,7 +56,7 @@ impl Origin {
     }
 
     fn range(&self, index: u64) -> Range<u64> {
-        index * CHUNK..((index + 1) * CHUNK).min(self.size.get().unwrap_or(u64::MAX))
+        index * CHUNK..((index + 1) * CHUNK).min(self.size().unwrap_or(u64::MAX))
     }
 
     async fn download(&self, index: u64, length_hint: Option<u64>) -> Result<Chunk> {
@@ -59,10 +64,12 @@ impl Origin {
             async || self.client.http.send(&Request { range: Some(self.range(index)), ..self.request.clone() }).await;
         retrying(&*self.client.http, async || {
             let mut response = send().await?;
-            if response.status == 416 && self.size.get().is_none() {
+            if response.status == 416 && self.size().is_none() {
                 // This server refuses a range that runs past the end.
-                self.size.set(response.content_range().1.or(length_hint));
-                if self.size.get() == Some(0) {
+                if let Some(size) = response.content_range().1.or(length_hint) {
+                    self.settle(&self.size, size)?;
+                }
+                if self.size() == Some(0) {
                     return Ok(Chunk::default());
                 }
                 response = send().await?;
@@ -80,17 +87,15 @@ impl Origin {
         let (name, start) = (&self.name, index * CHUNK);
         let (first, size) = response.content_range();
         ensure!(first.is_none_or(|first| first == start), Network, "{name} sent another range than was asked for");
-        let unchanged =
-            *self.validator.borrow_mut().get_or_insert_with(|| response.validator().into()) == response.validator();
-        ensure!(unchanged, Network, "{name} changed while it was loading; load it again");
+        self.settle(&self.validator, response.validator().into())?;
 
         let data = response.body.read(CHUNK as usize).await?;
         self.refuse_page(index, &data)?;
         let short = Some(data.len() as u64).filter(|&length| length < CHUNK);
-        let Some(size) = size.or(self.size.get()).or(short).or(length_hint) else {
+        let Some(size) = size.or(self.size()).or(short).or(length_hint) else {
             bail!(Network, "{name} does not tell its size; expose its Content-Range header to this origin");
         };
-        self.settle_size(size)?;
+        self.settle(&self.size, size)?;
         let (got, wanted) = (data.len() as u64, self.range(index).end - start);
         ensure!(got == wanted, Network, "{name} sent {got} bytes where {wanted} were asked for");
         self.client.cache.put(&self.path(index), &data).await;
@@ -114,14 +119,14 @@ impl Origin {
                 break;
             }
         }
-        self.settle_size(size)?;
+        self.settle(&self.size, size)?;
         Ok(found)
     }
 
-    fn settle_size(&self, size: u64) -> Result<()> {
-        let unchanged = self.size.get().is_none_or(|known| known == size);
+    /// Records a fact about the file, which every later reply must repeat.
+    fn settle<T: PartialEq + Clone>(&self, fact: &OnceCell<T>, seen: T) -> Result<()> {
+        let unchanged = *fact.get_or_init(|| seen.clone()) == seen;
         ensure!(unchanged, Network, "{} changed while it was loading; load it again", self.name);
-        self.size.set(Some(size));
         Ok(())
     }
 

@@ -84,14 +84,20 @@ need_test_devices() {
   fi
 }
 
+# build_module FEATURE NAME
+build_module() {
+  cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"
+  wasm-bindgen --target web --remove-name-section --out-dir pkg/wasm --out-name "$2" "$target/$wasm_target/wasm/lanecast.wasm"
+}
+
 build_package() {
   need_rust
   need_wasm_bindgen
   need_node_modules
   step "Building the npm package in pkg/"
-  cargo build --locked -p lanecast --target $wasm_target --profile wasm
   rm -rf pkg
-  wasm-bindgen --target web --remove-name-section --out-dir pkg/wasm "$target/$wasm_target/wasm/lanecast.wasm"
+  build_module web-text lanecast
+  build_module web-onnx onnx
   tsc -p pkg-template
   cp pkg-template/package.json README.md LICENSE-MIT LICENSE-APACHE pkg/
   (cd pkg && npm pkg delete devDependencies)

@@ -26,12 +26,13 @@ mod text;
 mod web;
 mod weight;
 
-pub use backend::{AdapterInfo, Backend, adapters};
+pub use backend::{AdapterInfo, Backend, Data, Place, adapters};
 pub use error::{Code, Error, Result};
+pub use graph::DType;
 pub use report::{Report, Reporter};
 pub use source::{Body, File, Folder, Host, Http, HubOptions, Location, Request, Response, Store};
 pub use task::{
-    Benchmark, Completion, FinishReason, GenerateOptions, KvCache, LoadOptions, Model, OpenModel, Piece, Quantize,
-    Usage, Workload,
+    Benchmark, Completion, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
+    OnnxSession, OpenModel, Piece, Quantize, Tensor, Usage, Workload, inspect,
 };
 pub use text::{Message, Prompt, Text, Tokenizer};

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use crate::encoding::Encoding;
-use crate::graph::{DType, Dim, Graph, Op, Type, Value, dims};
+use crate::graph::{DType, Dim, Graph, Op, Value, dims};
 use crate::weight::{Span, Weight};
 
 pub fn uniform(rng: &mut fastrand::Rng) -> f32 {
@@ -24,6 +24,9 @@ pub fn weight(encoding: Encoding, rows: usize, cols: usize, seed: u64) -> Weight
             let scales = floats(scale_type, rows * cols.div_ceil(layout.block), 0.1, rng);
             let sections = [codes, scales].into_iter().chain(layout.zero_points.then_some(zero_points));
             return Weight::nbits(shape, layout, sections.collect()).unwrap();
+        }
+        Encoding::Raw(size) => {
+            return Weight::stored(&shape, encoding, Span::of_bytes(bytes(rows * cols * size, rng))).unwrap();
         }
         Encoding::Q4_0 | Encoding::Q5_0 => (&[0], 0.1),
         Encoding::Q8_0 => (&[0], 0.01),
@@ -55,7 +58,7 @@ fn floats(encoding: Encoding, count: usize, size: f32, rng: &mut fastrand::Rng) 
 impl Graph {
     pub fn test_input(&mut self, dtype: DType, shape: Vec<Dim>) -> Value {
         let index = self.nodes().iter().filter(|node| matches!(node.op, Op::Input { .. })).count();
-        self.add(Op::Input { index, ty: Type { dtype, shape } }, &[]).unwrap()
+        self.input(index, dtype, shape).unwrap()
     }
 
     pub fn floats(&mut self, shape: Vec<Dim>) -> Value {

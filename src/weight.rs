@@ -16,6 +16,9 @@ use crate::source::{Bytes, File};
 /// About how many bytes of a weight are in memory at once.
 const PIECE: usize = 2 << 20;
 
+/// Each piece of a transposed weight costs a pass over all of it, so there should be few.
+const TRANSPOSED_PIECE: usize = 32 << 20;
+
 /// Keeps every size that derives from one row within 32 bits.
 const MAX_COLS: u64 = 1 << 24;
 const MAX_ROWS: u64 = 1 << 28;
@@ -52,6 +55,10 @@ impl Span {
 
     pub fn expect(&self) {
         self.file.expect(self.range.clone());
+    }
+
+    pub async fn prefetch(&self) -> Result<()> {
+        self.file.prefetch(self.range.clone()).await
     }
 
     fn identity(&self) -> (*const (), &Range<u64>) {
@@ -198,9 +205,20 @@ impl Weight {
         }
     }
 
-    /// Cuts `rows` into runs small enough to hold in memory.
+    fn is_transposed(&self) -> bool {
+        match &*self.recipe {
+            Recipe::Stored(_) | Recipe::Angles { .. } => false,
+            Recipe::Stack(parts) => parts.iter().any(Self::is_transposed),
+            Recipe::Interleave(parts) => parts.iter().any(Self::is_transposed),
+            Recipe::Convert(source, _) => source.is_transposed(),
+            Recipe::Transpose(_) => true,
+        }
+    }
+
+    /// Cuts `rows` into runs small enough to hold in memory. All but the last are whole words.
     pub fn pieces(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
-        let step = (PIECE / self.row_bytes()).max(1);
+        let bytes = if self.is_transposed() { TRANSPOSED_PIECE } else { PIECE };
+        let step = (bytes / self.row_bytes()).max(1).next_multiple_of(4);
         rows.clone().step_by(step).map(move |start| start..rows.end.min(start + step))
     }
 

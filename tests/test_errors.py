@@ -121,11 +121,10 @@ def test_onnx_variants_are_refused_by_name(lanecast, tmp_path):
     def attribute(name, value):
         return lambda node: node.attribute.append(onnx.helper.make_attribute(name, value))
 
-    refused("UNSUPPORTED_OP", r'Erf \(node "n\d+"\)', "Sigmoid", lambda node: setattr(node, "op_type", "Erf"))
+    refused("UNSUPPORTED_OP", r'Zeta .* node "n\d+"', "Sigmoid", lambda node: setattr(node, "op_type", "Zeta"))
     refused("UNSUPPORTED_OP", "Sigmoid.*attribute slope", "Sigmoid", attribute("slope", 2))
-    refused("UNSUPPORTED_OP", "softcap", "GroupQueryAttention", attribute("softcap", 30.0))
-    refused("UNSUPPORTED_OP", "local_window_size=8", "GroupQueryAttention", attribute("local_window_size", 8))
-    refused("UNSUPPORTED_OP", "input 9", "GroupQueryAttention", lambda node: node.input.append("input_ids"))
+    refused("UNSUPPORTED_OP", "sliding_window_cache=1", "GroupQueryAttention", attribute("sliding_window_cache", 1))
+    refused("UNSUPPORTED_OP", "input 1 ", "Sigmoid", lambda node: node.input.append("input_ids"))
     refused("UNSUPPORTED_WEIGHT_FORMAT", "8 bits", "GatherBlockQuantized", attribute("bits", 8))
     refused("INVALID_MODEL", "nowhere", "Sigmoid", lambda node: node.input.append("nowhere"))
 

@@ -30,13 +30,17 @@ fn run(group: vec3u, thread: u32) {
     let member = thread % 8u;
     let first_query = group.x * 32u + team * 4u;
     let queries = four_tokens(first_query, p.queries);
-    let visible = min(queries + p.offset + 1u, vec4u(p.keys));
-    let end = min(group.x * 32u + 32u + p.offset, p.keys);
+    var seen: array<vec2u, 4>;
+    for (var i = 0u; i < 4u; i++) {
+        seen[i] = visible(batch, queries[i]);
+    }
+    let start = visible(batch, group.x * 32u).x;
+    let end = visible(batch, min(group.x * 32u + 32u, p.queries) - 1u).y;
 
     var peak = vec4f(LOWEST);
     var mass = vec4f();
     var sums: array<mat4x4f, V_CHUNKS>;
-    for (var first = 0u; first < end; first += 32u) {
+    for (var first = start; first < end; first += 32u) {
         let keys = four_tokens(first + team * 4u, end);
         var scores = mat4x4f();
         for (var chunk = 0u; chunk < K_CHUNKS; chunk++) {
@@ -66,7 +70,11 @@ fn run(group: vec3u, thread: u32) {
         var by_key = transpose(scores) * SCALE;
         let own_key = first + member * 4u;
         for (var i = 0u; i < 4u; i++) {
-            by_key[i] = select(vec4f(LOWEST), by_key[i], vec4u(own_key + i) < visible);
+            let key = own_key + i;
+            for (var j = 0u; j < 4u; j++) {
+                let score = adjust(by_key[i][j], batch, head, queries[j], min(key, end - 1u));
+                by_key[i][j] = select(HIDDEN, score, key >= seen[j].x && key < seen[j].y);
+            }
         }
         exchange[thread] = max(max(by_key[0], by_key[1]), max(by_key[2], by_key[3]));
         workgroupBarrier();
@@ -78,7 +86,7 @@ fn run(group: vec3u, thread: u32) {
         peak = new_peak;
         mass *= fade;
         for (var i = 0u; i < 4u; i++) {
-            by_key[i] = select(vec4f(), exp(by_key[i] - peak), vec4u(own_key + i) < visible);
+            by_key[i] = exp(by_key[i] - peak);
             mass += by_key[i];
         }
         weights[thread] = transpose(by_key);
@@ -106,6 +114,9 @@ fn run(group: vec3u, thread: u32) {
     var total = vec4f();
     for (var i = 0u; i < 8u; i++) {
         total += exchange[team * 8u + i];
+    }
+    for (var i = 0u; i < 4u; i++) {
+        total[i] = normalizer(head, peak[i], total[i]);
     }
     for (var chunk = 0u; chunk < V_CHUNKS; chunk++) {
         let result = scale_columns(sums[chunk], 1.0 / total);

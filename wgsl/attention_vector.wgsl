@@ -19,7 +19,7 @@ fn run(group: vec3u, thread: u32) {
     let heads = kv_head * GROUP + min(member + vec4u(0u, 1u, 2u, 3u), vec4u(GROUP - 1u));
     let batch = group.z / p.queries;
     let query = group.z % p.queries;
-    let visible = min(p.keys, query + p.offset + 1u);
+    let seen = visible(batch, query);
     let quad = thread % V_QUADS;
     let lane = thread / V_QUADS;
 
@@ -36,18 +36,21 @@ fn run(group: vec3u, thread: u32) {
     var peak = vec4f(LOWEST);
     var mass = vec4f();
     var sums = mat4x4f();
-    for (var first = split * THREADS; first < visible; first += p.grid.x * THREADS) {
-        let count = min(THREADS, visible - first);
-        var score = vec4f(LOWEST);
+    for (var first = seen.x + split * THREADS; first < seen.y; first += p.grid.x * THREADS) {
+        let count = min(THREADS, seen.y - first);
+        var score = vec4f(HIDDEN);
         if thread < count {
             score = vec4f();
             for (var i = 0u; i < K_QUADS; i++) {
                 score += k4(batch, kv_head, first + thread, i * 4u) * queries[i];
             }
+            for (var i = 0u; i < 4u; i++) {
+                score[i] = adjust(score[i], batch, heads[i], query, first + thread);
+            }
         }
         let new_peak = max(peak, max_across(score, thread));
         let fade = exp(peak - new_peak);
-        let weight = select(vec4f(), exp(score - new_peak), thread < count);
+        let weight = exp(score - new_peak);
         peak = new_peak;
         mass = mass * fade + weight;
         sums = mat4x4f(sums[0] * fade.x, sums[1] * fade.y, sums[2] * fade.z, sums[3] * fade.w);

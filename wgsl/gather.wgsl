@@ -10,7 +10,7 @@ fn store16(token: u32, first: u32, weights: mat4x4f) {
 fn run(group: vec3u, thread: u32) {
     let token = group.y;
     let index = group.x * THREADS + thread;
-    let row = bitcast<u32>(i32(indices(token))) - p.first_row;
+    let row = u32(row_of(token)) + select(0u, p.all_rows, row_of(token) < 0) - p.first_row;
     if index < UNITS && row < p.rows {
         let weights = unit(row, index);
         store16(token, index * 32u, dequantize(weights.low, weights.scale.x, weights.offset.x));

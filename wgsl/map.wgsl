@@ -1,4 +1,4 @@
-// Elementwise. `apply` is printed from the op's expression.
+// A formula at each position. `apply` is printed from it.
 
 fn run(group: vec3u, thread: u32) {
     let index = group.x * THREADS + thread;

@@ -1,16 +1,23 @@
-// RMSNorm, a workgroup for each row. `element` and `keep` are given by the host: for the fused
-// form they add the residual and store the sum.
+// RMSNorm or LayerNorm, a workgroup for each row. The host gives `affine`, and `element` and `keep`,
+// which in the fused form add the residual and store the sum.
 
 fn run(group: vec3u, thread: u32) {
     let row = group.x;
+    var mean = 0.0;
+    if CENTERED {
+        for (var col = thread; col < p.width; col += THREADS) {
+            mean += element(row, col);
+        }
+        mean = sum_across(vec4f(mean), thread).x / f32(p.width);
+    }
     var squares = 0.0;
-    for (var col = thread; col < WIDTH; col += THREADS) {
+    for (var col = thread; col < p.width; col += THREADS) {
         let value = element(row, col);
         keep(row, col, value);
-        squares += value * value;
+        squares += (value - mean) * (value - mean);
     }
-    let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / f32(WIDTH) + EPSILON);
-    for (var col = thread; col < WIDTH; col += THREADS) {
-        set_y(row, col, element(row, col) * factor * gain(col));
+    let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / f32(p.width) + EPSILON);
+    for (var col = thread; col < p.width; col += THREADS) {
+        set_y(row, col, affine(col, (element(row, col) - mean) * factor));
     }
 }

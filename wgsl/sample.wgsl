@@ -130,6 +130,6 @@ fn run(group: vec3u, thread: u32) {
         token = select(draw(thread), NO_TOKEN, best.y == NO_TOKEN);
     }
     if thread == 0u {
-        set_tokens(0u, token);
+        set_tokens(0u, i32(token));
     }
 }

@@ -17,6 +17,10 @@ pub enum Command {
     Chat(Chat),
     /// Continue raw text or token ids
     Complete(Complete),
+    /// Run any ONNX graph on .npy files
+    Run(Run),
+    /// Show a model's format, weights, needs and whatever is unsupported, without loading it
+    Inspect(Inspect),
     /// Print the token ids of a text as a JSON array, adding no special tokens
     Tokenize(Tokenize),
     /// Measure prefill and decode speed
@@ -57,6 +61,27 @@ pub struct Complete {
     pub logits: Option<PathBuf>,
     #[command(flatten)]
     pub generate: Generate,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A tensor to feed; repeatable
+    #[arg(long, value_name = "NAME=F.npy", value_parser = named_file)]
+    pub input: Vec<(String, PathBuf)>,
+    /// Where to write <index>.npy for each output, in the graph's order
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: PathBuf,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
     #[command(flatten)]
     pub load: Load,
 }
@@ -150,6 +175,13 @@ pub struct Load {
     disable_pass: Vec<String>,
 }
 
+/// Either side may contain `=`. The split is at the first that leaves a file, or else at the first.
+fn named_file(argument: &str) -> Result<(String, PathBuf), &'static str> {
+    let mut splits =
+        argument.match_indices('=').map(|(at, _)| (argument[..at].to_owned(), PathBuf::from(&argument[at + 1..])));
+    splits.clone().find(|(_, path)| path.exists()).or(splits.next()).ok_or("it must be NAME=FILE")
+}
+
 /// Reads an enum by the names that the npm package uses too.
 fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
     names: &'static [&str],
@@ -164,7 +196,9 @@ impl Command {
             Self::Chat(Chat { generate, load, .. }) | Self::Complete(Complete { generate, load, .. }) => {
                 generate.options().check().and(load.options().check())
             }
-            Self::Bench(Bench { load, .. }) => load.options().check(),
+            Self::Run(Run { load, .. }) | Self::Inspect(Inspect { load, .. }) | Self::Bench(Bench { load, .. }) => {
+                load.options().check()
+            }
             Self::Tokenize(_) | Self::Devices { .. } => Ok(()),
         }
     }

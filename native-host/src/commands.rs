@@ -1,18 +1,20 @@
-//! What each command does.
+//! What the commands for text models do, and the choice among all commands.
 
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
-use lanecast::{Code, Completion, Error, Message, Model, OpenModel, Prompt, Result, Text, Workload};
+use lanecast::{Code, Completion, DType, Error, Message, Model, OpenModel, Prompt, Result, Text, Workload};
 
 use crate::args::{Bench, Chat, Command, Complete, Generate, Tokenize};
 use crate::disk::io_error;
-use crate::{console, host, npy};
+use crate::{console, graphs, host, npy};
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Chat(args) => chat(args).await,
         Command::Complete(args) => complete(args).await,
+        Command::Run(args) => graphs::run(args).await,
+        Command::Inspect(args) => graphs::inspect(args).await,
         Command::Tokenize(args) => tokenize(args).await,
         Command::Bench(args) => bench(args).await,
         Command::Devices { json } => devices(json).await,
@@ -64,7 +66,8 @@ async fn complete(Complete { prompt, tokens, logits, generate, load }: Complete)
     let mut model = opened.load(&load.options()).await?;
     let mut rows = Vec::new();
     let completion = reply(&mut model, &prompt, &generate, output.is_some().then_some(&mut rows)).await?;
-    output.map_or(Ok(()), |output| output.write([completion.tokens.len(), model.logits_width()], &rows))
+    let bytes: Vec<u8> = rows.into_iter().flat_map(f32::to_le_bytes).collect();
+    output.map_or(Ok(()), |output| output.write(DType::F32, &[completion.tokens.len(), model.logits_width()], &bytes))
 }
 
 /// Generates and prints. A model with no tokenizer has its token ids printed.

@@ -63,7 +63,7 @@ fn aside(bar: &ProgressBar, line: &str) {
     if bar.length().is_some() { bar.suspend(|| say(line)) } else { say(line) }
 }
 
-fn escape(text: &str, allowed: &[char]) -> String {
+pub fn escape(text: &str, allowed: &[char]) -> String {
     let visible =
         |c: char| if c.is_control() && !allowed.contains(&c) { c.escape_default().to_string() } else { c.into() };
     text.chars().map(visible).collect()

@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod console;
 mod disk;
+mod graphs;
 mod host;
 mod http;
 mod npy;

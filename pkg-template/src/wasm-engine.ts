@@ -1,17 +1,10 @@
 import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
-import { disposed, LanecastError, toError } from './error.js';
+import { disposed, toError } from './error.js';
 import { onAbort } from './signals.js';
+import { starter } from './starter.js';
 import init, * as wasm from './wasm/lanecast.js';
 
-let started: Promise<unknown> | undefined;
-
-function start(): Promise<unknown> {
-  started ??= init().catch((cause: unknown) => {
-    started = undefined;
-    throw new LanecastError('ENGINE_UNAVAILABLE', `lanecast's wasm module did not load: ${cause}`);
-  });
-  return started;
-}
+const start = starter(init);
 
 /** Gives `call` the signal as a promise, which is what the module can wait for. */
 async function abortable<T>(signal: AbortSignal, call: (cancel: Promise<void>) => Promise<T>): Promise<T> {

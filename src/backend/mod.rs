@@ -7,6 +7,7 @@ mod tests;
 mod transfer;
 
 use std::fmt;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::graph::{Bindings, Graph};
 use crate::report::Reporter;
+pub use gpu::Gpu;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,16 +50,56 @@ impl fmt::Display for AdapterInfo {
 
 /// All that a model could run on, the CPU interpreter last.
 pub async fn adapters() -> Vec<AdapterInfo> {
-    gpu::adapters().await.into_iter().chain([Device::Cpu.info()]).collect()
+    gpu::adapters().await.into_iter().chain([Device::cpu().info()]).collect()
+}
+
+/// Fills one of our buffers from one that we cannot bind.
+pub type CopyTo = dyn Fn(&wgpu::Buffer) -> Result<()>;
+
+/// The elements of a tensor, little-endian and in row-major order.
+#[derive(Clone)]
+pub enum Data {
+    Host(Rc<Vec<u8>>),
+    Gpu(Rc<gpu::Buffer>),
+    Foreign(Rc<CopyTo>),
+}
+
+impl From<Vec<u8>> for Data {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Host(Rc::new(bytes))
+    }
+}
+
+impl Data {
+    pub(crate) fn of<T: bytemuck::Pod>(values: &[T]) -> Self {
+        bytemuck::pod_collect_to_vec::<T, u8>(values).into()
+    }
+
+    /// `None` unless they are on the host.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Self::Host(bytes) = self { Some(bytes) } else { None }
+    }
+
+    pub(crate) fn values<T: bytemuck::Pod>(&self) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(self.bytes().unwrap_or_default())
+    }
+}
+
+/// Where an output is wanted. For the cpu backend both are the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Place {
+    Host,
+    Device,
 }
 
 /// One run of a graph.
 pub struct Step<'a> {
     pub at: Bindings,
-    /// The inputs that change, by index. Integers travel as floats, which is exact below 2^24.
-    pub inputs: &'a [(usize, &'a [f32])],
-    /// How many of the graph's outputs, from the first, to read back.
-    pub outputs: usize,
+    /// The inputs that change, by index.
+    pub inputs: &'a [(usize, Data)],
+    /// A place for each wanted output, from the first. They come as their widened types.
+    pub outputs: &'a [Place],
 }
 
 /// A graph with its weights and states on a device. Steps run in the order they are submitted.
@@ -76,40 +118,51 @@ pub trait Session {
 
     /// The outputs of the oldest step that asked for any; `None` if none is waiting.
     /// Nothing is lost if the future is dropped.
-    async fn receive(&mut self) -> Result<Option<Vec<Vec<f32>>>>;
+    async fn receive(&mut self) -> Result<Option<Vec<Data>>>;
 }
 
+/// Where a model runs, with those of its weights that are there. Sessions keep what they need of it.
 pub enum Device {
-    Cpu,
-    Gpu(Box<gpu::Gpu>),
+    Cpu(cpu::Weights),
+    Gpu(Rc<Gpu>, gpu::Weights),
 }
 
 impl Device {
     /// `baseline` keeps to WebGPU's default limits and to no optional feature.
     pub async fn open(backend: Backend, baseline: bool) -> Result<Self> {
         if backend == Backend::Cpu {
-            return Ok(Self::Cpu);
+            return Ok(Self::cpu());
         }
-        Ok(Self::Gpu(Box::new(gpu::Gpu::open(backend, baseline).await?)))
+        Ok(Self::on(Gpu::open(backend, baseline, false).await?.into()))
+    }
+
+    pub fn cpu() -> Self {
+        Self::Cpu(Default::default())
+    }
+
+    pub fn on(gpu: Rc<Gpu>) -> Self {
+        Self::Gpu(gpu, Default::default())
     }
 
     pub fn info(&self) -> AdapterInfo {
         match self {
-            Self::Cpu => AdapterInfo {
+            Self::Cpu(_) => AdapterInfo {
                 adapter: "CPU interpreter".into(),
                 backend: Backend::Cpu,
                 software: false,
                 subgroups: false,
             },
-            Self::Gpu(gpu) => gpu.info.clone(),
+            Self::Gpu(gpu, _) => gpu.info.clone(),
         }
     }
 
-    /// Streams the weights in. The session's bounds may be below `wanted`.
-    pub async fn load(self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
+    /// Streams in the weights that are missing. The session's bounds may be below `wanted`.
+    pub async fn load(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
         Ok(match self {
-            Self::Cpu => Box::new(cpu::Interpreter::load(graph, wanted, reporter).await?),
-            Self::Gpu(gpu) => Box::new(gpu::Replay::load(*gpu, &graph, wanted, reporter).await?),
+            Self::Cpu(weights) => Box::new(cpu::Interpreter::load(graph, wanted, weights, reporter).await?),
+            Self::Gpu(gpu, weights) => {
+                Box::new(gpu::Replay::load(gpu.clone(), &graph, wanted, weights, reporter).await?)
+            }
         })
     }
 }

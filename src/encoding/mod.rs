@@ -25,6 +25,8 @@ pub enum Encoding {
     Q4_K,
     Q6_K,
     NBits(NBits),
+    /// Integers of this many bytes, which are passed on as they are.
+    Raw(usize),
 }
 
 /// ONNX's 4-bit blocks. A row is its codes, then its scales, then its packed zero points.
@@ -59,7 +61,7 @@ impl Encoding {
     /// A row's length must be a multiple of this.
     pub fn row_multiple(self) -> usize {
         match self {
-            Self::F32 | Self::F16 | Self::BF16 | Self::NBits(_) => 1,
+            Self::F32 | Self::F16 | Self::BF16 | Self::NBits(_) | Self::Raw(_) => 1,
             Self::Q4_0 | Self::Q5_0 | Self::Q8_0 => 32,
             Self::Q4_K | Self::Q6_K => 256,
         }
@@ -69,6 +71,7 @@ impl Encoding {
         let block_bytes = match self {
             Self::F32 => 4,
             Self::F16 | Self::BF16 => 2,
+            Self::Raw(bytes) => bytes,
             Self::Q4_0 => 18,
             Self::Q5_0 => 22,
             Self::Q8_0 => 34,

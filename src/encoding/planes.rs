@@ -20,6 +20,7 @@ impl Encoding {
         let (unit_bytes, side) = match self {
             Self::F32 => (128, 0),
             Self::F16 | Self::BF16 => (64, 0),
+            Self::Raw(bytes) => (UNIT * bytes, 0),
             Self::Q4_0 => (16, units * 2),
             Self::Q5_0 => (16, units * 6),
             Self::Q8_0 => (32, units * 2),
@@ -49,7 +50,7 @@ impl Encoding {
         let units = (0..cols.div_ceil(UNIT)).map(|index| unit::read(self, row, cols, index).codes);
         let blocks = row.chunks_exact(self.row_bytes(self.row_multiple()));
         match self {
-            Self::F32 | Self::F16 | Self::BF16 => codes.extend(row),
+            Self::F32 | Self::F16 | Self::BF16 | Self::Raw(_) => codes.extend(row),
             Self::Q4_0 | Self::Q8_0 => blocks.for_each(|block| {
                 side.extend(&block[..2]);
                 codes.extend(&block[2..]);

@@ -38,7 +38,7 @@ pub fn read(encoding: Encoding, row: &[u8], cols: usize, index: usize) -> Unit {
         Encoding::Q4_K => q4_k(block(), index % 8),
         Encoding::Q6_K => q6_k(block(), index % 8),
         Encoding::NBits(layout) => nbits(layout, row, cols, index),
-        Encoding::F32 | Encoding::F16 | Encoding::BF16 => unreachable!("floats have no codes"),
+        Encoding::F32 | Encoding::F16 | Encoding::BF16 | Encoding::Raw(_) => unreachable!("only blocks have codes"),
     }
 }
 

@@ -6,6 +6,7 @@ pub mod onnx;
 pub mod safetensors;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use crate::error::{Result, bail, ensure};
 use crate::report::Reporter;
@@ -25,7 +26,7 @@ pub type Tensors = HashMap<String, Tensor>;
 pub enum Content {
     Gguf(gguf::Gguf),
     Safetensors(Tensors),
-    Onnx(onnx::Model),
+    Onnx(Rc<onnx::Header>),
 }
 
 /// A model's main file.
@@ -57,7 +58,7 @@ pub async fn open(
             Content::Safetensors(safetensors::read_index(location, &path).await?)
         }
         // Every ONNX writer starts with field 1, the IR version.
-        [0x08, ..] => Content::Onnx(onnx::read(location, &path).await?),
+        [0x08, ..] => Content::Onnx(onnx::read(location, &path).await?.into()),
         start if start.starts_with(b"version https://git-lfs") => {
             bail!(UnknownFormat, "{name} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
         }

@@ -1,6 +1,11 @@
 //! Shorthands for building graphs, shared by the architectures, the ONNX importer and the passes.
 
-use super::{Binary, DType, Dim, Expr, Float, Graph, Op, Storage, Symbol, TOKEN_AXIS, Type, Unary, Value, View, dims};
+use ndarray::ArrayD;
+
+use super::{
+    Attention, DType, Dim, Expr, Extras, Float, Formula, Graph, Math, Norm, Number, Op, Reducer, Storage, Symbol,
+    TOKEN_AXIS, Type, Value, View, broadcast, dims,
+};
 use crate::error::{Result, ensure, error};
 use crate::weight::Weight;
 
@@ -14,16 +19,109 @@ impl Graph {
         self.constant(weight, dtype, shape)
     }
 
-    pub fn map(&mut self, expr: Expr, inputs: &[Value]) -> Result<Value> {
-        self.add(Op::Map { expr, dtype: self.ty(inputs[0]).dtype }, inputs)
+    pub fn input(&mut self, index: usize, dtype: DType, shape: Vec<Dim>) -> Result<Value> {
+        self.add(Op::Input { index, ty: Type { dtype, shape }, stored: dtype }, &[])
     }
 
-    pub fn unary(&mut self, op: Unary, x: Value) -> Result<Value> {
-        self.map(Expr::unary(op), &[x])
+    pub fn numbers(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+        values: impl IntoIterator<Item = impl Into<Number>>,
+    ) -> Result<Value> {
+        let values = ArrayD::from_shape_vec(shape, values.into_iter().map(Into::into).collect())
+            .map_err(|_| error!(InvalidModel, "the shape {shape:?} is invalid"))?;
+        self.add(Op::Literal { values: values.into(), dtype }, &[])
     }
 
-    pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Result<Value> {
-        self.map(Expr::binary(op), &[a, b])
+    /// Elementwise, with the type of the first value in `expr`.
+    pub fn map(&mut self, expr: Expr) -> Result<Value> {
+        let (_, inputs) = self.formula(&expr, DType::F32)?;
+        self.map_to(inputs.first().map_or(DType::F32, |&first| self.dtype(first)), expr)
+    }
+
+    /// Elementwise, over the shape that the values in `expr` broadcast to.
+    pub fn map_to(&mut self, dtype: DType, expr: impl Into<Expr>) -> Result<Value> {
+        let (formula, inputs) = self.formula(&expr.into(), dtype)?;
+        let broadcast_inputs = inputs.iter().enumerate().filter(|(index, _)| !formula.loads(*index));
+        let shape = broadcast(&broadcast_inputs.map(|(_, &input)| self.shape(input)).collect::<Vec<_>>())?;
+        self.add(Op::Map { formula, ty: Type { dtype, shape } }, &inputs)
+    }
+
+    /// `expr` at each position of `shape`.
+    pub fn tabulate(&mut self, dtype: DType, shape: &[Dim], expr: impl Into<Expr>) -> Result<Value> {
+        let (formula, inputs) = self.formula(&expr.into(), dtype)?;
+        self.add(Op::Map { formula, ty: Type { dtype, shape: shape.to_vec() } }, &inputs)
+    }
+
+    /// `expr` at each position of `shape` followed by `over`, reduced over the latter.
+    pub fn reduce(
+        &mut self,
+        reducer: Reducer,
+        dtype: DType,
+        [shape, over]: [&[Dim]; 2],
+        expr: impl Into<Expr>,
+    ) -> Result<Value> {
+        let (formula, inputs) = self.formula(&expr.into(), dtype)?;
+        let ty = Type { dtype, shape: shape.to_vec() };
+        self.add(Op::Reduce { formula, ty, over: over.to_vec(), reducer }, &inputs)
+    }
+
+    fn formula(&self, expr: &Expr, dtype: DType) -> Result<(Formula, Vec<Value>)> {
+        Formula::new(expr, dtype, &|value| self.dtype(value))
+    }
+
+    /// Rounds, if it narrows a float.
+    pub fn cast(&mut self, x: Value, to: DType) -> Result<Value> {
+        if self.dtype(x) == to { Ok(x) } else { self.map_to(to, x.cast(to)) }
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        self.view(x, View::Reshape(shape.to_vec()))
+    }
+
+    pub fn flatten(&mut self, x: Value) -> Result<Value> {
+        self.reshape(x, &[self.count(x)])
+    }
+
+    pub fn transpose(&mut self, x: Value, order: &[usize]) -> Result<Value> {
+        self.view(x, View::Transpose(order.to_vec()))
+    }
+
+    /// `from` and `to` are axes of `x`.
+    pub fn move_axis(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {
+        let mut order: Vec<usize> = (0..self.rank(x)).filter(|&axis| axis != from).collect();
+        order.insert(to.min(order.len()), from);
+        self.transpose(x, &order)
+    }
+
+    /// Adds an axis of one at `axis`, which is at most the rank.
+    pub fn unsqueeze(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let (before, after) = self.shape(x).split_at(axis);
+        self.reshape(x, &[before, &[Dim::ONE], after].concat())
+    }
+
+    /// The slice at `index`, without its axis.
+    pub fn pick(&mut self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
+        let part = self.slice(x, axis, index, 1)?;
+        let mut shape = self.shape(part).to_vec();
+        shape.remove(axis);
+        self.reshape(part, &shape)
+    }
+
+    pub fn expand(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        self.view(x, View::Expand(shape.to_vec()))
+    }
+
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        self.add(Op::Concat { axis }, parts)
+    }
+
+    /// Joins along a new axis.
+    pub fn stack(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        ensure!(parts.iter().all(|&part| axis <= self.rank(part)), InvalidModel, "there is no axis {axis} to stack on");
+        let parts = parts.iter().map(|&part| self.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, axis)
     }
 
     pub fn view(&mut self, x: Value, view: View) -> Result<Value> {
@@ -40,8 +138,9 @@ impl Graph {
         self.add(Op::MatMul { gated: false }, &[x, weight])
     }
 
+    /// RMSNorm.
     pub fn norm(&mut self, x: Value, gain: Value, epsilon: f32) -> Result<Value> {
-        self.add(Op::Norm { epsilon: Float(epsilon) }, &[x, gain])
+        self.add(Op::Norm(Norm { epsilon: Float(epsilon), centered: false }), &[x, gain])
     }
 
     /// `[batch, tokens, heads * width]` to `[batch, heads, tokens, width]`.
@@ -72,12 +171,23 @@ impl Graph {
         self.add(Op::State { index, ty, storage }, &[])
     }
 
-    /// Causal attention of this step's queries, back in the shape `[batch, tokens, heads * width]`.
-    pub fn attend(&mut self, [q, k, v]: [Value; 3], scale: f32) -> Result<Value> {
-        let op = Op::Attention { scale: Float(scale), causal_offset: Some(Symbol::Past.into()) };
-        let heads = self.add(op, &[q, k, v])?;
-        let tokens = self.view(heads, View::Transpose(vec![0, 2, 1, 3]))?;
+    /// The reverse of `split_heads`.
+    pub fn join_heads(&mut self, x: Value) -> Result<Value> {
+        let tokens = self.transpose(x, &[0, 2, 1, 3])?;
         let shape = self.shape(tokens);
-        self.view(tokens, View::Reshape(dims![&shape[0], &shape[1], &shape[2] * &shape[3]]))
+        self.reshape(tokens, &dims![&shape[0], &shape[1], &shape[2] * &shape[3]])
+    }
+
+    pub fn attention(&mut self, form: Attention, qkv: [Value; 3], extras: Extras<Value>) -> Result<Value> {
+        let given = [extras.rows, extras.mask, extras.sinks];
+        let inputs: Vec<Value> = qkv.into_iter().chain(given.into_iter().flatten()).collect();
+        self.add(Op::Attention(Attention { extras: extras.take([(); 3]), ..form }), &inputs)
+    }
+
+    /// Causal attention of this step's queries, back in the shape `[batch, tokens, heads * width]`.
+    pub fn attend(&mut self, qkv: [Value; 3], scale: f32) -> Result<Value> {
+        let causal = Attention { offset: Symbol::Past.into(), after: Some(0), ..Attention::full(scale) };
+        let heads = self.attention(causal, qkv, Extras::NONE)?;
+        self.join_heads(heads)
     }
 }

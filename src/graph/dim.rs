@@ -1,6 +1,6 @@
-//! Sizes that may depend on the step: polynomials over symbols, in a canonical form.
+//! Sizes that may change between runs: polynomials over symbols, in a canonical form.
 //!
-//! Two sizes are equal for every step exactly when they compare equal here.
+//! Two sizes are equal in every run exactly when they compare equal here.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,6 +12,15 @@ pub enum Symbol {
     New,
     /// Tokens already in the cache.
     Past,
+    /// A size that an input leaves open: at least two. Zero and one broadcast differently, so they stay numbers.
+    Free(usize),
+    /// No size: it differs from run to run, and seeds the random ops.
+    Run,
+}
+
+impl Symbol {
+    /// How many free symbols there are.
+    pub const FREE: usize = Bindings::LEAST.free.len();
 }
 
 /// A value for each symbol.
@@ -19,18 +28,33 @@ pub enum Symbol {
 pub struct Bindings {
     pub new: usize,
     pub past: usize,
+    // A named constant for the length crashes rustc 1.95.
+    pub free: [usize; 6],
+    pub run: u32,
 }
 
-/// Sorted products of symbols, with their non-zero coefficients. Arithmetic saturates, so an
-/// absurd size from a file ends as "too large" and never wraps.
+impl Bindings {
+    const LEAST: Self = Self { new: 1, past: 0, free: [2; _], run: 0 };
+
+    pub fn step(new: usize, past: usize) -> Self {
+        Self { new, past, ..Self::default() }
+    }
+}
+
+/// A constant, and sorted products of symbols with their non-zero coefficients. Arithmetic
+/// saturates, so an absurd size from a file ends as "too large" and never wraps.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Dim(BTreeMap<Vec<Symbol>, i64>);
+pub struct Dim {
+    constant: i64,
+    products: BTreeMap<Vec<Symbol>, i64>,
+}
 
 impl Dim {
-    pub const ZERO: Self = Self(BTreeMap::new());
+    pub const ZERO: Self = Self::int(0);
+    pub const ONE: Self = Self::int(1);
 
-    pub fn int(value: i64) -> Self {
-        Self::from_terms([(Vec::new(), value)])
+    pub const fn int(constant: i64) -> Self {
+        Self { constant, products: BTreeMap::new() }
     }
 
     /// The length of the sequence after this step.
@@ -43,18 +67,23 @@ impl Dim {
     }
 
     fn from_terms(terms: impl IntoIterator<Item = (Vec<Symbol>, i64)>) -> Self {
-        let mut sum = BTreeMap::new();
+        let mut sum = BTreeMap::<Vec<Symbol>, i64>::new();
         for (mut symbols, coefficient) in terms {
             symbols.sort();
-            let entry: &mut i64 = sum.entry(symbols).or_default();
+            let entry = sum.entry(symbols).or_default();
             *entry = entry.saturating_add(coefficient);
         }
         sum.retain(|_, coefficient| *coefficient != 0);
-        Self(sum)
+        Self { constant: sum.remove(&[][..]).unwrap_or(0), products: sum }
+    }
+
+    fn terms(&self) -> impl DoubleEndedIterator<Item = (Vec<Symbol>, i64)> {
+        let constant = (self.constant != 0).then_some((Vec::new(), self.constant));
+        constant.into_iter().chain(self.products.iter().map(|(symbols, &coefficient)| (symbols.clone(), coefficient)))
     }
 
     pub fn as_int(&self) -> Option<i64> {
-        self.0.keys().all(Vec::is_empty).then(|| self.at(Bindings::default()))
+        self.products.is_empty().then_some(self.constant)
     }
 
     /// The size, if it is the same at every step.
@@ -70,29 +99,29 @@ impl Dim {
         let value = |symbol: &Symbol| match symbol {
             Symbol::New => bindings.new as i64,
             Symbol::Past => bindings.past as i64,
+            Symbol::Free(index) => bindings.free[*index] as i64,
+            Symbol::Run => bindings.run.into(),
         };
         let terms = self
-            .0
+            .products
             .iter()
             .map(|(symbols, &coefficient)| symbols.iter().map(value).fold(coefficient, i64::saturating_mul));
-        terms.fold(0, i64::saturating_add)
+        terms.fold(self.constant, i64::saturating_add)
     }
 
     /// Whether it is provably at most `other` at every step.
     pub fn at_most(&self, other: &Self) -> bool {
         let gap = other - self;
-        let grows = gap.0.iter().all(|(symbols, &coefficient)| symbols.is_empty() || coefficient > 0);
-        grows && gap.at(Bindings { new: 1, past: 0 }) >= 0
+        gap.products.values().all(|&coefficient| coefficient > 0) && gap.at(Bindings::LEAST) >= 0
     }
 
     pub fn is_multiple_of(&self, factor: i64) -> bool {
-        self.0.values().all(|coefficient| coefficient % factor == 0)
+        self.terms().all(|(_, coefficient)| coefficient % factor == 0)
     }
 
     /// The exact quotient, if there is one.
     pub fn checked_div(&self, divisor: &Self) -> Option<Self> {
-        let leading =
-            |dim: &Self| dim.0.clone().into_iter().max_by_key(|(symbols, _)| (symbols.len(), symbols.clone()));
+        let leading = |dim: &Self| dim.terms().max_by_key(|(symbols, _)| (symbols.len(), symbols.clone()));
         let (divisor_symbols, divisor_coefficient) = leading(divisor)?;
         let (mut quotient, mut rest) = (Self::ZERO, self.clone());
         while let Some((mut symbols, coefficient)) = leading(&rest) {
@@ -127,13 +156,16 @@ impl From<&Dim> for Dim {
 }
 
 macro_rules! operator {
-    ($trait:ident, $method:ident, |$a:ident, $b:ident| $terms:expr) => {
+    ($trait:ident, $method:ident, $on_ints:ident, |$a:ident, $b:ident| $terms:expr) => {
         impl<T: Into<Dim>> $trait<T> for &Dim {
             type Output = Dim;
 
             fn $method(self, other: T) -> Dim {
-                let ($a, $b) = (self.0.clone(), other.into().0);
-                Dim::from_terms($terms)
+                let ($a, $b) = (self, &other.into());
+                match $a.as_int().zip($b.as_int()) {
+                    Some((a, b)) => Dim::int(a.$on_ints(b)),
+                    None => Dim::from_terms($terms),
+                }
             }
         }
 
@@ -147,20 +179,20 @@ macro_rules! operator {
     };
 }
 
-operator!(Add, add, |a, b| a.into_iter().chain(b));
-operator!(Sub, sub, |a, b| a.into_iter().chain(b.into_iter().map(|(symbols, c)| (symbols, c.saturating_neg()))));
-operator!(Mul, mul, |a, b| a
-    .iter()
-    .flat_map(|(s, c)| b.iter().map(move |(t, d)| ([&s[..], t].concat(), c.saturating_mul(*d)))));
+operator!(Add, add, saturating_add, |a, b| a.terms().chain(b.terms()));
+operator!(Sub, sub, saturating_sub, |a, b| a.terms().chain(b.terms().map(|(s, c)| (s, c.saturating_neg()))));
+operator!(Mul, mul, saturating_mul, |a, b| a
+    .terms()
+    .flat_map(|(s, c)| b.terms().map(move |(t, d)| ([&s[..], &t].concat(), c.saturating_mul(d)))));
 
 impl fmt::Debug for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let term = |(symbols, coefficient): (&Vec<Symbol>, &i64)| {
-            let number = (*coefficient != 1 || symbols.is_empty()).then(|| coefficient.to_string());
+        let term = |(symbols, coefficient): (Vec<Symbol>, i64)| {
+            let number = (coefficient != 1 || symbols.is_empty()).then(|| coefficient.to_string());
             let names = symbols.iter().map(|symbol| format!("{symbol:?}").to_lowercase());
             number.into_iter().chain(names).collect::<Vec<_>>().join("*")
         };
-        let sum = self.0.iter().rev().map(term).collect::<Vec<_>>().join("+").replace("+-", "-");
+        let sum = self.terms().rev().map(term).collect::<Vec<_>>().join("+").replace("+-", "-");
         f.write_str(if sum.is_empty() { "0" } else { &sum })
     }
 }
@@ -182,7 +214,7 @@ mod tests {
         assert_eq!((Dim::total() - 1) + 1 - &past, new);
         assert_eq!(Dim::total() * &new, &new * &new + &new * &past);
         assert_eq!(format!("{:?}", Dim::total() * 2 - 1), "2*past+2*new-1");
-        assert_eq!((Dim::total() * 2 - 1).at(Bindings { new: 3, past: 10 }), 25);
+        assert_eq!((Dim::total() * 2 - 1).at(Bindings::step(3, 10)), 25);
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! Constant and shape folding. It happens as a node is added, because the shapes of later nodes
 //! depend on its results.
 
-use ndarray::{ArrayD, ArrayViewD, Axis, Slice};
+use ndarray::{ArrayD, ArrayViewD, Axis, Dimension, Slice};
 
-use super::{DType, Dim, Expr, Graph, Op, Type, Value, View};
+use super::{Binary, DType, Dim, Formula, Graph, Number, Op, Reducer, Scalar, Term, Type, Unary, Value, View};
 
-/// Larger integer tensors are data, not shapes.
-const MAX_LITERAL: usize = 1024;
+/// Larger tensors are data, not shapes.
+const MAX_FOLDED: usize = 64;
 
 pub enum Folded {
     /// The op changes nothing.
@@ -16,16 +16,16 @@ pub enum Folded {
 }
 
 pub fn fold(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Option<Folded> {
-    let first = *inputs.first()?;
     let unchanged = match op {
         Op::View(View::Transpose(order)) => order.is_sorted(),
         Op::Concat { .. } => inputs.len() == 1,
-        Op::View(_) | Op::Map { expr: Expr::Arg(0), .. } => graph.ty(first) == result,
+        Op::View(_) => graph.ty(inputs[0]) == result,
+        Op::Map { formula, .. } => formula.is_copy() && graph.ty(inputs[0]) == result,
         _ => false,
     };
     match unchanged {
-        true => Some(Folded::Same(first)),
-        false => fold_weight(graph.op(first), op, result)
+        true => Some(Folded::Same(inputs[0])),
+        false => (inputs.first().and_then(|&first| fold_weight(graph.op(first), op, result)))
             .or_else(|| fold_literals(graph, op, inputs, result))
             .map(Folded::Known),
     }
@@ -36,28 +36,105 @@ fn fold_weight(input: &Op, op: &Op, result: &Type) -> Option<Op> {
     let weight = match op {
         Op::View(View::Transpose(order)) if order.len() == 2 && weight.encoding.is_float() => weight.transpose(),
         Op::View(View::Reshape(_)) if result.width() == ty.width() => weight.clone(),
-        Op::Map { expr: Expr::Arg(0), dtype: DType::F32 } => weight.clone(),
+        Op::Map { formula, .. } if formula.is_copy() && result.dtype == DType::F32 && result.shape == ty.shape => {
+            weight.clone()
+        }
         _ => return None,
     };
     Some(Op::Constant { weight, ty: result.clone() })
 }
 
+fn small(shape: &[Dim]) -> Option<Vec<usize>> {
+    let sizes: Vec<usize> = shape.iter().map(Dim::fixed).collect::<Option<_>>()?;
+    (sizes.iter().fold(1, |count, &size| size.max(1).saturating_mul(count)) <= MAX_FOLDED).then_some(sizes)
+}
+
 fn fold_literals(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Option<Op> {
-    let inputs: Vec<_> = inputs.iter().map(|&input| Some(graph.literal(input)?.view())).collect::<Option<_>>()?;
-    let shape: Vec<usize> = result.shape.iter().map(Dim::fixed).collect::<Option<_>>()?;
-    (!result.dtype.is_float() && Dim::product(&result.shape).fixed()? <= MAX_LITERAL).then_some(())?;
+    let literals: Vec<_> = inputs.iter().map(|&input| Some(graph.literal(input)?.view())).collect::<Option<_>>()?;
+    let shape = small(&result.shape)?;
     let values = match op {
-        Op::View(view) => view.apply(inputs[0].view(), &shape, Dim::fixed)?,
-        Op::Concat { axis } => ndarray::concatenate(Axis(*axis), &inputs).ok()?,
-        Op::Map { expr, .. } => {
-            let args: Vec<_> = inputs.iter().map(|input| input.broadcast(&shape[..])).collect::<Option<_>>()?;
-            let values =
-                ndarray::indices(&shape[..]).into_iter().map(|at| expr.evaluate_dims(&|arg| args[arg][&at].clone()));
-            ArrayD::from_shape_vec(&shape[..], values.collect::<Option<_>>()?).ok()?
+        Op::View(view) => view.apply(literals[0].view(), &shape, Dim::fixed)?,
+        Op::Concat { axis } => ndarray::concatenate(Axis(*axis), &literals).ok()?,
+        Op::Map { formula, .. } => {
+            ArrayD::from_shape_vec(&shape[..], tabulate(graph, formula, &literals, &shape)?).ok()?
+        }
+        Op::Reduce { formula, reducer, over, .. } if *reducer != Reducer::Mean => {
+            let terms = tabulate(graph, formula, &literals, &small(&[&result.shape[..], over].concat())?)?;
+            let combine = reducer.combine(result.dtype).ok()?;
+            let join = |a: Number, b: &Number| {
+                evaluate(graph, &combine, |term, _| Some(if *term == Term::Element(0) { &a } else { b }.clone()))
+            };
+            let count = Dim::product(over).fixed().filter(|&count| count > 0)?;
+            let totals = terms.chunks(count).map(|terms| terms[1..].iter().try_fold(terms[0].clone(), join));
+            ArrayD::from_shape_vec(shape, totals.collect::<Option<_>>()?).ok()?
         }
         _ => return None,
     };
-    Some(Op::Literal { values, dtype: result.dtype })
+    Some(Op::Literal { values: values.into(), dtype: result.dtype })
+}
+
+/// The formula at each position of `shape`.
+fn tabulate(graph: &Graph, formula: &Formula, inputs: &[ArrayViewD<Number>], shape: &[usize]) -> Option<Vec<Number>> {
+    let results = ndarray::indices(shape).into_iter().map(|at| {
+        evaluate(graph, formula, |term, results| match term {
+            Term::Element(input) => Some(inputs[*input].broadcast(shape)?[&at].clone()),
+            Term::Load(input, coordinates) => {
+                let clamped = coordinates.iter().zip(inputs[*input].shape()).map(|(&coordinate, &size)| {
+                    Some((results[coordinate].scalar()?.int().max(0) as usize).min(size.checked_sub(1)?))
+                });
+                Some(inputs[*input][&clamped.collect::<Option<Vec<_>>>()?[..]].clone())
+            }
+            Term::Index(axis) => Some(Number::Int(at.slice()[*axis].into())),
+            Term::Size(dim) => Some(dim.as_int().map_or(dim.clone(), |size| Dim::int(DType::I32.wrap(size))).into()),
+            _ => None,
+        })
+    });
+    results.collect()
+}
+
+/// `Formula::evaluate` on numbers that may be symbolic; `None` where the result is no polynomial.
+fn evaluate(
+    graph: &Graph,
+    formula: &Formula,
+    leaf: impl Fn(&Term<usize, usize>, &[Number]) -> Option<Number>,
+) -> Option<Number> {
+    let mut results: Vec<Number> = Vec::new();
+    for step in formula.steps() {
+        let symbolic = |operand: usize| results[operand].scalar().is_none();
+        let dim = |operand: usize| results[operand].dim().filter(|_| formula.steps()[operand].dtype.is_signed());
+        let result = match step.term {
+            Term::Select(condition, a, b) => {
+                results[if results[condition].scalar()?.int() != 0 { a } else { b }].clone()
+            }
+            Term::Binary(op, a, b) if symbolic(a) || symbolic(b) => on_sizes(graph, op, dim(a)?, dim(b)?)?.into(),
+            Term::Unary(Unary::Neg, x) if symbolic(x) => (Dim::ZERO - dim(x)?).into(),
+            Term::Cast(DType::I32 | DType::I64, x) if symbolic(x) => results[x].clone(),
+            Term::Unary(_, x) | Term::Cast(_, x) if symbolic(x) => return None,
+            _ => match formula.compute(&step.term, |operand| results[operand].scalar().unwrap_or(Scalar::Int(0))) {
+                Some(value) => value.into(),
+                None => leaf(&step.term, &results)?,
+            },
+        };
+        results.push(result);
+    }
+    results.pop()
+}
+
+fn on_sizes(graph: &Graph, op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
+    let flag = |holds: bool| Dim::int(holds.into());
+    Some(match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a.checked_div(b)?,
+        Binary::Rem => a.checked_div(b).map(|_| Dim::ZERO)?,
+        Binary::Min => if graph.at_most(a, b)? { a } else { b }.clone(),
+        Binary::Max => if graph.at_most(a, b)? { b } else { a }.clone(),
+        Binary::Equal => flag(graph.equal(a, b)?),
+        Binary::Less => flag(!graph.at_most(b, a)?),
+        Binary::LessOrEqual => flag(graph.at_most(a, b)?),
+        _ => return None,
+    })
 }
 
 impl View {

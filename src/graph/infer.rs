@@ -1,20 +1,51 @@
 //! The output types of each op, and the check that its inputs suit it.
 
-use super::{DType, Dim, Graph, Op, Sampling, TOKEN_AXIS, Type, Value, View, dims};
+use super::{
+    Attention, Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Sampling, TOKEN_AXIS, Term, Type, Value, View, dims,
+};
 use crate::error::{Result, bail, ensure, error};
 
-const MAX_RANK: usize = 8;
+const MAX_RANK: usize = 12;
+
+/// Kernels count elements with an I32.
+const MAX_ELEMENTS: i64 = i32::MAX as i64;
 
 pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
     let types: Vec<&Type> = inputs.iter().map(|&input| graph.ty(input)).collect();
     let is_state = |input: usize| matches!(graph.op(inputs[input]), Op::State { .. });
+    let on_floats = matches!(
+        op,
+        Op::MatMul { .. } | Op::Softmax { .. } | Op::Norm(_) | Op::AddNorm(_) | Op::Rope { .. } | Op::Append
+    );
+    ensure!(!on_floats || types.iter().all(|ty| ty.dtype.is_float()), InvalidModel, "it needs floats, not {types:?}");
     let outputs = match (op, &types[..]) {
+        // A weight can be larger than a tensor: it is read by rows.
+        (Op::Constant { ty, .. }, []) if ty.shape.len() == 2 => return Ok(vec![ty.clone()]),
         (Op::Input { ty, .. } | Op::State { ty, .. } | Op::Constant { ty, .. }, []) => vec![ty.clone()],
         (Op::Literal { values, dtype }, []) => {
             vec![Type { dtype: *dtype, shape: values.shape().iter().map(|&size| size.into()).collect() }]
         }
-        (Op::Map { dtype, .. }, [_, ..]) => vec![Type { dtype: *dtype, shape: broadcast(&types)? }],
-        (Op::View(view), [x]) => vec![x.with(viewed(&x.shape, view)?)],
+        (Op::Map { formula, ty }, _) => {
+            reads(graph, formula, &types, &ty.shape)?;
+            vec![ty.clone()]
+        }
+        (Op::Reduce { formula, ty, over, reducer }, _) => {
+            reads(graph, formula, &types, &[&ty.shape[..], over].concat())?;
+            countable(over)?;
+            vec![reducible(ty, *reducer)?]
+        }
+        (Op::Cumulate(reducer), [x]) if !x.shape.is_empty() => vec![reducible(x, *reducer)?],
+        (Op::Scatter(_), [data, indices, updates]) if indices.dtype == DType::I32 && indices.shape == updates.shape => {
+            ensure!(data.dtype == updates.dtype, InvalidModel, "cannot scatter {updates:?} into {data:?}");
+            vec![(*data).clone()]
+        }
+        (Op::Sort { .. }, [x]) if x.shape.last().is_some_and(|size| size.fixed().is_some()) => {
+            vec![Type { dtype: DType::I32, shape: x.shape.clone() }]
+        }
+        (Op::Suppress, [boxes, _, _, _]) if boxes.shape.len() == 3 && boxes.width() == Some(4) => {
+            vec![Type { dtype: DType::Bool, shape: boxes.shape[..2].to_vec() }]
+        }
+        (Op::View(view), [x]) => vec![x.with(viewed(graph, &x.shape, view)?)],
         (Op::Concat { axis }, [_, ..]) => vec![concat(&types, *axis)?],
         (Op::Gather, [table, indices]) => {
             let [_, cols] = matrix(graph, inputs[0])?;
@@ -28,15 +59,18 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
             let outputs = if *gated { rows / 2 } else { rows };
             vec![x.with([&x.shape[..x.shape.len() - 1], &[outputs.into()]].concat())]
         }
-        (Op::Norm { epsilon }, [x, gain]) => vec![norm(x, gain, epsilon.0)?],
-        (Op::AddNorm { epsilon }, [a, b, gain]) if a == b => vec![norm(a, gain, epsilon.0)?; 2],
+        (Op::BatchMatMul, [a, b]) => vec![batch_product(a, b)?],
+        (Op::Conv(conv), [x, weight, bias @ ..]) if bias.len() <= 1 => vec![convolution(conv, x, weight, bias)?],
+        (Op::Softmax { .. }, [x]) if !x.shape.is_empty() => vec![(*x).clone()],
+        (Op::Norm(form), [x, affine @ ..]) => vec![norm(form, x, affine)?],
+        (Op::AddNorm(form), [a, b, affine @ ..]) if a == b => vec![norm(form, a, affine)?; 2],
         (Op::Rope { .. }, [x, cos, sin]) => vec![rope(x, cos, sin)?],
         (Op::Append, [state, x]) if is_state(0) => vec![concat(&[state, x], TOKEN_AXIS)?],
         (Op::RopeAppend { .. }, [q, k, v, cos, sin, keys, values]) if is_state(5) && is_state(6) && k == v => {
             let rotated = rope(k, cos, sin)?;
             vec![rope(q, cos, sin)?, concat(&[keys, &rotated], TOKEN_AXIS)?, concat(&[values, v], TOKEN_AXIS)?]
         }
-        (Op::Attention { scale, .. }, [q, k, v]) => vec![attention(q, k, v, scale.0)?],
+        (Op::Attention(form), [q, k, v, extras @ ..]) => vec![attention(form, [q, k, v], extras)?],
         (Op::Sample { .. }, [logits, settings, _]) if matches!(graph.op(inputs[2]), Op::Input { .. }) => {
             let one_row = logits.width().is_some_and(|width| Dim::product(&logits.shape) == width.into());
             ensure!(one_row && settings.shape == dims![Sampling::LENGTH], Internal, "cannot sample from {logits:?}");
@@ -44,8 +78,15 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
         }
         _ => bail!(InvalidModel, "{op:?} does not take {types:?}"),
     };
-    ensure!(outputs.iter().all(|ty| ty.shape.len() <= MAX_RANK), UnsupportedOp, "{outputs:?} has over {MAX_RANK} axes");
+    outputs.iter().try_for_each(|ty| countable(&ty.shape))?;
     Ok(outputs)
+}
+
+fn countable(shape: &[Dim]) -> Result<()> {
+    ensure!(shape.len() <= MAX_RANK, UnsupportedOp, "{shape:?} has over {MAX_RANK} axes");
+    let elements = shape.iter().flat_map(Dim::as_int).fold(1, |count, size| size.max(1).saturating_mul(count));
+    ensure!(elements <= MAX_ELEMENTS, OutOfMemory, "a tensor of {shape:?} has over {MAX_ELEMENTS} elements");
+    Ok(())
 }
 
 impl Type {
@@ -66,21 +107,58 @@ fn matrix(graph: &Graph, value: Value) -> Result<[usize; 2]> {
     }
 }
 
-fn broadcast(types: &[&Type]) -> Result<Vec<Dim>> {
-    let mut shape = vec![Dim::int(1); types.iter().map(|ty| ty.shape.len()).max().unwrap_or(0)];
-    for ty in types {
-        for (size, own) in shape.iter_mut().rev().zip(ty.shape.iter().rev()) {
+impl Graph {
+    fn is_size(&self, size: &Dim) -> bool {
+        self.at_most(&Dim::ZERO, size) == Some(true)
+    }
+}
+
+/// The shape that all of these broadcast to.
+pub fn broadcast(shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
+    let mut joint = vec![Dim::ONE; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
+    for shape in shapes {
+        for (size, own) in joint.iter_mut().rev().zip(shape.iter().rev()) {
             if size.is(1) {
                 *size = own.clone();
             }
-            ensure!(own.is(1) || own == size, InvalidModel, "{types:?} do not broadcast together");
+            ensure!(own.is(1) || own == size, InvalidModel, "the shapes {shapes:?} do not broadcast together");
         }
     }
-    Ok(shape)
+    Ok(joint)
 }
 
-fn viewed(shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
-    let is_size = |size: &Dim| Dim::ZERO.at_most(size);
+fn broadcasts(from: &[Dim], to: &[Dim]) -> bool {
+    from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(|(from, to)| from.is(1) || from == to)
+}
+
+/// Checks that a formula can read its inputs at each position of `space`.
+fn reads(graph: &Graph, formula: &Formula, inputs: &[&Type], space: &[Dim]) -> Result<()> {
+    ensure!(space.iter().all(|size| graph.is_size(size)), InvalidModel, "the shape {space:?} has a negative size");
+    for step in formula.steps() {
+        match &step.term {
+            Term::Element(input) => {
+                let ty = inputs[*input];
+                ensure!(broadcasts(&ty.shape, space), InvalidModel, "{ty:?} does not broadcast to {space:?}");
+            }
+            Term::Load(input, coordinates) => {
+                let (ty, rank) = (inputs[*input], coordinates.len());
+                ensure!(ty.shape.len() == rank, InvalidModel, "it needs a tensor of {rank} axes, not {ty:?}");
+            }
+            Term::Index(axis) => ensure!(*axis < space.len(), Internal, "{space:?} has no axis {axis}"),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn reducible(ty: &Type, reducer: Reducer) -> Result<Type> {
+    let on_floats = matches!(reducer, Reducer::Mean | Reducer::LogSumExp);
+    ensure!(!on_floats || ty.dtype.is_float(), InvalidModel, "{reducer:?} needs floats, not {ty:?}");
+    Ok(ty.clone())
+}
+
+fn viewed(graph: &Graph, shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
+    let is_size = |size: &Dim| graph.is_size(size);
     let result = match view {
         View::Reshape(to) => (to.iter().all(is_size) && Dim::product(to) == Dim::product(shape)).then(|| to.clone()),
         View::Transpose(order) => (order.len() == shape.len() && (0..shape.len()).all(|axis| order.contains(&axis)))
@@ -88,7 +166,8 @@ fn viewed(shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
         View::Slice { axis, start, length } => {
             // A table indexed by position is in bounds because of `Graph::positions`.
             let within = |size: &Dim| {
-                (start + length).at_most(size) || (size.fixed().is_some() && start + length == Dim::total())
+                graph.at_most(&(start + length), size) == Some(true)
+                    || (size.fixed().is_some() && start + length == Dim::total())
             };
             (is_size(start) && is_size(length) && shape.get(*axis).is_some_and(within)).then(|| {
                 let mut shape = shape.to_vec();
@@ -96,10 +175,7 @@ fn viewed(shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
                 shape
             })
         }
-        View::Expand(to) => {
-            let fits = shape.iter().rev().zip(to.iter().rev()).all(|(from, to)| from.is(1) || from == to);
-            (fits && shape.len() <= to.len()).then(|| to.clone())
-        }
+        View::Expand(to) => (to.iter().all(is_size) && broadcasts(shape, to)).then(|| to.clone()),
     };
     result.ok_or_else(|| error!(InvalidModel, "cannot apply {view:?} to {shape:?}"))
 }
@@ -107,41 +183,89 @@ fn viewed(shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
 fn concat(types: &[&Type], axis: usize) -> Result<Type> {
     let without_axis = |ty: &Type| Some([ty.shape.get(..axis)?, ty.shape.get(axis + 1..)?].concat());
     let alike = types.iter().all(|ty| without_axis(ty).is_some() && without_axis(ty) == without_axis(types[0]));
-    ensure!(alike, InvalidModel, "cannot join {types:?} along axis {axis}");
+    ensure!(
+        alike && types.iter().all(|ty| ty.dtype == types[0].dtype),
+        InvalidModel,
+        "cannot join {types:?} along axis {axis}"
+    );
     let mut joined = types[0].clone();
     joined.shape[axis] = types.iter().fold(Dim::ZERO, |sum, ty| sum + &ty.shape[axis]);
     Ok(joined)
 }
 
-fn norm(x: &Type, gain: &Type, epsilon: f32) -> Result<Type> {
-    ensure!(
-        x.width().is_some_and(|width| gain.shape == dims![width]),
-        InvalidModel,
-        "cannot normalize {x:?} with a gain of {gain:?}"
-    );
+/// The type in which products of the two are summed.
+fn accumulator(a: &Type, b: &Type) -> Option<DType> {
+    let dtype = if a.dtype.is_float() { a.dtype } else { a.dtype.widened() };
+    (a.dtype.widened() == b.dtype.widened()).then_some(dtype)
+}
+
+fn batch_product(a: &Type, b: &Type) -> Result<Type> {
+    match (&a.shape[..], &b.shape[..], accumulator(a, b)) {
+        ([batch @ .., m, k], [same_batch @ .., same_k, n], Some(dtype)) if batch == same_batch && k == same_k => {
+            Ok(Type { dtype, shape: [batch, &dims![m, n]].concat() })
+        }
+        _ => Err(error!(InvalidModel, "cannot multiply {a:?} by {b:?}")),
+    }
+}
+
+fn convolution(conv: &Conv, x: &Type, weight: &Type, bias: &[&Type]) -> Result<Type> {
+    let groups = conv.groups;
+    let mismatch = || error!(InvalidModel, "cannot convolve {x:?} with {weight:?} and {bias:?} in {groups} groups");
+    let ([batch, channels, ..], [outputs, per_group, ..]) = (&x.shape[..], &weight.shape[..]) else {
+        return Err(mismatch());
+    };
+    let dtype = accumulator(x, weight).filter(|dtype| dtype.bytes() <= 4).ok_or_else(mismatch)?;
+    let fits = [x, weight].iter().all(|ty| ty.shape.len() == 5)
+        && *channels == per_group * groups
+        && outputs.checked_div(&groups.into()).is_some()
+        && bias.iter().all(|bias| bias.shape == dims![outputs] && bias.dtype.widened() == dtype.widened());
+    fits.then(|| Type { dtype, shape: [&dims![batch, outputs][..], &conv.output].concat() }).ok_or_else(mismatch)
+}
+
+fn norm(form: &Norm, x: &Type, affine: &[&Type]) -> Result<Type> {
+    let fits = x.shape.last().is_some_and(|width| affine.iter().all(|ty| ty.shape == dims![width]));
+    ensure!(fits && affine.len() <= 2, InvalidModel, "cannot normalize {x:?} with a gain and bias of {affine:?}");
+    let epsilon = form.epsilon.0;
     ensure!(epsilon.is_finite() && epsilon >= 0.0, InvalidModel, "the norm's epsilon is {epsilon}");
     Ok(x.clone())
 }
 
 fn rope(x: &Type, cos: &Type, sin: &Type) -> Result<Type> {
-    let fits = matches!((&x.shape[..], &cos.shape[..]), ([_, _, tokens, _], [rows, _]) if tokens == rows)
-        && x.width().zip(cos.width()).is_some_and(|(width, pairs)| width % 2 == 0 && pairs <= width / 2);
+    let fits = match (&x.shape[..], x.width().zip(cos.width())) {
+        ([batch, heads, tokens, _], Some((width, pairs))) => {
+            heads.fixed().is_some() && pairs <= width / 2 && broadcasts(&cos.shape, &dims![batch, tokens, pairs])
+        }
+        _ => false,
+    };
     ensure!(fits && cos.shape == sin.shape, InvalidModel, "cannot rotate {x:?} by tables of {cos:?} and {sin:?}");
     Ok(x.clone())
 }
 
-fn attention(q: &Type, k: &Type, v: &Type, scale: f32) -> Result<Type> {
+fn attention(form: &Attention, [q, k, v]: [&Type; 3], extras: &[&Type]) -> Result<Type> {
     let mismatch = || error!(InvalidModel, "queries {q:?}, keys {k:?} and values {v:?} do not fit together");
-    let ([batch, heads, queries, _], [k_batch, kv_heads, _, _], [.., v_width]) =
+    let ([batch, heads, queries, _], [k_batch, kv_heads, keys, _], [_, _, _, v_width]) =
         (&q.shape[..], &k.shape[..], &v.shape[..])
     else {
         return Err(mismatch());
     };
     let grouped = heads.fixed().zip(kv_heads.fixed()).is_some_and(|(heads, kv)| heads > 0 && heads.is_multiple_of(kv));
     let widths = q.width().is_some() && q.width() == k.width() && v.width().is_some();
-    if !(grouped && widths && batch == k_batch && k.shape[..3] == v.shape[..v.shape.len() - 1]) {
+    let floats = [q, k, v].iter().all(|ty| ty.dtype.is_float());
+    if !(grouped && widths && floats && batch == k_batch && k.shape[..3] == v.shape[..3]) {
         return Err(mismatch());
     }
-    ensure!(scale.is_finite(), InvalidModel, "the attention's scale is {scale}");
+    let (scale, softcap) = (form.scale.0, form.softcap.map_or(1.0, |softcap| softcap.0));
+    ensure!(scale.is_finite() && softcap.is_normal(), InvalidModel, "its scale is {scale} and its softcap {softcap}");
+    let extras = form.extras.take(extras);
+    let expected = [
+        ("lengths", extras.rows, DType::I32, dims![batch, 2]),
+        ("mask", extras.mask, DType::F32, dims![batch, heads, queries, keys]),
+        ("sinks", extras.sinks, DType::F32, dims![heads]),
+    ];
+    for (name, ty, dtype, shape) in expected {
+        if let Some(ty) = ty.filter(|ty| ty.dtype.widened() != dtype || !broadcasts(&ty.shape, &shape)) {
+            bail!(InvalidModel, "its {name} must broadcast to {dtype}{shape:?}, and {ty:?} does not");
+        }
+    }
     Ok(q.with(dims![batch, heads, queries, v_width]))
 }

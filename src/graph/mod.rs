@@ -5,22 +5,29 @@
 
 mod build;
 mod dim;
+mod dtype;
 mod expr;
 mod fold;
+mod formula;
+mod guards;
 mod infer;
 mod op;
 mod rebuild;
 mod sampling;
+mod scalar;
 
 use std::collections::HashMap;
-
-use ndarray::ArrayD;
+use std::rc::Rc;
 
 pub(crate) use dim::dims;
 pub use dim::{Bindings, Dim, Symbol};
-pub use expr::{Binary, Expr, Unary};
+pub use dtype::{DType, Float, Scalar};
+pub use expr::{Binary, Expr, Math, Term, Unary};
 use fold::Folded;
-pub use op::{DType, Float, Op, Storage, TOKEN_AXIS, Type, View};
+pub use formula::{Formula, Reducer};
+pub use guards::Guards;
+pub use infer::broadcast;
+pub use op::{Attention, Conv, Extras, Norm, Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
 pub use sampling::{NO_TOKEN, Sampling};
 
 use crate::error::Result;
@@ -49,9 +56,15 @@ pub struct Graph {
     pub updates: Vec<Value>,
     /// The longest sequence that the graph's position tables cover.
     pub positions: Option<usize>,
+    guards: Option<Rc<Guards>>,
 }
 
 impl Graph {
+    /// A graph that may decide as the guards' example does.
+    pub fn guarded(guards: Rc<Guards>) -> Self {
+        Self { guards: Some(guards), ..Self::default() }
+    }
+
     /// Adds a node and returns its first output.
     pub fn add(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
         let outputs = infer::outputs(self, &op, inputs)?;
@@ -89,12 +102,37 @@ impl Graph {
         &self.ty(value).shape
     }
 
-    pub fn literal(&self, value: Value) -> Option<&ArrayD<Dim>> {
+    pub fn dtype(&self, value: Value) -> DType {
+        self.ty(value).dtype
+    }
+
+    pub fn rank(&self, value: Value) -> usize {
+        self.shape(value).len()
+    }
+
+    pub fn count(&self, value: Value) -> Dim {
+        Dim::product(self.shape(value))
+    }
+
+    pub fn literal(&self, value: Value) -> Option<&Numbers> {
         if let Op::Literal { values, .. } = self.op(value) { Some(values) } else { None }
     }
 
     pub fn weight(&self, value: Value) -> Option<&Weight> {
         if let Op::Constant { weight, .. } = self.op(value) { Some(weight) } else { None }
+    }
+
+    /// The value that `value` only reshapes or widens.
+    pub fn source(&self, value: Value) -> Value {
+        let keeps_elements = self.is_widened(value) || matches!(self.op(value), Op::View(View::Reshape(_)));
+        if keeps_elements { self.source(self.inputs(value)[0]) } else { value }
+    }
+
+    /// Whether it is a cast from I32 to I64.
+    pub fn is_widened(&self, value: Value) -> bool {
+        let (Op::Map { formula, ty }, &[x]) = (self.op(value), self.inputs(value)) else { return false };
+        let widening = Formula::of([DType::I32], DType::I64, |[x]| x.into());
+        self.dtype(x) == DType::I32 && ty.shape == self.shape(x) && widening.is_ok_and(|cast| cast == *formula)
     }
 
     /// The values that must outlive a step.

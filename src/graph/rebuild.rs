@@ -11,7 +11,7 @@ impl Graph {
         let resolve =
             |value: Value| std::iter::successors(Some(value), |value| replacements.get(value).copied()).last();
         let resolve = |value| resolve(value).unwrap_or(value);
-        let mut graph = Self { positions: self.positions, ..Self::default() };
+        let mut graph = Self { positions: self.positions, guards: self.guards.clone(), ..Self::default() };
         // The first output of each node that has been copied.
         let mut copies: Vec<Option<Value>> = vec![None; self.nodes.len()];
         let copy_of = |copies: &[Option<Value>], value: Value| {

@@ -1,7 +1,7 @@
 //! The settings of `Op::Sample`, as they travel to a backend.
 
 /// What `Op::Sample` gives in place of a token when a logit is infinite or not a number.
-pub const NO_TOKEN: f32 = -1.0;
+pub const NO_TOKEN: i32 = -1;
 
 /// Applied in the order of the fields, as transformers does.
 #[derive(Clone, Copy, Debug, PartialEq)]

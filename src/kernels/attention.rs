@@ -3,11 +3,14 @@
 use super::builder::Kernel;
 use super::{Count, Dispatch, Target, Tensor, wgsl};
 use crate::error::{Result, ensure};
-use crate::graph::{Dim, dims};
+use crate::graph::{self, Dim, Extras, dims};
 
 /// The vector path holds the queries in workgroup memory, which bounds their size.
 const MAX_WIDTH: usize = 512;
 const MAX_SPLITS: u32 = 32;
+
+/// Further than any two tokens are apart, and small enough to add up in an I32.
+const UNBOUNDED: usize = 1 << 29;
 
 /// Tensors are `[batch, heads, tokens, width]`.
 pub struct Attention<'a> {
@@ -15,8 +18,8 @@ pub struct Attention<'a> {
     pub k: &'a Tensor,
     pub v: &'a Tensor,
     pub y: &'a Tensor,
-    pub scale: f32,
-    pub causal_offset: Option<&'a Dim>,
+    pub form: &'a graph::Attention,
+    pub extras: Extras<&'a Tensor>,
 }
 
 impl Attention<'_> {
@@ -43,7 +46,8 @@ impl Attention<'_> {
             .reductions(target)
             .write("partial", &partial)
             .launch([splits.clone(), (k.size(1) * self.group().div_ceil(4)).into(), (&rows).into()]);
-        let merge = Kernel::new("attention_merge", MERGE_THREADS, wgsl!("attention_merge"))
+        let merge = self
+            .with_sinks(Kernel::new("attention_merge", MERGE_THREADS, wgsl!("attention_merge")))
             .constant("V_WIDTH", v.width())
             .parameter("splits", splits)
             .parameter("queries", &q.shape[2])
@@ -55,24 +59,57 @@ impl Attention<'_> {
 
     fn tile(&self) -> Dispatch {
         let shape = &self.q.shape;
-        let kernel = self.kernel("attention_tile", 64, wgsl!("attention_tile")).write("y", self.y);
+        let kernel = self.with_sinks(self.kernel("attention_tile", 64, wgsl!("attention_tile"))).write("y", self.y);
         kernel.launch([Count::groups(&shape[2], 32), (&shape[1]).into(), (&shape[0]).into()])
     }
 
     fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
-        let keys = &self.k.shape[2];
-        Kernel::new(name, threads, body)
+        self.with_scores(Kernel::new(name, threads, body))
             .constant("K_WIDTH", self.k.width())
             .constant("V_WIDTH", self.v.width())
             .constant("GROUP", self.group())
-            .constant("SCALE", self.scale)
+            .constant("SCALE", self.form.scale.0)
             .parameter("queries", &self.q.shape[2])
-            .parameter("keys", keys)
-            // An offset of all the keys hides none.
-            .parameter("offset", self.causal_offset.unwrap_or(keys))
             .read_quads("q", self.q)
             .read_quads("k", self.k)
             .read_quads("v", self.v)
+    }
+
+    /// Provides `visible` and `adjust`.
+    fn with_scores(&self, kernel: Kernel) -> Kernel {
+        let (form, keys) = (self.form, &self.k.shape[2]);
+        let [before, after] = [form.before, form.after].map(|reach| reach.unwrap_or(UNBOUNDED).min(UNBOUNDED));
+        let kernel = [wgsl!("lib/scalar"), wgsl!("lib/math"), wgsl!("lib/scores")]
+            .into_iter()
+            .fold(kernel, Kernel::library)
+            .constant("UNBOUNDED", UNBOUNDED)
+            .constant("SOFTCAP", form.softcap.map_or(0.0, |softcap| softcap.0))
+            .constant("PER_SOFTCAP", form.softcap.map_or(0.0, |softcap| softcap.0.recip()))
+            .constant("PADDED_ROWS", self.extras.rows.is_some())
+            .constant("MASKED", self.extras.mask.is_some())
+            .parameter("keys", keys)
+            .parameter("before", before)
+            .parameter("after", after);
+        let kernel = match self.extras.mask {
+            Some(mask) => kernel.read("mask", &mask.expand(&[&self.q.shape[..3], &dims![keys]].concat())),
+            None => kernel.code("fn mask(batch: u32, head: u32, query: u32, key: u32) -> f32 { return 0.0; }"),
+        };
+        let (kernel, bounds) = match self.extras.rows {
+            Some(rows) => {
+                (kernel.read("rows", &rows.expand(&dims![&self.q.shape[0], 2])), "rows(batch, 0u), rows(batch, 1u)")
+            }
+            None => (kernel.parameter("offset", &form.offset), "i32(p.offset), i32(p.keys)"),
+        };
+        kernel.code(&format!("fn row_bounds(batch: u32) -> vec2i {{ return vec2i({bounds}); }}"))
+    }
+
+    /// Provides `normalizer`.
+    fn with_sinks(&self, kernel: Kernel) -> Kernel {
+        let kernel = kernel.code(wgsl!("lib/sinks")).constant("SINKS", self.extras.sinks.is_some());
+        match self.extras.sinks {
+            Some(sinks) => kernel.read("sinks", &sinks.expand(&self.q.shape[1..2])),
+            None => kernel.code("fn sinks(head: u32) -> f32 { return 0.0; }"),
+        }
     }
 
     /// How many query heads share a KV head.

@@ -4,9 +4,10 @@
 //! A tensor called `x` gets accessors that take one coordinate per axis: `x(..)`, `x4(..)`,
 //! `set_x(.., value)` or `set_x2(.., pair)`. They hide its strides and storage from the kernel.
 
+use super::print::type_name;
 use super::{Binding, BufferId, Count, Dispatch, Parameters, Target, Tensor, wgsl};
 use crate::encoding::UNIT;
-use crate::graph::Storage;
+use crate::graph::DType;
 
 pub trait Literal {
     fn wgsl(self) -> String;
@@ -62,6 +63,16 @@ impl Kernel {
         self
     }
 
+    /// Adds a file unless it is there.
+    pub fn library(self, code: &str) -> Self {
+        if self.source.contains(code) { self } else { self.code(code) }
+    }
+
+    /// Declares `T`.
+    pub fn element_type(self, dtype: DType) -> Self {
+        self.code(&format!("alias T = {};", type_name(dtype)))
+    }
+
     pub fn constant(self, name: &str, value: impl Literal) -> Self {
         self.code(&format!("const {name} = {};", value.wgsl()))
     }
@@ -88,11 +99,26 @@ impl Kernel {
     }
 
     pub fn read(self, name: &str, tensor: &Tensor) -> Self {
-        let (element, value) = match tensor.storage {
-            Storage::F32 => ("f32", format!("{name}_data[at]")),
-            Storage::F16 => ("u32", format!("unpack2x16float({name}_data[at / 2u])[at % 2u]")),
+        let (dtype, bits) = (tensor.element, 8 * tensor.element.bytes());
+        let signature = format!("{name}(%) -> {}", type_name(dtype));
+        if bits >= 32 {
+            return self.accessor(
+                name,
+                tensor,
+                type_name(dtype),
+                false,
+                &signature,
+                &format!("return {name}_data[at];"),
+            );
+        }
+        let field = format!("extractBits({name}_data[at / {0}u], at % {0}u * {bits}u, {bits}u)", 32 / bits);
+        let (word, value) = match dtype {
+            DType::F16 | DType::BF16 => ("u32", format!("from_{dtype}({field})")),
+            DType::Bool => ("u32", format!("i32({field} != 0u)")),
+            _ if dtype.is_signed() => ("i32", field),
+            _ => ("u32", format!("i32({field})")),
         };
-        self.accessor(name, tensor, element, false, &format!("{name}(%) -> f32"), &format!("return {value};"))
+        self.library(wgsl!("lib/scalar")).accessor(name, tensor, word, false, &signature, &format!("return {value};"))
     }
 
     /// Reads four columns from a multiple of four. Up to the next multiple of 32, columns past the end are zero.
@@ -106,9 +132,9 @@ impl Kernel {
                 format!("return select(vec4f(), vec4f({columns}), i{last} + vec4u(0u, 1u, 2u, 3u) < vec4u({width}u));");
             return self.read(name, tensor).function(&signature, tensor, &body);
         }
-        let (element, value) = match tensor.storage {
-            Storage::F32 => ("vec4f", "quad"),
-            Storage::F16 => ("vec2u", "vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
+        let (element, value) = match tensor.element {
+            DType::F16 => ("vec2u", "vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
+            _ => ("vec4f", "quad"),
         };
         let guard = if width.is_multiple_of(UNIT) {
             String::new()
@@ -119,14 +145,15 @@ impl Kernel {
         self.accessor(name, tensor, element, false, &signature, &body)
     }
 
-    /// For f32 storage only.
+    /// For widened types only.
     pub fn write(self, name: &str, tensor: &Tensor) -> Self {
+        let element = type_name(tensor.element);
         self.accessor(
             name,
             tensor,
-            "f32",
+            element,
             true,
-            &format!("set_{name}(%value: f32)"),
+            &format!("set_{name}(%value: {element})"),
             &format!("{name}_data[at] = value;"),
         )
     }
@@ -135,12 +162,12 @@ impl Kernel {
     /// Needs `lib/pairs.wgsl`.
     pub fn write_pairs(self, name: &str, tensor: &Tensor) -> Self {
         let (width, last) = (tensor.width(), tensor.shape.len() - 1);
-        let (element, body) = match tensor.storage {
-            Storage::F32 => (
+        let (element, body) = match tensor.element {
+            DType::F16 => ("u32", format!("{name}_data[at / 2u] = pack_f16(pair);")),
+            _ => (
                 "f32",
                 format!("{name}_data[at] = pair.x; if i{last} + 1u < {width}u {{ {name}_data[at + 1u] = pair.y; }}"),
             ),
-            Storage::F16 => ("u32", format!("{name}_data[at / 2u] = pack_f16(pair);")),
         };
         self.accessor(name, tensor, element, true, &format!("set_{name}2(%pair: vec2f)"), &body)
     }

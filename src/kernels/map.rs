@@ -1,53 +1,138 @@
-//! Elementwise expressions, and with `Expr::Arg(0)`, copies between layouts.
+//! Formulas at each position, alone or reduced. A copy between layouts is the simplest.
+
+use std::ops::Range;
 
 use super::builder::{Kernel, coordinates};
-use super::{Count, Dispatch, Tensor, wgsl};
-use crate::graph::{Binary, Expr, Unary};
+use super::{Count, Dispatch, Target, Tensor, wgsl};
+use crate::error::Result;
+use crate::graph::{DType, Dim, Formula, Reducer, dims};
 
-const THREADS: u32 = 64;
-
-pub fn map(expr: &Expr, inputs: &[Tensor], y: &Tensor) -> Dispatch {
-    let count = y.count();
-    let tensors: Vec<Tensor> = inputs.iter().map(|input| input.expand(&y.shape)).chain([y.clone()]).collect();
-    // Where all can be flattened, no thread has to divide.
-    let flat: Option<Vec<_>> = tensors.iter().map(|tensor| tensor.reshape(std::slice::from_ref(&count))).collect();
-    let tensors = flat.unwrap_or(tensors);
+pub fn map(formula: &Formula, inputs: &[Tensor], y: &Tensor) -> Dispatch {
+    const THREADS: u32 = 64;
+    let mut tensors = [broadcast(formula, inputs, &y.shape), vec![y.clone()]].concat();
+    if formula.is_elementwise() {
+        merge_axes(&mut tensors, 0..y.shape.len());
+    }
     let (inputs, y) = (&tensors[..inputs.len()], &tensors[inputs.len()]);
-
-    let mut kernel =
-        Kernel::new("map", THREADS, wgsl!("map")).code(wgsl!("lib/scalar")).parameter("count", &count).write("y", y);
-    for (index, input) in inputs.iter().enumerate() {
-        kernel = kernel.read(&format!("arg{index}"), input);
-    }
-    let mut locate = String::from("var i0 = index;");
-    for axis in (1..y.shape.len()).rev() {
-        locate += &format!(" let i{axis} = i0 % p.size{axis}; i0 /= p.size{axis};");
-        kernel = kernel.parameter(&format!("size{axis}"), &y.shape[axis]);
-    }
-    let at = coordinates(y.shape.len(), "");
-    let apply = format!("fn apply(index: u32) {{ {locate} set_y({at}{}); }}", print(expr, &at));
+    let (rank, count) = (y.shape.len(), y.count());
+    let kernel = Kernel::new("map", THREADS, wgsl!("map")).parameter("count", &count).write("y", y);
+    let (kernel, locate) = unravel(kernel.formula(formula, inputs, rank), "index", &y.shape, 0..rank);
+    let at = coordinates(rank, "");
+    let apply = format!("fn apply(index: u32) {{ {locate} set_y({at}formula({at})); }}");
     kernel.code(&apply).launch([Count::groups(count, THREADS), 1.into(), 1.into()])
 }
 
-fn print(expr: &Expr, at: &str) -> String {
-    match expr {
-        Expr::Arg(index) => format!("arg{index}({at})"),
-        Expr::Unary(op, x) => {
-            let function = match op {
-                Unary::Sigmoid => "sigmoid",
-                Unary::Silu => "silu",
-                Unary::RoundToF16 => "round_to_f16",
-                Unary::RoundToBF16 => "round_to_bf16",
-            };
-            format!("{function}({})", print(x, at))
+pub struct Reduction<'a> {
+    pub formula: &'a Formula,
+    pub reducer: Reducer,
+    /// What the result means, which decides the result for no elements.
+    pub dtype: DType,
+    pub inputs: &'a [Tensor],
+    pub over: &'a [Dim],
+    /// Dense.
+    pub y: &'a Tensor,
+}
+
+impl Reduction<'_> {
+    /// `scratch` allocates a tensor of a shape.
+    pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Result<Vec<Dispatch>> {
+        const PARTS: usize = 64;
+        let (outputs, count) = (self.y.count(), Dim::product(self.over));
+        let column = Tensor::dense(self.y.buffer, self.y.element, &dims![&outputs, 1]);
+        // A few long sums would leave most of the GPU idle.
+        if outputs.at(target.bounds) >= PARTS as i64 || count.at(target.bounds) <= 1 << 15 {
+            return Ok(vec![self.stage(target, &column)?]);
         }
-        Expr::Binary(op, a, b) => {
-            let symbol = match op {
-                Binary::Add => '+',
-                Binary::Sub => '-',
-                Binary::Mul => '*',
-            };
-            format!("({} {symbol} {})", print(a, at), print(b, at))
+        let partial = scratch(dims![&outputs, PARTS]);
+        let joining = Reduction {
+            formula: &Formula::copy(self.dtype),
+            reducer: if self.reducer == Reducer::Mean { Reducer::Sum } else { self.reducer },
+            dtype: self.dtype,
+            inputs: std::slice::from_ref(&partial),
+            over: &dims![PARTS],
+            y: &Tensor::dense(self.y.buffer, self.y.element, &[outputs]),
+        };
+        Ok(vec![self.stage(target, &partial)?, joining.stage(target, &column)?])
+    }
+
+    /// `results` is `[outputs, parts]`.
+    fn stage(&self, target: &Target, results: &Tensor) -> Result<Dispatch> {
+        let (mut space, mut kept) = ([&self.y.shape[..], self.over].concat(), self.y.shape.len());
+        let mut inputs = broadcast(self.formula, self.inputs, &space);
+        if self.formula.is_elementwise() && !inputs.is_empty() {
+            merge_axes(&mut inputs, kept..space.len());
+            kept = merge_axes(&mut inputs, 0..kept);
+            space = inputs[0].shape.clone();
+        }
+        let (outputs, count) = (&results.shape[0], Dim::product(self.over));
+        // With enough outputs to fill the GPU, sharing one among threads only adds barriers.
+        let (lanes, threads) = match (count.at(target.bounds), outputs.at(target.bounds)) {
+            (..64, _) | (..1024, 65_536..) => (1, 64),
+            (..2048, _) => (32, 64),
+            _ => (256, 256),
+        };
+        let kernel = Kernel::new("reduce", threads, wgsl!("reduce"))
+            .constant("LANES", lanes)
+            .parameter("outputs", outputs)
+            .parameter("count", count)
+            .formula(self.formula, &inputs, space.len())
+            .reducer(self.reducer, self.dtype)?
+            .write("y", results);
+        let (kernel, outer) = unravel(kernel, "output", &space, 0..kept);
+        let (kernel, inner) = unravel(kernel, "index", &space, kept..space.len());
+        let (at, divide) = (coordinates(space.len(), ""), self.reducer == Reducer::Mean);
+        let functions = format!(
+            "fn term(output: u32, index: u32) -> T {{ {outer} {inner} return formula({at}); }}\n\
+             fn finish(total: T) -> T {{ return total{}; }}",
+            if divide { " / f32(p.count)" } else { "" }
+        );
+        Ok(kernel.code(&functions).launch([
+            Count::groups(outputs, threads / lanes as u32),
+            (&results.shape[1]).into(),
+            1.into(),
+        ]))
+    }
+}
+
+impl Kernel {
+    /// Provides `T`, `identity` and `combine`.
+    pub fn reducer(self, reducer: Reducer, dtype: DType) -> Result<Self> {
+        let kernel = self.element_type(dtype).scalar("identity", reducer.identity(dtype), dtype);
+        Ok(kernel.operator("combine", &reducer.combine(dtype)?, dtype))
+    }
+}
+
+fn broadcast(formula: &Formula, inputs: &[Tensor], shape: &[Dim]) -> Vec<Tensor> {
+    let shaped =
+        |(index, input): (usize, &Tensor)| if formula.loads(index) { input.clone() } else { input.expand(shape) };
+    inputs.iter().enumerate().map(shaped).collect()
+}
+
+/// Joins the neighbours among `axes` that all the tensors step through evenly, so that threads
+/// divide less. Returns the new end of the range.
+fn merge_axes(tensors: &mut [Tensor], axes: Range<usize>) -> usize {
+    let mut end = axes.end;
+    for inner in (axes.start + 1..axes.end).rev() {
+        let [outer_size, size] = [inner - 1, inner].map(|axis| tensors[0].shape[axis].clone());
+        let even = |tensor: &Tensor| &tensor.strides[inner] * &size == tensor.strides[inner - 1];
+        if outer_size.is(1) || size.is(1) || tensors.iter().all(even) {
+            for tensor in &mut *tensors {
+                tensor.strides.remove(if size.is(1) { inner } else { inner - 1 });
+                tensor.shape.splice(inner - 1..=inner, [&outer_size * &size]);
+            }
+            end -= 1;
         }
     }
+    end
+}
+
+/// The statements that turn `index` into a coordinate `i{axis}` for each of `axes`.
+fn unravel(mut kernel: Kernel, index: &str, shape: &[Dim], axes: Range<usize>) -> (Kernel, String) {
+    let first = axes.start;
+    let mut code = if axes.is_empty() { String::new() } else { format!("var i{first} = {index};") };
+    for axis in axes.skip(1).rev() {
+        code += &format!(" let i{axis} = i{first} % p.size{axis}; i{first} /= p.size{axis};");
+        kernel = kernel.parameter(&format!("size{axis}"), &shape[axis]);
+    }
+    (kernel, code)
 }

@@ -1,24 +1,29 @@
 //! Turns an op on tensors into dispatches of the shaders in `wgsl/`.
 //!
-//! A shader is a generated prelude, library files and a body. Sizes that change between steps
-//! reach it as parameters and never as text, so nothing compiles after loading.
+//! A shader is a generated prelude, library files and a body. Sizes that change between runs
+//! reach it as parameters and never as text, so a new size compiles nothing.
 
 mod attention;
 mod builder;
 mod map;
-mod norm;
+mod order;
+mod print;
 mod product;
 mod rope;
+mod rows;
 mod sample;
 mod tensor;
+mod tiles;
 
 pub use attention::Attention;
-pub use map::map;
-pub use norm::norm;
+pub use map::{Reduction, map};
+pub use order::{merge, scatter, suppress};
 pub use product::{WeightPart, gather, product};
 pub use rope::{Rotation, append};
+pub use rows::{cumulate, norm, softmax};
 pub use sample::{peaks_shape, sample};
 pub use tensor::{BufferId, Tensor};
+pub use tiles::{Convolution, batch_product};
 
 use crate::graph::{Bindings, Dim};
 
@@ -30,7 +35,7 @@ pub const VECTOR_TOKENS: usize = 8;
 pub struct Target {
     /// The smallest size that a subgroup can have, if the device has them.
     pub subgroup_size: Option<u32>,
-    /// The largest step that the dispatches will serve.
+    /// The largest step that the dispatches will serve, and typical values of the free symbols.
     pub bounds: Bindings,
 }
 
@@ -42,6 +47,7 @@ impl Target {
 }
 
 /// A number that a shader or a grid needs at each step: `min(ceil(dim / per), cap)`.
+/// A negative one wraps, for the shader to read as an I32.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Count {
     dim: Dim,
@@ -55,7 +61,7 @@ impl Count {
     }
 
     pub fn at(&self, bindings: Bindings) -> u32 {
-        (self.dim.at(bindings).max(0) as u64).div_ceil(self.per.into()).min(self.cap.into()) as u32
+        (self.dim.at(bindings) as u32).div_ceil(self.per).min(self.cap)
     }
 }
 
@@ -73,6 +79,10 @@ pub struct Parameters {
 }
 
 impl Parameters {
+    pub fn words(&self) -> usize {
+        4 + self.values.len()
+    }
+
     /// Fills the block, and returns the workgroups to launch, folded as `wgsl/lib/entry.wgsl` expects.
     pub fn write(&self, bindings: Bindings, block: &mut [u32]) -> [u32; 2] {
         const AXIS_LIMIT: u32 = 65_535;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::builder::Kernel;
 use super::{BufferId, Count, Dispatch, Target, Tensor, wgsl};
 use crate::encoding::{Encoding, UNIT};
+use crate::graph::Dim;
 
 /// As many rows of a repacked weight as fit in one binding.
 #[derive(Clone, Debug)]
@@ -24,7 +25,7 @@ pub fn product(target: &Target, part: &WeightPart, gated: bool, x: &Tensor, y: &
     let y = y.slice(1, part.rows.start / rows_per_output, rows / rows_per_output);
     let common = |kernel: Kernel| {
         let kernel = if gated { kernel.variant("gated") } else { kernel };
-        let libraries = with_weight(kernel, part).code(wgsl!("lib/scalar")).code(wgsl!("lib/product"));
+        let libraries = with_weight(kernel, part).library(wgsl!("lib/scalar")).code(wgsl!("lib/product"));
         libraries.constant("GATED", gated).read_quads("x", x).write("y", &y)
     };
     if target.is_vector(tokens) {
@@ -38,13 +39,16 @@ pub fn product(target: &Target, part: &WeightPart, gated: bool, x: &Tensor, y: &
     }
 }
 
-/// `indices` is `[tokens]` and `y` is `[tokens, cols]`.
-pub fn gather(part: &WeightPart, indices: &Tensor, y: &Tensor) -> Dispatch {
+/// `indices` is `[tokens]` and `y` is `[tokens, cols]`. The whole weight has `all_rows`.
+pub fn gather(part: &WeightPart, all_rows: &Dim, indices: &Tensor, y: &Tensor) -> Dispatch {
     const THREADS: u32 = 32;
+    let low_word = if indices.element.bytes() == 8 { ".x" } else { "" };
     with_weight(Kernel::new("gather", THREADS, wgsl!("gather")), part)
         .constant("COLS", part.cols)
         .parameter("first_row", part.rows.start)
+        .parameter("all_rows", all_rows)
         .read("indices", indices)
+        .code(&format!("fn row_of(token: u32) -> i32 {{ return i32(indices(token){low_word}); }}"))
         .write("y", y)
         .launch([Count::groups(part.cols.div_ceil(UNIT), THREADS), (&indices.shape[0]).into(), 1.into()])
 }
@@ -61,7 +65,7 @@ fn with_weight(kernel: Kernel, part: &WeightPart) -> Kernel {
         kernel = kernel.code(wgsl!("lib/codes")).constant("SIDE_WORDS", side_words).array("side", "u32", side, false);
     }
     match part.encoding {
-        Encoding::F32 => kernel.variant("f32").code(wgsl!("units/f32")),
+        Encoding::F32 | Encoding::Raw(_) => kernel.variant("f32").code(wgsl!("units/f32")),
         Encoding::F16 => kernel.variant("f16").code(wgsl!("units/half")).constant("BF16", false),
         Encoding::BF16 => kernel.variant("bf16").code(wgsl!("units/half")).constant("BF16", true),
         Encoding::Q4_0 => kernel.variant("q4_0").code(wgsl!("units/q4_0")),

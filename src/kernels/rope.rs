@@ -2,6 +2,7 @@
 
 use super::builder::Kernel;
 use super::{Count, Dispatch, Tensor, wgsl};
+use crate::graph::dims;
 
 const THREADS: u32 = 64;
 
@@ -29,12 +30,13 @@ impl Rotation<'_> {
     }
 
     fn kernel(&self, name: &str, body: &str, q: &Tensor, y: &Tensor) -> Kernel {
+        let angles = dims![&q.shape[0], &q.shape[2], self.cos.width()];
         Kernel::new(name, THREADS, body)
             .code(wgsl!("lib/rope"))
             .constant("INTERLEAVED", self.interleaved)
             .constant("ANGLES", self.cos.width())
-            .read("cosines", self.cos)
-            .read("sines", self.sin)
+            .read("cosines", &self.cos.expand(&angles))
+            .read("sines", &self.sin.expand(&angles))
             .read("q", q)
             .write_pairs("y", y)
     }

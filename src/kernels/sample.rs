@@ -18,7 +18,7 @@ pub fn sample(target: &Target, position: &Dim, [logits, settings, peaks, tokens]
             .reductions(target)
             .code(wgsl!("lib/best"))
             .constant("VOCABULARY", logits.width())
-            .constant("NO_TOKEN", NO_TOKEN)
+            .constant("NO_TOKEN", NO_TOKEN as f32)
             .read("logits", logits)
     };
     let blocks = Count::groups(logits.width(), THREADS);

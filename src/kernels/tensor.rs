@@ -1,6 +1,6 @@
 //! Where a value lies in a buffer. Strides make every view free.
 
-use crate::graph::{Dim, Storage, View};
+use crate::graph::{DType, Dim, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BufferId {
@@ -13,22 +13,23 @@ pub enum BufferId {
 #[derive(Clone, Debug)]
 pub struct Tensor {
     pub buffer: BufferId,
-    pub storage: Storage,
+    /// As it is stored. Kernels write widened types only, except to a state.
+    pub element: DType,
     pub shape: Vec<Dim>,
     pub strides: Vec<Dim>,
     pub offset: Dim,
 }
 
 impl Tensor {
-    pub fn dense(buffer: BufferId, storage: Storage, shape: &[Dim]) -> Self {
+    pub fn dense(buffer: BufferId, element: DType, shape: &[Dim]) -> Self {
         let strides = (1..=shape.len()).map(|axis| Dim::product(&shape[axis..])).collect();
-        Self { buffer, storage, shape: shape.to_vec(), strides, offset: Dim::ZERO }
+        Self { buffer, element, shape: shape.to_vec(), strides, offset: Dim::ZERO }
     }
 
     /// Dense, with the axes stored in `order`, outermost first.
-    pub fn ordered(buffer: BufferId, storage: Storage, shape: &[Dim], order: &[usize]) -> Self {
-        let stored = Self::dense(buffer, storage, &order.iter().map(|&axis| shape[axis].clone()).collect::<Vec<_>>());
-        let mut tensor = Self::dense(buffer, storage, shape);
+    pub fn ordered(buffer: BufferId, element: DType, shape: &[Dim], order: &[usize]) -> Self {
+        let stored = Self::dense(buffer, element, &order.iter().map(|&axis| shape[axis].clone()).collect::<Vec<_>>());
+        let mut tensor = Self::dense(buffer, element, shape);
         order.iter().zip(stored.strides).for_each(|(&axis, stride)| tensor.strides[axis] = stride);
         tensor
     }
@@ -54,7 +55,8 @@ impl Tensor {
     /// Whether each row can be read as whole, aligned groups of four.
     pub fn has_aligned_quads(&self) -> bool {
         let Some((innermost, outer)) = self.strides.split_last() else { return false };
-        innermost.is(1)
+        matches!(self.element, DType::F32 | DType::F16)
+            && innermost.is(1)
             && self.width().is_multiple_of(4)
             && outer.iter().chain([&self.offset]).all(|dim| dim.is_multiple_of(4))
     }
@@ -91,6 +93,9 @@ impl Tensor {
     }
 
     pub fn reshape(&self, shape: &[Dim]) -> Option<Self> {
+        if self.count().is(0) {
+            return Some(Self::dense(self.buffer, self.element, shape));
+        }
         let mut runs = self.runs().into_iter().peekable();
         let mut strides = vec![Dim::int(1); shape.len()];
         // How much of the current run the axes further in have covered.

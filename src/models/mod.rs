@@ -2,11 +2,11 @@
 //! define, or from the ONNX graph that it carries.
 
 mod llama;
-mod onnx;
+pub mod onnx;
 
 use crate::error::{Result, error};
 use crate::format::{Content, ModelFile};
-use crate::graph::{DType, Graph, Op, Storage, Symbol, Type, Value, dims};
+use crate::graph::{DType, Graph, Storage, Symbol, Value, dims};
 use crate::source::Location;
 
 /// The index of the graph input that takes a step's token ids, `[1, new]`.
@@ -42,10 +42,10 @@ pub async fn decoder(file: &ModelFile, location: &Location, options: Options) ->
             let config = config.ok_or_else(|| error!(NotFound, "config.json was not found in {}", location.name()))?;
             llama::build(&llama::Config::from_json(config)?, tensors, options)
         }
-        Content::Onnx(model) => onnx::decoder(model, options.cache),
+        Content::Onnx(header) => onnx::decoder(&onnx::Model::open(header, location).await?, options.cache).await,
     }
 }
 
-fn tokens_input(graph: &mut Graph, dtype: DType) -> Result<Value> {
-    graph.add(Op::Input { index: TOKENS_INPUT, ty: Type { dtype, shape: dims![1, Symbol::New] } }, &[])
+fn tokens_input(graph: &mut Graph) -> Result<Value> {
+    graph.input(TOKENS_INPUT, DType::I32, dims![1, Symbol::New])
 }

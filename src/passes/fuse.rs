@@ -1,30 +1,30 @@
 //! Fusions of the blocks that a transformer layer is made of.
 
 use super::Sweep;
-use crate::graph::{Binary, Expr, Op, Unary, Value};
+use crate::graph::{Math, Op, Value};
 use crate::weight::Weight;
 
 /// `x * sigmoid(x)`
 pub fn silu(sweep: &mut Sweep, product: Value) -> Option<()> {
-    let sigmoid = Expr::unary(Unary::Sigmoid);
-    let matches =
-        |&[x, factor]: &[Value; 2]| sweep.is_private(factor) && sweep.map_operands(factor, &sigmoid) == Some([x]);
+    let matches = |&[x, factor]: &[Value; 2]| {
+        sweep.is_private(factor) && sweep.map_operands(factor, |[x]| x.sigmoid()) == Some([x])
+    };
     let [x, _] = sweep.factors(product)?.into_iter().find(matches)?;
-    sweep.replace([product], |graph| Ok([graph.unary(Unary::Silu, x)?]))
+    sweep.replace([product], |graph| Ok([graph.map(x.silu())?]))
 }
 
 /// `silu(gate) * up`
 pub fn swiglu(sweep: &mut Sweep, product: Value) -> Option<()> {
-    let operands = sweep.factors(product)?.into_iter().find_map(|[activated, up]| {
-        let [gate] = sweep.map_operands(activated, &Expr::unary(Unary::Silu))?;
+    let [gate, up] = sweep.factors(product)?.into_iter().find_map(|[activated, up]| {
+        let [gate] = sweep.map_operands(activated, |[x]| x.silu())?;
         sweep.is_private(activated).then_some([gate, up])
     })?;
-    sweep.replace([product], |graph| Ok([graph.map(Expr::swiglu(), &operands)?]))
+    sweep.replace([product], |graph| Ok([graph.map(gate.silu() * up)?]))
 }
 
 /// `swiglu(x * gate, x * up)` as one product over both weights' rows in turn.
 pub fn gate_up(sweep: &mut Sweep, output: Value) -> Option<()> {
-    let products: [Value; 2] = sweep.map_operands(output, &Expr::swiglu())?;
+    let products: [Value; 2] = sweep.map_operands(output, |[gate, up]| gate.silu() * up)?;
     let [(x, gate), (same_x, up)] = [projection(sweep, products[0])?, projection(sweep, products[1])?];
     let private = products.iter().all(|&product| sweep.is_private(product));
     (private && x == same_x && gate.is_like(&up) && gate.rows == up.rows).then_some(())?;
@@ -57,13 +57,14 @@ pub fn qkv(sweep: &mut Sweep, first: Value) -> Option<()> {
 
 /// `norm(a + b)`, with the sum as a second output for the residual stream.
 pub fn skip_norm(sweep: &mut Sweep, normed: Value) -> Option<()> {
-    let &Op::Norm { epsilon } = sweep.graph.op(normed) else { return None };
-    let [sum, gain] = sweep.operands(normed, |_| true)?;
-    let [a, b] = sweep.map_operands(sum, &Expr::binary(Binary::Add))?;
-    let fits = sweep.graph.ty(a) == sweep.graph.ty(b) && sweep.graph.weight(gain).is_some();
+    let &Op::Norm(form) = sweep.graph.op(normed) else { return None };
+    let (sum, affine) = (sweep.graph.inputs(normed)[0], sweep.graph.inputs(normed)[1..].to_vec());
+    let [a, b] = sweep.map_operands(sum, |[a, b]| a + b)?;
+    // A gain that was computed could depend on the sum.
+    let fits = sweep.graph.ty(a) == sweep.graph.ty(b) && affine.iter().all(|&x| sweep.graph.inputs(x).is_empty());
     (fits && !sweep.is_replaced(sum)).then_some(())?;
     sweep.replace([normed, sum], |graph| {
-        let fused = graph.add(Op::AddNorm { epsilon }, &[a, b, gain])?;
+        let fused = graph.add(Op::AddNorm(form), &[&[a, b], &affine[..]].concat())?;
         Ok([fused, fused.port(1)])
     })
 }

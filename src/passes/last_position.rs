@@ -9,9 +9,15 @@ use crate::graph::{Op, Value, View};
 pub fn hoist_slice(sweep: &mut Sweep, sliced: Value) -> Option<()> {
     let Op::View(View::Slice { axis, start, length }) = sweep.graph.op(sliced).clone() else { return None };
     let [whole] = sweep.operands(sliced, |_| true)?;
-    let (op, inputs) = (sweep.graph.op(whole).clone(), sweep.graph.inputs(whole).to_vec());
+    let (mut op, inputs) = (sweep.graph.op(whole).clone(), sweep.graph.inputs(whole).to_vec());
     let shape = sweep.graph.shape(whole).to_vec();
-    let by_rows = matches!(op, Op::Map { .. } | Op::MatMul { .. } | Op::Norm { .. });
+    let by_rows = match &mut op {
+        Op::Map { formula, ty } => {
+            ty.shape[axis] = length.clone();
+            formula.is_elementwise()
+        }
+        other => matches!(other, Op::MatMul { .. } | Op::Norm(_)),
+    };
     (by_rows && axis + 1 < shape.len() && sweep.is_private(whole)).then_some(())?;
 
     sweep.replace([sliced], |graph| {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Rule;
 use crate::error::{Error, Result, error};
-use crate::graph::{Binary, Expr, Graph, Op, Value};
+use crate::graph::{DType, Expr, Formula, Graph, Op, Value, broadcast};
 
 pub struct Sweep {
     /// A rule adds nodes to it. The nodes they replace stay until the sweep ends.
@@ -70,13 +70,20 @@ impl Sweep {
         self.graph.inputs(value).try_into().ok().filter(|_| test(self.graph.op(value)))
     }
 
-    pub fn map_operands<const N: usize>(&self, value: Value, wanted: &Expr) -> Option<[Value; N]> {
-        self.operands(value, |op| matches!(op, Op::Map { expr, .. } if expr == wanted))
+    /// The inputs of a map of floats that is this function of them and nothing else.
+    pub fn map_operands<const N: usize>(&self, value: Value, wanted: fn([Value; N]) -> Expr) -> Option<[Value; N]> {
+        let operands = self.operands(value, |op| matches!(op, Op::Map { .. }))?;
+        let Op::Map { formula, ty } = self.graph.op(value) else { return None };
+        let shapes = operands.map(|operand| self.graph.shape(operand));
+        let same = operands.iter().all(|&operand| self.graph.dtype(operand) == ty.dtype)
+            && *formula == Formula::of([DType::F32; N], DType::F32, wanted).ok()?
+            && ty.shape == broadcast(&shapes).ok()?;
+        same.then_some(operands)
     }
 
     /// The factors of a product, in both orders.
     pub fn factors(&self, value: Value) -> Option<[[Value; 2]; 2]> {
-        self.map_operands(value, &Expr::binary(Binary::Mul)).map(|[a, b]| [[a, b], [b, a]])
+        self.map_operands(value, |[a, b]| a * b).map(|[a, b]| [[a, b], [b, a]])
     }
 
     /// Replaces each of `old` with the value that `build` makes for it.

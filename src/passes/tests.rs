@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::encoding::{Conversion, Encoding};
-use crate::graph::{Binary, DType, Dim, Expr, Op, Storage, Symbol::New, TOKEN_AXIS, Unary, View, dims};
+use crate::graph::{DType, Dim, Expr, Formula, Math, Number, Op, Storage, Symbol::New, TOKEN_AXIS, Term, View, dims};
 use crate::testing::weight;
 
 /// The ops that compute, in order, after only the named pass.
@@ -14,13 +14,17 @@ fn after(name: &str, graph: &Graph) -> String {
 }
 
 fn ops(graph: &Graph) -> String {
+    let swiglu = Formula::of([DType::F32; 2], DType::F32, |[gate, up]| gate.silu() * up).unwrap();
     let name = |op: &Op| match op {
         Op::Input { .. } | Op::State { .. } | Op::Constant { .. } | Op::Literal { .. } | Op::View(_) => None,
-        Op::Map { expr, .. } if *expr == Expr::swiglu() => Some("SwiGlu".into()),
-        Op::Map { expr: Expr::Unary(op, _), .. } => Some(format!("{op:?}")),
-        Op::Map { expr: Expr::Binary(op, ..), .. } => Some(format!("{op:?}")),
+        Op::Map { formula, .. } if *formula == swiglu => Some("SwiGlu".into()),
+        Op::Map { formula, .. } => match formula.steps().last()?.term {
+            Term::Unary(op, _) => Some(format!("{op:?}")),
+            Term::Binary(op, ..) => Some(format!("{op:?}")),
+            _ => Some("Map".into()),
+        },
         Op::MatMul { gated: true } => Some("Gated".into()),
-        other => format!("{other:?}").split(' ').next().map(String::from),
+        other => format!("{other:?}").split([' ', '(']).next().map(String::from),
     };
     graph.nodes().iter().filter_map(|node| name(&node.op)).collect::<Vec<_>>().join(" ")
 }
@@ -40,10 +44,10 @@ fn silu_and_swiglu_in_either_order() {
     for swap in [false, true] {
         let (mut graph, x) = with_input();
         let up = graph.floats(dims![32]);
-        let multiply = |graph: &mut Graph, a, b| {
-            if swap { graph.binary(Binary::Mul, b, a) } else { graph.binary(Binary::Mul, a, b) }
+        let multiply = |graph: &mut Graph, a: Value, b: Value| {
+            if swap { graph.map(b * a) } else { graph.map(a * b) }
         };
-        let sigmoid = graph.unary(Unary::Sigmoid, x).unwrap();
+        let sigmoid = graph.map(x.sigmoid()).unwrap();
         let silu = multiply(&mut graph, x, sigmoid).unwrap();
         graph.outputs = vec![multiply(&mut graph, silu, up).unwrap()];
         assert_eq!(after("silu", &graph), "Silu Mul");
@@ -62,11 +66,11 @@ fn silu_and_swiglu_in_either_order() {
 fn gate_up_needs_one_format_and_no_other_reader() {
     let (mut graph, x) = with_input();
     let [gate, up, other] = projections(&mut graph, x, [Encoding::Q4_0, Encoding::Q4_0, Encoding::Q8_0]);
-    graph.outputs = vec![graph.map(Expr::swiglu(), &[gate, up]).unwrap()];
+    graph.outputs = vec![graph.map(gate.silu() * up).unwrap()];
     assert_eq!(after("gate-up", &graph), "Gated");
     graph.outputs.push(up);
     assert_eq!(after("gate-up", &graph), "MatMul MatMul SwiGlu");
-    graph.outputs = vec![graph.map(Expr::swiglu(), &[gate, other]).unwrap()];
+    graph.outputs = vec![graph.map(gate.silu() * other).unwrap()];
     assert_eq!(after("gate-up", &graph), "MatMul MatMul SwiGlu");
 }
 
@@ -87,7 +91,7 @@ fn skip_norm_keeps_the_sum_and_declines_a_broadcast() {
     let (mut graph, x) = with_input();
     let (skip, gain) = (graph.floats(dims![1, New, 32]), graph.gain(32));
     for (addend, expected) in [(skip, "AddNorm"), (gain, "Add Norm")] {
-        let sum = graph.binary(Binary::Add, x, addend).unwrap();
+        let sum = graph.map(x + addend).unwrap();
         graph.outputs = vec![graph.norm(sum, gain, 1e-5).unwrap(), sum];
         assert_eq!(after("skip-norm", &graph), expected);
     }
@@ -97,7 +101,7 @@ fn skip_norm_keeps_the_sum_and_declines_a_broadcast() {
 fn the_last_position_is_taken_as_early_as_nothing_else_needs_the_rest() {
     let (mut graph, x) = with_input();
     let gain = graph.gain(32);
-    let biased = graph.binary(Binary::Add, gain, x).unwrap();
+    let biased = graph.map(gain + x).unwrap();
     let normed = graph.norm(biased, gain, 1e-5).unwrap();
     let [logits] = projections(&mut graph, normed, [Encoding::F32]);
     let last = graph.slice(logits, 1, Dim::from(New) - 1, 1).unwrap();
@@ -111,6 +115,15 @@ fn the_last_position_is_taken_as_early_as_nothing_else_needs_the_rest() {
     assert_eq!(rows(&graph), dims![1, 1, 1]);
     graph.outputs.push(normed);
     assert_eq!(rows(&graph), dims![New, New, 1]);
+}
+
+#[test]
+fn a_slice_stays_after_a_map_that_reads_its_position() {
+    let (mut graph, x) = with_input();
+    let numbered = graph.map(x + Expr::index(1)).unwrap();
+    graph.outputs = vec![graph.slice(numbered, 1, Dim::from(New) - 1, 1).unwrap()];
+    let optimized = optimize(&graph, &[]).unwrap();
+    assert!(matches!(optimized.op(optimized.outputs[0]), Op::View(View::Slice { .. })));
 }
 
 #[test]
@@ -138,26 +151,24 @@ fn the_cache_is_written_in_place_and_with_the_rotations() {
 #[test]
 fn shapes_fold_and_dead_code_goes() {
     let (mut graph, x) = with_input();
-    let sizes = graph
-        .add(Op::Literal { values: ndarray::Array1::from(dims![New, 32]).into_dyn(), dtype: DType::I64 }, &[])
-        .unwrap();
+    let sizes = graph.numbers(DType::I64, &[2], dims![New, 32]).unwrap();
     let [tokens, width] = [0, 1].map(|index| graph.slice(sizes, 0, index, 1).unwrap());
-    let count = graph.binary(Binary::Mul, tokens, width).unwrap();
-    assert_eq!(graph.literal(count).unwrap().as_slice().unwrap(), [Dim::from(New) * 32]);
+    let count = graph.map(tokens * width).unwrap();
+    assert_eq!(graph.literal(count).unwrap().as_slice().unwrap(), [Number::Int(Dim::from(New) * 32)]);
     assert_eq!(graph.view(x, View::Reshape(dims![1, New, 32])).unwrap(), x);
 
-    graph.unary(Unary::Sigmoid, x).unwrap();
-    graph.outputs = vec![graph.unary(Unary::Silu, x).unwrap()];
+    graph.map(x.sigmoid()).unwrap();
+    graph.outputs = vec![graph.map(x.silu()).unwrap()];
     assert_eq!(optimize(&graph, &["all".into()]).unwrap().nodes().len(), 2);
 }
 
 #[test]
 fn a_rewrite_that_breaks_the_graph_is_caught() {
     let (mut graph, x) = with_input();
-    let y = graph.unary(Unary::Silu, x).unwrap();
+    let y = graph.map(x.silu()).unwrap();
     graph.outputs = vec![y];
     let changes_type: Rule = |sweep, value| sweep.replace([value], |graph| Ok([graph.slice(value, 2, 0, 1)?]));
-    let makes_cycle: Rule = |sweep, value| sweep.replace([value], |graph| Ok([graph.unary(Unary::Sigmoid, value)?]));
+    let makes_cycle: Rule = |sweep, value| sweep.replace([value], |graph| Ok([graph.map(value.sigmoid())?]));
     assert!(apply(graph.clone(), changes_type).err().unwrap().message.contains("changed the type"));
     assert!(apply(graph, makes_cycle).err().unwrap().message.contains("cyclic"));
 }

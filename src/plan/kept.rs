@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::Size;
-use crate::encoding::Conversion;
-use crate::graph::{Dim, Storage, TOKEN_AXIS, Type};
+use crate::encoding::{Conversion, Encoding};
+use crate::graph::{Bindings, DType, Dim, Numbers, Storage, TOKEN_AXIS, Type};
 use crate::kernels::{BufferId, Tensor, WeightPart};
 use crate::weight::Weight;
 
@@ -28,6 +28,12 @@ pub struct Kept {
     states: HashMap<usize, usize>,
     plain: HashMap<Weight, usize>,
     parts: HashMap<Weight, Vec<WeightPart>>,
+    /// All literals share a buffer. Each has its offset there, in bytes.
+    literals: HashMap<(Numbers, DType), usize>,
+    literal_buffer: Option<usize>,
+    literal_bytes: usize,
+    /// Whether some depend on the symbols.
+    pub literals_vary: bool,
     binding_limit: u64,
 }
 
@@ -42,10 +48,36 @@ impl Kept {
         std::mem::take(&mut self.uploads)
     }
 
-    pub(super) fn input(&mut self, index: usize, ty: &Type) -> Tensor {
-        let buffer =
-            *self.inputs.entry(index).or_insert_with(|| allocate(&mut self.sizes, Dim::product(&ty.shape) * 4));
-        Tensor::dense(BufferId::Kept(buffer), Storage::F32, &ty.shape)
+    pub(super) fn input(&mut self, index: usize, stored: DType, shape: &[Dim]) -> Tensor {
+        let bytes = Dim::product(shape) * stored.bytes();
+        let buffer = *self.inputs.entry(index).or_insert_with(|| allocate(&mut self.sizes, bytes));
+        Tensor::dense(BufferId::Kept(buffer), stored, shape)
+    }
+
+    pub(super) fn literal(&mut self, values: &Numbers, ty: &Type) -> Tensor {
+        let element = ty.dtype.widened();
+        let buffer = *self.literal_buffer.get_or_insert_with(|| allocate(&mut self.sizes, Dim::ZERO));
+        let offset = *self.literals.entry((values.clone(), element)).or_insert_with(|| {
+            let offset = self.literal_bytes;
+            self.literal_bytes += (values.len() * element.bytes()).next_multiple_of(16);
+            self.literals_vary |= values.iter().any(|value| value.scalar().is_none());
+            offset
+        });
+        self.sizes[buffer] = Size(vec![self.literal_bytes.into()]);
+        Tensor {
+            offset: (offset / element.bytes()).into(),
+            ..Tensor::dense(BufferId::Kept(buffer), element, &ty.shape)
+        }
+    }
+
+    /// The literals' buffer, and what it holds.
+    pub fn literals(&self, at: Bindings) -> Option<(usize, Vec<u8>)> {
+        let mut bytes = vec![0; self.literal_bytes];
+        for ((values, element), &offset) in &self.literals {
+            let encoded = element.encode(values.iter().map(|value| value.at(at)));
+            bytes[offset..][..encoded.len()].copy_from_slice(&encoded);
+        }
+        Some((self.literal_buffer?, bytes))
     }
 
     /// A state as it is after the step. Tokens are its outermost axis, so that it grows, and is
@@ -53,20 +85,25 @@ impl Kept {
     pub(super) fn state(&mut self, index: usize, ty: &Type, storage: Storage) -> Tensor {
         let mut shape = ty.shape.clone();
         shape[TOKEN_AXIS] = Dim::total();
-        let bytes = Dim::product(&shape) * if storage == Storage::F16 { 2 } else { 4 };
+        let bytes = Dim::product(&shape) * storage.dtype().bytes();
         let buffer = *self.states.entry(index).or_insert_with(|| allocate(&mut self.sizes, bytes));
-        Tensor::ordered(BufferId::Kept(buffer), storage, &shape, &[TOKEN_AXIS, 0, 1, 3])
+        Tensor::ordered(BufferId::Kept(buffer), storage.dtype(), &shape, &[TOKEN_AXIS, 0, 1, 3])
     }
 
-    /// A constant as an ordinary f32 tensor.
-    pub(super) fn plain(&mut self, weight: &Weight, shape: &[Dim]) -> Tensor {
+    /// A constant as an ordinary tensor, stored as in its file unless that is in blocks.
+    pub(super) fn plain(&mut self, weight: &Weight, ty: &Type) -> Tensor {
+        let (weight, element) = match weight.encoding {
+            Encoding::Raw(_) => (weight.clone(), ty.dtype),
+            Encoding::F16 => (weight.clone(), DType::F16),
+            Encoding::BF16 => (weight.clone(), DType::BF16),
+            _ => (weight.convert(Conversion::F32), DType::F32),
+        };
         let buffer = *self.plain.entry(weight.clone()).or_insert_with(|| {
-            let buffer = allocate(&mut self.sizes, Dim::product(shape) * 4);
-            let weight = weight.convert(Conversion::F32);
+            let buffer = allocate(&mut self.sizes, Dim::from(weight.rows) * weight.row_bytes());
             self.uploads.push(Upload { rows: 0..weight.rows, weight, buffer, repacked: false, side: None });
             buffer
         });
-        Tensor::dense(BufferId::Kept(buffer), Storage::F32, shape)
+        Tensor::dense(BufferId::Kept(buffer), element, &ty.shape)
     }
 
     /// A constant as planes, split by rows where one binding is too small.

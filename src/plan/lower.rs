@@ -1,170 +1,235 @@
-//! Gives each value a place and each op its dispatches.
+//! Gives each op its dispatches.
 
-use std::collections::HashMap;
-
-use super::{Kept, Program, Size, scratch};
-use crate::error::{Result, bail, error};
-use crate::graph::{Dim, Expr, Graph, Node, Op, Storage, Symbol, TOKEN_AXIS, Value, View, dims};
-use crate::kernels::{self, Attention, BufferId, Dispatch, Rotation, Target, Tensor, WeightPart};
+use super::places::Lowering;
+use super::{Kept, Program, scratch};
+use crate::error::{Result, error};
+use crate::graph::{
+    Conv, DType, Dim, Formula, Graph, Node, Norm, Op, Reducer, Symbol, TOKEN_AXIS, Type, Value, View, dims,
+};
+use crate::kernels::{self, Attention, Convolution, Reduction, Rotation, Target, Tensor, WeightPart};
 
 pub fn program(graph: &Graph, target: Target, kept: &mut Kept) -> Result<Program> {
-    let mut lowering =
-        Lowering { graph, target, kept, places: HashMap::new(), dispatches: Vec::new(), scratch: Vec::new() };
+    let (places, dispatches, scratch) = Default::default();
+    let mut lowering = Lowering { graph, target, kept, places, dispatches, scratch };
     for (index, node) in graph.nodes().iter().enumerate() {
         let places = lowering.node(node)?;
         lowering
             .places
             .extend(places.into_iter().enumerate().map(|(port, place)| (Value { node: index, port }, place)));
     }
-    let outputs = graph.outputs.iter().map(|&output| lowering.output(output)).collect::<Result<_>>()?;
-    lowering.update_states()?;
+    let outputs = graph.outputs.iter().map(|&output| lowering.output(output)).collect();
+    lowering.update_states();
     let Lowering { dispatches, scratch, .. } = lowering;
     let mut program = Program { max_new: target.bounds.new, dispatches, scratch, outputs };
     scratch::share(&mut program, target.bounds);
     Ok(program)
 }
 
-struct Lowering<'a> {
-    graph: &'a Graph,
-    target: Target,
-    kept: &'a mut Kept,
-    places: HashMap<Value, Tensor>,
-    dispatches: Vec<Dispatch>,
-    scratch: Vec<Size>,
-}
-
 impl Lowering<'_> {
     /// Returns the places of the node's outputs.
     fn node(&mut self, Node { op, inputs, outputs }: &Node) -> Result<Vec<Tensor>> {
-        let shape = &outputs[0].shape;
+        let (ty, target) = (&outputs[0], self.target);
+        let Type { dtype, ref shape } = *ty;
         let place = match op {
             // How a constant is stored depends on who reads it.
             Op::Constant { .. } | Op::Literal { .. } => return Ok(Vec::new()),
-            Op::Input { index, ty } => self.kept.input(*index, ty),
-            Op::State { index, ty, storage } => {
+            Op::Input { index, stored, .. } => self.kept.input(*index, *stored, shape),
+            Op::State { index, storage, .. } => {
                 self.kept.state(*index, ty, *storage).slice(TOKEN_AXIS, 0, Symbol::Past)
             }
             Op::View(view) => {
-                let x = self.place(inputs[0])?;
+                let x = self.place(inputs[0]);
                 self.view(&x, view)
             }
-            Op::Map { expr, .. } => {
-                let (args, y) = (self.places_of(inputs)?, self.dense(shape));
-                self.dispatches.push(kernels::map(expr, &args, &y));
+            Op::Map { formula, .. } => {
+                let (args, y) = (self.places_of(inputs), self.dense(dtype, shape));
+                self.dispatches.push(kernels::map(formula, &args, &y));
                 y
             }
-            Op::Concat { axis } => self.concat(inputs, *axis, shape)?,
-            Op::Gather => self.gather(inputs, shape)?,
-            Op::MatMul { gated } => self.product(inputs, *gated, shape)?,
-            Op::Norm { epsilon } | Op::AddNorm { epsilon } => return self.norm(inputs, epsilon.0, shape),
+            Op::Reduce { formula, over, reducer, .. } => {
+                let args = self.places_of(inputs);
+                self.reduce(formula, *reducer, &args, ty, over)?
+            }
+            Op::Cumulate(reducer) => {
+                let ([x, rows], y) = self.by_rows(inputs[0], ty);
+                self.dispatches.push(kernels::cumulate(&target, *reducer, dtype, &x, &rows)?);
+                y
+            }
+            Op::Softmax { log } => {
+                let ([x, rows], y) = self.by_rows(inputs[0], ty);
+                self.dispatches.push(kernels::softmax(&target, *log, &x, &rows));
+                y
+            }
+            Op::Scatter(reducer) => {
+                let (data, indices, updates) = (self.place(inputs[0]), self.flat(inputs[1]), self.flat(inputs[2]));
+                let y = self.dense_copy(&data);
+                self.dispatches.extend(kernels::scatter(*reducer, dtype, [&indices, &updates, &y])?);
+                y
+            }
+            Op::Sort { descending } => self.sort(inputs[0], *descending, ty)?,
+            Op::Suppress => {
+                let (args, y) = (self.places_of(inputs), self.dense(dtype, shape));
+                self.dispatches.push(kernels::suppress(&args, &y));
+                y
+            }
+            Op::Concat { axis } => self.concat(inputs, *axis, ty),
+            Op::Gather => self.gather(inputs, ty)?,
+            Op::MatMul { gated } => self.product(inputs, *gated, ty)?,
+            Op::BatchMatMul => self.batch_product(inputs, ty)?,
+            Op::Conv(form) => self.convolution(inputs, form, ty),
+            Op::Norm(form) | Op::AddNorm(form) => return Ok(self.norm(inputs, *form, outputs)),
             Op::Rope { interleaved } => {
-                let (places, y) = (self.places_of(inputs)?, self.by_token(shape));
+                let (places, y) = (self.places_of(inputs), self.by_token(shape));
                 self.dispatches.push(
                     Rotation { interleaved: *interleaved, cos: &places[1], sin: &places[2] }.rope(&places[0], &y),
                 );
                 y
             }
             Op::Append => {
-                let places = self.places_of(inputs)?;
+                let places = self.places_of(inputs);
                 let (tail, whole) = extend(&places[0], &places[1]);
                 self.dispatches.push(kernels::append(&places[1], &tail));
                 whole
             }
-            Op::RopeAppend { interleaved } => return self.rope_append(inputs, *interleaved, shape),
-            Op::Attention { scale, causal_offset } => {
-                let (places, y, target) = (self.places_of(inputs)?, self.by_token(shape), self.target);
+            Op::RopeAppend { interleaved } => return Ok(self.rope_append(inputs, *interleaved, shape)),
+            Op::Attention(form) => {
+                let (places, y) = (self.places_of(inputs), self.by_token(shape));
                 let [q, k, v] = [0, 1, 2].map(|input| &places[input]);
-                let attention = Attention { q, k, v, y: &y, scale: scale.0, causal_offset: causal_offset.as_ref() };
-                let dispatches = attention.dispatches(&target, |shape| self.dense(&shape))?;
+                let attention = Attention { q, k, v, y: &y, form, extras: form.extras.take(&places[3..]) };
+                let dispatches = attention.dispatches(&target, |shape| self.dense(DType::F32, &shape))?;
                 self.dispatches.extend(dispatches);
                 y
             }
             Op::Sample { position } => {
-                let [logits, settings, tokens] = [self.flat(inputs[0])?, self.flat(inputs[1])?, self.flat(inputs[2])?];
-                let peaks = self.dense(&kernels::peaks_shape(&logits));
-                self.dispatches.extend(kernels::sample(&self.target, position, [&logits, &settings, &peaks, &tokens]));
+                let [logits, settings, tokens] = [0, 1, 2].map(|input| self.flat(inputs[input]));
+                let peaks = self.dense(DType::F32, &kernels::peaks_shape(&logits));
+                self.dispatches.extend(kernels::sample(&target, position, [&logits, &settings, &peaks, &tokens]));
                 tokens.slice(0, 0, 1)
             }
         };
         Ok(vec![place])
     }
 
-    fn concat(&mut self, inputs: &[Value], axis: usize, shape: &[Dim]) -> Result<Tensor> {
-        let (y, mut start) = (self.dense(shape), Dim::ZERO);
-        for part in self.places_of(inputs)? {
+    fn reduce(
+        &mut self,
+        formula: &Formula,
+        reducer: Reducer,
+        inputs: &[Tensor],
+        ty: &Type,
+        over: &[Dim],
+    ) -> Result<Tensor> {
+        let (y, target) = (self.dense(ty.dtype, &ty.shape), self.target);
+        let reduction = Reduction { formula, reducer, dtype: ty.dtype, inputs, over, y: &y };
+        let dispatches = reduction.dispatches(&target, |shape| self.dense(ty.dtype, &shape))?;
+        self.dispatches.extend(dispatches);
+        Ok(y)
+    }
+
+    fn sort(&mut self, x: Value, descending: bool, ty: &Type) -> Result<Tensor> {
+        let ([x, mut rows], mut y) = self.by_rows(x, ty);
+        let mut order = None;
+        for run in (0..).map(|round| 1 << round).take_while(|&run| run == 1 || run < x.width()) {
+            if order.is_some() {
+                y = self.dense(ty.dtype, &ty.shape);
+                rows = self.rows(&y);
+            }
+            self.dispatches.push(kernels::merge(descending, run, &x, order.as_ref(), &rows)?);
+            order = Some(rows.clone());
+        }
+        Ok(y)
+    }
+
+    fn concat(&mut self, inputs: &[Value], axis: usize, ty: &Type) -> Tensor {
+        let (y, mut start) = (self.dense(ty.dtype, &ty.shape), Dim::ZERO);
+        for part in self.places_of(inputs) {
             self.copy(&part, &y.slice(axis, &start, &part.shape[axis]));
             start = start + &part.shape[axis];
         }
-        Ok(y)
+        y
     }
 
-    fn gather(&mut self, inputs: &[Value], shape: &[Dim]) -> Result<Tensor> {
-        let (indices, y) = (self.flat(inputs[1])?, self.dense(shape));
+    fn gather(&mut self, inputs: &[Value], ty: &Type) -> Result<Tensor> {
+        let (indices, y) = (self.flat(inputs[1]), self.dense(ty.dtype, &ty.shape));
         let rows = self.rows(&y);
         for part in self.parts(inputs[0])? {
-            self.dispatches.push(kernels::gather(&part, &indices, &rows));
+            self.dispatches.push(kernels::gather(&part, &self.graph.shape(inputs[0])[0], &indices, &rows));
         }
         Ok(y)
     }
 
-    fn product(&mut self, inputs: &[Value], gated: bool, shape: &[Dim]) -> Result<Tensor> {
-        let (x, y) = (self.place(inputs[0])?, self.dense(shape));
-        let (x, rows) = (self.rows(&x), self.rows(&y));
+    fn product(&mut self, inputs: &[Value], gated: bool, ty: &Type) -> Result<Tensor> {
+        let ([x, rows], y) = self.by_rows(inputs[0], ty);
         for part in self.parts(inputs[1])? {
             self.dispatches.push(kernels::product(&self.target, &part, gated, &x, &rows));
         }
         Ok(y)
     }
 
-    /// With three inputs it is the fused form, which has two outputs.
-    fn norm(&mut self, inputs: &[Value], epsilon: f32, shape: &[Dim]) -> Result<Vec<Tensor>> {
-        let places = self.places_of(inputs)?;
-        let (addends, gain) = places.split_at(inputs.len() - 1);
-        let outputs: Vec<_> = addends.iter().map(|_| self.dense(shape)).collect();
-        let [from, to] =
-            [addends, &outputs].map(|tensors| tensors.iter().map(|tensor| self.rows(tensor)).collect::<Vec<_>>());
-        let residual = from.get(1).zip(to.get(1)).map(Into::into);
-        self.dispatches.push(kernels::norm(&self.target, epsilon, [&from[0], &gain[0], &to[0]], residual));
-        Ok(outputs)
+    fn batch_product(&mut self, inputs: &[Value], ty: &Type) -> Result<Tensor> {
+        let [a, b] = [0, 1].map(|input| self.place(inputs[input]));
+        let rank = ty.shape.len();
+        // A thin product would leave most of a tile empty, and tiles have no 64-bit integers.
+        if ty.shape[rank - 2..].iter().any(|size| self.target.is_vector(size)) || ty.dtype.bytes() == 8 {
+            let formula = Formula::of([ty.dtype; 2], ty.dtype, |[a, b]| a * b)?;
+            let (mut a, mut b) = (a, b);
+            b.shape.swap(rank - 2, rank - 1);
+            b.strides.swap(rank - 2, rank - 1);
+            for (tensor, axis) in [(&mut a, rank - 1), (&mut b, rank - 2)] {
+                tensor.shape.insert(axis, Dim::ONE);
+                tensor.strides.insert(axis, Dim::ZERO);
+            }
+            let depth = [a.shape[rank].clone()];
+            return self.reduce(&formula, Reducer::Sum, &[a, b], ty, &depth);
+        }
+        let y = self.dense(ty.dtype, &ty.shape);
+        let [a, b, batches] = [&a, &b, &y].map(|tensor| {
+            let (batch, matrix) = tensor.shape.split_at(rank - 2);
+            let (outer, inner) = batch.split_at(batch.len().saturating_sub(1));
+            self.view(tensor, &View::Reshape(dims![Dim::product(outer), Dim::product(inner), &matrix[0], &matrix[1]]))
+        });
+        self.dispatches.push(kernels::batch_product(&a, &b, &batches));
+        Ok(y)
     }
 
-    fn rope_append(&mut self, inputs: &[Value], interleaved: bool, shape: &[Dim]) -> Result<Vec<Tensor>> {
-        let (places, y) = (self.places_of(inputs)?, self.by_token(shape));
+    fn convolution(&mut self, inputs: &[Value], form: &Conv, ty: &Type) -> Tensor {
+        let (places, y) = (self.places_of(inputs), self.dense(ty.dtype, &ty.shape));
+        let (weight, positions) = (self.joined(&places[1], 1), self.joined(&y, 2));
+        let (x, taps, bias) = (&places[0], &places[1].shape[2..], places.get(2));
+        self.dispatches
+            .push(Convolution { form, x, weight: &weight, taps, bias, y: &positions }.dispatch(&self.target));
+        y
+    }
+
+    /// With two outputs it is the fused form, which has two addends.
+    fn norm(&mut self, inputs: &[Value], form: Norm, outputs: &[Type]) -> Vec<Tensor> {
+        let (rows, places): (Vec<_>, Vec<_>) = inputs.iter().zip(outputs).map(|(&x, ty)| self.by_rows(x, ty)).unzip();
+        let (affine, residual) = (self.places_of(&inputs[outputs.len()..]), rows.get(1).map(<[Tensor; 2]>::each_ref));
+        self.dispatches.push(kernels::norm(&self.target, form, rows[0].each_ref(), &affine, residual));
+        places
+    }
+
+    fn rope_append(&mut self, inputs: &[Value], interleaved: bool, shape: &[Dim]) -> Vec<Tensor> {
+        let (places, y) = (self.places_of(inputs), self.by_token(shape));
         let [q, k, v, cos, sin, keys, values] = std::array::from_fn(|input| &places[input]);
         let ((new_keys, keys), (new_values, values)) = (extend(keys, k), extend(values, v));
         self.dispatches.push(Rotation { interleaved, cos, sin }.rope_append([q, k, v], [&y, &new_keys, &new_values]));
-        Ok(vec![y, keys, values])
+        vec![y, keys, values]
     }
 
     /// Copies each new state into its buffer, unless it was made there.
-    fn update_states(&mut self) -> Result<()> {
+    fn update_states(&mut self) {
         for node in self.graph.nodes() {
             let Op::State { index, ty, storage } = &node.op else { continue };
-            let (state, update) = (self.kept.state(*index, ty, *storage), self.place(self.graph.updates[*index])?);
+            let (state, update) = (self.kept.state(*index, ty, *storage), self.place(self.graph.updates[*index]));
             if update.buffer != state.buffer {
                 self.dispatches.push(kernels::append(&update, &state));
             }
         }
-        Ok(())
     }
 
-    fn output(&mut self, value: Value) -> Result<Tensor> {
-        let place = self.place(value)?;
-        Ok(if place.is_dense() && place.storage == Storage::F32 { place } else { self.dense_copy(&place) })
-    }
-
-    fn place(&mut self, value: Value) -> Result<Tensor> {
-        match self.graph.op(value) {
-            Op::Constant { weight, ty } => Ok(self.kept.plain(weight, &ty.shape)),
-            Op::Literal { .. } => {
-                bail!(UnsupportedOp, "integers ({:?}) can only be used as shapes", self.graph.ty(value))
-            }
-            _ => Ok(self.places[&value].clone()),
-        }
-    }
-
-    fn places_of(&mut self, values: &[Value]) -> Result<Vec<Tensor>> {
-        values.iter().map(|&value| self.place(value)).collect()
+    fn output(&mut self, value: Value) -> Tensor {
+        let place = self.place(value);
+        if place.is_dense() && place.element == place.element.widened() { place } else { self.dense_copy(&place) }
     }
 
     fn parts(&mut self, value: Value) -> Result<Vec<WeightPart>> {
@@ -172,46 +237,15 @@ impl Lowering<'_> {
         Ok(self.kept.parts(weight))
     }
 
-    fn allocate(&mut self, shape: &[Dim]) -> BufferId {
-        self.scratch.push(Size(vec![Dim::product(shape) * 4]));
-        BufferId::Scratch(self.scratch.len() - 1)
+    fn flat(&mut self, value: Value) -> Tensor {
+        let x = self.place(value);
+        self.joined(&x, 0)
     }
 
-    fn dense(&mut self, shape: &[Dim]) -> Tensor {
-        Tensor::dense(self.allocate(shape), Storage::F32, shape)
-    }
-
-    /// For `[batch, heads, tokens, width]`: a token's heads lie together, so joining them is free.
-    fn by_token(&mut self, shape: &[Dim]) -> Tensor {
-        Tensor::ordered(self.allocate(shape), Storage::F32, shape, &[0, 2, 1, 3])
-    }
-
-    fn copy(&mut self, from: &Tensor, to: &Tensor) {
-        self.dispatches.push(kernels::map(&Expr::Arg(0), std::slice::from_ref(from), to));
-    }
-
-    fn dense_copy(&mut self, x: &Tensor) -> Tensor {
-        let y = self.dense(&x.shape);
-        self.copy(x, &y);
-        y
-    }
-
-    fn view(&mut self, x: &Tensor, view: &View) -> Tensor {
-        match (x.view(view), view) {
-            (Some(viewed), _) => viewed,
-            (None, View::Reshape(shape)) => Tensor::dense(self.dense_copy(x).buffer, Storage::F32, shape),
-            (None, _) => unreachable!("only a reshape can need a copy"),
-        }
-    }
-
-    fn flat(&mut self, value: Value) -> Result<Tensor> {
-        let x = self.place(value)?;
-        Ok(self.view(&x, &View::Reshape(dims![x.count()])))
-    }
-
-    /// As `[rows, width]`.
-    fn rows(&mut self, x: &Tensor) -> Tensor {
-        self.view(x, &View::Reshape(dims![Dim::product(&x.shape[..x.shape.len() - 1]), x.width()]))
+    /// Allocates a result. Returns `x` and the result as `[rows, width]`, and the result in its own shape.
+    fn by_rows(&mut self, x: Value, result: &Type) -> ([Tensor; 2], Tensor) {
+        let (x, y) = (self.place(x), self.dense(result.dtype, &result.shape));
+        ([self.rows(&x), self.rows(&y)], y)
     }
 }
 

@@ -1,10 +1,11 @@
 //! A graph as flat lists of dispatches over numbered buffers, ready to be replayed.
 //!
-//! There are two programs over the same weights and states: one of vector kernels for short steps,
-//! and one of tiled kernels for prompts.
+//! A decoder has two programs over the same weights and states: one of vector kernels for short
+//! steps, and one of tiled kernels for prompts. Any other graph has no steps, and one program.
 
 mod kept;
 mod lower;
+mod places;
 mod scratch;
 
 use crate::error::{Result, error};
@@ -37,7 +38,7 @@ pub struct Program {
     pub max_new: usize,
     pub dispatches: Vec<Dispatch>,
     pub scratch: Vec<Size>,
-    /// Dense and f32.
+    /// Dense, and of a widened type.
     pub outputs: Vec<Tensor>,
 }
 
@@ -64,10 +65,10 @@ impl Plan {
 
     /// Shortens the steps, and then the past, until every buffer is within `limit`.
     fn fit(&mut self, limit: u64) -> Result<()> {
-        let fits = |new, past| self.largest_buffer(Bindings { new, past }) <= limit;
+        let fits = |new, past| self.largest_buffer(Bindings { new, past, ..self.bounds }) <= limit;
         let mut lengths = std::iter::successors(Some(self.bounds.new), |&new| (new > 1).then_some(new / 2));
         let new = lengths.find(|&new| fits(new, 0)).ok_or_else(|| {
-            let bytes = self.largest_buffer(Bindings { new: 1, past: 0 });
+            let bytes = self.largest_buffer(Bindings { new: 1, past: 0, ..self.bounds });
             error!(OutOfMemory, "the model needs a buffer of {bytes} bytes, and this device allows {limit}")
         })?;
         let (mut past, mut too_long) = (0, self.bounds.past + 1);
@@ -75,16 +76,22 @@ impl Plan {
             let middle = past.midpoint(too_long);
             *(if fits(new, middle) { &mut past } else { &mut too_long }) = middle;
         }
-        self.bounds = Bindings { new, past };
+        self.bounds = Bindings { new, past, ..self.bounds };
         self.programs.iter_mut().for_each(|program| program.max_new = program.max_new.min(new));
         self.programs.dedup_by_key(|program| program.max_new);
         Ok(())
     }
 
-    fn largest_buffer(&self, bounds: Bindings) -> u64 {
-        let scratch = self.programs.iter().flat_map(|program| {
-            program.scratch.iter().map(|size| size.at(Bindings { new: bounds.new.min(program.max_new), ..bounds }))
+    /// The bytes of each kept buffer, and then of each program's scratch buffers.
+    pub fn sizes(&self, bounds: Bindings) -> impl Iterator<Item = u64> {
+        let scratch = self.programs.iter().flat_map(move |program| {
+            let bounds = Bindings { new: bounds.new.min(program.max_new), ..bounds };
+            program.scratch.iter().map(move |size| size.at(bounds))
         });
-        self.kept.sizes.iter().map(|size| size.at(bounds)).chain(scratch).max().unwrap_or(0)
+        self.kept.sizes.iter().map(move |size| size.at(bounds)).chain(scratch)
+    }
+
+    pub fn largest_buffer(&self, bounds: Bindings) -> u64 {
+        self.sizes(bounds).max().unwrap_or(0)
     }
 }

@@ -11,12 +11,22 @@ pub struct Location {
     folder: Rc<dyn Folder>,
     /// A path in the folder or a quantization tag; without one, the loader chooses.
     pub(crate) selector: Option<String>,
+    /// Files that the caller has given apart, by the path that the model knows them by.
+    substitutes: HashMap<String, Location>,
     opened: RefCell<HashMap<String, Option<Rc<dyn File>>>>,
 }
 
 impl Location {
     pub fn new(folder: Rc<dyn Folder>, selector: Option<String>) -> Self {
-        Self { folder, selector, opened: RefCell::default() }
+        Self { folder, selector, substitutes: HashMap::new(), opened: RefCell::default() }
+    }
+
+    /// Makes the file at `other` stand for the one that the model calls `name`.
+    pub fn substitute(&mut self, name: &str, other: Self) {
+        // A model that uses a name that is not allowed is told so when it does.
+        if let Ok(path) = sibling(self.selector.as_deref().unwrap_or_default(), name) {
+            self.substitutes.insert(path, other);
+        }
     }
 
     /// Whether `model` has the form of a Hub repository's name.
@@ -47,7 +57,10 @@ impl Location {
         if let Some(known) = self.opened.borrow().get(path) {
             return Ok(known.clone());
         }
-        let file = self.folder.open(path).await?;
+        let file = match self.substitutes.get(path) {
+            Some(other) => other.folder.open(other.selector.as_deref().unwrap_or_default()).await?,
+            None => self.folder.open(path).await?,
+        };
         self.opened.borrow_mut().insert(path.into(), file.clone());
         Ok(file)
     }

@@ -48,6 +48,11 @@ pub trait File {
     /// Announces a range that will be read, so that a slow source can fetch ahead.
     fn expect(&self, _range: Range<u64>) {}
 
+    /// Makes a later read of the range quick, if the source is slow.
+    async fn prefetch(&self, _range: Range<u64>) -> Result<()> {
+        Ok(())
+    }
+
     /// Drops any cached copy, because the content proved unusable.
     async fn forget(&self) {}
 }

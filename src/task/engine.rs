@@ -7,11 +7,10 @@
 use std::ops::ControlFlow;
 
 use super::LoadOptions;
-use crate::backend::{Device, Session, Step};
+use crate::backend::{Data, Device, Place, Session, Step};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Sampling, Type, dims};
+use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Sampling, dims};
 use crate::models::{Decoder, TOKENS_INPUT};
-use crate::passes;
 use crate::report::Reporter;
 
 const SAMPLING_INPUT: usize = TOKENS_INPUT + 1;
@@ -19,7 +18,7 @@ const SAMPLING_INPUT: usize = TOKENS_INPUT + 1;
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
 const CHUNK: usize = 512;
 
-/// Token ids and positions travel as floats.
+/// The sampler compares token ids as floats, and RoPE's tables take positions as floats.
 const MAX_EXACT: usize = 1 << 24;
 
 pub struct Engine {
@@ -33,16 +32,15 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn load(decoder: Decoder, device: Device, options: &LoadOptions, reporter: &Reporter) -> Result<Self> {
-        let limits = [options.context, decoder.graph.positions, Some(decoder.context)];
-        let context = limits.into_iter().flatten().fold(MAX_EXACT, usize::min);
-        let logits_width = decoder.graph.ty(decoder.logits).width().unwrap_or_default();
-        let (mut graph, vocabulary) = with_sampling(decoder)?;
-        if let Some(to) = options.quantize.conversion() {
-            graph = passes::quantize(graph, to)?;
-        }
-        graph = passes::optimize(&graph, &options.disable_pass)?;
-        let session = device.load(graph, Bindings { new: CHUNK.min(context), past: context }, reporter).await?;
+    pub async fn load(
+        decoder: Decoder,
+        mut device: Device,
+        options: &LoadOptions,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let (vocabulary, logits_width) = (vocabulary(&decoder), decoder.graph.ty(decoder.logits).width().unwrap_or(0));
+        let (graph, bounds) = prepare(decoder, options)?;
+        let session = device.load(graph, bounds, reporter).await?;
         Ok(Self { session, vocabulary, logits_width, sequence: Vec::new(), cached: 0 })
     }
 
@@ -70,7 +68,8 @@ impl Engine {
         mut accept: impl FnMut(u32, &[f32]) -> ControlFlow<()>,
     ) -> Result<()> {
         self.check(prompt)?;
-        let (budget, outputs) = (budget.min(self.context() - prompt.len()), if with_logits { 2 } else { 1 });
+        let (budget, outputs) =
+            (budget.min(self.context() - prompt.len()), &[Place::Host; 2][..1 + usize::from(with_logits)]);
         // Steps that ran past the last stop.
         while self.session.receive().await?.is_some() {}
         if budget == 0 {
@@ -80,12 +79,13 @@ impl Engine {
         let mut submitted = 1;
         for received in 0..budget {
             while submitted < budget.min(received + self.session.steps_in_flight()) {
-                self.session.submit(Step { at: Bindings { new: 1, past: self.cached }, inputs: &[], outputs }).await?;
+                self.session.submit(Step { at: Bindings::step(1, self.cached), inputs: &[], outputs }).await?;
                 self.cached += 1;
                 submitted += 1;
             }
             let results = self.session.receive().await?.ok_or_else(|| error!(Internal, "a step gave no result"))?;
-            if results[0][0] == NO_TOKEN {
+            let token: i32 = results[0].values()[0];
+            if token == NO_TOKEN {
                 self.cached = 0;
                 bail!(
                     NonFiniteLogits,
@@ -93,9 +93,9 @@ impl Engine {
                     self.sequence.len()
                 );
             }
-            let token = results[0][0] as u32;
+            let token = token.cast_unsigned();
             self.sequence.push(token);
-            if accept(token, results.get(1).map_or(&[], Vec::as_slice)).is_break() {
+            if accept(token, &results.get(1).map(Data::values).unwrap_or_default()).is_break() {
                 break;
             }
         }
@@ -115,33 +115,43 @@ impl Engine {
     }
 
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
-    async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: usize) -> Result<()> {
+    async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<()> {
         let shared = self.sequence.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(old, new)| old == new).count();
         self.forget_from(shared);
         self.sequence = prompt.to_vec();
-        let settings = sampling.encode();
+        let settings = Data::of(&sampling.encode());
         for chunk in prompt[self.cached..].chunks(self.session.bounds().new) {
-            let tokens: Vec<f32> = chunk.iter().map(|&token| token as f32).collect();
-            let at = Bindings { new: chunk.len(), past: self.cached };
-            let outputs = if at.past + at.new == prompt.len() { outputs } else { 0 };
-            self.session
-                .submit(Step { at, inputs: &[(TOKENS_INPUT, &tokens), (SAMPLING_INPUT, &settings)], outputs })
-                .await?;
+            let inputs = &[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())];
+            let at = Bindings::step(chunk.len(), self.cached);
+            let outputs = if at.past + at.new == prompt.len() { outputs } else { &[] };
+            self.session.submit(Step { at, inputs, outputs }).await?;
             self.cached += chunk.len();
         }
         Ok(())
     }
 }
 
-/// Gives the graph its two outputs, the next token and its logits. Also returns the size of the vocabulary.
-fn with_sampling(Decoder { mut graph, tokens, logits, .. }: Decoder) -> Result<(Graph, usize)> {
+/// The graph that an engine runs, and the largest step and past that it wants to.
+pub fn prepare(decoder: Decoder, options: &LoadOptions) -> Result<(Graph, Bindings)> {
+    let limits = [options.context, decoder.graph.positions, Some(decoder.context)];
+    let context = limits.into_iter().flatten().fold(MAX_EXACT, usize::min);
+    Ok((options.optimize(with_sampling(decoder)?)?, Bindings::step(CHUNK.min(context), context)))
+}
+
+/// Ids below this have an embedding.
+fn vocabulary(Decoder { graph, tokens, .. }: &Decoder) -> usize {
+    let lookups = graph.nodes().iter().filter(|node| node.op == Op::Gather && graph.source(node.inputs[1]) == *tokens);
+    lookups.filter_map(|node| graph.weight(node.inputs[0])).map(|table| table.rows).fold(MAX_EXACT, usize::min)
+}
+
+/// Gives the graph its two outputs, the next token and its logits.
+fn with_sampling(decoder: Decoder) -> Result<Graph> {
+    let vocabulary = vocabulary(&decoder);
+    let Decoder { mut graph, tokens, logits, .. } = decoder;
     let ty = graph.ty(logits).clone();
     let (Some(choices), [batch, rows, _]) = (ty.width(), &ty.shape[..]) else {
         bail!(UnsupportedArchitecture, "the logits are {ty:?}, not [1, tokens, vocabulary]");
     };
-    let tables =
-        graph.nodes().iter().filter(|node| node.op == Op::Gather).filter_map(|node| graph.weight(node.inputs[0]));
-    let vocabulary = tables.map(|table| table.rows).fold(MAX_EXACT, usize::min);
     ensure!(
         batch.is(1) && choices <= vocabulary,
         InvalidModel,
@@ -149,8 +159,7 @@ fn with_sampling(Decoder { mut graph, tokens, logits, .. }: Decoder) -> Result<(
     );
 
     let last = graph.slice(logits, 1, rows - 1, 1)?;
-    let ty = Type { dtype: DType::F32, shape: dims![Sampling::LENGTH] };
-    let settings = graph.add(Op::Input { index: SAMPLING_INPUT, ty }, &[])?;
+    let settings = graph.input(SAMPLING_INPUT, DType::F32, dims![Sampling::LENGTH])?;
     graph.outputs = vec![graph.add(Op::Sample { position: Dim::total() }, &[last, settings, tokens])?, last];
-    Ok((graph, vocabulary))
+    Ok(graph)
 }

@@ -1,8 +1,10 @@
-//! What a host calls: open a model, load it, then generate or measure.
+//! What a host calls: open a model, load it, then generate, run or measure.
 
 mod bench;
 mod engine;
 mod generate;
+mod inspect;
+mod onnx;
 mod options;
 
 use crate::backend::{AdapterInfo, Device};
@@ -15,6 +17,8 @@ use crate::text::Text;
 pub use bench::{Benchmark, Workload};
 use engine::Engine;
 pub use generate::{Completion, FinishReason, Piece, Usage};
+pub use inspect::{Inspection, inspect};
+pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::{GenerateOptions, KvCache, LoadOptions, Quantize};
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
@@ -45,17 +49,14 @@ impl OpenModel {
     pub async fn load(self, options: &LoadOptions) -> Result<Model> {
         let Self { text, file, location, reporter } = self;
         options.check()?;
-        let build =
-            models::Options { cache: options.kv_cache.storage(), context: options.context.unwrap_or(usize::MAX) };
-        let decoder = forget_if_damaged(&location, models::decoder(&file, &location, build).await).await?;
+        let decoder =
+            forget_if_damaged(&location, models::decoder(&file, &location, options.for_building()).await).await?;
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
         let device = Device::open(options.backend, options.baseline).await?;
         let adapter = device.info();
-        if adapter.software {
-            reporter.warn(format!("{} is a software adapter: it is very slow", adapter.adapter));
-        }
+        warn_if_software(&device, &reporter);
         let wanted = options.context.unwrap_or(decoder.context);
         let engine = Engine::load(decoder, device, options, &reporter).await?;
         if engine.context() < wanted {
@@ -91,6 +92,12 @@ impl Model {
 
     pub fn logits_width(&self) -> usize {
         self.engine.logits_width
+    }
+}
+
+fn warn_if_software(device: &Device, reporter: &Reporter) {
+    if let AdapterInfo { adapter, software: true, .. } = device.info() {
+        reporter.warn(format!("{adapter} is a software adapter: it is very slow"));
     }
 }
 

@@ -6,9 +6,9 @@ use web_time::{SystemTime, UNIX_EPOCH};
 use crate::backend::Backend;
 use crate::encoding::Conversion;
 use crate::error::{Result, ensure};
-use crate::graph::{Sampling, Storage};
-use crate::passes;
+use crate::graph::{Graph, Sampling, Storage};
 use crate::text::Defaults;
+use crate::{models, passes};
 
 /// Below this, dividing by the temperature could overflow, and the draw is as good as greedy.
 const MIN_TEMPERATURE: f64 = 1e-6;
@@ -24,7 +24,7 @@ pub enum Quantize {
 }
 
 impl Quantize {
-    pub(super) fn conversion(self) -> Option<Conversion> {
+    fn conversion(self) -> Option<Conversion> {
         match self {
             Self::None => None,
             Self::Q8_0 => Some(Conversion::Q8_0),
@@ -42,7 +42,7 @@ pub enum KvCache {
 }
 
 impl KvCache {
-    pub(super) fn storage(self) -> Storage {
+    fn storage(self) -> Storage {
         match self {
             Self::F32 => Storage::F32,
             Self::F16 => Storage::F16,
@@ -70,6 +70,17 @@ impl LoadOptions {
             "baseline limits apply to GPU backends, not to cpu"
         );
         passes::check_names(&self.disable_pass)
+    }
+
+    pub(super) fn for_building(&self) -> models::Options {
+        models::Options { cache: self.kv_cache.storage(), context: self.context.unwrap_or(usize::MAX) }
+    }
+
+    pub(super) fn optimize(&self, mut graph: Graph) -> Result<Graph> {
+        if let Some(to) = self.quantize.conversion() {
+            graph = passes::quantize(graph, to)?;
+        }
+        passes::optimize(&graph, &self.disable_pass)
     }
 }
 

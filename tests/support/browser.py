@@ -2,9 +2,13 @@
 
 import os
 import shutil
+from base64 import b64decode, b64encode
 from typing import Any
 
+import numpy as np
 from playwright.sync_api import Browser, Page, Playwright
+
+from support.graphs import Array, Feeds
 
 # Records every wasm memory, and counts calls on the GPU, in the page's own context.
 WATCH = """
@@ -49,3 +53,34 @@ def run(page: Page, script: str, **values: Any) -> Any:
         }}""",
         values,
     )
+
+
+SESSION = """
+const session = await ort.InferenceSession.create(url, options);
+const results = [];
+for (const fed of runs) {
+  const tensors = Object.entries(fed).map(([name, [type, dims, base64]]) => {
+    const kind = new ort.Tensor(type, []).data.constructor;
+    return [name, new ort.Tensor(type, new kind(Uint8Array.fromBase64(base64).buffer), dims)];
+  });
+  const outputs = Object.values(await session.run(Object.fromEntries(tensors)));
+  const arrays = await Promise.all(outputs.map((tensor) => tensor.getData(true)));
+  results.push(outputs.map(({ type, dims }, at) => [type, dims, new Uint8Array(arrays[at].buffer).toBase64()]));
+}
+await session.release();
+return results;
+"""
+
+
+def run_onnx(page: Page, script: str, **values: Any) -> Any:
+    """As `run`, and the script also sees `lanecast/onnx` as `ort`."""
+    return run(page, f"const ort = await import('/app/lanecast/onnx/index.js'); {script}", **values)
+
+
+def run_session(page: Page, url: str, runs: list[Feeds], **options: Any) -> list[list[Array]]:
+    """The outputs of each of several runs of one session."""
+    encoded = [
+        {name: [str(x.dtype), x.shape, b64encode(x.tobytes()).decode()] for name, x in feeds.items()} for feeds in runs
+    ]
+    results = run_onnx(page, SESSION, url=url, runs=encoded, options=options)
+    return [[np.frombuffer(b64decode(data), kind).reshape(dims) for kind, dims, data in outputs] for outputs in results]

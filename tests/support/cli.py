@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).parents[2]
@@ -44,6 +46,22 @@ class Lanecast:
         generated = self.json("complete", model, "--tokens", tokens, *fixed, *options)["tokens"]
         assert len(generated) == count
         return generated, np.load(file)
+
+    def graph_arguments(self, model: onnx.ModelProto | Path, feeds: dict[str, NDArray[Any]]) -> list[object]:
+        """Writes the files for `lanecast run`."""
+        if isinstance(model, onnx.ModelProto):
+            onnx.save(model, path := self.folder / "model.onnx")
+            model = path
+        arguments: list[object] = ["run", model, "--output-dir", self.folder / "outputs"]
+        for index, (name, array) in enumerate(feeds.items()):
+            np.save(self.folder / f"input{index}.npy", array)
+            arguments += ["--input", f"{name}=input{index}.npy"]
+        return arguments
+
+    def graph(self, model: onnx.ModelProto | Path, feeds: dict[str, NDArray[Any]], *options: object) -> list[NDArray[Any]]:
+        lines = self.output(*self.graph_arguments(model, feeds), *options).splitlines()
+        arrays = [np.load(self.folder / f"outputs/{index}.npy") for index in range(len(lines))]
+        return [array.view(ml_dtypes.bfloat16) if array.dtype.kind == "V" else array for array in arrays]
 
     def cached_files(self) -> list[Path]:
         return sorted(file for file in self.cache.rglob("*") if file.is_file())

@@ -28,8 +28,8 @@ fn max_across(value: vec4f, thread: u32) -> vec4f {
     if ONE_SUBGROUP {
         return subgroupMax(value);
     }
-    let lanes = publish(subgroupMax(value), vec4f(LOWEST), thread);
-    var largest = vec4f(LOWEST);
+    var largest = subgroupMax(value);
+    let lanes = publish(largest, largest, thread);
     for (var i = lanes.x; i < THREADS; i += lanes.y) {
         largest = max(largest, reduced[i]);
     }

@@ -16,8 +16,8 @@ fn rotate(at: Pair, own: vec2f, partner: vec2f) -> vec2f {
     let cols = vec2u(at.col, at.col + 1u);
     let angles = select(cols % ANGLES, cols / 2u, INTERLEAVED);
     let signs = select(vec2f(1.0), vec2f(-1.0), cols < partners(at.col));
-    let c = vec2f(cosines(at.token, angles.x), cosines(at.token, angles.y));
-    let s = vec2f(sines(at.token, angles.x), sines(at.token, angles.y));
+    let c = vec2f(cosines(at.batch, at.token, angles.x), cosines(at.batch, at.token, angles.y));
+    let s = vec2f(sines(at.batch, at.token, angles.x), sines(at.batch, at.token, angles.y));
     return own * c + signs * partner * s;
 }
 

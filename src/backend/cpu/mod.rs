@@ -1,51 +1,62 @@
 //! Interprets the graph, sharing nothing with the plan or the shaders. It is the reference that
 //! the kernels are tested against, so it is plain rather than fast.
 
+mod array;
+mod elements;
 mod ops;
+mod products;
 mod sample;
 
 use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
 
 use async_trait::async_trait;
-use ndarray::{ArcArray, ArrayD, Axis, IxDyn, Slice};
+use ndarray::{Axis, Slice};
 
-use super::{Session, Step, transfer};
-use crate::error::{Result, error};
-use crate::graph::{Bindings, Dim, Graph, Node, Op, Sampling, Storage, TOKEN_AXIS, Unary, Value};
+use super::{Data, Session, Step, transfer};
+use crate::error::{Result, bail, ensure, error};
+use crate::graph::{Bindings, DType, Dim, Graph, Node, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Value};
 use crate::report::Reporter;
 use crate::weight::Weight;
+use array::{Array, Floats};
 use ops::Matrix;
 
-type Array = ArcArray<f32, IxDyn>;
+/// A failed allocation cannot be caught, so larger tensors are refused.
+const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 << 29 };
+
+/// As in the file: rows are decoded when they are used.
+pub type Weights = HashMap<Weight, Rc<Vec<u8>>>;
 
 pub struct Interpreter {
     graph: Graph,
     bounds: Bindings,
-    /// As in the file: rows are decoded when they are used.
-    weights: HashMap<Weight, Vec<u8>>,
+    weights: Weights,
     /// The constants that are read as ordinary tensors, by node, once decoded.
     constants: HashMap<usize, Array>,
-    inputs: HashMap<usize, Vec<f32>>,
-    states: HashMap<usize, Array>,
+    inputs: HashMap<usize, Rc<Vec<u8>>>,
+    states: HashMap<usize, Floats>,
     /// For each node, the last node that reads one of its outputs.
     last_use: Vec<usize>,
-    finished: VecDeque<Vec<Vec<f32>>>,
+    finished: VecDeque<Vec<Data>>,
 }
 
 impl Interpreter {
-    pub async fn load(graph: Graph, bounds: Bindings, reporter: &Reporter) -> Result<Self> {
-        let mut weights = HashMap::new();
+    /// Adds to `weights` what they lack.
+    pub async fn load(graph: Graph, bounds: Bindings, weights: &mut Weights, reporter: &Reporter) -> Result<Self> {
+        let mut missing = HashMap::new();
         let mut last_use = vec![0; graph.nodes().len()];
         for (index, node) in graph.nodes().iter().enumerate() {
             node.inputs.iter().for_each(|input| last_use[input.node] = index);
-            if let Op::Constant { weight, .. } = &node.op {
-                weights.insert(weight.clone(), Vec::new());
+            if let Op::Constant { weight, .. } = &node.op
+                && !weights.contains_key(weight)
+            {
+                missing.insert(weight.clone(), Vec::new());
             }
         }
         graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
 
         let (wanted, mut data): (Vec<_>, Vec<_>) =
-            weights.iter_mut().map(|(weight, data)| ((weight, 0..weight.rows), data)).unzip();
+            missing.iter_mut().map(|(weight, data)| ((weight, 0..weight.rows), data)).unzip();
         for ((weight, _), data) in wanted.iter().zip(&mut data) {
             let reserved = data.try_reserve_exact(weight.rows.saturating_mul(weight.row_bytes()));
             reserved.map_err(|_| error!(OutOfMemory, "there is no memory for a weight of {weight:?}"))?;
@@ -55,8 +66,9 @@ impl Interpreter {
             Ok(())
         })
         .await?;
+        weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
         let (constants, inputs, states, finished) = Default::default();
-        Ok(Self { graph, bounds, weights, constants, inputs, states, last_use, finished })
+        Ok(Self { graph, bounds, weights: weights.clone(), constants, inputs, states, last_use, finished })
     }
 
     fn run(&mut self, at: Bindings, wanted_outputs: usize) -> Result<()> {
@@ -71,67 +83,88 @@ impl Interpreter {
         for node in self.graph.nodes() {
             if let Op::State { index, storage, .. } = node.op {
                 let update = self.graph.updates[index];
-                self.states.insert(index, stored(&values[update.node][update.port], storage));
+                self.states.extend(values[update.node][update.port].floats().map(|x| (index, stored(x, storage))));
             }
         }
         if wanted_outputs > 0 {
-            let outputs = self.graph.outputs[..wanted_outputs].to_vec();
-            let outputs = outputs.into_iter().map(|output| Ok(self.array(output, &values)?.into_iter().collect()));
+            let outputs = self.graph.outputs[..wanted_outputs].to_vec().into_iter().map(|output| {
+                let array = self.array(output, &values)?;
+                Ok(Data::from(self.graph.dtype(output).widened().encode(array.scalars())))
+            });
             let outputs = outputs.collect::<Result<_>>()?;
             self.finished.push_back(outputs);
         }
         Ok(())
     }
 
-    fn evaluate(
-        &mut self,
-        Node { op, inputs, outputs }: &Node,
-        values: &[Vec<Array>],
-        at: Bindings,
-    ) -> Result<Vec<Array>> {
-        let size = |dim: &Dim| dim.at(at).max(0) as usize;
-        let shape: Vec<usize> = outputs[0].shape.iter().map(size).collect();
+    fn evaluate(&mut self, node: &Node, values: &[Vec<Array>], at: Bindings) -> Result<Vec<Array>> {
+        let Node { op, inputs, outputs } = node;
+        if matches!(op, Op::Constant { .. }) {
+            return Ok(Vec::new());
+        }
+        let (ty, count) = (&outputs[0], Dim::product(&outputs[0].shape).at(at));
+        ensure!(count <= MAX_ELEMENTS, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
         let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul { .. }, 1));
         let tensors = inputs.iter().enumerate().filter(|&(index, _)| !is_matrix(index));
         let args = tensors.map(|(_, &input)| self.array(input, values)).collect::<Result<Vec<_>>>()?;
-        let result = match (op, &args[..]) {
-            (Op::Constant { .. } | Op::Literal { .. }, _) => return Ok(Vec::new()),
-            (Op::Input { index, .. }, _) => {
-                let given = self.inputs.get(index).and_then(|given| given.get(..shape.iter().product()));
-                given.and_then(|given| ArrayD::from_shape_vec(shape, given.to_vec()).ok())
+        self.apply(node, &args, at).ok_or_else(|| error!(Internal, "{op:?} cannot be evaluated at {at:?}"))
+    }
+
+    fn apply(&mut self, Node { op, inputs, outputs }: &Node, args: &[Array], at: Bindings) -> Option<Vec<Array>> {
+        let size = |dim: &Dim| dim.at(at).max(0) as usize;
+        let (dtype, shape) = (outputs[0].dtype, &outputs[0].shape.iter().map(size).collect::<Vec<_>>()[..]);
+        let floats: Vec<&Floats> = args.iter().flat_map(Array::floats).collect();
+        let result = match (op, args, &floats[..]) {
+            (Op::Input { index, stored, .. }, ..) => {
+                Array::collect(dtype, shape, stored.decode(self.inputs.get(index)?))?
             }
-            (Op::State { index, .. }, _) => return Ok(vec![self.state(*index, &shape)]),
-            (Op::View(view), [x]) => view.apply(x.view(), &shape, |dim| Some(size(dim))),
-            (Op::Map { expr, .. }, _) => ops::map(expr, &args, &shape),
-            (Op::Concat { axis }, _) => ops::concat(*axis, &args),
-            (Op::Gather, [indices]) => self.matrix(inputs[0]).and_then(|table| table.gather(indices, &shape)),
-            (Op::MatMul { gated }, [x]) => self.matrix(inputs[1]).and_then(|weight| weight.multiply(x, *gated, &shape)),
-            (Op::Norm { epsilon }, [x, gain]) => Some(ops::norm(x, gain, epsilon.0)),
-            (Op::AddNorm { epsilon }, [a, b, gain]) => {
-                let sum = (a + b).into_shared();
-                return Ok(vec![ops::norm(&sum, gain, epsilon.0).into(), sum]);
+            (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
+            (Op::State { index, .. }, ..) => Array::Floats(self.state(*index, shape)),
+            (Op::View(view), [x], _) => x.view(view, shape, |dim| Some(size(dim)))?,
+            (Op::Concat { axis }, ..) => Array::concat(*axis, args)?,
+            (Op::Map { formula, .. }, ..) => {
+                Array::collect(dtype, shape, elements::tabulate(formula, args, shape, at))?
             }
-            (Op::Rope { interleaved }, [x, cos, sin]) => Some(ops::rope(x, cos, sin, *interleaved)),
-            (Op::Append, [state, x]) => self.append(inputs[0], state, x),
-            (Op::RopeAppend { interleaved }, [q, k, v, cos, sin, keys, values]) => {
-                let [q, k] = [q, k].map(|x| ops::rope(x, cos, sin, *interleaved).into_shared());
-                let caches = [self.append(inputs[5], keys, &k), self.append(inputs[6], values, v)];
-                return Ok([q].into_iter().chain(caches.into_iter().flatten().map(Array::from)).collect());
+            (Op::Reduce { formula, over, reducer, .. }, ..) => {
+                let space: Vec<usize> = shape.iter().copied().chain(over.iter().map(size)).collect();
+                let terms = elements::tabulate(formula, args, &space, at);
+                elements::reduce(*reducer, dtype, shape, size(&Dim::product(over)), terms)?
             }
-            (Op::Attention { scale, causal_offset }, [q, k, v]) => {
-                Some(ops::attention([q, k, v], scale.0, causal_offset.as_ref().map(size), &shape))
+            (Op::Cumulate(reducer), [x], _) => elements::cumulate(*reducer, dtype, x)?,
+            (Op::Scatter(reducer), [data, at, updates], _) => elements::scatter(*reducer, dtype, [data, at, updates])?,
+            (Op::Sort { descending }, [x], _) => elements::sort(*descending, self.graph.dtype(inputs[0]), x)?,
+            (Op::Suppress, ..) => elements::suppress(args.first_chunk()?.each_ref())?,
+            (Op::Gather, [indices], _) => self.matrix(inputs[0])?.gather(indices, shape)?.into(),
+            (Op::MatMul { gated }, _, [x]) => self.matrix(inputs[1])?.multiply(x, *gated, shape)?.into(),
+            (Op::BatchMatMul, ..) => products::batch_product(dtype, args, shape)?,
+            (Op::Conv(form), ..) => products::convolution(form, at, dtype, args, shape)?,
+            (Op::Softmax { log }, _, [x]) => ops::softmax(x, *log).into(),
+            (Op::Norm(form), _, [x, affine @ ..]) => ops::norm(x, affine, *form).into(),
+            (Op::AddNorm(form), _, [a, b, affine @ ..]) => {
+                let sum = (*a + *b).into_shared();
+                return Some(vec![ops::norm(&sum, affine, *form).into(), Array::Floats(sum)]);
             }
-            (Op::Sample { position }, [logits, settings, _]) => {
-                let sampling = Sampling::decode(&settings.flatten().to_vec());
-                let token = sample::sample(&logits.flatten().to_vec(), sampling, size(position) as u32);
+            (Op::Rope { interleaved }, _, [x, cos, sin]) => ops::rope(x, cos, sin, *interleaved)?.into(),
+            (Op::Append, _, [state, x]) => self.append(inputs[0], state, x)?,
+            (Op::RopeAppend { interleaved }, _, [q, k, v, cos, sin, keys, values]) => {
+                let [q, k] = [q, k].map(|x| ops::rope(x, cos, sin, *interleaved));
+                let keys = self.append(inputs[5], keys, &k?.into())?;
+                return Some(vec![q?.into(), keys, self.append(inputs[6], values, v)?]);
+            }
+            (Op::Attention(form), _, [q, k, v, ..]) => {
+                ops::attention([q, k, v], form, form.extras.take(&args[3..]), at, shape)?.into()
+            }
+            (Op::Sample { position }, _, [logits, settings]) => {
+                let sampling = Sampling::decode(settings.as_slice()?);
+                let token = [Scalar::Int(sample::sample(logits.as_slice()?, sampling, size(position) as u32).into())];
                 if let Op::Input { index, .. } = self.graph.op(inputs[2]) {
-                    self.inputs.insert(*index, vec![token]);
+                    self.inputs.insert(*index, dtype.encode(token).into());
                 }
-                Some(ArrayD::from_elem(shape, token))
+                Array::collect(dtype, shape, token)?
             }
-            _ => None,
+            _ => return None,
         };
-        result.map(|array| vec![array.into()]).ok_or_else(|| error!(Internal, "{op:?} cannot be evaluated at {at:?}"))
+        Some(vec![result])
     }
 
     fn array(&mut self, value: Value, values: &[Vec<Array>]) -> Result<Array> {
@@ -140,9 +173,12 @@ impl Interpreter {
         }
         let ty = self.graph.ty(value);
         let shape: Vec<usize> = ty.shape.iter().flat_map(Dim::fixed).collect();
-        let array = self.matrix(value).and_then(|matrix| matrix.decode(&shape));
-        let array = array.ok_or_else(|| error!(UnsupportedOp, "integers ({ty:?}) can only be used as shapes"))?;
-        Ok(self.constants.entry(value.node).or_insert(array.into()).clone())
+        let array = self.matrix(value).and_then(|matrix| match ty.dtype.is_float() {
+            true => matrix.decode(&shape).map(Array::from),
+            false => Array::collect(ty.dtype, &shape, ty.dtype.decode(matrix.data)),
+        });
+        let array = array.ok_or_else(|| error!(Internal, "a value of {ty:?} was never computed"))?;
+        Ok(self.constants.entry(value.node).or_insert(array).clone())
     }
 
     fn matrix(&self, value: Value) -> Option<Matrix<'_>> {
@@ -151,8 +187,8 @@ impl Interpreter {
     }
 
     /// Cut to `shape`. Positions that were never written are zero, as on a GPU.
-    fn state(&self, index: usize, shape: &[usize]) -> Array {
-        let mut state = Array::zeros(shape);
+    fn state(&self, index: usize, shape: &[usize]) -> Floats {
+        let mut state = Floats::zeros(shape);
         if let Some(kept) = self.states.get(&index) {
             let (axis, common) = (Axis(TOKEN_AXIS), Slice::from(..shape[TOKEN_AXIS].min(kept.shape()[TOKEN_AXIS])));
             state.slice_axis_mut(axis, common).assign(&kept.slice_axis(axis, common));
@@ -160,16 +196,16 @@ impl Interpreter {
         state
     }
 
-    fn append(&self, source: Value, state: &Array, x: &Array) -> Option<ArrayD<f32>> {
+    fn append(&self, source: Value, state: &Floats, x: &Floats) -> Option<Array> {
         let &Op::State { storage, .. } = self.graph.op(source) else { return None };
-        ops::concat(TOKEN_AXIS, &[state.clone(), stored(x, storage)])
+        Array::concat(TOKEN_AXIS, &[state.clone(), stored(x, storage)].map(Array::Floats))
     }
 }
 
-fn stored(x: &Array, storage: Storage) -> Array {
+fn stored(x: &Floats, storage: Storage) -> Floats {
     match storage {
         Storage::F32 => x.clone(),
-        Storage::F16 => x.mapv(|value| Unary::RoundToF16.apply(value)).into(),
+        Storage::F16 => x.mapv(|value| Scalar::from(value).cast(DType::F32, DType::F16).float()).into(),
     }
 }
 
@@ -188,11 +224,14 @@ impl Session for Interpreter {
     }
 
     async fn submit(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
-        self.inputs.extend(inputs.iter().map(|(index, values)| (*index, values.to_vec())));
-        self.run(at, outputs)
+        for (index, data) in inputs {
+            let Data::Host(bytes) = data else { bail!(InvalidArgument, "the cpu backend cannot read a GPU buffer") };
+            self.inputs.insert(*index, bytes.clone());
+        }
+        self.run(at, outputs.len())
     }
 
-    async fn receive(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
+    async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
         // Gives the caller a chance to cancel between steps.
         futures_lite::future::yield_now().await;
         Ok(self.finished.pop_front())

@@ -1,9 +1,9 @@
-//! The ops, written as their definitions read.
+//! The ops on floats, written as their definitions read.
 
-use ndarray::{Array1, Array2, ArrayD, ArrayView1, Axis, s};
+use ndarray::{Array1, Array2, ArrayD, ArrayView1, s};
 
-use super::Array;
-use crate::graph::{Expr, Unary};
+use super::{Array, Floats};
+use crate::graph::{Attention, Bindings, Extras, Norm};
 use crate::weight::Weight;
 
 pub struct Matrix<'a> {
@@ -28,11 +28,10 @@ impl Matrix<'_> {
     }
 
     pub fn gather(&self, indices: &Array, shape: &[usize]) -> Option<ArrayD<f32>> {
-        indices.iter().all(|index| (0.0..self.weight.rows as f32).contains(index)).then_some(())?;
-        self.rows(indices.iter().map(|&index| index as usize), shape)
+        self.rows(indices.ints()?.iter().map(|index| index.rem_euclid(self.weight.rows as i64) as usize), shape)
     }
 
-    pub fn multiply(&self, x: &Array, gated: bool, shape: &[usize]) -> Option<ArrayD<f32>> {
+    pub fn multiply(&self, x: &Floats, gated: bool, shape: &[usize]) -> Option<ArrayD<f32>> {
         let Weight { rows, cols, .. } = *self.weight;
         let x = x.as_standard_layout().into_shape_with_order((x.len() / cols, cols)).ok()?;
         let (mut y, mut weights) = (Array2::zeros((x.nrows(), rows)), vec![0.0; cols]);
@@ -41,54 +40,80 @@ impl Matrix<'_> {
             column.iter_mut().zip(x.rows()).for_each(|(y, x)| *y = x.dot(&ArrayView1::from(&weights)));
         }
         if gated {
-            y = y.slice(s![.., ..;2]).mapv(|gate| Unary::Silu.apply(gate)) * y.slice(s![.., 1..;2]);
+            y = y.slice(s![.., ..;2]).mapv(|gate| gate * (1.0 / (1.0 + (-gate).exp()))) * y.slice(s![.., 1..;2]);
         }
         y.to_shape(shape).ok().map(|y| y.into_owned())
     }
 }
 
-pub fn map(expr: &Expr, args: &[Array], shape: &[usize]) -> Option<ArrayD<f32>> {
-    let args: Vec<Vec<f32>> =
-        args.iter().map(|arg| Some(arg.broadcast(shape)?.flatten().to_vec())).collect::<Option<_>>()?;
-    let values = (0..shape.iter().product()).map(|at: usize| expr.evaluate(&|arg| args[arg][at]));
-    ArrayD::from_shape_vec(shape, values.collect()).ok()
-}
-
-pub fn concat(axis: usize, parts: &[Array]) -> Option<ArrayD<f32>> {
-    ndarray::concatenate(Axis(axis), &parts.iter().map(|part| part.view()).collect::<Vec<_>>()).ok()
-}
-
-pub fn norm(x: &Array, gain: &Array, epsilon: f32) -> ArrayD<f32> {
+pub fn softmax(x: &Floats, log: bool) -> ArrayD<f32> {
     let mut y = x.to_owned();
     for mut row in y.rows_mut() {
-        let factor = 1.0 / (row.dot(&row) / row.len() as f32 + epsilon).sqrt();
-        row.iter_mut().zip(gain).for_each(|(value, gain)| *value = *value * factor * gain);
+        let peak = row.fold(f32::NEG_INFINITY, |peak, &value| peak.max(value));
+        let mass = row.mapv(|value| f64::from(value - peak).exp()).sum();
+        row.mapv_inplace(
+            |value| if log { value - peak - mass.ln() as f32 } else { (value - peak).exp() / mass as f32 },
+        );
     }
     y
 }
 
-pub fn rope(x: &Array, cos: &Array, sin: &Array, interleaved: bool) -> ArrayD<f32> {
-    let (mut y, tokens, angles) = (x.to_owned(), cos.shape()[0], cos.shape()[1]);
-    for (index, mut row) in y.rows_mut().into_iter().enumerate() {
+pub fn norm(x: &Floats, affine: &[&Floats], form: Norm) -> ArrayD<f32> {
+    let mut y = x.to_owned();
+    for mut row in y.rows_mut() {
+        if form.centered {
+            row -= row.sum() / row.len() as f32;
+        }
+        row *= 1.0 / (row.dot(&row) / row.len() as f32 + form.epsilon.0).sqrt();
+        affine.first().inspect(|gain| row *= **gain);
+        affine.get(1).inspect(|bias| row += **bias);
+    }
+    y
+}
+
+pub fn rope(x: &Floats, cos: &Floats, sin: &Floats, interleaved: bool) -> Option<ArrayD<f32>> {
+    let (mut y, angles, &[batch, heads, tokens, _]) = (x.to_owned(), *cos.shape().last()?, x.shape()) else {
+        return None;
+    };
+    let (cos, sin) = (cos.broadcast((batch, tokens, angles))?, sin.broadcast((batch, tokens, angles))?);
+    for ((batch, _, token), mut row) in ndarray::indices((batch, heads, tokens)).into_iter().zip(y.rows_mut()) {
         for angle in 0..angles {
             let (first, second) = if interleaved { (2 * angle, 2 * angle + 1) } else { (angle, angle + angles) };
-            let (cos, sin) = (cos[[index % tokens, angle]], sin[[index % tokens, angle]]);
+            let (cos, sin) = (cos[[batch, token, angle]], sin[[batch, token, angle]]);
             (row[first], row[second]) = (row[first] * cos - row[second] * sin, row[second] * cos + row[first] * sin);
         }
     }
-    y
+    Some(y)
 }
 
-pub fn attention([q, k, v]: [&Array; 3], scale: f32, causal_offset: Option<usize>, shape: &[usize]) -> ArrayD<f32> {
+pub fn attention(
+    [q, k, v]: [&Floats; 3],
+    form: &Attention,
+    extras: Extras<&Array>,
+    at: Bindings,
+    shape: &[usize],
+) -> Option<ArrayD<f32>> {
     let (mut y, group, keys) = (ArrayD::zeros(shape), q.shape()[1] / k.shape()[1], k.shape()[2]);
+    let rows = extras.rows.and_then(|rows| rows.ints()?.broadcast((shape[0], 2)));
+    let mask = extras.mask.and_then(|mask| mask.floats()?.broadcast((shape[0], shape[1], shape[2], keys)));
+    let sinks = extras.sinks.and_then(|sinks| sinks.floats()?.broadcast(shape[1]));
     for (batch, head, query) in ndarray::indices((shape[0], shape[1], shape[2])) {
-        let visible = causal_offset.map_or(keys, |offset| keys.min(query + offset + 1));
-        let [k, v] = [k, v].map(|cache| cache.slice(s![batch, head / group, ..visible, ..]));
-        let scores: Array1<f32> = k.dot(&q.slice(s![batch, head, query, ..])) * scale;
-        let peak = scores.fold(f32::MIN, |peak, &score| peak.max(score));
+        let (offset, valid) =
+            rows.map_or((form.offset.at(at), keys as i64), |rows| (rows[[batch, 0]], rows[[batch, 1]]));
+        let position = (query as i64 + offset).min(if rows.is_some() { valid - 1 } else { i64::MAX });
+        let end = form.after.map_or(valid, |after| valid.min(position + after as i64 + 1)).clamp(0, keys as i64);
+        let seen = form.before.map_or(0, |before| position - before as i64).clamp(0, end) as usize..end as usize;
+        let [k, v] = [k, v].map(|cache| cache.slice(s![batch, head / group, seen.clone(), ..]));
+        let mut scores: Array1<f32> = k.dot(&q.slice(s![batch, head, query, ..])) * form.scale.0;
+        form.softcap.inspect(|cap| scores.mapv_inplace(|score| cap.0 * (score / cap.0).tanh()));
+        mask.inspect(|mask| scores += &mask.slice(s![batch, head, query, seen.clone()]));
+        let sink = sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
+        let peak = scores.fold(sink.max(f32::MIN), |peak, &score| peak.max(score));
         let weights = scores.mapv(|score| (score - peak).exp());
-        let (mut out, total) = (y.slice_mut(s![batch, head, query, ..]), weights.sum());
-        weights.iter().zip(v.rows()).for_each(|(weight, value)| out.scaled_add(weight / total, &value));
+        let (mut out, total) = (y.slice_mut(s![batch, head, query, ..]), weights.sum() + (sink - peak).exp());
+        if total != 0.0 {
+            weights.iter().zip(v.rows()).for_each(|(weight, value)| out.scaled_add(weight / total, &value));
+        }
     }
-    y
+    Some(y)
 }

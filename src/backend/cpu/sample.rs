@@ -3,7 +3,7 @@
 
 use crate::graph::{NO_TOKEN, Sampling};
 
-pub fn sample(logits: &[f32], Sampling { temperature, top_k, top_p, min_p, seed }: Sampling, position: u32) -> f32 {
+pub fn sample(logits: &[f32], Sampling { temperature, top_k, top_p, min_p, seed }: Sampling, position: u32) -> i32 {
     if !logits.iter().all(|logit| logit.is_finite()) {
         return NO_TOKEN;
     }
@@ -11,7 +11,7 @@ pub fn sample(logits: &[f32], Sampling { temperature, top_k, top_p, min_p, seed 
     order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
     let best = order[0];
     if temperature == 0.0 {
-        return best as f32;
+        return best as i32;
     }
     let weight = |token: usize| f64::from((logits[token] - logits[best]) / temperature).exp();
     // A cut keeps all that tie with the last token inside it.
@@ -34,7 +34,7 @@ pub fn sample(logits: &[f32], Sampling { temperature, top_k, top_p, min_p, seed 
         let bits = scramble(stream.wrapping_add((token as u32).wrapping_mul(0x9e37_79b9)));
         weight(token) / -(-(f64::from(bits) + 0.5) / 2f64.powi(32)).ln_1p()
     };
-    order.into_iter().max_by(|&a, &b| speed(a).total_cmp(&speed(b))).unwrap_or(best) as f32
+    order.into_iter().max_by(|&a, &b| speed(a).total_cmp(&speed(b))).unwrap_or(best) as i32
 }
 
 /// MurmurHash3's finalizer.

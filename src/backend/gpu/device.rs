@@ -4,6 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use futures::channel::oneshot;
 
+use super::Buffer;
+use super::pipelines::Pipelines;
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Error, Result, error};
 use crate::plan::Capabilities;
@@ -38,14 +40,18 @@ pub async fn adapters() -> Vec<AdapterInfo> {
 pub struct Gpu {
     pub info: AdapterInfo,
     pub capabilities: Capabilities,
-    pub(super) device: wgpu::Device,
+    /// Whether a page may use the device too. Then a stray error need not be ours, so each of
+    /// our calls is checked, and only the loss of the device is a fault.
+    pub(super) is_shared: bool,
+    pub device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
+    pub(super) pipelines: Pipelines,
     /// The first failure that no call was waiting for. After it, no result can be trusted.
     fault: Arc<OnceLock<Error>>,
 }
 
 impl Gpu {
-    pub async fn open(backend: Backend, baseline: bool) -> Result<Self> {
+    pub async fn open(backend: Backend, baseline: bool, is_shared: bool) -> Result<Self> {
         let adapter = find_adapter(backend).await?;
         let (mut required_limits, mut required_features) = (wgpu::Limits::default(), wgpu::Features::empty());
         if !baseline {
@@ -64,10 +70,12 @@ impl Gpu {
 
         let fault = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (fault.clone(), fault.clone());
-        device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(describe(cause))));
+        if !is_shared {
+            device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(describe(cause))));
+        }
         device.set_device_lost_callback(move |_, cause| _ = on_loss.set(error!(Gpu, "the device was lost: {cause}")));
         let capabilities = Capabilities { subgroup_size, binding_limit: binding_limit / 16 * 16 };
-        Ok(Self { info, capabilities, device, queue, fault })
+        Ok(Self { info, capabilities, is_shared, device, queue, pipelines: Pipelines::default(), fault })
     }
 
     /// Runs `create` and waits to hear whether the device accepted what it made.
@@ -82,7 +90,7 @@ impl Gpu {
                 return Err(describe(cause));
             }
         }
-        Ok(created)
+        self.healthy().map(|()| created)
     }
 
     /// Waits for a callback that fires once `submission` has run.
@@ -102,12 +110,29 @@ impl Gpu {
         value.map_err(|_| error!(Gpu, "the device dropped a request"))
     }
 
-    fn healthy(&self) -> Result<()> {
+    pub fn healthy(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 
-    pub(super) fn buffer(&self, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
-        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+    pub(super) fn storage(&self, bytes: u64) -> Buffer {
+        use wgpu::BufferUsages as Usage;
+        Buffer::new(&self.device, bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
+    }
+
+    /// The size for a buffer that replaces one that was outgrown: what grew once will grow again.
+    pub(super) fn with_headroom(&self, bytes: u64, outgrown: Option<&Buffer>) -> u64 {
+        bytes.max(outgrown.map_or(0, |old| (old.size() / 2 * 3).min(self.capabilities.binding_limit)))
+    }
+
+    /// WebGPU writes whole words, so the last is filled up.
+    pub(super) fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) {
+        let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
+        if !words.is_empty() {
+            self.queue.write_buffer(buffer, offset, words);
+        }
+        if !rest.is_empty() {
+            self.queue.write_buffer(buffer, offset + words.len() as u64, &[rest, &[0; 3]].concat()[..4]);
+        }
     }
 }
 

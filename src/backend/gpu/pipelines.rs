@@ -1,5 +1,6 @@
 //! Compiles each distinct shader once.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use crate::kernels::Dispatch;
@@ -10,18 +11,15 @@ pub struct Pipeline {
     pub layout: wgpu::BindGroupLayout,
 }
 
-pub struct Pipelines<'a> {
-    device: &'a wgpu::Device,
-    by_source: HashMap<String, Pipeline>,
+#[derive(Default)]
+pub struct Pipelines {
+    by_source: RefCell<HashMap<String, Pipeline>>,
 }
 
-impl<'a> Pipelines<'a> {
-    pub fn new(device: &'a wgpu::Device) -> Self {
-        Self { device, by_source: HashMap::new() }
-    }
-
-    pub fn get(&mut self, dispatch: &Dispatch) -> Pipeline {
-        self.by_source.entry(dispatch.source.clone()).or_insert_with(|| compile(self.device, dispatch)).clone()
+impl Pipelines {
+    pub fn get(&self, device: &wgpu::Device, dispatch: &Dispatch) -> Pipeline {
+        let mut by_source = self.by_source.borrow_mut();
+        by_source.entry(dispatch.source.clone()).or_insert_with(|| compile(device, dispatch)).clone()
     }
 }
 

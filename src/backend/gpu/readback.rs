@@ -2,26 +2,26 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
 
 use futures::channel::oneshot;
 
-use super::Gpu;
+use super::{Buffer, Gpu};
+use crate::backend::{Data, Place};
 use crate::error::{Result, error};
 
 /// Waiting for one readback costs as much as hundreds of dispatches; this many hide it.
 pub const STEPS_IN_FLIGHT: usize = 4;
 
-struct Pending {
-    staging: wgpu::Buffer,
-    /// The bytes of each output.
-    lengths: Vec<u64>,
-    submission: Option<wgpu::SubmissionIndex>,
-    mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
+/// An output of a step that has been submitted.
+enum Output {
+    Ready(Data),
+    Staged { staging: Buffer, length: u64, mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>> },
 }
 
 pub struct Readback {
-    idle: Vec<wgpu::Buffer>,
-    pending: VecDeque<Pending>,
+    idle: Vec<Buffer>,
+    pending: VecDeque<(Option<wgpu::SubmissionIndex>, Vec<Output>)>,
 }
 
 impl Readback {
@@ -30,54 +30,74 @@ impl Readback {
     }
 
     /// Submits the encoder, with copies of `outputs` at its end.
-    pub fn submit(&mut self, gpu: &Gpu, mut encoder: wgpu::CommandEncoder, outputs: &[(&wgpu::Buffer, Range<u64>)]) {
-        if outputs.is_empty() {
-            gpu.queue.submit([encoder.finish()]);
-            return;
-        }
-        let lengths: Vec<u64> = outputs.iter().map(|(_, range)| range.end - range.start).collect();
-        let staging = self.take(gpu, lengths.iter().sum());
-        let mut at = 0;
-        for ((buffer, range), &length) in outputs.iter().zip(&lengths) {
-            encoder.copy_buffer_to_buffer(buffer, range.start, &staging, at, length);
-            at += length;
-        }
+    pub fn submit(&mut self, gpu: &Gpu, mut encoder: wgpu::CommandEncoder, outputs: &[(&Buffer, Range<u64>, Place)]) {
+        let copies = outputs.iter().map(|(buffer, range, place)| {
+            let length = range.end - range.start;
+            let copy = if *place == Place::Host { self.take(gpu, length) } else { gpu.storage(length) };
+            if length > 0 {
+                encoder.copy_buffer_to_buffer(buffer, range.start, &copy, 0, length);
+            }
+            (copy, length, *place)
+        });
+        let copies: Vec<_> = copies.collect();
         let submission = gpu.queue.submit([encoder.finish()]);
-        let (sender, mapped) = oneshot::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
-        self.pending.push_back(Pending { staging, lengths, submission, mapped });
+        let outputs = copies.into_iter().map(|(copy, length, place)| {
+            if place == Place::Device {
+                return Output::Ready(Data::Gpu(Rc::new(copy)));
+            }
+            let (sender, mapped) = oneshot::channel();
+            copy.map_async(wgpu::MapMode::Read, ..length.max(4), move |outcome| _ = sender.send(outcome));
+            Output::Staged { staging: copy, length, mapped }
+        });
+        let outputs: Vec<_> = outputs.collect();
+        if !outputs.is_empty() {
+            self.pending.push_back((submission, outputs));
+        }
     }
 
-    fn take(&mut self, gpu: &Gpu, bytes: u64) -> wgpu::Buffer {
-        match self.idle.pop() {
-            Some(buffer) if buffer.size() >= bytes => buffer,
-            too_small => {
-                too_small.inspect(wgpu::Buffer::destroy);
-                staging(gpu, bytes)
+    /// The smallest idle buffer that is large enough. One that outputs have outgrown is dropped.
+    fn take(&mut self, gpu: &Gpu, bytes: u64) -> Buffer {
+        self.idle.sort_by_key(|buffer| buffer.size());
+        match self.idle.iter().position(|buffer| buffer.size() >= bytes) {
+            Some(index) => self.idle.remove(index),
+            None => staging(gpu, gpu.with_headroom(bytes, self.idle.pop().as_ref())),
+        }
+    }
+
+    pub async fn receive(&mut self, gpu: &Gpu) -> Result<Option<Vec<Data>>> {
+        let Some((submission, outputs)) = self.pending.front_mut() else { return Ok(None) };
+        let mut outcome = Ok(());
+        for output in outputs {
+            let Output::Staged { staging, length, mapped } = output else { continue };
+            match read(gpu, submission.clone(), staging, *length, mapped).await {
+                Ok(bytes) => {
+                    if let Output::Staged { staging, .. } = std::mem::replace(output, Output::Ready(bytes.into())) {
+                        self.idle.push(staging);
+                    }
+                }
+                Err(failure) => outcome = outcome.and(Err(failure)),
             }
         }
-    }
-
-    pub async fn receive(&mut self, gpu: &Gpu) -> Result<Option<Vec<Vec<f32>>>> {
-        let Some(oldest) = self.pending.front_mut() else { return Ok(None) };
-        let mapped = gpu.wait(oldest.submission.clone(), &mut oldest.mapped).await;
-        let Some(Pending { staging, lengths, .. }) = self.pending.pop_front() else { return Ok(None) };
-        mapped?.map_err(|cause| error!(Gpu, "a result could not be read back: {cause}"))?;
-        let bytes =
-            staging.get_mapped_range(..).map_err(|cause| error!(Gpu, "a result could not be read back: {cause}"))?;
-        let mut rest = &bytes[..];
-        let outputs = lengths
-            .iter()
-            .filter_map(|&length| rest.split_off(..length as usize))
-            .map(bytemuck::pod_collect_to_vec)
-            .collect();
-        drop(bytes);
-        staging.unmap();
-        self.idle.push(staging);
-        Ok(Some(outputs))
+        let outputs = self.pending.pop_front().into_iter().flat_map(|(_, outputs)| outputs);
+        let ready = outputs.filter_map(|output| if let Output::Ready(data) = output { Some(data) } else { None });
+        outcome.map(|()| Some(ready.collect()))
     }
 }
 
-fn staging(gpu: &Gpu, bytes: u64) -> wgpu::Buffer {
-    gpu.buffer(bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
+async fn read(
+    gpu: &Gpu,
+    submission: Option<wgpu::SubmissionIndex>,
+    staging: &Buffer,
+    length: u64,
+    mapped: &mut oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
+) -> Result<Vec<u8>> {
+    let failed = |cause: &dyn std::fmt::Display| error!(Gpu, "a result could not be read back: {cause}");
+    gpu.wait(submission, mapped).await?.map_err(|cause| failed(&cause))?;
+    let bytes = staging.get_mapped_range(..length.max(4)).map_err(|cause| failed(&cause))?[..length as usize].to_vec();
+    staging.unmap();
+    Ok(bytes)
+}
+
+fn staging(gpu: &Gpu, bytes: u64) -> Buffer {
+    Buffer::new(&gpu.device, bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
 }

@@ -1,13 +1,17 @@
 //! Replays a plan. A step writes one uniform buffer, encodes one compute pass and submits it.
 
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
 use async_trait::async_trait;
 
-use super::Gpu;
-use super::pipelines::{Pipeline, Pipelines};
+use super::pipelines::Pipeline;
 use super::readback::{Readback, STEPS_IN_FLIGHT};
-use super::upload::upload;
-use crate::backend::{Session, Step};
-use crate::error::{Result, error};
+use super::upload::Weights;
+use super::{Buffer, Gpu};
+use crate::backend::{Data, Session, Step};
+use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, Graph};
 use crate::kernels::{BufferId, Parameters};
 use crate::plan::{Plan, Program, Size};
@@ -16,9 +20,8 @@ use crate::report::Reporter;
 /// Buffers are first sized for a past of this many tokens, which then doubles as needed.
 const FIRST_CAPACITY: usize = 1024;
 
-/// A block of parameters takes this much of the uniform buffer: WebGPU's offset alignment.
+/// Blocks of parameters start at multiples of this: WebGPU's offset alignment.
 const BLOCK_WORDS: usize = 64;
-const BLOCK_BYTES: u64 = BLOCK_WORDS as u64 * 4;
 
 pub struct Replay {
     plan: Plan,
@@ -26,71 +29,91 @@ pub struct Replay {
     compiled: Vec<Compiled>,
     memory: Memory,
     readback: Readback,
-    gpu: Gpu,
+    gpu: Rc<Gpu>,
 }
 
 /// What never changes after loading.
 struct Compiled {
     /// For each dispatch, its pipeline and the index of its parameters.
     steps: Vec<(Pipeline, usize)>,
-    /// Layers mostly have equal parameters, so there are far fewer of these than dispatches.
-    blocks: Vec<Parameters>,
-    uniforms: wgpu::Buffer,
+    /// Each with its words in `uniforms`. Layers mostly have equal parameters, so there are far
+    /// fewer of these than dispatches.
+    blocks: Vec<(Parameters, Range<usize>)>,
+    uniforms: Buffer,
 }
 
-/// What is made again when the past outgrows it.
+/// What is made again when sizes outgrow it.
 #[derive(Default)]
 struct Memory {
-    capacity: usize,
-    kept: Vec<wgpu::Buffer>,
+    capacity: Bindings,
+    kept: Vec<Rc<Buffer>>,
     /// For each program.
-    scratch: Vec<Vec<wgpu::Buffer>>,
+    scratch: Vec<Vec<Rc<Buffer>>>,
     bind_groups: Vec<Vec<wgpu::BindGroup>>,
 }
 
 impl Replay {
-    pub async fn load(gpu: Gpu, graph: &Graph, wanted: Bindings, reporter: &Reporter) -> Result<Self> {
+    /// Adds to `weights` what they lack.
+    pub async fn load(
+        gpu: Rc<Gpu>,
+        graph: &Graph,
+        wanted: Bindings,
+        weights: &mut Weights,
+        reporter: &Reporter,
+    ) -> Result<Self> {
         let mut plan = Plan::new(graph, gpu.capabilities, wanted)?;
-        let (compiled, readback) = gpu
+        let uploads = plan.kept.take_uploads();
+        let capacity = Bindings { past: FIRST_CAPACITY.min(plan.bounds.past), run: 0, ..plan.bounds };
+        let (compiled, readback, kept) = gpu
             .checked(|| {
-                let mut pipelines = Pipelines::new(&gpu.device);
-                let compiled = plan.programs.iter().map(|program| Compiled::new(&gpu, program, &mut pipelines));
-                (compiled.collect(), Readback::new(&gpu))
+                let compiled = plan.programs.iter().map(|program| Compiled::new(&gpu, program)).collect();
+                let mut resident = weights.resident(&uploads);
+                let kept = plan.kept.sizes.iter().enumerate().map(|(index, size)| {
+                    resident.remove(&index).unwrap_or_else(|| gpu.storage(size.at(capacity)).into())
+                });
+                (compiled, Readback::new(&gpu), kept.collect())
             })
             .await?;
-        let uploads = plan.kept.take_uploads();
-        let mut replay = Self { plan, compiled, memory: Memory::default(), readback, gpu };
-        replay.reserve(FIRST_CAPACITY).await?;
-        upload(&replay.gpu, &uploads, &replay.memory.kept, reporter).await?;
+        let mut replay = Self { plan, compiled, memory: Memory { kept, ..Memory::default() }, readback, gpu };
+        replay.reserve(capacity).await?;
+        weights.upload(&replay.gpu, uploads, &replay.memory.kept, reporter).await?;
+        replay.write_literals(capacity);
         Ok(replay)
     }
 
-    /// Makes room for `past`. If that fails, the old memory stays in use.
-    async fn reserve(&mut self, past: usize) -> Result<()> {
-        let grown = self.gpu.checked(|| self.allocate(past.next_power_of_two().min(self.plan.bounds.past))).await?;
+    /// Makes room for steps up to `capacity`. If that fails, the old memory stays in use.
+    async fn reserve(&mut self, capacity: Bindings) -> Result<()> {
+        let (needed, limit) = (self.plan.largest_buffer(capacity), self.gpu.capabilities.binding_limit);
+        ensure!(
+            needed <= limit,
+            OutOfMemory,
+            "the model needs a buffer of {needed} bytes, and this device allows {limit}"
+        );
+        if self.memory.holds(self.plan.sizes(capacity)) {
+            self.memory.capacity = capacity;
+            return Ok(());
+        }
+        let grown = self.gpu.checked(|| self.allocate(capacity)).await?;
         let old = std::mem::replace(&mut self.memory, grown);
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-        let replaced: Vec<_> = old.buffers().zip(self.memory.buffers()).filter(|(old, new)| old != new).collect();
-        for (old, new) in &replaced {
+        for (old, new) in old.kept.iter().zip(&self.memory.kept).filter(|(old, new)| !Rc::ptr_eq(old, new)) {
             encoder.copy_buffer_to_buffer(old, 0, new, 0, old.size());
         }
         self.gpu.queue.submit([encoder.finish()]);
-        replaced.iter().for_each(|(old, _)| old.destroy());
         Ok(())
     }
 
-    fn allocate(&self, capacity: usize) -> Memory {
-        use wgpu::BufferUsages as Usage;
-        let buffers = |sizes: &[Size], old: &[wgpu::Buffer], new: usize| -> Vec<wgpu::Buffer> {
-            let sized = sizes.iter().map(|size| size.at(Bindings { new, past: capacity })).enumerate();
-            let fresh = |bytes| self.gpu.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+    fn allocate(&self, capacity: Bindings) -> Memory {
+        let buffers = |sizes: &[Size], old: &[Rc<Buffer>], new: usize| -> Vec<Rc<Buffer>> {
+            let sized = sizes.iter().map(|size| size.at(Bindings { new, ..capacity })).enumerate();
             sized
-                .map(|(index, bytes)| {
-                    old.get(index).filter(|old| old.size() >= bytes).cloned().unwrap_or_else(|| fresh(bytes))
+                .map(|(index, bytes)| match old.get(index) {
+                    Some(old) if old.size() >= bytes => old.clone(),
+                    outgrown => self.gpu.storage(self.gpu.with_headroom(bytes, outgrown.map(Rc::as_ref))).into(),
                 })
                 .collect()
         };
-        let kept = buffers(&self.plan.kept.sizes, &self.memory.kept, self.plan.bounds.new);
+        let kept = buffers(&self.plan.kept.sizes, &self.memory.kept, capacity.new);
         let mut memory = Memory { capacity, kept, ..Memory::default() };
         for (index, (program, compiled)) in self.plan.programs.iter().zip(&self.compiled).enumerate() {
             let old = self.memory.scratch.get(index).map_or(&[][..], Vec::as_slice);
@@ -101,18 +124,47 @@ impl Replay {
         memory
     }
 
+    fn write_literals(&self, at: Bindings) {
+        if let Some((buffer, bytes)) = self.plan.kept.literals(at) {
+            self.gpu.write(&self.memory.kept[buffer], 0, &bytes);
+        }
+    }
+
     fn program_for(&self, new: usize) -> Option<usize> {
         self.plan.programs.iter().position(|program| new <= program.max_new)
     }
 
-    fn encode(&self, program: usize, at: Bindings) -> wgpu::CommandEncoder {
-        let Compiled { steps, blocks, uniforms } = &self.compiled[program];
-        let mut words = vec![0; blocks.len() * BLOCK_WORDS];
-        let grids: Vec<_> =
-            blocks.iter().zip(words.chunks_mut(BLOCK_WORDS)).map(|(block, words)| block.write(at, words)).collect();
-        self.gpu.queue.write_buffer(uniforms, 0, bytemuck::cast_slice(&words));
-
+    fn run(&mut self, program: usize, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        for (index, data) in inputs {
+            let Some(buffer) = self.plan.kept.inputs.get(index).map(|&buffer| &self.memory.kept[buffer]) else {
+                continue;
+            };
+            match data {
+                Data::Host(bytes) => self.gpu.write(buffer, 0, bytes),
+                Data::Gpu(from) => encoder.copy_buffer_to_buffer(from, 0, buffer, 0, from.size().min(buffer.size())),
+                Data::Foreign(copy_to) => copy_to(buffer)?,
+            }
+        }
+        if self.plan.kept.literals_vary {
+            self.write_literals(at);
+        }
+        self.encode(&mut encoder, program, at);
+        let outputs = self.plan.programs[program].outputs.iter().zip(outputs).map(|(output, &place)| {
+            let bytes = |elements: i64| elements as u64 * output.element.bytes() as u64;
+            let [start, length] = [output.offset.at(at), output.count().at(at)].map(bytes);
+            (self.memory.buffer(program, output.buffer), start..start + length, place)
+        });
+        self.readback.submit(&self.gpu, encoder, &outputs.collect::<Vec<_>>());
+        Ok(())
+    }
+
+    fn encode(&self, encoder: &mut wgpu::CommandEncoder, program: usize, at: Bindings) {
+        let Compiled { steps, blocks, uniforms } = &self.compiled[program];
+        let mut words = vec![0; uniforms.size() as usize / 4];
+        let grids: Vec<_> = blocks.iter().map(|(block, range)| block.write(at, &mut words[range.clone()])).collect();
+        self.gpu.write(uniforms, 0, bytemuck::cast_slice(&words));
+
         let mut pass = encoder.begin_compute_pass(&Default::default());
         for ((pipeline, block), bind_group) in steps.iter().zip(&self.memory.bind_groups[program]) {
             let [x, y] = grids[*block];
@@ -122,38 +174,38 @@ impl Replay {
                 pass.dispatch_workgroups(x, y, 1);
             }
         }
-        drop(pass);
-        encoder
     }
 }
 
 impl Compiled {
-    fn new(gpu: &Gpu, program: &Program, pipelines: &mut Pipelines) -> Self {
-        let mut blocks = Vec::new();
+    fn new(gpu: &Gpu, program: &Program) -> Self {
+        let (mut blocks, mut known, mut words) = (Vec::new(), HashMap::new(), 0);
         let steps = program.dispatches.iter().map(|dispatch| {
-            let block = blocks.iter().position(|block| *block == dispatch.parameters).unwrap_or_else(|| {
-                blocks.push(dispatch.parameters.clone());
+            let block = *known.entry(&dispatch.parameters).or_insert_with(|| {
+                let start = words;
+                words += dispatch.parameters.words().next_multiple_of(BLOCK_WORDS);
+                blocks.push((dispatch.parameters.clone(), start..words));
                 blocks.len() - 1
             });
-            (pipelines.get(dispatch), block)
+            (gpu.pipelines.get(&gpu.device, dispatch), block)
         });
         let steps = steps.collect();
-        let uniforms =
-            gpu.buffer(blocks.len() as u64 * BLOCK_BYTES, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
-        Self { steps, blocks, uniforms }
+        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+        Self { steps, blocks, uniforms: Buffer::new(&gpu.device, words as u64 * 4, usage) }
     }
 
     fn bind<'a>(
         &'a self,
         gpu: &Gpu,
         program: &Program,
-        buffer: impl Fn(BufferId) -> &'a wgpu::Buffer,
+        buffer: impl Fn(BufferId) -> &'a Buffer,
     ) -> Vec<wgpu::BindGroup> {
         let groups = program.dispatches.iter().zip(&self.steps).map(|(dispatch, (pipeline, block))| {
+            let words = &self.blocks[*block].1;
             let parameters = wgpu::BufferBinding {
                 buffer: &self.uniforms,
-                offset: *block as u64 * BLOCK_BYTES,
-                size: wgpu::BufferSize::new(BLOCK_BYTES),
+                offset: words.start as u64 * 4,
+                size: wgpu::BufferSize::new(words.len() as u64 * 4),
             };
             let storage = dispatch.bindings.iter().map(|binding| buffer(binding.buffer).as_entire_binding());
             let resources = [wgpu::BindingResource::Buffer(parameters)].into_iter().chain(storage);
@@ -170,15 +222,17 @@ impl Compiled {
 }
 
 impl Memory {
-    fn buffer(&self, program: usize, id: BufferId) -> &wgpu::Buffer {
+    fn buffer(&self, program: usize, id: BufferId) -> &Buffer {
         match id {
             BufferId::Kept(index) => &self.kept[index],
             BufferId::Scratch(index) => &self.scratch[program][index],
         }
     }
 
-    fn buffers(&self) -> impl Iterator<Item = &wgpu::Buffer> {
-        self.kept.iter().chain(self.scratch.iter().flatten())
+    /// Whether the buffers are as large as `sizes`, which are in the order of `Plan::sizes`.
+    fn holds(&self, sizes: impl Iterator<Item = u64>) -> bool {
+        let buffers = self.kept.iter().chain(self.scratch.iter().flatten());
+        !self.bind_groups.is_empty() && sizes.zip(buffers).all(|(bytes, buffer)| bytes <= buffer.size())
     }
 }
 
@@ -197,27 +251,21 @@ impl Session for Replay {
         dispatches.map(|dispatch| dispatch.name.as_str()).collect()
     }
 
-    async fn submit(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
-        let program = self.program_for(at.new).filter(|_| at.past <= self.plan.bounds.past);
-        let program = program.ok_or_else(|| error!(Internal, "{at:?} is beyond {:?}", self.plan.bounds))?;
-        if at.past > self.memory.capacity {
-            self.reserve(at.past).await?;
+    async fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let (at, bounds, held) = (step.at, self.plan.bounds, self.memory.capacity);
+        let program = self.program_for(at.new).filter(|_| at.past <= bounds.past);
+        let program = program.ok_or_else(|| error!(Internal, "{at:?} is beyond {bounds:?}"))?;
+        if at.past > held.past || at.free != held.free {
+            let past = at.past.next_power_of_two().min(bounds.past).max(held.past);
+            self.reserve(Bindings { past, free: at.free, ..held }).await?;
         }
-        for (index, values) in inputs {
-            if let Some(&buffer) = self.plan.kept.inputs.get(index) {
-                self.gpu.queue.write_buffer(&self.memory.kept[buffer], 0, bytemuck::cast_slice(values));
-            }
+        match self.gpu.is_shared {
+            true => self.gpu.clone().checked(|| self.run(program, step)).await?,
+            false => self.run(program, step),
         }
-        let encoder = self.encode(program, at);
-        let outputs = self.plan.programs[program].outputs[..outputs].iter().map(|output| {
-            let [start, length] = [&output.offset, &output.count()].map(|elements| elements.at(at) as u64 * 4);
-            (self.memory.buffer(program, output.buffer), start..start + length)
-        });
-        self.readback.submit(&self.gpu, encoder, &outputs.collect::<Vec<_>>());
-        Ok(())
     }
 
-    async fn receive(&mut self) -> Result<Option<Vec<Vec<f32>>>> {
+    async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
         self.readback.receive(&self.gpu).await
     }
 }

@@ -1,5 +1,8 @@
 use super::{Case, on_gpu};
-use crate::graph::{Bindings, Float, Graph, Op, Storage, Symbol::New, TOKEN_AXIS, Value, dims};
+use crate::graph::{
+    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Storage, Symbol::New, TOKEN_AXIS, Value,
+    dims,
+};
 
 const BOTH_PATHS: [&str; 3] = ["attention_vector", "attention_merge", "attention_tile"];
 
@@ -60,9 +63,31 @@ fn no_mask_means_every_query_sees_every_key() {
         let mut graph = Graph::default();
         let inputs = [2, 1, 1].map(|count| graph.floats(dims![2, count, New, width]));
         // The scale makes scores large enough to overflow a softmax that did not subtract their maximum.
-        graph.outputs = vec![graph.add(Op::Attention { scale: Float(3.0), causal_offset: None }, &inputs).unwrap()];
+        graph.outputs = vec![graph.attention(Attention::full(3.0), inputs, Extras::NONE).unwrap()];
         let kernels = [&BOTH_PATHS[..], &["map"]].concat();
         Case { tolerance: 1e-4, ..Case::new(graph, &[(5, 0), (247, 0), (256, 0)], &kernels) }.check();
+    }
+}
+
+/// Each row of the batch has its own offset and length, some queries see no key, and some keys are masked out.
+#[test]
+fn windows_masks_caps_and_sinks() {
+    for (before, after, with_sinks) in [(Some(40), Some(0), false), (Some(0), Some(3), true), (None, None, false)] {
+        let mut graph = Graph::default();
+        let [q, k, v] =
+            [dims![3, 4, New, 24], dims![3, 2, 150, 24], dims![3, 2, 150, 12]].map(|shape| graph.floats(shape));
+        let (bias, sinks, row) = (graph.floats(dims![3, 1, New, 150]), graph.floats(dims![4]), Expr::index(0));
+        let mask =
+            graph.map_to(DType::F32, (bias.less(-1.0) | Expr::index(2).equals(1)).select(f32::NEG_INFINITY, bias));
+        let rows = graph.tabulate(DType::I32, &dims![3, 2], Expr::index(1).select(&row * 70 + 2, &row * 60 - 3));
+        let extras = Extras { rows: rows.ok(), mask: mask.ok(), sinks: with_sinks.then_some(sinks) };
+        let form = Attention { before, after, softcap: with_sinks.then_some(Float(1.5)), ..Attention::full(0.3) };
+        let shifted = Attention { offset: Dim::int(145) - New, ..form.clone() };
+        graph.outputs = vec![
+            graph.attention(form, [q, k, v], extras).unwrap(),
+            graph.attention(shifted, [q, k, v], Extras::NONE).unwrap(),
+        ];
+        Case::new(graph, &[(3, 0), (70, 0)], &[&BOTH_PATHS[..], &["map"]].concat()).check();
     }
 }
 
@@ -106,6 +131,6 @@ fn a_state_that_is_not_written_in_place_is_copied() {
 fn steps_and_context_shrink_to_fit_a_binding() {
     // A token takes 1 KiB of queries and 128 bytes of cache.
     let graph = causal([4, 1, 64, 64], Storage::F16, &[]).graph;
-    let session = on_gpu(&graph, Bindings { new: 512, past: 10_000 }, true, Some(300 << 10));
-    assert_eq!(session.bounds(), Bindings { new: 256, past: 2400 - 256 });
+    let session = on_gpu(&graph, Bindings::step(512, 10_000), true, Some(300 << 10));
+    assert_eq!(session.bounds(), Bindings::step(256, 2400 - 256));
 }

@@ -1,5 +1,6 @@
 use super::{Case, on_gpu, run_step};
-use crate::graph::{Binary, Bindings, Expr, Float, Graph, Op, Symbol::New, Unary, View, dims};
+use crate::backend::Data;
+use crate::graph::{Bindings, DType, Dim, Expr, Float, Graph, Math, Norm, Op, Reducer, Symbol::New, Value, View, dims};
 
 #[test]
 fn expressions_broadcast() {
@@ -7,11 +8,11 @@ fn expressions_broadcast() {
     let (a, b, row) = (graph.floats(dims![2, New, 37]), graph.floats(dims![New, 1]), graph.gain(37));
     let scalar = graph.floats(dims![]);
     graph.outputs = vec![
-        graph.binary(Binary::Add, a, b).unwrap(),
-        graph.binary(Binary::Sub, row, a).unwrap(),
-        graph.binary(Binary::Mul, scalar, scalar).unwrap(),
-        graph.unary(Unary::Sigmoid, a).unwrap(),
-        graph.map(Expr::swiglu(), &[a, scalar]).unwrap(),
+        graph.map(a + b).unwrap(),
+        graph.map(row - a).unwrap(),
+        graph.map(scalar * scalar).unwrap(),
+        graph.map(a.sigmoid()).unwrap(),
+        graph.map(a.silu() * scalar).unwrap(),
     ];
     Case::new(graph, &[(1, 0), (5, 0)], &["map"]).check();
 }
@@ -32,6 +33,46 @@ fn views_and_joins() {
     Case { tolerance: 0.0, ..Case::new(graph, &[(1, 0), (7, 0)], &["map"]) }.check();
 }
 
+fn on_the_gpu(function: impl Fn([Value; 2]) -> Expr, a: &[f32], b: &[f32]) -> Vec<f32> {
+    let mut graph = Graph::default();
+    let inputs = [a, b].map(|values| graph.floats(dims![values.len()]));
+    graph.outputs = vec![graph.map_to(DType::F32, function(inputs)).unwrap()];
+    let at = Bindings::default();
+    run_step(&mut *on_gpu(&graph, at, true, None), at, &[(0, Data::of(a)), (1, Data::of(b))], 1)[0].values()
+}
+
+/// Against the standard library in f64, element by element.
+#[test]
+fn functions_of_floats_are_accurate_over_their_whole_range() {
+    type Function = (&'static str, fn([Value; 2]) -> Expr, fn(f64, f64) -> f64);
+    let functions: [Function; 12] = [
+        ("exp", |[x, _]| x.exp(), |x, _| x.exp()),
+        ("expm1", |[x, _]| x.expm1(), |x, _| x.exp_m1()),
+        ("log", |[x, _]| x.log(), |x, _| x.ln()),
+        ("log1p", |[x, _]| x.log1p(), |x, _| x.ln_1p()),
+        ("sin", |[x, _]| x.sin(), |x, _| x.sin()),
+        ("cos", |[x, _]| x.cos(), |x, _| x.cos()),
+        ("atan", |[x, _]| x.atan(), |x, _| x.atan()),
+        ("tanh", |[x, _]| x.tanh(), |x, _| x.tanh()),
+        ("erf", |[x, _]| x.erf(), |x, _| libm::erf(x)),
+        ("rem", |[a, b]| a % b, |a, b| a % b),
+        ("pow", |[a, b]| a.pow(b), f64::powf),
+        ("max", |[a, b]| a.maximum(b), |a, b| if a.is_nan() { a } else { a.max(b) }),
+    ];
+    let sizes = (-240..=160).map(|step| 1.07f32.powi(step)).chain([0.0, 3.0, f32::INFINITY, f32::NAN]);
+    let a: Vec<f32> = sizes.flat_map(|size| [size, -size]).collect();
+    let b: Vec<f32> = [3.0, -2.0, 0.37, -1.5, 0.0].into_iter().cycle().take(a.len()).collect();
+    for (name, function, exact) in functions {
+        for ((got, &a), &b) in on_the_gpu(function, &a, &b).into_iter().zip(&a).zip(&b) {
+            let want = exact(a.into(), b.into()) as f32;
+            // The zeros of a wave are known only as well as its angle, and a GPU may flush subnormals.
+            let slack = if ["sin", "cos"].contains(&name) { a.abs().min(1.0) * 2e-7 } else { f32::MIN_POSITIVE };
+            let close = (got - want).abs() <= 1e-5 * want.abs() + slack && want.is_finite();
+            assert!(close || got == want || (got.is_nan() && want.is_nan()), "{name}({a}, {b}) is {got}, not {want}");
+        }
+    }
+}
+
 #[test]
 fn casts_round_to_nearest_even() {
     let step = |bits: i32| 2f32.powi(-bits);
@@ -43,13 +84,9 @@ fn casts_round_to_nearest_even() {
         (3.0 * step(25), step(23)),
     ];
     let to_bf16 = [(1.0 + step(8), 1.0), (-1.0 - 3.0 * step(8), -1.0 - step(6))];
-    for (op, pairs) in [(Unary::RoundToF16, &to_f16[..]), (Unary::RoundToBF16, &to_bf16)] {
+    for (dtype, pairs) in [(DType::F16, &to_f16[..]), (DType::BF16, &to_bf16)] {
         let (given, rounded): (Vec<f32>, Vec<f32>) = pairs.iter().copied().unzip();
-        let mut graph = Graph::default();
-        let x = graph.floats(dims![given.len()]);
-        graph.outputs = vec![graph.unary(op, x).unwrap()];
-        let at = Bindings { new: 1, past: 0 };
-        assert_eq!(run_step(&mut *on_gpu(&graph, at, true, None), at, &[(0, given)], 1), [rounded]);
+        assert_eq!(on_the_gpu(|[x, _]| x.cast(dtype), &given, &given), rounded);
     }
 }
 
@@ -59,8 +96,47 @@ fn norms() {
         let mut graph = Graph::default();
         let (x, skip, gain) =
             (graph.floats(dims![1, New, width]), graph.floats(dims![1, New, width]), graph.gain(width));
-        let fused = graph.add(Op::AddNorm { epsilon: Float(0.5) }, &[x, skip, gain]).unwrap();
-        graph.outputs = vec![graph.norm(x, gain, 1e-5).unwrap(), fused, fused.port(1)];
+        let (bias, centered) = (graph.floats(dims![width]), Norm { epsilon: Float(0.5), centered: true });
+        let fused = graph.add(Op::AddNorm(centered), &[x, skip, gain, bias]).unwrap();
+        graph.outputs = vec![
+            graph.norm(x, gain, 1e-5).unwrap(),
+            graph.add(Op::Norm(centered), &[x]).unwrap(),
+            fused,
+            fused.port(1),
+        ];
         Case::new(graph, &[(1, 0), (5, 0)], &["norm", "add_norm"]).check();
+    }
+}
+
+#[test]
+fn loads_are_clamped_and_sizes_are_parameters() {
+    let mut graph = Graph::default();
+    let (x, indices) = (graph.test_input(DType::F16, dims![New, 7]), graph.test_input(DType::I64, dims![5]));
+    let total = graph.numbers(DType::I64, &[2], [Dim::total(), Dim::int(-9)]).unwrap();
+    let element = x.at([Expr::index(0) - 1, indices.into()]) * Dim::from(New) + total.at([Expr::index(1)]);
+    graph.outputs = vec![graph.tabulate(DType::F32, &dims![Dim::from(New) + 2, 5], element).unwrap()];
+    Case { integers: -3..10, ..Case::new(graph, &[(1, 0), (5, 3)], &["map"]) }.check();
+}
+
+/// The widths take a thread, some lanes, a workgroup and many workgroups for each result.
+#[test]
+fn reductions_and_running_totals() {
+    for width in [0, 5, 100, 3000, 40_000] {
+        let mut graph = Graph::default();
+        let (x, ints) = (graph.floats(dims![New, width]), graph.test_input(DType::I64, dims![New, width]));
+        let mean = if width > 0 { Reducer::Mean } else { Reducer::Product };
+        let x = graph.map(x + 3.0).unwrap();
+        for (x, reducer) in
+            [(x, mean), (x, Reducer::LogSumExp), (x, Reducer::Max), (ints, Reducer::Sum), (ints, Reducer::Min)]
+        {
+            let total = graph.reduce(reducer, graph.dtype(x), [&dims![New], &dims![width]], x).unwrap();
+            graph.outputs.push(total);
+        }
+        let rows =
+            [(Op::Cumulate(Reducer::Sum), ints), (Op::Cumulate(Reducer::Max), x), (Op::Softmax { log: width == 5 }, x)];
+        let rows = rows.map(|(op, x)| graph.add(op, &[x]).unwrap());
+        graph.outputs.extend(rows);
+        let kernels = ["map", "reduce", "cumulate", "softmax"];
+        Case { integers: i64::MIN..i64::MAX, tolerance: 1e-4, ..Case::new(graph, &[(3, 0)], &kernels) }.check();
     }
 }

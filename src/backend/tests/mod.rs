@@ -6,16 +6,20 @@
 
 mod attention;
 mod elementwise;
+mod integers;
+mod order;
 mod products;
 mod sampling;
+mod tiles;
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 use pollster::block_on;
 
-use super::{Backend, Device, Session, Step};
-use crate::graph::{Bindings, Dim, Graph, Op};
+use super::{Backend, Data, Device, Place, Session, Step};
+use crate::graph::{Bindings, DType, Dim, Graph, Op, Scalar};
 use crate::plan::{Capabilities, Plan};
 use crate::report::Reporter;
 use crate::testing::uniform;
@@ -28,31 +32,31 @@ struct Case {
     kernels: Vec<String>,
     tolerance: f32,
     binding_limit: Option<u64>,
-    /// Integer inputs are drawn below this.
-    indices: usize,
+    /// Integer inputs are drawn from this, and then wrapped to their type.
+    integers: Range<i64>,
 }
 
 impl Case {
     fn new(graph: Graph, steps: &[(usize, usize)], kernels: &[&str]) -> Self {
         let kernels = kernels.iter().map(|name| name.to_string()).collect();
-        Self { graph, steps: steps.to_vec(), kernels, tolerance: 1e-5, binding_limit: None, indices: 1 }
+        Self { graph, steps: steps.to_vec(), kernels, tolerance: 1e-5, binding_limit: None, integers: 0..1 }
     }
 
     fn bounds(&self) -> Bindings {
         let (new, past): (Vec<_>, Vec<_>) = self.steps.iter().copied().unzip();
-        Bindings { new: new.into_iter().max().unwrap(), past: past.into_iter().max().unwrap() }
+        Bindings::step(new.into_iter().max().unwrap(), past.into_iter().max().unwrap())
     }
 
     /// Runs on the GPU with subgroups and without.
     fn check(&self) {
-        let expected = self.run(&mut *load(Device::Cpu, &self.graph, self.bounds()));
+        let expected = self.run(&mut *load(Device::cpu(), &self.graph, self.bounds()));
         for baseline in [false, true] {
             let mut session = on_gpu(&self.graph, self.bounds(), baseline, self.binding_limit);
             let used = self.steps.iter().flat_map(|&(new, _)| session.kernels(new));
             let used: BTreeSet<_> = used.map(|name| name.replace(".subgroups", "")).collect();
             assert_eq!(used, self.kernels.iter().cloned().collect());
             for (index, (got, want)) in self.run(&mut *session).iter().zip(&expected).enumerate() {
-                let error = relative_error(got, want);
+                let error = error(got, want);
                 let output = self.graph.ty(self.graph.outputs[index % self.graph.outputs.len()]);
                 let step = self.steps[index / self.graph.outputs.len()];
                 assert!(
@@ -63,40 +67,50 @@ impl Case {
         }
     }
 
-    fn run(&self, session: &mut dyn Session) -> Vec<Vec<f32>> {
+    fn run(&self, session: &mut dyn Session) -> Vec<Vec<Scalar>> {
         let mut rng = fastrand::Rng::with_seed(7);
         let step = |&(new, past): &(usize, usize)| {
-            let at = Bindings { new, past };
+            let at = Bindings::step(new, past);
             let inputs = self.graph.nodes().iter().filter_map(|node| {
-                let Op::Input { index, ty } = &node.op else { return None };
-                let mut draw =
-                    || if ty.dtype.is_float() { uniform(&mut rng) * 2.0 } else { rng.usize(..self.indices) as f32 };
-                Some((*index, (0..Dim::product(&ty.shape).at(at)).map(|_| draw()).collect()))
+                let Op::Input { index, ty, .. } = &node.op else { return None };
+                let draw = |_| match ty.dtype.is_float() {
+                    true => (uniform(&mut rng) * 2.0).into(),
+                    false => Scalar::Int(ty.dtype.wrap(rng.i64(self.integers.clone()))),
+                };
+                Some((*index, ty.dtype.encode((0..Dim::product(&ty.shape).at(at)).map(draw)).into()))
             });
-            run_step(session, at, &inputs.collect::<Vec<_>>(), self.graph.outputs.len())
+            let outputs = run_step(session, at, &inputs.collect::<Vec<_>>(), self.graph.outputs.len());
+            outputs
+                .iter()
+                .zip(&self.graph.outputs)
+                .map(|(data, &output)| scalars(data, self.graph.dtype(output)))
+                .collect::<Vec<_>>()
         };
         self.steps.iter().flat_map(step).collect()
     }
 }
 
-fn run_step(session: &mut dyn Session, at: Bindings, inputs: &[(usize, Vec<f32>)], outputs: usize) -> Vec<Vec<f32>> {
-    let inputs: Vec<_> = inputs.iter().map(|(index, values)| (*index, &values[..])).collect();
-    block_on(session.submit(Step { at, inputs: &inputs, outputs })).unwrap();
+fn scalars(data: &Data, dtype: DType) -> Vec<Scalar> {
+    dtype.widened().decode(data.bytes().unwrap()).collect()
+}
+
+fn run_step(session: &mut dyn Session, at: Bindings, inputs: &[(usize, Data)], outputs: usize) -> Vec<Data> {
+    block_on(session.submit(Step { at, inputs, outputs: &vec![Place::Host; outputs] })).unwrap();
     block_on(session.receive()).unwrap().unwrap()
 }
 
-fn load(device: Device, graph: &Graph, bounds: Bindings) -> Box<dyn Session> {
+fn load(mut device: Device, graph: &Graph, bounds: Bindings) -> Box<dyn Session> {
     block_on(device.load(graph.clone(), bounds, &Reporter::new(|_| {}))).unwrap()
 }
 
 fn on_gpu(graph: &Graph, bounds: Bindings, baseline: bool, binding_limit: Option<u64>) -> Box<dyn Session> {
-    let mut gpu = block_on(super::gpu::Gpu::open(Backend::Auto, baseline)).unwrap();
+    let mut gpu = block_on(super::gpu::Gpu::open(Backend::Auto, baseline, false)).unwrap();
     assert_eq!(gpu.info.subgroups, !baseline, "these tests need an adapter with subgroups");
     gpu.capabilities.binding_limit = binding_limit.unwrap_or(gpu.capabilities.binding_limit);
     validate_shaders(graph, gpu.capabilities, bounds);
     // The variants for subgroups as wide as a workgroup, which this adapter may not be able to run.
     validate_shaders(graph, Capabilities { subgroup_size: Some(64), ..gpu.capabilities }, bounds);
-    load(Device::Gpu(Box::new(gpu)), graph, bounds)
+    load(Device::on(gpu.into()), graph, bounds)
 }
 
 fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings) {
@@ -126,9 +140,13 @@ fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings)
     }
 }
 
-/// Infinite or NaN if any value is.
-fn relative_error(got: &[f32], want: &[f32]) -> f32 {
+/// Relative for floats, and infinite or NaN if a value is that differs. For integers, how many differ.
+fn error(got: &[Scalar], want: &[Scalar]) -> f32 {
     assert_eq!(got.len(), want.len());
-    let difference: f32 = got.iter().zip(want).map(|(got, want)| (got - want).powi(2)).sum();
-    (difference / want.iter().map(|want| want * want).sum::<f32>()).sqrt()
+    let differing = got.iter().zip(want).filter(|(got, want)| got != want);
+    if differing.clone().all(|(got, _)| matches!(got, Scalar::Int(_))) {
+        return differing.count() as f32;
+    }
+    let difference: f32 = differing.map(|(got, want)| (got.float() - want.float()).powi(2)).sum();
+    (difference / want.iter().map(|want| want.float().powi(2)).filter(|square| square.is_finite()).sum::<f32>()).sqrt()
 }

@@ -14,7 +14,10 @@ fn case(encoding: Encoding, name: &str, [rows, cols]: [usize; 2], gated: bool) -
     ];
     let variant = if gated { ".gated" } else { "" };
     let kernels = [&format!("matvec{variant}.{name}"), &format!("matmul{variant}.{name}"), &format!("gather.{name}")];
-    Case { indices: rows, ..Case::new(graph, &[(1, 0), (8, 0), (9, 0), (67, 0)], &kernels.map(String::as_str)) }
+    Case {
+        integers: -(rows as i64)..rows as i64,
+        ..Case::new(graph, &[(1, 0), (8, 0), (9, 0), (67, 0)], &kernels.map(String::as_str))
+    }
 }
 
 fn check_format(encoding: Encoding, name: &str, cols: [usize; 2]) {

@@ -1,5 +1,5 @@
 use super::{load, on_gpu, run_step};
-use crate::backend::{Device, Session};
+use crate::backend::{Data, Device, Session};
 use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Sampling, dims};
 use crate::testing::uniform;
 
@@ -15,17 +15,17 @@ fn sessions(vocabulary: usize) -> [Box<dyn Session>; 3] {
         graph.test_input(DType::I32, dims![1]),
     ];
     graph.outputs = vec![graph.add(Op::Sample { position: Dim::total() }, &inputs).unwrap()];
-    let bounds = Bindings { new: 1, past: 1000 };
+    let bounds = Bindings::step(1, 1000);
     let sessions =
-        [load(Device::Cpu, &graph, bounds), on_gpu(&graph, bounds, false, None), on_gpu(&graph, bounds, true, None)];
+        [load(Device::cpu(), &graph, bounds), on_gpu(&graph, bounds, false, None), on_gpu(&graph, bounds, true, None)];
     assert_eq!(sessions[1].kernels(1), ["sample_peaks.subgroups", "sample.subgroups"]);
     assert_eq!(sessions[2].kernels(1), ["sample_peaks", "sample"]);
     sessions
 }
 
-fn draw(session: &mut dyn Session, logits: &[f32], sampling: Sampling, past: usize) -> f32 {
-    let inputs = [(0, logits.to_vec()), (1, sampling.encode().to_vec()), (2, vec![0.0])];
-    run_step(session, Bindings { new: 1, past }, &inputs, 1)[0][0]
+fn draw(session: &mut dyn Session, logits: &[f32], sampling: Sampling, past: usize) -> i32 {
+    let inputs = [(0, Data::of(logits)), (1, Data::of(&sampling.encode())), (2, Data::of(&[0]))];
+    run_step(session, Bindings::step(1, past), &inputs, 1)[0].values()[0]
 }
 
 #[test]
@@ -46,8 +46,8 @@ fn draws_follow_the_filtered_distribution() {
     ];
     let [mut session, ..] = sessions(logits.len());
     for (sampling, weights) in cases {
-        let drawn: Vec<f32> = (0..DRAWS).map(|past| draw(&mut *session, &logits, sampling, past)).collect();
-        let counts = tokens.map(|token| drawn.iter().filter(|&&drawn| drawn == token as f32).count());
+        let drawn: Vec<i32> = (0..DRAWS).map(|past| draw(&mut *session, &logits, sampling, past)).collect();
+        let counts = tokens.map(|token| drawn.iter().filter(|&&drawn| drawn == token as i32).count());
         assert_eq!(counts.iter().sum::<usize>(), DRAWS);
         for (count, weight) in counts.into_iter().zip(weights) {
             let p = weight / weights.iter().sum::<f32>();
@@ -85,7 +85,7 @@ fn greedy_takes_the_first_of_equals_and_no_logit_may_be_infinite() {
     for mut session in sessions(1001) {
         let mut logits = vec![-3.0; 1001];
         (logits[300], logits[301], logits[1000]) = (-1.0, -1.0, -1.0);
-        assert_eq!(draw(&mut *session, &logits, GREEDY, 0), 300.0);
+        assert_eq!(draw(&mut *session, &logits, GREEDY, 0), 300);
         for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
             logits[777] = bad;
             assert_eq!([GREEDY, ALL].map(|sampling| draw(&mut *session, &logits, sampling, 0)), [NO_TOKEN; 2]);

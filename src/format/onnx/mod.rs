@@ -1,22 +1,58 @@
 //! The parts of an ONNX file that the importer needs. Field numbers are those of `onnx.proto`.
 
+mod order;
+mod port;
 mod tensor;
 mod wire;
 
 use std::collections::HashMap;
 
-use crate::error::{Result, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::source::{Location, Reader};
-pub use tensor::{ElementType, Tensor};
-use wire::Field::{Number, Until};
+pub use port::{Axis, Port};
+pub use tensor::{Declared, ElementType, Tensor, TensorId};
+use wire::Field::{self, Number, Until};
 use wire::Wire;
 
+/// How deep graphs may lie in one another. It bounds the stack.
+pub const MAX_NESTING: usize = 32;
+
+/// The version of each domain. The standard one is `""`.
+pub type Opsets = HashMap<String, i64>;
+
+pub type Attributes = HashMap<String, Attribute>;
+
 #[derive(Default)]
-pub struct Model {
+pub struct Header {
+    pub graph: Graph,
+    pub opsets: Opsets,
+    pub functions: Vec<Function>,
+    /// Of all graphs. No external file has been opened for them yet.
+    pub tensors: Vec<Declared>,
+    path: String,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    /// Each follows those that make its inputs.
     pub nodes: Vec<Node>,
-    pub initializers: HashMap<String, Tensor>,
+    pub initializers: HashMap<String, TensorId>,
+    /// One that is also an initializer has that as its default.
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// The names that it reads from the graphs around it.
+    captures: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Function {
+    pub domain: String,
+    pub name: String,
+    pub overload: String,
+    pub body: Graph,
+    pub parameters: Vec<String>,
+    pub defaults: Attributes,
+    pub opsets: Opsets,
 }
 
 #[derive(Default)]
@@ -24,65 +60,127 @@ pub struct Node {
     pub name: String,
     pub domain: String,
     pub op: String,
+    pub overload: String,
     /// An empty name stands for an omitted input or output.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
-    pub attributes: HashMap<String, Attribute>,
+    pub attributes: Attributes,
+    /// The names of its graph that nothing reads after it.
+    pub last_reads: Vec<String>,
 }
 
 pub enum Attribute {
     Int(i64),
     Float(f32),
-    Ints(Vec<i64>),
     Text(String),
-    Tensor(Tensor),
+    Ints(Vec<i64>),
+    Floats(Vec<f32>),
+    Texts(Vec<String>),
+    Tensor(TensorId),
+    Graph(Graph),
+    /// In a function: whatever its caller gave for this parameter.
+    Reference(String),
     /// A kind that no supported op takes.
     Other,
 }
 
-/// An input or output of the graph.
-#[derive(Default)]
-pub struct Port {
-    pub name: String,
-    pub element: ElementType,
-    /// `None` for an axis of varying size.
-    pub shape: Vec<Option<i64>>,
+impl Node {
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attributes
+            .values()
+            .filter_map(|value| if let Attribute::Graph(graph) = value { Some(graph) } else { None })
+    }
+
+    /// Its name or, since many have none, that of its first output.
+    pub fn label(&self) -> &str {
+        self.outputs.iter().fold(&self.name, |label, output| if label.is_empty() { output } else { label })
+    }
 }
 
-pub async fn read(location: &Location, path: &str) -> Result<Model> {
+pub async fn read(location: &Location, path: &str) -> Result<Header> {
     let file = location.require(path).await?;
-    let mut parser = Parser { wire: Wire(Reader::new(file.clone())), location, path };
-    let mut model = None;
+    let mut parser = Parser { wire: Wire(Reader::new(file.clone())), tensors: Vec::new(), depth: 0 };
+    let (mut header, mut graph) = (Header { path: path.into(), ..Header::default() }, None);
     while let Some(field) = parser.wire.next(file.size()).await? {
         match field {
-            (7, Until(end)) => model = Some(parser.graph(end).await?),
+            (7, Until(end)) => graph = Some(parser.graph(end).await?),
+            (8, Until(end)) => header.opsets.extend([parser.opset(end).await?]),
+            (25, Until(end)) => header.functions.push(parser.function(end).await?),
             (_, other) => parser.wire.skip(other)?,
         }
     }
-    model.ok_or_else(|| error!(TruncatedFile, "{} is truncated: it ends before its ONNX graph", file.name()))
+    let graph =
+        graph.ok_or_else(|| error!(TruncatedFile, "{} is truncated: it ends before its ONNX graph", file.name()))?;
+    ensure!(!header.opsets.is_empty(), TruncatedFile, "{} is truncated: it ends before its opsets", file.name());
+    graph.check_closed()?;
+    Ok(Header { graph, tensors: parser.tensors, ..header })
 }
 
-struct Parser<'a> {
+struct Parser {
     wire: Wire,
-    location: &'a Location,
-    path: &'a str,
+    tensors: Vec<Declared>,
+    depth: usize,
 }
 
-impl Parser<'_> {
-    async fn graph(&mut self, end: u64) -> Result<Model> {
-        let mut model = Model::default();
+impl Parser {
+    async fn graph(&mut self, end: u64) -> Result<Graph> {
+        self.depth += 1;
+        ensure!(self.depth <= MAX_NESTING, InvalidModel, "graphs are nested more than {MAX_NESTING} deep");
+        let mut graph = Graph::default();
         while let Some(field) = self.wire.next(end).await? {
             match field {
-                (1, Until(end)) => model.nodes.push(self.node(end).await?),
-                (5, Until(end)) => model.initializers.extend([self.tensor(end).await?]),
-                (11, Until(end)) => model.inputs.push(self.port(end).await?),
-                (12, Until(end)) => model.outputs.push(self.port(end).await?),
+                (1, Until(end)) => graph.nodes.push(self.node(end).await?),
+                (5, Until(end)) => {
+                    let id = self.tensor(end).await?;
+                    graph.initializers.insert(self.tensors[id.0].name.clone(), id);
+                }
+                (11, Until(end)) => graph.inputs.push(self.port(end).await?),
+                (12, Until(end)) => graph.outputs.push(self.port(end).await?),
+                (15, _) => bail!(UnsupportedWeightFormat, "sparse initializers are not supported; save them dense"),
                 (_, other) => self.wire.skip(other)?,
             }
         }
-        // Old writers list the initializers among the inputs.
-        model.inputs.retain(|input| !model.initializers.contains_key(&input.name));
-        Ok(model)
+        self.depth -= 1;
+        graph.ordered()
+    }
+
+    async fn function(&mut self, end: u64) -> Result<Function> {
+        let mut function = Function::default();
+        while let Some(field) = self.wire.next(end).await? {
+            match field {
+                (1, Until(end)) => function.name = self.wire.text(end).await?,
+                (4, Until(end)) => function.body.inputs.push(Port::named(self.wire.text(end).await?)),
+                (5, Until(end)) => function.body.outputs.push(Port::named(self.wire.text(end).await?)),
+                (6, Until(end)) => function.parameters.push(self.wire.text(end).await?),
+                (7, Until(end)) => function.body.nodes.push(self.node(end).await?),
+                (9, Until(end)) => function.opsets.extend([self.opset(end).await?]),
+                (10, Until(end)) => function.domain = self.domain(end).await?,
+                (11, Until(end)) => function.defaults.extend([self.attribute(end).await?]),
+                (13, Until(end)) => function.overload = self.wire.text(end).await?,
+                (_, other) => self.wire.skip(other)?,
+            }
+        }
+        let body = function.body.ordered().and_then(|body| body.check_closed().map(|()| body));
+        Ok(Function {
+            body: body.map_err(|error| error.within(format_args!("function {}", function.name)))?,
+            ..function
+        })
+    }
+
+    async fn opset(&mut self, end: u64) -> Result<(String, i64)> {
+        let mut opset = (String::new(), 0);
+        while let Some(field) = self.wire.next(end).await? {
+            match field {
+                (1, Until(end)) => opset.0 = self.domain(end).await?,
+                (2, Number(version)) => opset.1 = version.cast_signed(),
+                (_, other) => self.wire.skip(other)?,
+            }
+        }
+        Ok(opset)
+    }
+
+    async fn domain(&mut self, end: u64) -> Result<String> {
+        Ok(Some(self.wire.text(end).await?).filter(|domain| domain != "ai.onnx").unwrap_or_default())
     }
 
     async fn node(&mut self, end: u64) -> Result<Node> {
@@ -94,7 +192,8 @@ impl Parser<'_> {
                 (3, Until(end)) => node.name = self.wire.text(end).await?,
                 (4, Until(end)) => node.op = self.wire.text(end).await?,
                 (5, Until(end)) => node.attributes.extend([self.attribute(end).await?]),
-                (7, Until(end)) => node.domain = self.wire.text(end).await?,
+                (7, Until(end)) => node.domain = self.domain(end).await?,
+                (8, Until(end)) => node.overload = self.wire.text(end).await?,
                 (_, other) => self.wire.skip(other)?,
             }
         }
@@ -102,16 +201,24 @@ impl Parser<'_> {
     }
 
     async fn attribute(&mut self, end: u64) -> Result<(String, Attribute)> {
-        let (mut name, mut value, mut kind, mut ints) = (String::new(), None, 0, Vec::new());
+        let (mut name, mut value, mut kind) = (String::new(), None, 0);
+        let (mut ints, mut floats, mut texts) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(field) = self.wire.next(end).await? {
             match field {
                 (1, Until(end)) => name = self.wire.text(end).await?,
                 (2, Number(bits)) => value = Some(Attribute::Float(f32::from_bits(bits as u32))),
                 (3, Number(bits)) => value = Some(Attribute::Int(bits.cast_signed())),
                 (4, Until(end)) => value = Some(Attribute::Text(self.wire.text(end).await?)),
-                (5, Until(end)) => value = Some(Attribute::Tensor(self.tensor(end).await?.1)),
+                (5, Until(end)) => value = Some(Attribute::Tensor(self.tensor(end).await?)),
+                (6, Until(end)) => value = Some(Attribute::Graph(Box::pin(self.graph(end)).await?)),
+                (7, list) => self.floats(list, &mut floats).await?,
                 (8, list) => self.wire.integers(list, &mut ints).await?,
+                (9, Until(end)) => texts.push(self.wire.text(end).await?),
                 (20, Number(number)) => kind = number,
+                (21, Until(end)) => {
+                    let parameter = Some(self.wire.text(end).await?).filter(|parameter| !parameter.is_empty());
+                    value = parameter.map(Attribute::Reference).or(value);
+                }
                 (_, other) => self.wire.skip(other)?,
             }
         }
@@ -119,60 +226,21 @@ impl Parser<'_> {
         let zero = match kind {
             1 => Attribute::Float(0.0),
             2 => Attribute::Int(0),
+            3 => Attribute::Text(String::new()),
+            6 => Attribute::Floats(floats),
             7 => Attribute::Ints(ints),
+            8 => Attribute::Texts(texts),
             _ => Attribute::Other,
         };
         Ok((name, value.unwrap_or(zero)))
     }
 
-    async fn port(&mut self, end: u64) -> Result<Port> {
-        let mut port = Port::default();
-        while let Some(field) = self.wire.next(end).await? {
-            match field {
-                (1, Until(end)) => port.name = self.wire.text(end).await?,
-                (2, Until(end)) => self.port_type(end, &mut port).await?,
-                (_, other) => self.wire.skip(other)?,
-            }
-        }
-        Ok(port)
-    }
-
-    async fn port_type(&mut self, end: u64, port: &mut Port) -> Result<()> {
-        while let Some(tensor_end) = self.next_message(1, end).await? {
-            while let Some(field) = self.wire.next(tensor_end).await? {
-                match field {
-                    (1, Number(element)) => port.element = ElementType(element),
-                    (2, Until(shape_end)) => {
-                        while let Some(axis_end) = self.next_message(1, shape_end).await? {
-                            port.shape.push(self.axis(axis_end).await?);
-                        }
-                    }
-                    (_, other) => self.wire.skip(other)?,
-                }
-            }
+    /// Adds one float of a repeated field, or all of a packed one.
+    async fn floats(&mut self, field: Field, list: &mut Vec<f32>) -> Result<()> {
+        match field {
+            Number(bits) => list.push(f32::from_bits(bits as u32)),
+            Until(end) => list.extend(self.wire.bytes(end).await?.as_chunks().0.iter().map(|&x| f32::from_le_bytes(x))),
         }
         Ok(())
-    }
-
-    async fn axis(&mut self, end: u64) -> Result<Option<i64>> {
-        let mut size = None;
-        while let Some(field) = self.wire.next(end).await? {
-            match field {
-                (1, Number(number)) => size = Some(number.cast_signed()).filter(|&size| size >= 0),
-                (_, other) => self.wire.skip(other)?,
-            }
-        }
-        Ok(size)
-    }
-
-    /// Enters the next message with this field number, and returns its end.
-    async fn next_message(&mut self, wanted: u64, end: u64) -> Result<Option<u64>> {
-        while let Some(field) = self.wire.next(end).await? {
-            match field {
-                (number, Until(end)) if number == wanted => return Ok(Some(end)),
-                (_, other) => self.wire.skip(other)?,
-            }
-        }
-        Ok(None)
     }
 }

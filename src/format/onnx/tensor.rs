@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::Parser;
 use super::wire::Field::{Number, Until};
-use crate::error::{Error, Result, ensure, error};
-use crate::source::sibling;
+use super::{Header, Parser};
+use crate::error::{Result, ensure, error};
+use crate::source::{Location, sibling};
 use crate::weight::Span;
 
 /// Tensors of up to this many elements are read with the header: they are shapes, axes and scalars.
@@ -15,41 +15,79 @@ const SMALL: u64 = 16;
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct ElementType(pub u64);
 
+/// By number: the name, and the bits of those that we can read.
+const ELEMENTS: [(&str, u64); 27] = [
+    ("UNDEFINED", 0),
+    ("FLOAT", 32),
+    ("UINT8", 8),
+    ("INT8", 8),
+    ("UINT16", 16),
+    ("INT16", 16),
+    ("INT32", 32),
+    ("INT64", 64),
+    ("STRING", 0),
+    ("BOOL", 8),
+    ("FLOAT16", 16),
+    ("DOUBLE", 64),
+    ("UINT32", 32),
+    ("UINT64", 64),
+    ("COMPLEX64", 0),
+    ("COMPLEX128", 0),
+    ("BFLOAT16", 16),
+    ("FLOAT8E4M3FN", 0),
+    ("FLOAT8E4M3FNUZ", 0),
+    ("FLOAT8E5M2", 0),
+    ("FLOAT8E5M2FNUZ", 0),
+    ("UINT4", 4),
+    ("INT4", 4),
+    ("FLOAT4E2M1", 0),
+    ("FLOAT8E8M0", 0),
+    ("UINT2", 0),
+    ("INT2", 0),
+];
+
 impl ElementType {
     pub const FLOAT: Self = Self(1);
     pub const UINT8: Self = Self(2);
-    pub const INT32: Self = Self(6);
-    pub const INT64: Self = Self(7);
-    pub const FLOAT16: Self = Self(10);
-    pub const BFLOAT16: Self = Self(16);
+    pub const DOUBLE: Self = Self(11);
     pub const UINT4: Self = Self(21);
     pub const INT4: Self = Self(22);
 
-    fn bits(self) -> Option<u64> {
-        match self {
-            Self::UINT4 | Self::INT4 => Some(4),
-            Self::UINT8 => Some(8),
-            Self::FLOAT16 | Self::BFLOAT16 => Some(16),
-            Self::FLOAT | Self::INT32 => Some(32),
-            Self::INT64 => Some(64),
-            _ => None,
-        }
+    fn row(self) -> Option<&'static (&'static str, u64)> {
+        ELEMENTS.get(usize::try_from(self.0).ok()?)
+    }
+
+    pub fn bits(self) -> Option<u64> {
+        self.row().map(|&(_, bits)| bits).filter(|&bits| bits > 0)
     }
 }
 
 impl fmt::Display for ElementType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NAMES: &str = "UNDEFINED FLOAT UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FLOAT16 DOUBLE UINT32 \
-            UINT64 COMPLEX64 COMPLEX128 BFLOAT16 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ UINT4 INT4";
-        match NAMES.split(' ').nth(self.0.min(255) as usize) {
-            Some(name) => f.write_str(name),
+        match self.row() {
+            Some((name, _)) => f.write_str(name),
             None => write!(f, "type {}", self.0),
         }
     }
 }
 
+/// An index into `Header::tensors`.
+#[derive(Clone, Copy)]
+pub struct TensorId(pub usize);
+
+/// A tensor as the header describes it.
+#[derive(Default)]
+pub struct Declared {
+    pub name: String,
+    pub element: ElementType,
+    pub shape: Vec<u64>,
+    inline: Option<Span>,
+    external: HashMap<String, String>,
+}
+
 #[derive(Clone)]
 pub struct Tensor {
+    /// Never DOUBLE: those are read as FLOAT.
     pub element: ElementType,
     pub shape: Vec<u64>,
     /// Little-endian and row-major.
@@ -58,24 +96,36 @@ pub struct Tensor {
     pub small: Option<Vec<u8>>,
 }
 
-impl Parser<'_> {
-    pub(super) async fn tensor(&mut self, end: u64) -> Result<(String, Tensor)> {
-        let mut fields = Fields::default();
+impl Parser {
+    pub(super) async fn tensor(&mut self, end: u64) -> Result<TensorId> {
+        let (mut tensor, mut shape, mut numbers) = (Declared::default(), Vec::new(), Vec::new());
         while let Some(field) = self.wire.next(end).await? {
             match field {
-                (1, list) => self.wire.integers(list, &mut fields.shape).await?,
-                (2, Number(element)) => fields.element = ElementType(element),
-                // Packed floats are laid out as raw data is.
-                (4 | 9, Until(end)) => fields.inline = Some(self.wire.span(end)?),
-                (4 | 5 | 7, list) => self.wire.integers(list, &mut fields.numbers).await?,
-                (8, Until(end)) => fields.name = self.wire.text(end).await?,
-                (13, Until(end)) => fields.external.extend([self.key_and_value(end).await?]),
+                (1, list) => self.wire.integers(list, &mut shape).await?,
+                (2, Number(element)) => tensor.element = ElementType(element),
+                // Packed floats are laid out as raw data is. Few are taken now, while they are at hand.
+                (4 | 9 | 10, Until(end)) if end - self.wire.0.position() <= SMALL * 8 => {
+                    tensor.inline = Some(Span::of_bytes(self.wire.bytes(end).await?.to_vec()));
+                }
+                (4 | 9 | 10, Until(end)) => tensor.inline = Some(self.wire.span(end)?),
+                (4 | 5 | 7 | 10 | 11, list) => self.wire.integers(list, &mut numbers).await?,
+                (8, Until(end)) => tensor.name = self.wire.text(end).await?,
+                (13, Until(end)) => tensor.external.extend([self.key_and_value(end).await?]),
                 (_, other) => self.wire.skip(other)?,
             }
         }
-        let name = fields.name.clone();
-        let tensor = self.resolve(fields).await.map_err(|error: Error| error.within(format_args!("tensor {name}")))?;
-        Ok((name, tensor))
+        let name = &tensor.name;
+        ensure!(
+            shape.iter().all(|&size| size >= 0),
+            InvalidModel,
+            "tensor {name}: its shape {shape:?} has a negative size"
+        );
+        tensor.shape = shape.into_iter().map(i64::cast_unsigned).collect();
+        let width = tensor.element.bits().unwrap_or(8).div_ceil(8) as usize;
+        let listed = numbers.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width));
+        tensor.inline.get_or_insert_with(|| Span::of_bytes(listed.collect()));
+        self.tensors.push(tensor);
+        Ok(TensorId(self.tensors.len() - 1))
     }
 
     async fn key_and_value(&mut self, end: u64) -> Result<(String, String)> {
@@ -89,40 +139,63 @@ impl Parser<'_> {
         }
         Ok(entry)
     }
+}
 
-    async fn resolve(&self, Fields { element, shape, inline, numbers, external, .. }: Fields) -> Result<Tensor> {
-        ensure!(shape.iter().all(|&size| size >= 0), InvalidModel, "its shape {shape:?} has a negative size");
-        let shape: Vec<u64> = shape.into_iter().map(i64::cast_unsigned).collect();
-        let count = shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size));
-        let length = element.bits().map(|bits| count.saturating_mul(bits).div_ceil(8));
-        let data = match (external.get("location"), inline) {
-            (Some(named), _) => {
-                let number = |key| external.get(key).map(|text: &String| text.parse::<u64>()).transpose();
+impl Header {
+    /// Opens the external files, and checks that every tensor has its bytes.
+    pub async fn open_tensors(&self, location: &Location) -> Result<Vec<Tensor>> {
+        let mut tensors = Vec::new();
+        for declared in &self.tensors {
+            let tensor = declared.open(location, &self.path).await;
+            tensors.push(tensor.map_err(|error| error.within(format_args!("tensor {}", declared.name)))?);
+        }
+        Ok(tensors)
+    }
+}
+
+impl Declared {
+    pub fn count(&self) -> u64 {
+        self.shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size))
+    }
+
+    /// `None` for a type that we cannot read.
+    pub fn bytes(&self) -> Option<u64> {
+        self.element.bits().map(|bits| self.count().saturating_mul(bits).div_ceil(8))
+    }
+
+    async fn open(&self, location: &Location, path: &str) -> Result<Tensor> {
+        let (element, shape, length) = (self.element, self.shape.clone(), self.bytes().unwrap_or(0));
+        let data = match self.external.get("location") {
+            Some(named) => {
+                let number = |key| self.external.get(key).map(|text: &String| text.parse::<u64>()).transpose();
                 let invalid = |cause| error!(InvalidModel, "its external offset or length is invalid: {cause}");
-                let file = self.location.require(&sibling(self.path, named)?).await?;
-                let length = number("length").map_err(invalid)?.or(length).unwrap_or(0);
+                let file = location.require(&sibling(path, named)?).await?;
+                let length = number("length").map_err(invalid)?.unwrap_or(length);
                 Span::new(&file, number("offset").map_err(invalid)?.unwrap_or(0), length)?
             }
-            (None, Some(span)) => span,
-            (None, None) => {
-                let width = element.bits().unwrap_or(8).div_ceil(8) as usize;
-                Span::of_bytes(numbers.iter().flat_map(|number| number.to_le_bytes().into_iter().take(width)).collect())
-            }
+            None => self.inline.clone().unwrap_or(Span::of_bytes(Vec::new())),
         };
-        let Some(length) = length else { return Ok(Tensor { element, shape, data, small: None }) };
         let found = data.length();
         ensure!(found == length, InvalidModel, "it has {found} bytes where {shape:?} {element} needs {length}");
-        let small = if count <= SMALL { Some(data.read(&(0..1), length as usize).await?) } else { None };
+        if element == ElementType::DOUBLE {
+            return narrowed(shape, &data).await;
+        }
+        let small = if self.count() <= SMALL { Some(data.read(&(0..1), length as usize).await?) } else { None };
         Ok(Tensor { element, shape, data, small })
     }
 }
 
-#[derive(Default)]
-struct Fields {
-    name: String,
-    element: ElementType,
-    shape: Vec<i64>,
-    inline: Option<Span>,
-    numbers: Vec<i64>,
-    external: HashMap<String, String>,
+/// Exports keep the odd scalar or table as doubles, and no weights.
+async fn narrowed(shape: Vec<u64>, data: &Span) -> Result<Tensor> {
+    const MOST_BYTES: u64 = 64 << 20;
+    ensure!(
+        data.length() <= MOST_BYTES,
+        UnsupportedWeightFormat,
+        "DOUBLE is supported up to {MOST_BYTES} bytes a tensor"
+    );
+    let doubles = data.read(&(0..1), data.length() as usize).await?;
+    let floats = doubles.as_chunks().0.iter().flat_map(|&double| (f64::from_le_bytes(double) as f32).to_le_bytes());
+    let bytes: Vec<u8> = floats.collect();
+    let small = (bytes.len() as u64 <= SMALL * 4).then(|| bytes.clone());
+    Ok(Tensor { element: ElementType::FLOAT, shape, data: Span::of_bytes(bytes), small })
 }

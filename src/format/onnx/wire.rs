@@ -68,9 +68,13 @@ impl Wire {
         Span::new(self.0.file(), start, end - start)
     }
 
-    pub async fn text(&mut self, end: u64) -> Result<String> {
+    pub async fn bytes(&mut self, end: u64) -> Result<&[u8]> {
         let length = self.bounded(end)?;
-        Ok(String::from_utf8_lossy(self.0.take(length).await?).into_owned())
+        self.0.take(length).await
+    }
+
+    pub async fn text(&mut self, end: u64) -> Result<String> {
+        Ok(String::from_utf8_lossy(self.bytes(end).await?).into_owned())
     }
 
     /// Adds one integer of a repeated field, or all of a packed one.

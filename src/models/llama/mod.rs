@@ -8,7 +8,7 @@ use config::Naming;
 use super::{Decoder, Options, tokens_input};
 use crate::error::{Result, ensure, error};
 use crate::format::Tensors;
-use crate::graph::{Binary, DType, Graph, Op, Storage, TOKEN_AXIS, Unary, Value, dims};
+use crate::graph::{DType, Graph, Math, Op, Storage, TOKEN_AXIS, Value, dims};
 use crate::weight::Weight;
 
 /// A position table is one buffer, and must fit the smallest binding that WebGPU allows.
@@ -32,7 +32,7 @@ const OUTPUT: Name = ["output", "lm_head"];
 
 pub fn build(config: &Config, tensors: &Tensors, options: Options) -> Result<Decoder> {
     let mut model = Builder { graph: Graph::default(), config, tensors, cache: options.cache, layer: 0 };
-    let tokens = tokens_input(&mut model.graph, DType::I32)?;
+    let tokens = tokens_input(&mut model.graph)?;
     let rotation = model.rotation(options.context)?;
 
     let table = model.vocabulary_matrix(EMBEDDING)?;
@@ -42,10 +42,10 @@ pub fn build(config: &Config, tensors: &Tensors, options: Options) -> Result<Dec
         model.layer = layer;
         let x = model.norm(stream, ATTENTION_NORM)?;
         let attended = model.attention(x, rotation)?;
-        stream = model.graph.binary(Binary::Add, stream, attended)?;
+        stream = model.graph.map(stream + attended)?;
         let x = model.norm(stream, FEED_FORWARD_NORM)?;
         let fed = model.feed_forward(x)?;
-        stream = model.graph.binary(Binary::Add, stream, fed)?;
+        stream = model.graph.map(stream + fed)?;
     }
     let x = model.norm(stream, OUTPUT_NORM)?;
     let tied = config.tied.unwrap_or(!tensors.contains_key(&model.name(OUTPUT, "weight")));
@@ -101,8 +101,8 @@ impl Builder<'_> {
         let &Config { hidden, feed_forward, .. } = self.config;
         let gate = self.linear(x, GATE, [feed_forward, hidden])?;
         let up = self.linear(x, UP, [feed_forward, hidden])?;
-        let activated = self.graph.unary(Unary::Silu, gate)?;
-        let gated = self.graph.binary(Binary::Mul, activated, up)?;
+        let activated = self.graph.map(gate.silu())?;
+        let gated = self.graph.map(activated * up)?;
         self.linear(gated, DOWN, [hidden, feed_forward])
     }
 
@@ -118,7 +118,7 @@ impl Builder<'_> {
             return Ok(product);
         }
         let bias = self.vector(&bias, shape[0])?;
-        self.graph.binary(Binary::Add, product, bias)
+        self.graph.map(product + bias)
     }
 
     fn vector(&mut self, name: &str, length: usize) -> Result<Value> {

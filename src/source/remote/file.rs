@@ -84,6 +84,13 @@ impl File for RemoteFile {
         self.expected.borrow_mut().extend(chunks_of(&range));
     }
 
+    async fn prefetch(&self, range: Range<u64>) -> Result<()> {
+        for index in chunks_of(&range) {
+            self.chunk(index).await?;
+        }
+        Ok(())
+    }
+
     async fn forget(&self) {
         self.origin.client.cache.remove(&self.origin.folder).await;
     }

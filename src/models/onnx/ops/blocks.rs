@@ -1,36 +1,55 @@
-//! Products with weights and lookups in them, float or 4-bit.
+//! Products with weights that are quantized in blocks, and lookups in them.
 
-use super::call::{Call, Outputs, dtype, one};
-use crate::encoding::NBits;
-use crate::error::{Result, ensure};
+use super::gather::{indices, take};
+use super::{Operator, microsoft, standard};
+use crate::encoding::{Encoding, NBits};
+use crate::error::{Result, ensure, error};
 use crate::format::onnx::{ElementType, Tensor};
-use crate::graph::{Binary, DType, Op, View};
+use crate::graph::{DType, Dim};
+use crate::models::onnx::call::{Call, Outputs, dtype, one};
 use crate::weight::Weight;
 
-pub fn matmul(call: &mut Call) -> Outputs {
-    let (x, b) = (call.value(0)?, call.value(1)?);
-    let is_weight = call.graph.weight(b).is_some() && call.graph.shape(b).len() == 2;
-    ensure!(is_weight, UnsupportedOp, "its second input must be a constant matrix, not {:?}", call.graph.ty(b));
-    let rows = call.graph.view(b, View::Transpose(vec![1, 0]))?;
-    one(call.graph.add(Op::MatMul { gated: false }, &[x, rows])?)
+pub const OPS: &[Operator] = &[
+    standard("DequantizePacked", dequantize_packed).note("Of an initializer in Q4_0, Q5_0, Q8_0, Q4_K or Q6_K"),
+    microsoft("MatMulNBits", matmul_nbits).note("4 bits, with packed zero points or none; no `g_idx`"),
+    microsoft("GatherBlockQuantized", gather_block_quantized).note("4 bits; a matrix, gathered by rows"),
+];
+
+fn dequantize_packed(call: &mut Call) -> Outputs {
+    const FORMATS: [(&str, Encoding); 5] = [
+        ("gguf:q4_0", Encoding::Q4_0),
+        ("gguf:q5_0", Encoding::Q5_0),
+        ("gguf:q8_0", Encoding::Q8_0),
+        ("gguf:q4_k", Encoding::Q4_K),
+        ("gguf:q6_k", Encoding::Q6_K),
+    ];
+    let (bytes, format) = (call.stored(0)?, call.text("format")?.unwrap_or_default());
+    let found = FORMATS.into_iter().find(|&(name, _)| name == format);
+    let (_, encoding) =
+        found.ok_or_else(|| error!(UnsupportedWeightFormat, "the format {format:?} is not supported"))?;
+    let (shape, dtype) =
+        (call.counts("shape", 1)?.unwrap_or_default(), call.dtype("output_dtype")?.unwrap_or(DType::F32));
+    ensure!(dtype.is_float(), InvalidModel, "it cannot give {dtype}");
+    let weight = Weight::stored(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>(), encoding, bytes.data)?;
+    one(call.graph.constant(weight, dtype, shape.into_iter().map(Dim::from).collect())?)
 }
 
-pub fn matmul_nbits(call: &mut Call) -> Outputs {
+fn matmul_nbits(call: &mut Call) -> Outputs {
     let (x, codes) = (call.value(0)?, call.stored(1)?);
     let (shape, block) = ([call.size("N")? as u64, call.size("K")? as u64], call.size("block_size")?);
     // It permits less exact arithmetic than ours.
-    call.attribute("accuracy_level");
+    call.ignore(&["accuracy_level"]);
     let (weight, _) = quantized(call, codes, shape, block)?;
     let product = call.graph.project(x, weight)?;
     if !call.has(5) {
         return one(product);
     }
     let bias = call.value(5)?;
-    one(call.graph.binary(Binary::Add, product, bias)?)
+    one(call.graph.map(product + bias)?)
 }
 
-pub fn gather_block_quantized(call: &mut Call) -> Outputs {
-    let (codes, indices) = (call.stored(0)?, call.value(1)?);
+fn gather_block_quantized(call: &mut Call) -> Outputs {
+    let codes = call.stored(0)?;
     let block = call.int("block_size")?.unwrap_or(128).clamp(0, i32::MAX.into()) as usize;
     let axes = [call.int("gather_axis")?.unwrap_or(0), call.int("quantize_axis")?.unwrap_or(1)];
     let by_rows = codes.shape.len() == 2 && axes.map(|axis| axis.rem_euclid(2)) == [0, 1];
@@ -43,7 +62,8 @@ pub fn gather_block_quantized(call: &mut Call) -> Outputs {
     ensure!(cols.is_multiple_of(multiple), UnsupportedWeightFormat, "its rows of {cols} are no multiple of {multiple}");
     let (weight, dtype) = quantized(call, codes, shape, block)?;
     let table = call.graph.matrix(weight, dtype)?;
-    one(call.graph.add(Op::Gather, &[table, indices])?)
+    let indices = indices(call, 1, &call.graph.shape(table)[0].clone())?;
+    one(take(call.graph, table, 0, indices)?)
 }
 
 /// Both quantized ops have their scales at input 2 and their zero points at input 3.

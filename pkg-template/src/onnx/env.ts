@@ -1,0 +1,38 @@
+import { invalid } from '../error.js';
+import { sharedDevice } from './device.js';
+
+/** Settings that a page may make, and that have no effect here. */
+type Ignored = Record<string, unknown>;
+
+export interface Env extends Ignored {
+  /** From `error` up, warnings stay off the console. */
+  logLevel?: 'verbose' | 'info' | 'warning' | 'error' | 'fatal';
+  readonly versions: Readonly<Record<string, string>>;
+  readonly wasm: Ignored;
+  readonly webgl: Ignored;
+  readonly webgpu: Ignored & {
+    /** Await it. As in onnxruntime-web, it is the device itself once a session exists. */
+    readonly device: Promise<GPUDevice>;
+    profiling: Ignored;
+  };
+}
+
+export const env: Env = {
+  logLevel: 'warning',
+  versions: {},
+  wasm: {},
+  webgl: {},
+  webgpu: {
+    profiling: {},
+    get device(): Promise<GPUDevice> {
+      return sharedDevice() as Promise<GPUDevice>;
+    },
+    set device(_: unknown) {
+      throw invalid("lanecast cannot use a page's device; read env.webgpu.device, and use that one in the page");
+    },
+  },
+};
+
+export function warn(message: string): void {
+  if (env.logLevel !== 'error' && env.logLevel !== 'fatal') console.warn(`lanecast: ${message}`);
+}

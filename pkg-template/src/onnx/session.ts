@@ -1,0 +1,203 @@
+import type { Report } from '../engine.js';
+import { invalid, LanecastError, toError } from '../error.js';
+import { toJson } from '../json.js';
+import * as wasm from '../wasm/onnx.js';
+import { sharedDevice, start } from './device.js';
+import { warn } from './env.js';
+import { type FileType, toSource } from './sources.js';
+import { Tensor } from './tensor.js';
+import { type Feed, fill, type Output, toFeed, toTensor } from './transfer.js';
+
+type OutputLocation = 'cpu' | 'cpu-pinned' | 'gpu-buffer';
+
+export declare namespace InferenceSession {
+  interface SessionOptions {
+    /** Only tells whether the CPU may stand in for a missing GPU: it may not if this lists `webgpu` alone. */
+    executionProviders?: readonly (string | { readonly name: string; [option: string]: unknown })[];
+    externalData?: readonly (string | { path: string; data: FileType })[];
+    freeDimensionOverrides?: Readonly<Record<string, number>>;
+    preferredOutputLocation?: OutputLocation | Readonly<Record<string, OutputLocation>>;
+    graphOptimizationLevel?: 'disabled' | 'basic' | 'extended' | 'layout' | 'all';
+    [ignored: string]: unknown;
+  }
+  type RunOptions = Record<string, unknown>;
+  type OnnxValueMapType = Readonly<Record<string, Tensor>>;
+  type FeedsType = OnnxValueMapType;
+  type FetchesType = readonly string[] | Readonly<Record<string, Tensor | null>>;
+  type ReturnType = OnnxValueMapType;
+  interface ValueMetadata {
+    readonly name: string;
+    readonly isTensor: true;
+    readonly type: Tensor.Type;
+    /** A free size is given by its name. */
+    readonly shape: readonly (number | string)[];
+  }
+}
+
+interface Port {
+  name: string;
+  type: Tensor.Type;
+  shape: (number | string)[] | null;
+  optional: boolean;
+}
+
+function metadata(ports: Port[]): InferenceSession.ValueMetadata[] {
+  const required = ports.filter((port) => !port.optional);
+  return required.map(({ name, type, shape }) => ({ name, isTensor: true, type, shape: shape ?? [] }));
+}
+
+/** Undefined means the CPU interpreter. */
+async function chooseDevice({
+  executionProviders = [],
+}: InferenceSession.SessionOptions): Promise<GPUDevice | undefined> {
+  try {
+    return await sharedDevice();
+  } catch (thrown) {
+    const names = executionProviders.map((provider) => (typeof provider === 'string' ? provider : provider.name));
+    if (toError(thrown).code !== 'NO_ADAPTER' || (names.length > 0 && names.every((name) => name === 'webgpu')))
+      throw thrown;
+    warn('there is no WebGPU adapter, so the model runs on the CPU interpreter, slowly');
+    return undefined;
+  }
+}
+
+function onReport(report: Report): void {
+  if (report.kind === 'warning') warn(report.message);
+}
+
+export class InferenceSession {
+  readonly inputNames: readonly string[];
+  readonly outputNames: readonly string[];
+  readonly inputMetadata: readonly InferenceSession.ValueMetadata[];
+  readonly outputMetadata: readonly InferenceSession.ValueMetadata[];
+  readonly #session: wasm.Session;
+  /** The inputs, with those that have a default. */
+  readonly #accepted: Set<string>;
+  readonly #device: GPUDevice | undefined;
+  /** The outputs that stay on the GPU unless a run says otherwise. */
+  readonly #staying = new Set<string>();
+  #last: Promise<unknown> = Promise.resolve();
+  #released = false;
+
+  private constructor(session: wasm.Session, device: GPUDevice | undefined) {
+    const ports: { inputs: Port[]; outputs: Port[] } = session.ports();
+    this.inputMetadata = metadata(ports.inputs);
+    this.outputMetadata = metadata(ports.outputs);
+    this.inputNames = this.inputMetadata.map(({ name }) => name);
+    this.outputNames = this.outputMetadata.map(({ name }) => name);
+    this.#session = session;
+    this.#accepted = new Set(ports.inputs.map(({ name }) => name));
+    this.#device = device;
+  }
+
+  static create(model: FileType, options?: InferenceSession.SessionOptions): Promise<InferenceSession>;
+  static create(
+    buffer: ArrayBufferLike,
+    byteOffset: number,
+    byteLength?: number,
+    options?: InferenceSession.SessionOptions,
+  ): Promise<InferenceSession>;
+  static async create(model: FileType, ...rest: unknown[]): Promise<InferenceSession> {
+    let created: InferenceSession | undefined;
+    try {
+      const [offset, length] = rest.filter((argument) => typeof argument === 'number');
+      const options: InferenceSession.SessionOptions = Object(rest.find((argument) => typeof argument === 'object'));
+      const files = (options.externalData ?? []).map(async (file) => {
+        const { path, data } = typeof file === 'string' ? { path: file, data: file } : file;
+        return { path: String(path), source: await toSource(data) };
+      });
+      const part = offset === undefined ? model : new Uint8Array(model as ArrayBufferLike, offset, length);
+      const [source, external] = await Promise.all([toSource(part), Promise.all(files), start()]);
+      const device = await chooseDevice(options);
+      const request = toJson({
+        freeDimensionOverrides: options.freeDimensionOverrides ?? {},
+        options: {
+          backend: device ? 'webgpu' : 'cpu',
+          disablePass: options.graphOptimizationLevel === 'disabled' ? ['all'] : [],
+        },
+      });
+      created = new InferenceSession(await wasm.create(source, external, request, onReport), device);
+      created.#prefer(options.preferredOutputLocation ?? 'cpu');
+      await created.#session.prepare(created.#places(created.#fetches(undefined)));
+      return created;
+    } catch (thrown) {
+      await created?.release();
+      throw toError(thrown);
+    }
+  }
+
+  /** Calls may overlap: each takes its feeds as they are now, and runs in its turn. */
+  run(feeds: InferenceSession.FeedsType, options?: InferenceSession.RunOptions): Promise<InferenceSession.ReturnType>;
+  run(
+    feeds: InferenceSession.FeedsType,
+    fetches: InferenceSession.FetchesType,
+    options?: InferenceSession.RunOptions,
+  ): Promise<InferenceSession.ReturnType>;
+  async run(feeds: InferenceSession.FeedsType, second?: unknown): Promise<InferenceSession.ReturnType> {
+    if (this.#released) throw new LanecastError('DISPOSED', 'the session has been released');
+    if (typeof feeds !== 'object' || feeds === null || feeds instanceof Tensor || Array.isArray(feeds)) {
+      throw invalid(`the feeds must be an object with a Tensor for each of ${JSON.stringify(this.inputNames)}`);
+    }
+    // As in onnxruntime-web, a page may pass more than the model takes, as long as nothing is missing.
+    const isComplete = this.inputNames.every((name) => Object.hasOwn(feeds, name));
+    const given = Object.entries(feeds).filter(([name]) => !isComplete || this.#accepted.has(name));
+    const [fed, fetches] = [given.map(([name, tensor]) => toFeed(name, tensor, this.#device)), this.#fetches(second)];
+    const result = this.#last.then(() => this.#execute(fed, fetches));
+    this.#last = result.catch(() => {});
+    return result;
+  }
+
+  /** Lets the runs that have been asked for finish. Outputs on the GPU outlive it. */
+  async release(): Promise<void> {
+    if (!this.#released) this.#last = this.#last.then(() => this.#session.free());
+    this.#released = true;
+    await this.#last;
+  }
+
+  /** Does nothing. */
+  startProfiling(): void {}
+
+  /** Does nothing. */
+  endProfiling(): void {}
+
+  async #execute(feeds: Feed[], fetches: Map<string, Tensor | null>): Promise<InferenceSession.ReturnType> {
+    try {
+      const outputs: Output[] = await this.#session.run(feeds, this.#places(fetches));
+      const tensors = [...fetches].map(async ([name, target], index) => {
+        const tensor = toTensor(outputs[index] as Output, this.#device);
+        return [name, target ? await fill(name, target, tensor, this.#device) : tensor];
+      });
+      return Object.fromEntries(await Promise.all(tensors));
+    } catch (thrown) {
+      throw toError(thrown);
+    }
+  }
+
+  #prefer(preference: NonNullable<InferenceSession.SessionOptions['preferredOutputLocation']>): void {
+    for (const name of this.outputNames) {
+      const named = (all: Record<string, string>): string | undefined => (Object.hasOwn(all, name) ? all[name] : 'cpu');
+      const location = typeof preference === 'string' ? preference : named(preference);
+      if (location === 'gpu-buffer') this.#staying.add(name);
+      else if (location !== 'cpu' && location !== 'cpu-pinned') {
+        throw invalid(`the preferredOutputLocation of ${name} is ${location}; it must be cpu or gpu-buffer`);
+      }
+    }
+  }
+
+  /** Each output that is wanted, and the tensor to put it in. An object that names no output is the options. */
+  #fetches(argument: unknown): Map<string, Tensor | null> {
+    if (Array.isArray(argument)) {
+      if (argument.length === 0) throw invalid('the list of fetches is empty');
+      return new Map(argument.map((name) => [String(name), null]));
+    }
+    const entries = Object.entries(argument ?? {}).filter(([, target]) => target === null || target instanceof Tensor);
+    const namesOutputs = entries.some(([name, target]) => target !== null || this.outputNames.includes(name));
+    return new Map(namesOutputs ? entries : this.outputNames.map((name) => [name, null]));
+  }
+
+  #places(fetches: Map<string, Tensor | null>): string {
+    const stays = (name: string, target: Tensor | null): boolean =>
+      target ? target.location === 'gpu-buffer' : this.#staying.has(name);
+    return toJson([...fetches].map(([name, target]) => [name, stays(name, target) ? 'device' : 'host']));
+  }
+}

@@ -1,0 +1,26 @@
+import { invalid, LanecastError } from '../error.js';
+
+export type FileType = string | URL | Blob | ArrayBufferLike | ArrayBufferView;
+
+/** An absolute URL or a blob, which is what the module reads by range. */
+export async function toSource(file: FileType): Promise<string | Blob> {
+  if (file instanceof Blob) return file;
+  if (typeof file === 'string' || file instanceof URL) return resolve(file);
+  const bytes = ArrayBuffer.isView(file) ? new Uint8Array(file.buffer, file.byteOffset, file.byteLength) : undefined;
+  if (!bytes && typeof file?.byteLength !== 'number') throw invalid('a model or its data is a URL, bytes or a Blob');
+  const all = bytes ?? new Uint8Array(file as ArrayBufferLike);
+  // A blob takes no shared memory.
+  return new Blob([all.buffer instanceof ArrayBuffer ? (all as Uint8Array<ArrayBuffer>) : all.slice()]);
+}
+
+async function resolve(address: string | URL): Promise<string | Blob> {
+  const base = globalThis.document?.baseURI ?? globalThis.location?.href;
+  if (!URL.canParse(address, base)) throw invalid(`${address} is not a URL`);
+  const url = new URL(address, base);
+  if (url.protocol === 'http:' || url.protocol === 'https:') return url.href;
+  try {
+    return await (await fetch(url)).blob();
+  } catch (cause) {
+    throw new LanecastError('NOT_FOUND', `a ${url.protocol} URL cannot be read: ${cause}`);
+  }
+}

@@ -1,0 +1,120 @@
+import { invalid, LanecastError } from '../error.js';
+import type * as arrays from './arrays.js';
+import { arrayType, type Elements, toArray, typeOf } from './arrays.js';
+import { wholeWords } from './buffers.js';
+
+/** Elements on the GPU, with what their owner lets the tensor do. */
+interface OnGpu<T extends Tensor.Type> {
+  gpuBuffer: GPUBuffer;
+  download?: (() => Promise<Tensor.DataTypeMap[T]>) | undefined;
+  dispose?: (() => void) | undefined;
+}
+
+export declare namespace Tensor {
+  type DataTypeMap = arrays.DataTypeMap;
+  type Type = arrays.Type;
+  type DataType = arrays.TypedArray;
+  type DataLocation = 'none' | 'cpu' | 'gpu-buffer';
+}
+
+export type TypedTensor<T extends Tensor.Type> = Tensor<T>;
+
+function sizeOf(dims: readonly number[]): number {
+  const isSize = (size: number): boolean => Number.isInteger(size) && size >= 0 && size < 2 ** 31;
+  if (!Array.isArray(dims) || !dims.every(isSize))
+    throw invalid(`a tensor's dims must be a list of sizes, not ${dims}`);
+  return dims.reduce((count, size) => count * size, 1);
+}
+
+export function byteLength({ type, size }: Tensor): number {
+  return size * arrayType(type).BYTES_PER_ELEMENT;
+}
+
+export class Tensor<T extends Tensor.Type = Tensor.Type> {
+  readonly type: T;
+  readonly dims: readonly number[];
+  readonly size: number;
+  #data: Tensor.DataTypeMap[T] | undefined;
+  #gpu: OnGpu<T> | undefined;
+
+  constructor(type: T, data: Elements, dims?: readonly number[]);
+  constructor(data: Tensor.DataTypeMap[T] | Uint8ClampedArray | readonly boolean[], dims?: readonly number[]);
+  constructor(...args: unknown[]) {
+    const typed = typeof args[0] === 'string' ? args : [typeOf(args[0]), ...args];
+    const [type, data, dims] = typed as [T, Elements, readonly number[] | undefined];
+    this.type = type;
+    this.#data = toArray(type, data) as Tensor.DataTypeMap[T];
+    this.dims = dims ?? [this.#data.length];
+    this.size = sizeOf(this.dims);
+    if (this.size !== this.#data.length) {
+      throw invalid(`a tensor of [${this.dims}] has ${this.size} elements, and its data has ${this.#data.length}`);
+    }
+  }
+
+  /** The buffer stays its owner's: the tensor reads it only through `download`, and frees it only through `dispose`. */
+  static fromGpuBuffer<T extends Tensor.Type = 'float32'>(
+    gpuBuffer: GPUBuffer,
+    options: { dataType?: T; dims: readonly number[] } & Omit<OnGpu<T>, 'gpuBuffer'>,
+  ): Tensor<T> {
+    const { dataType = 'float32' as T, dims, download, dispose } = options;
+    const empty = new Tensor(dataType, new (arrayType(dataType))(new ArrayBuffer(0)));
+    const tensor = Object.assign(empty, { dims, size: sizeOf(dims) });
+    const needed = wholeWords(byteLength(tensor));
+    if (!(gpuBuffer?.size >= needed)) {
+      throw invalid(`${dataType}[${dims}] needs a GPUBuffer of ${needed} bytes, not of ${gpuBuffer?.size}`);
+    }
+    tensor.#data = undefined;
+    tensor.#gpu = { gpuBuffer, download, dispose };
+    return tensor;
+  }
+
+  get location(): Tensor.DataLocation {
+    if (this.#data) return 'cpu';
+    return this.#gpu ? 'gpu-buffer' : 'none';
+  }
+
+  get data(): Tensor.DataTypeMap[T] {
+    if (!this.#data) throw this.#absent('its data is on the GPU; await getData(), or read gpuBuffer');
+    return this.#data;
+  }
+
+  get gpuBuffer(): GPUBuffer {
+    if (!this.#gpu) throw this.#absent('its data is not on the GPU');
+    return this.#gpu.gpuBuffer;
+  }
+
+  /** Brings the data to the CPU, where it then stays. `releaseData` also frees the GPU's copy. */
+  async getData(releaseData = false): Promise<Tensor.DataTypeMap[T]> {
+    const gpu = this.#gpu;
+    if (!this.#data) {
+      if (!gpu?.download) throw this.#absent('it was made without a download function');
+      const data = await gpu.download();
+      if (this.location === 'none') return data;
+      this.#data = data;
+    }
+    if (releaseData) this.#release();
+    return this.#data;
+  }
+
+  /** The same data in another shape. */
+  reshape(dims: readonly number[]): Tensor<T> {
+    if (this.location !== 'gpu-buffer') return new Tensor(this.type, this.data, dims);
+    if (sizeOf(dims) !== this.size) throw invalid(`cannot reshape [${this.dims}] to [${dims}]`);
+    return Tensor.fromGpuBuffer(this.gpuBuffer, { dataType: this.type, dims, download: this.#gpu?.download });
+  }
+
+  dispose(): void {
+    this.#release();
+    this.#data = undefined;
+  }
+
+  #release(): void {
+    this.#gpu?.dispose?.();
+    this.#gpu = undefined;
+  }
+
+  #absent(reason: string): LanecastError {
+    if (this.location === 'none') return new LanecastError('DISPOSED', 'the tensor has been disposed');
+    return invalid(`the tensor cannot give that: ${reason}`);
+  }
+}

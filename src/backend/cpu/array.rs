@@ -1,0 +1,86 @@
+//! A tensor in the interpreter.
+
+use ndarray::{ArcArray, ArrayD, Axis, IxDyn};
+
+use crate::graph::{DType, Dim, Scalar, View};
+
+pub type Floats = ArcArray<f32, IxDyn>;
+
+/// Always in row-major order.
+#[derive(Clone)]
+pub enum Array {
+    Floats(Floats),
+    Ints(ArcArray<i64, IxDyn>),
+}
+
+impl From<ArrayD<f32>> for Array {
+    fn from(array: ArrayD<f32>) -> Self {
+        Self::Floats(row_major(array))
+    }
+}
+
+impl From<ArrayD<i64>> for Array {
+    fn from(array: ArrayD<i64>) -> Self {
+        Self::Ints(row_major(array))
+    }
+}
+
+fn row_major<T: Clone>(array: ArrayD<T>) -> ArcArray<T, IxDyn> {
+    if array.is_standard_layout() { array } else { array.as_standard_layout().into_owned() }.into()
+}
+
+impl Array {
+    /// `None` if there are too few values.
+    pub fn collect(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = Scalar>) -> Option<Self> {
+        let values = values.into_iter().take(shape.iter().product());
+        match dtype.is_float() {
+            true => ArrayD::from_shape_vec(shape, values.map(Scalar::float).collect()).ok().map(Self::from),
+            false => ArrayD::from_shape_vec(shape, values.map(Scalar::int).collect()).ok().map(Self::from),
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Floats(array) => array.shape(),
+            Self::Ints(array) => array.shape(),
+        }
+    }
+
+    pub fn floats(&self) -> Option<&Floats> {
+        if let Self::Floats(array) = self { Some(array) } else { None }
+    }
+
+    pub fn ints(&self) -> Option<&ArcArray<i64, IxDyn>> {
+        if let Self::Ints(array) = self { Some(array) } else { None }
+    }
+
+    /// Reads elements by their row-major index. Past the end they are zero.
+    pub fn reader(&self) -> impl Fn(usize) -> Scalar {
+        let floats = self.floats().map(|array| array.as_slice().unwrap_or_default());
+        let ints = self.ints().and_then(|array| array.as_slice()).unwrap_or_default();
+        move |index| match floats {
+            Some(floats) => floats.get(index).copied().unwrap_or(0.0).into(),
+            None => Scalar::Int(ints.get(index).copied().unwrap_or(0)),
+        }
+    }
+
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
+        (0..self.shape().iter().product()).map(self.reader())
+    }
+
+    pub fn view(&self, view: &View, shape: &[usize], size: impl Fn(&Dim) -> Option<usize>) -> Option<Self> {
+        match self {
+            Self::Floats(array) => view.apply(array.view(), shape, size).map(Self::from),
+            Self::Ints(array) => view.apply(array.view(), shape, size).map(Self::from),
+        }
+    }
+
+    pub fn concat(axis: usize, parts: &[Self]) -> Option<Self> {
+        let floats: Vec<_> = parts.iter().flat_map(Self::floats).map(|part| part.view()).collect();
+        let ints: Vec<_> = parts.iter().flat_map(Self::ints).map(|part| part.view()).collect();
+        match ints.is_empty() {
+            true => ndarray::concatenate(Axis(axis), &floats).ok().map(Self::from),
+            false => ndarray::concatenate(Axis(axis), &ints).ok().map(Self::from),
+        }
+    }
+}

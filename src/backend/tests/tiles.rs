@@ -1,0 +1,47 @@
+use super::Case;
+use crate::graph::{Conv, DType, Dim, Graph, Op, Symbol::New, dims};
+
+#[test]
+fn products_of_tensors_in_any_layout() {
+    for dtype in [DType::F32, DType::I8] {
+        let mut graph = Graph::default();
+        let (a, b) = (graph.test_input(dtype, dims![2, 3, New, 37]), graph.test_input(dtype, dims![3, 37, 70]));
+        let spread = graph.expand(b, &dims![2, 3, 37, 70]).unwrap();
+        let [turned_a, turned_b] = [a, spread].map(|x| graph.transpose(x, &[0, 1, 3, 2]).unwrap());
+        let factors = [[a, spread], [turned_b, turned_a], [a, turned_a]];
+        graph.outputs = factors.map(|factors| graph.add(Op::BatchMatMul, &factors).unwrap()).into();
+        Case { integers: -128..128, ..Case::new(graph, &[(2, 0), (9, 0), (131, 0)], &["reduce", "batch_matmul"]) }
+            .check();
+    }
+}
+
+#[test]
+fn convolutions_tiled_and_direct() {
+    // Input, kernel and output on each axis.
+    let geometries =
+        [[[1, 1, 90], [1, 1, 5], [1, 1, 43]], [[1, 13, 11], [1, 3, 2], [1, 14, 7]], [[5, 6, 7], [2, 3, 2], [4, 5, 6]]];
+    let widths = [(2, 6, 140, "conv"), (5, 5, 10, "conv_direct")];
+    for (index, [input, taps, output]) in geometries.into_iter().enumerate() {
+        for (transposed, (groups, channels, filters, kernel)) in
+            [false, true].into_iter().flat_map(|t| widths.map(|w| (t, w)))
+        {
+            let (mut graph, dtype) = (Graph::default(), if index == 1 { DType::U8 } else { DType::F32 });
+            let x = graph.test_input(dtype, [dims![New, channels], input.map(Dim::from).into()].concat());
+            let weight =
+                graph.test_input(dtype, [dims![filters, channels / groups], taps.map(Dim::from).into()].concat());
+            let bias = graph.test_input(dtype.widened(), dims![filters]);
+            let padding = taps.map(|taps: usize| Dim::from(taps / 2));
+            let form = Conv {
+                groups,
+                strides: [1, 1, 2],
+                dilations: [1, 2, 1],
+                padding,
+                output: output.map(Dim::from),
+                transposed,
+            };
+            graph.outputs =
+                vec![graph.add(Op::Conv(form), &[x, weight, bias][..if transposed { 2 } else { 3 }]).unwrap()];
+            Case { integers: 0..256, ..Case::new(graph, &[(2, 0)], &[kernel]) }.check();
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What a name in an ONNX graph can stand for.
+
+use crate::encoding::Encoding;
+use crate::error::{Result, bail};
+use crate::format::onnx::{self, Axis, ElementType, Tensor};
+use crate::graph::{DType, Dim, Graph, Storage, Value};
+use crate::weight::Weight;
+
+#[derive(Clone)]
+pub enum Operand {
+    /// An input that was left out.
+    Omitted,
+    /// An optional with nothing in it. One with something is that thing.
+    Nothing,
+    Value(Value),
+    /// An initializer. What its bytes mean can depend on the op that reads it.
+    Stored(Tensor),
+    Sequence(Vec<Value>),
+    /// A decoder's cache input. Exports leave its sizes open, so the attention that reads it gives them.
+    Past {
+        index: usize,
+        shape: Option<Vec<Axis>>,
+        storage: Storage,
+    },
+}
+
+impl From<Value> for Operand {
+    fn from(value: Value) -> Self {
+        Self::Value(value)
+    }
+}
+
+impl From<Option<Value>> for Operand {
+    fn from(value: Option<Value>) -> Self {
+        value.map_or(Self::Omitted, Self::Value)
+    }
+}
+
+/// Doubles are computed as f32.
+pub fn dtype(element: ElementType) -> Result<DType> {
+    use DType::*;
+    Ok(match element.0 {
+        1 | 11 => F32,
+        2 => U8,
+        3 => I8,
+        4 => U16,
+        5 => I16,
+        6 => I32,
+        7 => I64,
+        9 => Bool,
+        10 => F16,
+        12 => U32,
+        13 => U64,
+        16 => BF16,
+        _ => bail!(UnsupportedWeightFormat, "tensors of {element} are not supported here"),
+    })
+}
+
+impl Operand {
+    pub fn values(&self) -> &[Value] {
+        match self {
+            Self::Value(value) => std::slice::from_ref(value),
+            Self::Sequence(values) => values,
+            _ => &[],
+        }
+    }
+
+    pub fn value(self, graph: &mut Graph) -> Result<Value> {
+        match self {
+            Self::Value(value) => Ok(value),
+            Self::Stored(tensor) => constant(graph, tensor),
+            Self::Omitted | Self::Nothing => bail!(InvalidModel, "it is missing"),
+            Self::Sequence(_) => bail!(InvalidModel, "it is a sequence, where a tensor is needed"),
+            Self::Past { .. } => bail!(UnsupportedOp, "in a decoder, only an attention op can read a cache"),
+        }
+    }
+}
+
+fn constant(graph: &mut Graph, tensor: Tensor) -> Result<Value> {
+    let dtype = dtype(tensor.element)?;
+    let shape: Vec<usize> = tensor.shape.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+    if let Some(bytes) = &tensor.small {
+        return graph.numbers(dtype, &shape, dtype.decode(bytes));
+    }
+    let encoding = match dtype {
+        DType::F32 => Encoding::F32,
+        DType::F16 => Encoding::F16,
+        DType::BF16 => Encoding::BF16,
+        _ => Encoding::Raw(dtype.bytes()),
+    };
+    let weight = Weight::stored(&tensor.shape, encoding, tensor.data)?;
+    graph.constant(weight, dtype, shape.into_iter().map(Dim::from).collect())
+}
+
+/// How an op with subgraphs wants them run: each repeat in turn, and then `finish` on their results.
+pub struct Flow<'a> {
+    pub repeats: Vec<Repeat<'a>>,
+    pub finish: Box<Finish<'a>>,
+}
+
+pub type Finish<'a> = dyn FnOnce(&mut Graph, Vec<Repeated>) -> Result<Vec<Operand>> + 'a;
+pub type Slices = dyn Fn(&mut Graph, usize) -> Result<Vec<Value>>;
+
+/// A body takes what is carried and then a trip's slices. It gives what is carried on, and then
+/// what is collected.
+pub struct Repeat<'a> {
+    pub body: &'a onnx::Graph,
+    pub trips: usize,
+    /// Whether the body first takes the trip's number and a condition, and first gives a condition.
+    pub is_loop: bool,
+    pub carried: Vec<Operand>,
+    pub slices: Box<Slices>,
+}
+
+pub struct Repeated {
+    pub carried: Vec<Operand>,
+    /// For each such output, its value in each trip.
+    pub collected: Vec<Vec<Operand>>,
+    /// After no trip: what one would have collected, if that could be told.
+    pub examples: Vec<Operand>,
+}

@@ -1,0 +1,219 @@
+//! Linear quantization, and the products of integers that go with it. They sum exactly, in I32.
+
+use super::conv::convolution;
+use super::matmul::product;
+use super::reduce::{SAME, over};
+use super::{Operator, microsoft, standard};
+use crate::error::{Result, ensure};
+use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Value, dims};
+use crate::models::onnx::call::{Call, Outputs, axis, many, one, quotient};
+
+pub const OPS: &[Operator] = &[
+    standard("QuantizeLinear", quantize_linear).note(BYTES),
+    standard("DequantizeLinear", dequantize_linear).note(BYTES),
+    standard("DynamicQuantizeLinear", |call| call.value(0).and_then(|x| many(dynamic(call.graph, x)?))),
+    standard("MatMulInteger", matmul_integer),
+    standard("ConvInteger", conv_integer),
+    standard("QLinearMatMul", qlinear_matmul),
+    standard("QLinearConv", qlinear_conv),
+    microsoft("QuantizeLinear", quantize_linear),
+    microsoft("DequantizeLinear", dequantize_linear),
+    microsoft("DynamicQuantizeMatMul", dynamic_quantize_matmul),
+    microsoft("MatMulIntegerToFloat", matmul_integer_to_float),
+    microsoft("QGemm", qgemm),
+    microsoft("QLinearAdd", |call| qlinear_binary(call, |a, b| a + b)),
+    microsoft("QLinearMul", |call| qlinear_binary(call, |a, b| a * b)),
+    microsoft("QLinearGlobalAveragePool", qlinear_global_average_pool),
+];
+
+const BYTES: &str = "Integers of 8 bits or more";
+
+fn quantized(real: Expr, zero_point: impl Into<Expr>, dtype: DType) -> Expr {
+    let [least, most] = dtype.range();
+    (real.round() + zero_point).limited(least, most)
+}
+
+/// At each position of `x`, its scale or zero point: the only one, that of its place on the axis, or that of its block.
+fn spread(call: &mut Call, x: Value, parameter: Value, (named, block): (i64, usize)) -> Result<Expr> {
+    let (mut shape, own) = (call.graph.shape(x).to_vec(), call.graph.shape(parameter).to_vec());
+    if Dim::product(&own).is(1) {
+        return Ok(call.graph.reshape(parameter, &[])?.into());
+    }
+    let (axis, mut at) = (axis(&Dim::int(named), shape.len())?, Expr::position(shape.len()));
+    if block == 0 {
+        return call
+            .expect_shape(parameter, "scale and zero point", &shape[axis..=axis])
+            .map(|()| parameter.at([&at[axis]]));
+    }
+    (shape[axis], at[axis]) = (quotient(&(&shape[axis] + block - 1), block)?, &at[axis] / Dim::from(block));
+    call.expect_shape(parameter, "scale and zero point", &shape).map(|()| parameter.at(at))
+}
+
+/// The scale and the zero point, spread over `x`.
+fn parameters(call: &mut Call, x: Value, scale: Value, zero_point: Option<Value>) -> Result<[Expr; 2]> {
+    let layout = (call.int("axis")?.unwrap_or(1), call.count("block_size", 0)?.unwrap_or(0));
+    let zero_point = zero_point.map_or(Ok(0.into()), |zero_point| spread(call, x, zero_point, layout))?;
+    Ok([spread(call, x, scale, layout)?, zero_point])
+}
+
+fn quantize_linear(call: &mut Call) -> Outputs {
+    let ([x, scale], zero_point) = (call.values()?, call.optional(2)?);
+    let dtype = call.dtype("output_dtype")?.or(zero_point.map(|zero| call.graph.dtype(zero))).unwrap_or(DType::U8);
+    let precision = call.dtype("precision")?.unwrap_or(call.graph.dtype(scale));
+    call.ignore(&["saturate"]);
+    let [scale, zero_point] = parameters(call, x, scale, zero_point)?;
+    one(call.graph.map_to(dtype, quantized((x / scale).cast(precision), zero_point, dtype))?)
+}
+
+fn dequantize_linear(call: &mut Call) -> Outputs {
+    let ([x, scale], zero_point) = (call.values()?, call.optional(2)?);
+    let dtype = call.dtype("output_dtype")?.unwrap_or(call.graph.dtype(scale));
+    let [scale, zero_point] = parameters(call, x, scale, zero_point)?;
+    one(call.graph.map_to(dtype, (x - zero_point) * scale)?)
+}
+
+/// The U8 codes, their scale and their zero point.
+fn dynamic(graph: &mut Graph, x: Value) -> Result<[Value; 3]> {
+    let shape = graph.shape(x).to_vec();
+    let [least, most] = [Reducer::Min, Reducer::Max].map(|extreme| graph.reduce(extreme, DType::F32, [&[], &shape], x));
+    let (least, most) = (least?.minimum(0), most?.maximum(0));
+    let scale = graph.map(least.equals(&most).select(1, (most - &least) / 255))?;
+    let zero_point = graph.map_to(DType::U8, quantized(-least / scale, 0, DType::U8))?;
+    Ok([graph.map_to(DType::U8, quantized(x / scale, zero_point, DType::U8))?, scale, zero_point])
+}
+
+/// A scale or zero point that is a list, shaped to broadcast with `trailing` axes after it.
+fn listed(graph: &mut Graph, parameter: Value, trailing: usize) -> Result<Value> {
+    match graph.shape(parameter) {
+        shape if Dim::product(shape).is(1) => graph.reshape(parameter, &[]),
+        [length] => graph.reshape(parameter, &[dims![length], vec![Dim::ONE; trailing]].concat()),
+        _ => Ok(parameter),
+    }
+}
+
+fn centered(graph: &mut Graph, x: Value, zero_point: Option<Value>, trailing: usize) -> Result<Value> {
+    ensure!(graph.dtype(x).bytes() == 1, InvalidModel, "it needs 8-bit integers, not {:?}", graph.ty(x));
+    let Some(zero_point) = zero_point else { return Ok(x) };
+    let zero_point = listed(graph, zero_point, trailing)?;
+    graph.tabulate(DType::I32, &graph.shape(x).to_vec(), x - zero_point)
+}
+
+/// The product after each factor's zero point is taken off. The second is mostly a weight, and stays
+/// in bytes: its zero point is taken off afterwards, times the sums of the first's rows.
+fn integer_product(graph: &mut Graph, [a, b]: [Value; 2], zero_points: [Option<Value>; 2]) -> Result<Expr> {
+    let rank = graph.rank(a);
+    let (Some(zero_point), true) = (zero_points[1], rank > 1 && graph.rank(b) > 1) else {
+        let (a, b) = (centered(graph, a, zero_points[0], 1)?, centered(graph, b, zero_points[1], 0)?);
+        return Ok(product(graph, a, b)?.into());
+    };
+    let (a, b) = (centered(graph, a, zero_points[0], 1)?, centered(graph, b, None, 0)?);
+    let wide = graph.cast(a, DType::I32)?;
+    let sums = over(graph, wide, &[rank - 1], Reducer::Sum, SAME)?;
+    Ok(product(graph, a, b)? - sums * listed(graph, zero_point, 0)?)
+}
+
+/// The product of the first and the second factor as real numbers.
+fn real_product(
+    graph: &mut Graph,
+    factors: [Value; 2],
+    scales: [Value; 2],
+    zero_points: [Option<Value>; 2],
+) -> Result<Expr> {
+    Ok(integer_product(graph, factors, zero_points)? * (listed(graph, scales[0], 1)? * listed(graph, scales[1], 0)?))
+}
+
+fn matmul_integer(call: &mut Call) -> Outputs {
+    let (factors, zero_points) = (call.values()?, [call.optional(2)?, call.optional(3)?]);
+    let y = integer_product(call.graph, factors, zero_points)?;
+    one(call.graph.map_to(DType::I32, y)?)
+}
+
+/// Quantizes with the scale at `input` and the zero point after it. Without one, the type is that of `like`.
+fn requantize(call: &mut Call, real: Expr, input: usize, like: Value) -> Outputs {
+    let (scale, zero_point) = (call.scalar(input)?, call.has(input + 1).then(|| call.scalar(input + 1)).transpose()?);
+    let dtype = call.graph.dtype(zero_point.unwrap_or(like));
+    one(call.graph.map_to(dtype, quantized(real / scale, zero_point.map_or(0.into(), Expr::from), dtype))?)
+}
+
+fn qlinear_matmul(call: &mut Call) -> Outputs {
+    let [a, a_scale, a_zero, b, b_scale, b_zero] = call.values()?;
+    let real = real_product(call.graph, [a, b], [a_scale, b_scale], [a_zero, b_zero].map(Some))?;
+    requantize(call, real, 6, a)
+}
+
+fn with_bias(call: &mut Call, real: Expr, input: usize, dtype: DType) -> Outputs {
+    let sum = call.optional(input)?.into_iter().fold(real, |sum, bias| sum + bias);
+    one(call.graph.map_to(dtype, sum)?)
+}
+
+fn dynamic_quantize_matmul(call: &mut Call) -> Outputs {
+    let ([x, b, b_scale], b_zero) = (call.values()?, call.optional(3)?);
+    let [a, a_scale, a_zero] = dynamic(call.graph, x)?;
+    let real = real_product(call.graph, [a, b], [a_scale, b_scale], [Some(a_zero), b_zero])?;
+    with_bias(call, real, 4, call.graph.dtype(x))
+}
+
+fn matmul_integer_to_float(call: &mut Call) -> Outputs {
+    let ([a, b, a_scale, b_scale], zero_points) = (call.values()?, [call.optional(4)?, call.optional(5)?]);
+    let real = real_product(call.graph, [a, b], [a_scale, b_scale], zero_points)?;
+    with_bias(call, real, 6, call.graph.dtype(a_scale))
+}
+
+fn qgemm(call: &mut Call) -> Outputs {
+    let [a, a_scale, a_zero, b, b_scale, b_zero] = call.values()?;
+    let mut factors = [a, b];
+    for (factor, name) in factors.iter_mut().zip(["transA", "transB"]) {
+        let order = if call.flag(name, false)? { [1, 0] } else { [0, 1] };
+        *factor = call.graph.transpose(*factor, &order)?;
+    }
+    let sum = integer_product(call.graph, factors, [a_zero, b_zero].map(Some))?;
+    let sum = call.optional(6)?.into_iter().fold(sum, |sum, bias| sum + bias);
+    let sum = call.graph.map_to(DType::I32, sum)?;
+    let real = sum * (a_scale * b_scale * call.float_or("alpha", 1.0)?);
+    if call.has(7) { requantize(call, real, 7, a) } else { one(call.graph.map_to(DType::F32, real)?) }
+}
+
+fn integer_conv(
+    call: &mut Call,
+    [x, weight]: [Value; 2],
+    zero_points: [Option<Value>; 2],
+    bias: Option<Value>,
+) -> Result<Value> {
+    let trailing = call.shape(weight, 3)?.len() - 1;
+    let (x, weight) =
+        (centered(call.graph, x, zero_points[0], 0)?, centered(call.graph, weight, zero_points[1], trailing)?);
+    convolution(call, x, weight, bias)
+}
+
+fn conv_integer(call: &mut Call) -> Outputs {
+    let (factors, zero_points) = (call.values()?, [call.optional(2)?, call.optional(3)?]);
+    one(integer_conv(call, factors, zero_points, None)?)
+}
+
+fn qlinear_conv(call: &mut Call) -> Outputs {
+    let ([x, x_scale, x_zero, weight, weight_scale, weight_zero], bias) = (call.values()?, call.optional(8)?);
+    let sum = integer_conv(call, [x, weight], [x_zero, weight_zero].map(Some), bias)?;
+    let weight_scale = listed(call.graph, weight_scale, call.graph.rank(sum) - 2)?;
+    requantize(call, sum * (x_scale * weight_scale), 6, x)
+}
+
+/// The integers at `input`, and the real numbers that they are with the scale and the zero point after it.
+fn real_input(call: &mut Call, input: usize) -> Result<(Value, Expr)> {
+    let x = call.value(input)?;
+    Ok((x, (x - call.scalar_or(input + 2, 0)?) * call.scalar(input + 1)?))
+}
+
+fn qlinear_binary(call: &mut Call, function: fn(Expr, Expr) -> Expr) -> Outputs {
+    let ((like, a), (_, b)) = (real_input(call, 0)?, real_input(call, 3)?);
+    // Apart, since together they would read more tensors than a kernel can bind.
+    let real = call.graph.map_to(DType::F32, function(a, b))?;
+    requantize(call, real.into(), 6, like)
+}
+
+fn qlinear_global_average_pool(call: &mut Call) -> Outputs {
+    let (x, real) = real_input(call, 0)?;
+    let (rank, real) = (call.shape(x, 3)?.len(), call.graph.map_to(DType::F32, real)?);
+    let axes: Vec<_> = if call.flag("channels_last", false)? { 1..rank - 1 } else { 2..rank }.collect();
+    let mean = over(call.graph, real, &axes, Reducer::Mean, SAME)?;
+    requantize(call, mean.into(), 3, x)
+}

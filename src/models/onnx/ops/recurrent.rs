@@ -1,0 +1,178 @@
+//! RNN, GRU and LSTM, unrolled. The inputs of all steps are projected in one product; a step then
+//! takes a product with the state and a map or two.
+
+use super::activation::Activation;
+use super::matmul::product;
+use super::scatter::zeros;
+use super::{Operator, standard};
+use crate::error::{Result, ensure};
+use crate::graph::{Dim, Expr, Graph, Math, Value, dims};
+use crate::models::onnx::call::{Call, Outputs, fixed, many};
+
+pub const OPS: &[Operator] = &[
+    standard("RNN", |call| recurrent(call, Kind::Plain)),
+    standard("GRU", |call| {
+        call.flag("linear_before_reset", false).and_then(|late| recurrent(call, Kind::Gru { resets_late: late }))
+    }),
+    standard("LSTM", |call| {
+        call.flag("input_forget", false).and_then(|coupled| recurrent(call, Kind::Lstm { coupled }))
+    }),
+];
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Plain,
+    Gru { resets_late: bool },
+    Lstm { coupled: bool },
+}
+
+/// One direction.
+struct Cell {
+    kind: Kind,
+    hidden: Dim,
+    /// `[steps, batch, gates * hidden]`, without a bias.
+    projected: Value,
+    /// `[hidden, gates * hidden]`
+    recurrence: Value,
+    /// The biases of the input, and then those of the state.
+    bias: Value,
+    peepholes: Option<Value>,
+    lengths: Option<Value>,
+    activations: Vec<Activation>,
+    clip: Option<f32>,
+}
+
+fn recurrent(call: &mut Call, kind: Kind) -> Outputs {
+    let (gates, defaults, state_count): (usize, &[&str], _) = match kind {
+        Kind::Plain => (1, &["Tanh"], 1),
+        Kind::Gru { .. } => (3, &["Sigmoid", "Tanh"], 1),
+        Kind::Lstm { .. } => (4, &["Sigmoid", "Tanh", "Tanh"], 2),
+    };
+    let ([x, weights, recurrences], bias, lengths) = (call.values()?, call.optional(3)?, call.optional(4)?);
+    let (direction, batch_first) =
+        (call.choice("direction", &["forward", "reverse", "bidirectional"])?, call.flag("layout", false)?);
+    let swap = |graph: &mut Graph, x| if batch_first { graph.transpose(x, &[1, 0, 2]) } else { Ok(x) };
+    let (x, directions) = (swap(call.graph, x)?, 1 + usize::from(direction == "bidirectional"));
+    let ([steps, batch, width], [.., hidden], dtype) =
+        (&call.axes(x)?, &call.axes::<3>(recurrences)?, call.graph.dtype(x));
+    call.only("hidden_size", fixed(hidden)? as i64)?;
+    let bias = bias.map_or_else(|| zeros(call.graph, dtype, &dims![directions, hidden * gates * 2]), Ok)?;
+    call.expect_shape(weights, "W", &dims![directions, hidden * gates, width])?;
+    call.expect_shape(recurrences, "R", &dims![directions, hidden * gates, hidden])?;
+    call.expect_shape(bias, "B", &dims![directions, hidden * gates * 2])?;
+    if let Some(lengths) = lengths {
+        call.expect_shape(lengths, "sequence_lens", &dims![batch])?;
+        call.check(4, lengths, Dim::ZERO, &(steps + 1))?;
+    }
+    let (mut initial, shape) = (Vec::new(), dims![directions, batch, hidden]);
+    for input in 5..5 + state_count {
+        let state = call
+            .optional(input)?
+            .map(|state| swap(call.graph, state))
+            .unwrap_or_else(|| zeros(call.graph, dtype, &shape))?;
+        initial.push(call.expect_shape(state, "initial state", &shape).map(|()| state)?);
+    }
+    let peepholes = if state_count == 2 { call.optional(7)? } else { None };
+    peepholes.map(|peepholes| call.expect_shape(peepholes, "P", &dims![directions, hidden * 3])).transpose()?;
+    let (activations, clip, steps) = (activations(call, defaults, directions)?, call.float("clip")?, fixed(steps)?);
+    ensure!(steps > 0, InvalidModel, "its sequence is empty");
+
+    let (graph, mut results) = (&mut *call.graph, vec![Vec::new(); 1 + state_count]);
+    for index in 0..directions {
+        let [weight, recurrence] =
+            [weights, recurrences].map(|all| graph.pick(all, 0, index).and_then(|own| graph.transpose(own, &[1, 0])));
+        let cell = Cell {
+            kind,
+            hidden: hidden.clone(),
+            projected: product(graph, x, weight?)?,
+            recurrence: recurrence?,
+            bias: graph.pick(bias, 0, index)?,
+            peepholes: peepholes.map(|all| graph.pick(all, 0, index)).transpose()?,
+            lengths,
+            activations: activations[index * defaults.len()..].to_vec(),
+            clip,
+        };
+        let states = initial.iter().map(|&all| graph.pick(all, 0, index)).collect::<Result<_>>()?;
+        let outputs = cell.run(graph, states, steps, index == 1 || direction == "reverse")?;
+        results.iter_mut().zip(outputs).for_each(|(list, output)| list.push(output));
+    }
+    let y = graph.stack(&results.remove(0), 1)?;
+    let mut outputs = vec![if batch_first { graph.move_axis(y, 2, 0)? } else { y }];
+    for states in results {
+        outputs.push(graph.stack(&states, 0).and_then(|all| swap(graph, all))?);
+    }
+    many(outputs)
+}
+
+/// Those of all directions. Each that has parameters takes the next from the lists.
+fn activations(call: &mut Call, defaults: &[&str], directions: usize) -> Result<Vec<Activation>> {
+    let names: Vec<&str> = call
+        .texts("activations")?
+        .map_or(defaults.repeat(directions), |names| names.iter().map(String::as_str).collect());
+    ensure!(names.len() >= defaults.len() * directions, InvalidModel, "its activations {names:?} are too few");
+    let mut lists =
+        [call.floats("activation_alpha")?, call.floats("activation_beta")?].map(|list| list.unwrap_or_default().iter());
+    names.iter().map(|name| Activation::named(name, |index| Ok(lists[index].next().copied()))).collect()
+}
+
+impl Cell {
+    /// Returns the output of every step, `[steps, batch, hidden]`, and then the last states.
+    fn run(&self, graph: &mut Graph, mut states: Vec<Value>, steps: usize, backwards: bool) -> Result<Vec<Value>> {
+        let mut outputs = Vec::new();
+        for step in (0..steps).map(|step| if backwards { steps - 1 - step } else { step }) {
+            states = self.step(graph, &states, &Dim::from(step).into())?;
+            outputs.push(states[0]);
+        }
+        if backwards {
+            outputs.reverse();
+        }
+        let mut y = graph.stack(&outputs, 0)?;
+        if let Some(lengths) = self.lengths {
+            y = graph.map_to(graph.dtype(y), Expr::index(0).less(lengths.at([Expr::index(1)])).select(y, 0))?;
+            for state in &mut states {
+                *state = graph.map_to(graph.dtype(y), lengths.at([Expr::index(0)]).select(*state, 0))?;
+            }
+        }
+        Ok([vec![y], states].concat())
+    }
+
+    fn step(&self, graph: &mut Graph, states: &[Value], step: &Expr) -> Result<Vec<Value>> {
+        let (h, row, ty) = (states[0], &Expr::index(0), graph.ty(states[0]).clone());
+        let (recurred, gates) = (product(graph, h, self.recurrence)?, graph.shape(self.recurrence)[1].clone());
+        let col = |gate: usize| Expr::index(1) + &self.hidden * gate;
+        let input = |gate| self.projected.at([step, row, &col(gate)]) + self.bias.at([col(gate)]);
+        let from = |products: Value, gate| products.at([row, &col(gate)]) + self.bias.at([col(gate) + &gates]);
+        let activate = |index: usize, x: Expr| {
+            self.activations[index].of(self.clip.map_or(x.clone(), |clip| x.limited(-clip, clip)))
+        };
+        let gate = |index| input(index) + from(recurred, index);
+        // Past the end of its sequence, a row keeps its state.
+        let update = |graph: &mut Graph, old: Value, new: Expr| {
+            let new = self.lengths.map_or(new.clone(), |lengths| step.less(lengths.at([row])).select(new, old));
+            graph.tabulate(ty.dtype, &ty.shape, new)
+        };
+        Ok(match self.kind {
+            Kind::Plain => vec![update(graph, h, activate(0, gate(0)))?],
+            Kind::Gru { resets_late } => {
+                let (keep, reset) = (activate(0, gate(0)), activate(0, gate(1)));
+                let recalled = match resets_late {
+                    true => reset * from(recurred, 2),
+                    false => graph
+                        .map_to(ty.dtype, reset * h)
+                        .and_then(|h| product(graph, h, self.recurrence))
+                        .map(|again| from(again, 2))?,
+                };
+                vec![update(graph, h, (1.0 - keep.clone()) * activate(1, input(2) + recalled) + keep * h)?]
+            }
+            Kind::Lstm { coupled } => {
+                let peeping = |index, c: Value| {
+                    activate(0, self.peepholes.into_iter().fold(gate(index), |sum, p| sum + p.at([col(index)]) * c))
+                };
+                let admit = peeping(0, states[1]);
+                let keep = if coupled { 1.0 - admit.clone() } else { peeping(2, states[1]) };
+                let c = update(graph, states[1], keep * states[1] + admit * activate(1, gate(3)))?;
+                vec![update(graph, h, peeping(1, c) * self.activations[2].of(c))?, c]
+            }
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! What a model is and what running it would take, from its header.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::onnx::{Ports, smallest_graph};
+use super::{LoadOptions, engine, forget_if_damaged};
+use crate::error::{Code, Result};
+use crate::format::onnx::Header;
+use crate::format::{self, Content, ModelFile, Tensors};
+use crate::graph::{Bindings, Graph};
+use crate::models;
+use crate::models::onnx::{Model, Unsupported, unsupported};
+use crate::plan::{Capabilities, Plan};
+use crate::report::Reporter;
+use crate::source::Location;
+
+#[derive(Serialize)]
+pub struct Inspection {
+    pub file: String,
+    pub format: &'static str,
+    /// By how they are encoded in the file.
+    pub weights: BTreeMap<String, Weights>,
+    #[serde(flatten)]
+    pub onnx: Option<OnnxGraph>,
+    pub unsupported: Vec<Unsupported>,
+    pub needs: Option<Needs>,
+    /// Why there are no `needs`.
+    pub problem: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Weights {
+    pub tensors: usize,
+    pub bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct OnnxGraph {
+    #[serde(flatten)]
+    pub ports: Ports,
+    pub opsets: BTreeMap<String, i64>,
+    /// How many nodes each op has, subgraphs and functions included.
+    pub ops: BTreeMap<String, usize>,
+}
+
+/// Of a decoder, for a token at the end of its context. Of another graph, with 1 for each free size.
+#[derive(Serialize)]
+pub struct Needs {
+    pub context: Option<usize>,
+    pub weight_bytes: u64,
+    /// Caches, inputs and intermediate values.
+    pub other_bytes: u64,
+    pub dispatches: usize,
+}
+
+pub async fn inspect(location: Location, options: &LoadOptions, reporter: &Reporter) -> Result<Inspection> {
+    options.check()?;
+    let file = forget_if_damaged(&location, format::open(&location, models::is_known, reporter).await).await?;
+    let (format, weights, onnx, unsupported) = match &file.content {
+        Content::Gguf(gguf) => ("gguf", stored_weights(&gguf.tensors), None, Vec::new()),
+        Content::Safetensors(tensors) => ("safetensors", stored_weights(tensors), None, Vec::new()),
+        Content::Onnx(header) => {
+            let weights =
+                tally(header.tensors.iter().map(|tensor| (tensor.element.to_string(), tensor.bytes().unwrap_or(0))));
+            ("onnx", weights, Some(OnnxGraph::of(header)), unsupported(header))
+        }
+    };
+    let needs = graph(&file, &location, options).await.and_then(|(graph, bounds)| Needs::of(&graph, bounds, options));
+    let problem = needs.as_ref().err().map(|error| error.message.clone());
+    Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
+}
+
+fn tally(tensors: impl Iterator<Item = (String, u64)>) -> BTreeMap<String, Weights> {
+    let mut tally = BTreeMap::<_, Weights>::new();
+    for (encoding, bytes) in tensors {
+        let entry = tally.entry(encoding).or_default();
+        *entry = Weights { tensors: entry.tensors + 1, bytes: entry.bytes.saturating_add(bytes) };
+    }
+    tally
+}
+
+fn stored_weights(tensors: &Tensors) -> BTreeMap<String, Weights> {
+    tally(tensors.values().map(|tensor| match &tensor.weight {
+        Ok(weight) => (format!("{:?}", weight.encoding), weight.rows as u64 * weight.row_bytes() as u64),
+        Err(_) => ("unsupported".into(), 0),
+    }))
+}
+
+impl OnnxGraph {
+    fn of(header: &Header) -> Self {
+        let mut graphs: Vec<_> =
+            header.functions.iter().map(|function| &function.body).chain([&header.graph]).collect();
+        let mut ops = BTreeMap::new();
+        while let Some(graph) = graphs.pop() {
+            for node in &graph.nodes {
+                graphs.extend(node.subgraphs());
+                *ops.entry([&node.domain[..], &node.op].join(".").trim_start_matches('.').into()).or_default() += 1;
+            }
+        }
+        let opsets = header
+            .opsets
+            .iter()
+            .map(|(domain, &version)| (if domain.is_empty() { "ai.onnx" } else { domain }.into(), version));
+        Self { ports: Ports::new(&header.graph, &HashMap::new()), opsets: opsets.collect(), ops }
+    }
+}
+
+async fn graph(file: &ModelFile, location: &Location, options: &LoadOptions) -> Result<(Graph, Bindings)> {
+    match (models::decoder(file, location, options.for_building()).await, &file.content) {
+        (Err(error), Content::Onnx(header))
+            if matches!(error.code, Code::UnsupportedArchitecture | Code::UnsupportedOp) =>
+        {
+            Ok((smallest_graph(&Model::open(header, location).await?, options).await?, Bindings::default()))
+        }
+        (decoder, _) => engine::prepare(decoder?, options),
+    }
+}
+
+impl Needs {
+    fn of(graph: &Graph, bounds: Bindings, options: &LoadOptions) -> Result<Self> {
+        let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
+        let mut plan = Plan::new(graph, Capabilities { subgroup_size: None, binding_limit }, bounds)?;
+        let uploads = plan.kept.take_uploads();
+        let buffers = uploads.iter().flat_map(|upload| upload.side.into_iter().chain([upload.buffer]));
+        let weight_bytes = buffers.map(|buffer| plan.kept.sizes[buffer].at(plan.bounds)).sum();
+        Ok(Self {
+            context: Some(plan.bounds.past).filter(|&context| context > 0),
+            weight_bytes,
+            other_bytes: plan.sizes(plan.bounds).sum::<u64>() - weight_bytes,
+            dispatches: plan.programs[0].dispatches.len(),
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! Runs any ONNX graph on the tensors that it is fed.
+//!
+//! A run imports the graph for the shapes of its feeds, which gives a trace. Where the importer
+//! can leave the free sizes symbolic, one trace serves many shapes; where it cannot, the trace is
+//! for just those. Recent traces are kept and replayed. All share the weights and the shaders.
+
+mod ports;
+mod run;
+mod shapes;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use web_time::{SystemTime, UNIX_EPOCH};
+
+use super::{LoadOptions, forget_if_damaged};
+use crate::backend::{Data, Device, Place};
+use crate::error::{Code, Result, bail};
+use crate::format::{self, Content};
+use crate::graph::{Bindings, DType, Graph, Guards};
+use crate::models::onnx::{Imported, Model};
+use crate::report::Reporter;
+use crate::source::Location;
+pub use ports::{Port, Ports};
+use run::{Program, Run};
+use shapes::Shapes;
+
+const KEPT_TRACES: usize = 6;
+
+#[derive(Clone)]
+pub struct Tensor {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub data: Data,
+}
+
+/// For each input of the graph, its tensor, or `None` to take its default.
+type Feeds = [Option<Tensor>];
+
+/// The index of each output that is wanted, and where.
+type Fetches = [(usize, Place)];
+
+/// A model whose header has been read and found supported.
+pub struct OnnxModel {
+    pub ports: Ports,
+    model: Model,
+    reporter: Reporter,
+}
+
+pub struct OnnxSession {
+    pub ports: Ports,
+    model: Model,
+    reporter: Reporter,
+    device: Device,
+    options: LoadOptions,
+    /// The one used last is last.
+    traces: Vec<Trace>,
+    runs: u32,
+    entropy: u32,
+}
+
+struct Trace {
+    shapes: Shapes,
+    guards: Rc<Guards>,
+    /// The feeds whose elements decided a shape or a branch.
+    pinned: HashMap<usize, Rc<Vec<u8>>>,
+    fetches: Vec<(usize, Place)>,
+    program: Program,
+}
+
+impl OnnxModel {
+    /// `sizes` fixes free axes, by their names.
+    pub async fn open(location: Location, sizes: &HashMap<String, u64>, reporter: &Reporter) -> Result<Self> {
+        let open = async {
+            let file = format::open(&location, |_| false, reporter).await?;
+            let Content::Onnx(header) = &file.content else {
+                bail!(UnsupportedArchitecture, "{} is not ONNX; it has weights, and no graph to run", file.path);
+            };
+            Model::open(header, &location).await
+        };
+        let model = forget_if_damaged(&location, open.await).await?;
+        Ok(Self { ports: Ports::new(&model.header.graph, sizes), model, reporter: reporter.clone() })
+    }
+
+    pub async fn start(self, options: &LoadOptions) -> Result<OnnxSession> {
+        options.check()?;
+        Ok(self.start_on(Device::open(options.backend, options.baseline).await?, options))
+    }
+
+    pub(crate) fn start_on(self, device: Device, options: &LoadOptions) -> OnnxSession {
+        let Self { ports, model, reporter } = self;
+        super::warn_if_software(&device, &reporter);
+        let entropy = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u32;
+        OnnxSession { ports, model, reporter, device, options: options.clone(), traces: Vec::new(), runs: 0, entropy }
+    }
+}
+
+impl OnnxSession {
+    /// Does what can be done before the first feeds: if the graph can be traced with each free size
+    /// taken as 1, that brings in the weights. If not, they at least come into the cache.
+    pub async fn prepare(&mut self, fetches: &[(String, Place)]) -> Result<()> {
+        let (shapes, fetches) = (Shapes::smallest(&self.ports), self.fetches(fetches)?);
+        let (at, guards) = (shapes.example, Guards::new(shapes.example));
+        match shapes.import(&self.model, &self.ports, &guards, None, self.entropy, &fetches).await {
+            Ok(imported) => {
+                let program = Run::new(&mut self.device, &self.options, &self.reporter, &[], at)
+                    .finish(imported, &fetches)
+                    .await?;
+                self.traces.push(Trace { shapes, guards, pinned: HashMap::new(), fetches, program });
+                Ok(())
+            }
+            Err(error) if matches!(error.code, Code::UnsupportedOp | Code::UnsupportedWeightFormat) => Err(error),
+            Err(error) if error.code == Code::InvalidModel && self.ports.are_fixed() => Err(error),
+            Err(_) => self.model.prefetch(&self.reporter).await,
+        }
+    }
+
+    /// Returns a tensor for each fetch.
+    pub async fn run(&mut self, feeds: Vec<(String, Tensor)>, fetches: &[(String, Place)]) -> Result<Vec<Tensor>> {
+        let (feeds, fetches) = (self.ports.arrange(feeds)?, self.fetches(fetches)?);
+        self.runs = self.runs.wrapping_add(1);
+        let known = self
+            .traces
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(index, trace)| Some((index, trace.serves(&feeds, &fetches)?)));
+        let (mut trace, at, inputs, is_whole) = match known {
+            Some((index, at)) => (self.traces.remove(index), at, run::inputs(&feeds), true),
+            None => self.trace(&feeds, fetches).await?,
+        };
+        let outcome = trace.program.run(Bindings { run: self.runs, ..at }, &inputs).await;
+        // After a failure of the device, a trace may have a step in flight.
+        if is_whole && outcome.as_ref().err().is_none_or(|error| error.code == Code::InvalidArgument) {
+            self.traces.push(trace);
+            self.traces.drain(..self.traces.len().saturating_sub(KEPT_TRACES));
+        }
+        outcome
+    }
+
+    fn fetches(&self, fetches: &[(String, Place)]) -> Result<Vec<(usize, Place)>> {
+        let place = |place: Place| if matches!(self.device, Device::Cpu(_)) { Place::Host } else { place };
+        fetches.iter().map(|(name, wanted)| Ok((self.ports.output(name)?, place(*wanted)))).collect()
+    }
+
+    /// Also returns what to run the trace on, and whether it is the whole graph. It is only the last
+    /// part if earlier ones had to run to tell a shape or a branch.
+    async fn trace(
+        &mut self,
+        feeds: &Feeds,
+        fetches: Vec<(usize, Place)>,
+    ) -> Result<(Trace, Bindings, Vec<(usize, Data)>, bool)> {
+        let mut candidates = vec![Shapes::exact(feeds)];
+        candidates.extend(Shapes::symbolic(&self.ports, feeds));
+        while let Some(shapes) = candidates.pop() {
+            let (at, guards) = (Bindings { run: self.runs, ..shapes.example }, Guards::new(shapes.example));
+            let mut run = Run::new(&mut self.device, &self.options, &self.reporter, feeds, at);
+            match shapes.import(&self.model, &self.ports, &guards, Some(&mut run), self.entropy, &fetches).await {
+                // The exact shapes will succeed, or give the error in plain numbers.
+                Err(_) if !candidates.is_empty() => {}
+                imported => {
+                    let program = run.finish(imported?, &fetches).await?;
+                    let Run { inputs, pinned, segments, .. } = run;
+                    return Ok((Trace { shapes, guards, pinned, fetches, program }, at, inputs, segments == 0));
+                }
+            }
+        }
+        bail!(Internal, "the graph was not traced")
+    }
+}
+
+impl Trace {
+    /// The values of its symbols, if it is right for these feeds.
+    fn serves(&self, feeds: &Feeds, fetches: &Fetches) -> Option<Bindings> {
+        let bytes = |index: usize| feeds[index].as_ref()?.data.bytes();
+        let same = self.fetches == fetches && self.pinned.iter().all(|(&index, pinned)| bytes(index) == Some(pinned));
+        self.shapes.bind(feeds).filter(|&at| same && self.guards.hold(at))
+    }
+}
+
+/// The graph of a model whose free sizes are all 1, as far as that can be told without running it.
+pub(super) async fn smallest_graph(model: &Model, options: &LoadOptions) -> Result<Graph> {
+    let ports = Ports::new(&model.header.graph, &HashMap::new());
+    let (shapes, fetches): (_, Vec<_>) =
+        (Shapes::smallest(&ports), (0..ports.outputs.len()).map(|index| (index, Place::Host)).collect());
+    let Imported { mut graph, checks } =
+        shapes.import(model, &ports, &Guards::new(shapes.example), None, 0, &fetches).await?;
+    graph.outputs.extend(checks.iter().map(|check| check.culprit));
+    options.optimize(graph)
+}

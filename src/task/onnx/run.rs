@@ -1,0 +1,251 @@
+//! Runs what the importer has built: at the end, and on the way whenever it needs a value's elements.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use ndarray::ArrayD;
+
+use super::{Feeds, Fetches, Tensor};
+use crate::backend::{Data, Device, Place, Session, Step};
+use crate::error::{Result, ensure, error};
+use crate::graph::{
+    Bindings, DType, Dim, Expr, Graph, Math, Node, Number, Numbers, Op, Term, Type, Unary, Value, View, dims,
+};
+use crate::models::onnx::{Check, Evaluator, Imported};
+use crate::report::Reporter;
+use crate::task::LoadOptions;
+
+/// Tensors up to this size may be worked out on the host, from feeds that are there.
+const SMALL: usize = 256;
+
+pub struct Run<'a> {
+    device: &'a mut Device,
+    options: &'a LoadOptions,
+    reporter: &'a Reporter,
+    at: Bindings,
+    /// By the index of the graph's input: the feeds, and then what earlier segments left.
+    pub inputs: Vec<(usize, Data)>,
+    feed_count: usize,
+    /// The input that stands for each value that has been computed.
+    held: HashMap<Value, Value>,
+    /// How many inputs have been made for those.
+    held_count: usize,
+    /// The feeds that have been read on the host.
+    pub pinned: HashMap<usize, Rc<Vec<u8>>>,
+    /// How often the device has had to run before the end.
+    pub segments: usize,
+}
+
+/// A graph on a device.
+pub struct Program {
+    session: Box<dyn Session>,
+    outputs: Vec<(Type, Place)>,
+    /// Their culprits follow the outputs.
+    checks: Vec<Check>,
+}
+
+pub fn inputs(feeds: &Feeds) -> Vec<(usize, Data)> {
+    feeds.iter().enumerate().filter_map(|(index, feed)| Some((index, feed.as_ref()?.data.clone()))).collect()
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        device: &'a mut Device,
+        options: &'a LoadOptions,
+        reporter: &'a Reporter,
+        feeds: &Feeds,
+        at: Bindings,
+    ) -> Self {
+        let (held, held_count, pinned, segments) = Default::default();
+        Self {
+            device,
+            options,
+            reporter,
+            at,
+            inputs: inputs(feeds),
+            feed_count: feeds.len(),
+            held,
+            held_count,
+            pinned,
+            segments,
+        }
+    }
+
+    /// Loads what is left to compute.
+    pub async fn finish(&mut self, Imported { mut graph, checks }: Imported, fetches: &Fetches) -> Result<Program> {
+        let (mut roots, mut outputs) = (Vec::new(), Vec::new());
+        for (value, &(_, place)) in std::mem::take(&mut graph.outputs).into_iter().zip(fetches) {
+            roots.push(if place == Place::Device { packed(&mut graph, value)? } else { value });
+            outputs.push((graph.ty(value).clone(), place));
+        }
+        self.load(&mut graph, roots, outputs, checks).await
+    }
+
+    async fn load(
+        &mut self,
+        graph: &mut Graph,
+        mut roots: Vec<Value>,
+        outputs: Vec<(Type, Place)>,
+        checks: Vec<Check>,
+    ) -> Result<Program> {
+        roots.extend(checks.iter().map(|check| check.culprit));
+        let part = self.options.optimize(self.part(graph, roots)?)?;
+        Ok(Program { session: self.device.load(part, self.at, self.reporter).await?, outputs, checks })
+    }
+
+    /// What it still takes to compute `roots`.
+    fn part(&self, graph: &mut Graph, roots: Vec<Value>) -> Result<Graph> {
+        graph.outputs = roots;
+        let part = graph.rebuild(&self.held);
+        graph.outputs.clear();
+        part
+    }
+
+    /// The feeds that `part` reads, if it is small, the same in every run, and needs nothing from the device.
+    fn host_feeds(&self, part: &Graph) -> Option<HashMap<usize, Rc<Vec<u8>>>> {
+        part.nodes().iter().all(is_small_and_fixed).then_some(())?;
+        let indices = part.nodes().iter().filter_map(|node| input_index(&node.op));
+        let bytes = |index: usize| match self.inputs.iter().find(|(own, _)| *own == index && index < self.feed_count)? {
+            (_, Data::Host(bytes)) => Some((index, bytes.clone())),
+            _ => None,
+        };
+        indices.map(bytes).collect()
+    }
+
+    /// Computes `wanted`, and keeps the live values on the device for the segments to come.
+    async fn segment(
+        &mut self,
+        graph: &mut Graph,
+        wanted: Value,
+        live: &[Value],
+        checks: Vec<Check>,
+    ) -> Result<Tensor> {
+        ensure!(
+            self.at.free == Bindings::default().free,
+            UnsupportedArchitecture,
+            "a symbolic trace cannot depend on data"
+        );
+        let mut fresh: Vec<Value> =
+            live.iter().copied().filter(|value| !self.held.contains_key(value) && is_computed(graph, *value)).collect();
+        fresh.sort();
+        fresh.dedup();
+        let places = fresh.iter().map(|&value| (value, Place::Device)).chain([(wanted, Place::Host)]);
+        let (roots, outputs) = places.map(|(value, place)| (value, (graph.ty(value).clone(), place))).unzip();
+        let mut results = self.load(graph, roots, outputs, checks).await?.run(self.at, &self.inputs).await?;
+        self.segments += 1;
+
+        let live: HashSet<_> = live.iter().collect();
+        self.held.retain(|value, _| live.contains(value));
+        let needed: HashSet<_> = self.held.values().filter_map(|&input| input_index(graph.op(input))).collect();
+        self.inputs.retain(|(index, _)| *index < self.feed_count || needed.contains(index));
+        for (value, Tensor { data, .. }) in fresh.into_iter().zip(&results) {
+            let (index, ty) = (self.feed_count + self.held_count, graph.ty(value).clone());
+            self.held.insert(value, graph.add(Op::Input { index, stored: ty.dtype.widened(), ty }, &[])?);
+            self.inputs.push((index, data.clone()));
+            self.held_count += 1;
+        }
+        results.pop().ok_or_else(|| error!(Internal, "a segment gave no result"))
+    }
+}
+
+#[async_trait(?Send)]
+impl Evaluator for Run<'_> {
+    async fn evaluate(
+        &mut self,
+        graph: &mut Graph,
+        wanted: Value,
+        live: &[Value],
+        checks: &mut Vec<Check>,
+    ) -> Result<Numbers> {
+        let part = self.part(graph, vec![wanted])?;
+        let Tensor { dtype, shape, data } = match self.host_feeds(&part) {
+            Some(feeds) => {
+                self.pinned.extend(feeds);
+                let (outputs, silent) = (vec![(graph.ty(wanted).clone(), Place::Host)], Reporter::new(|_| {}));
+                let session = Device::cpu().load(part, self.at, &silent).await?;
+                let on_host: Vec<_> =
+                    self.pinned.iter().map(|(&index, bytes)| (index, Data::Host(bytes.clone()))).collect();
+                Program { session, outputs, checks: Vec::new() }.run(self.at, &on_host).await?.remove(0)
+            }
+            None => self.segment(graph, wanted, live, std::mem::take(checks)).await?,
+        };
+        let elements = dtype.decode(data.bytes().unwrap_or_default()).map(Number::from).collect();
+        Ok(ArrayD::from_shape_vec(shape, elements)
+            .map_err(|cause| error!(Internal, "a value was misread: {cause}"))?
+            .into())
+    }
+}
+
+impl Program {
+    /// The outputs for the host come in their own types, and those on the device as the graph left them.
+    pub async fn run(&mut self, at: Bindings, inputs: &[(usize, Data)]) -> Result<Vec<Tensor>> {
+        let places: Vec<_> =
+            self.outputs.iter().map(|&(_, place)| place).chain(self.checks.iter().map(|_| Place::Host)).collect();
+        self.session.submit(Step { at, inputs, outputs: &places }).await?;
+        let results = self.session.receive().await?.unwrap_or_default();
+        for (check, culprit) in self.checks.iter().zip(&results[self.outputs.len()..]) {
+            if let [index] = culprit.values::<i64>()[..]
+                && index != Check::NONE
+            {
+                let [least, end] = [&check.least, &check.end].map(|bound| Dim::int(bound.at(at)));
+                return Err(Check::failure(&check.place, &Dim::int(index), &least, &end));
+            }
+        }
+        let tensors = self.outputs.iter().zip(results).map(|((Type { dtype, shape }, place), data)| {
+            let narrow = data.bytes().filter(|_| *place == Place::Host && *dtype != dtype.widened());
+            let data = narrow.map(|wide| dtype.encode(dtype.widened().decode(wide)).into()).unwrap_or(data);
+            Tensor { dtype: *dtype, shape: shape.iter().map(|size| size.at(at) as usize).collect(), data }
+        });
+        Ok(tensors.collect())
+    }
+}
+
+fn input_index(op: &Op) -> Option<usize> {
+    if let Op::Input { index, .. } = op { Some(*index) } else { None }
+}
+
+/// Whether keeping it saves any work: a view of a feed or of a constant can be had again for nothing.
+fn is_computed(graph: &Graph, value: Value) -> bool {
+    match graph.op(value) {
+        Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. } => false,
+        Op::View(_) => is_computed(graph, graph.inputs(value)[0]),
+        _ => true,
+    }
+}
+
+fn is_small_and_fixed(node: &Node) -> bool {
+    let is_small = |shape: &[Dim]| Dim::product(shape).fixed().is_some_and(|count| count <= SMALL);
+    let is_fixed = |dim: &Dim| dim.as_int().is_some();
+    is_small(&node.outputs[0].shape)
+        && node.outputs[0].shape.iter().all(is_fixed)
+        && match &node.op {
+            Op::Literal { values, .. } => values.iter().all(|value| value.scalar().is_some()),
+            Op::Reduce { over, .. } if !is_small(over) => false,
+            Op::Map { formula, .. } | Op::Reduce { formula, .. } => {
+                formula.steps().iter().all(|step| !matches!(&step.term, Term::Size(dim) if !is_fixed(dim)))
+            }
+            Op::View(View::Slice { start, .. }) => is_fixed(start),
+            Op::Input { .. } | Op::Constant { .. } | Op::View(_) | Op::Concat { .. } => true,
+            _ => false,
+        }
+}
+
+/// The elements in words, as their own type lays them out.
+pub fn packed(graph: &mut Graph, value: Value) -> Result<Value> {
+    let (dtype, count) = (graph.dtype(value), graph.count(value));
+    let (per_word, bits) = (4 / dtype.bytes(), 8 * dtype.bytes() as i32);
+    if per_word < 2 {
+        return Ok(value);
+    }
+    let words = count.checked_div(&per_word.into()).or(count.fixed().map(|count| count.div_ceil(per_word).into()));
+    let words =
+        words.ok_or_else(|| error!(UnsupportedArchitecture, "{count:?} elements fill no known number of words"))?;
+    let flat = graph.flatten(value)?;
+    let word = (0..per_word as i32).fold(0.into(), |word: Expr, place| {
+        let element = flat.at([Expr::index(0) * per_word as i32 + place]);
+        let own = if dtype.is_float() { element.unary(Unary::ToBits(dtype)) } else { element & ((1 << bits) - 1) };
+        word | (own << (place * bits))
+    });
+    graph.tabulate(DType::U32, &dims![words], word)
+}

@@ -1,0 +1,141 @@
+//! The exports of the module behind `lanecast/onnx`.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use js_sys::{Array, Function, Uint8Array};
+use serde::Deserialize;
+use wasm_bindgen::prelude::*;
+
+use super::{describe, files, host, parse, reporter, to_js};
+use crate::backend::{Device, Gpu};
+use crate::error::{Result, error};
+use crate::{Backend, Data, HubOptions, LoadOptions, Location, OnnxModel, OnnxSession, Place, Reporter, Tensor};
+
+thread_local! {
+    /// All sessions and the page share it, so that a buffer can pass between them.
+    static GPU: RefCell<Option<Rc<Gpu>>> = const { RefCell::new(None) };
+}
+
+#[wasm_bindgen]
+extern "C" {
+    pub type Feed;
+
+    #[wasm_bindgen(method, getter)]
+    fn name(this: &Feed) -> String;
+
+    #[wasm_bindgen(method, getter, js_name = type)]
+    fn dtype(this: &Feed) -> JsValue;
+
+    #[wasm_bindgen(method, getter)]
+    fn dims(this: &Feed) -> Vec<usize>;
+
+    /// Bytes, or a function that copies them into the `GPUBuffer` that it is given.
+    #[wasm_bindgen(method, getter)]
+    fn data(this: &Feed) -> JsValue;
+
+    pub type ExternalFile;
+
+    #[wasm_bindgen(method, getter)]
+    fn path(this: &ExternalFile) -> String;
+
+    #[wasm_bindgen(method, getter)]
+    fn source(this: &ExternalFile) -> JsValue;
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    free_dimension_overrides: HashMap<String, u64>,
+    options: LoadOptions,
+}
+
+/// Opens the shared device, and returns the browser's object for it.
+#[wasm_bindgen(js_name = openDevice)]
+pub async fn open_device() -> Result<JsValue> {
+    let gpu = Rc::new(Gpu::open(Backend::WebGpu, false, true).await?);
+    let device = gpu.device.as_webgpu().map(JsValue::from).unwrap_or_default();
+    GPU.set(Some(gpu));
+    Ok(device)
+}
+
+#[wasm_bindgen]
+pub struct Session(OnnxSession);
+
+/// A source is an absolute URL or a blob. Unless the backend is `cpu`, `openDevice` comes first.
+#[wasm_bindgen]
+pub async fn create(
+    source: JsValue,
+    external: Vec<ExternalFile>,
+    request: String,
+    on_report: Function,
+) -> Result<Session> {
+    let (Request { free_dimension_overrides, options }, reporter) = (parse(&request)?, reporter(on_report));
+    let mut location = locate(source, &reporter).await?;
+    for file in external {
+        location.substitute(&file.path(), locate(file.source(), &reporter).await?);
+    }
+    let model = OnnxModel::open(location, &free_dimension_overrides, &reporter).await?;
+    let gpu = GPU.with_borrow(Clone::clone).filter(|_| options.backend != Backend::Cpu);
+    Ok(Session(model.start_on(gpu.map_or_else(Device::cpu, Device::on), &options)))
+}
+
+async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {
+    match source.as_string() {
+        Some(url) => Location::remote(&url, &host(HubOptions::default(), reporter)).await,
+        None => files::locate(&Array::of1(&source)),
+    }
+}
+
+/// The caller makes one call at a time. `fetches` is JSON: for each output, its name and its place.
+#[wasm_bindgen]
+impl Session {
+    pub fn ports(&self) -> JsValue {
+        to_js(&self.0.ports)
+    }
+
+    pub async fn prepare(&mut self, fetches: String) -> Result<()> {
+        self.0.prepare(&parse::<Vec<(String, Place)>>(&fetches)?).await
+    }
+
+    /// For each fetch its type, its shape, and its bytes or a `GPUBuffer` that is now the caller's.
+    pub async fn run(&mut self, feeds: Vec<Feed>, fetches: String) -> Result<Array> {
+        let feeds = feeds.iter().map(|feed| Ok((feed.name(), tensor(feed)?))).collect::<Result<_>>()?;
+        let outputs = self.0.run(feeds, &parse::<Vec<(String, Place)>>(&fetches)?).await?;
+        Ok(outputs
+            .into_iter()
+            .map(|output| Array::of3(&to_js(&output.dtype), &to_js(&output.shape), &hand_over(output.data)))
+            .collect())
+    }
+}
+
+fn tensor(feed: &Feed) -> Result<Tensor> {
+    let unsupported = |_| {
+        error!(
+            InvalidArgument,
+            "the input {:?} is of the type {}, which is not supported",
+            feed.name(),
+            feed.dtype().as_string().unwrap_or_default()
+        )
+    };
+    let data = match feed.data().dyn_into::<Function>() {
+        Err(bytes) => bytes.unchecked_into::<Uint8Array>().to_vec().into(),
+        Ok(copy_to) => Data::Foreign(Rc::new(move |buffer| {
+            let copied = copy_to.call1(&JsValue::NULL, &buffer.as_webgpu().map(JsValue::from).unwrap_or_default());
+            copied
+                .map(drop)
+                .map_err(|thrown| error!(InvalidArgument, "a GPU buffer cannot be read: {}", describe(&thrown)))
+        })),
+    };
+    Ok(Tensor { dtype: serde_wasm_bindgen::from_value(feed.dtype()).map_err(unsupported)?, shape: feed.dims(), data })
+}
+
+fn hand_over(data: Data) -> JsValue {
+    match data {
+        Data::Gpu(buffer) => {
+            Rc::into_inner(buffer).and_then(|own| own.give_away().as_webgpu().map(JsValue::from)).unwrap_or_default()
+        }
+        on_host => Uint8Array::from(on_host.bytes().unwrap_or_default()).into(),
+    }
+}

@@ -1,0 +1,105 @@
+//! The exports of the module behind `lanecast`.
+
+use std::future::Future;
+use std::pin::pin;
+use std::task::Poll;
+
+use futures::future::{Either, select};
+use js_sys::{Function, Promise};
+use serde::Deserialize;
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
+
+use super::{files, host, parse, reporter, to_js};
+use crate::error::{Result, error};
+use crate::{Backend, GenerateOptions, HubOptions, LoadOptions, Location, Message, Model, OpenModel, Reporter};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LoadRequest {
+    /// What a relative URL is relative to. A worker's own address would be the wrong one.
+    base_url: String,
+    hf_endpoint: Option<String>,
+    hf_token: Option<String>,
+    options: LoadOptions,
+}
+
+#[derive(Deserialize)]
+struct ChatRequest {
+    messages: Vec<Message>,
+    options: GenerateOptions,
+}
+
+#[wasm_bindgen]
+pub struct Engine(Model);
+
+/// `source` is a name or a list of blobs. Settling `cancel` stops the load.
+#[wasm_bindgen]
+pub async fn load(source: JsValue, request: String, on_report: Function, cancel: Promise) -> Result<Engine> {
+    let request: LoadRequest = parse(&request)?;
+    request.options.check()?;
+    let reporter = reporter(on_report);
+    let load = async {
+        let opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
+        // Nothing here works on token ids alone, so say so before the download.
+        opened.text.tokenizer()?;
+        opened.load(&request.options).await
+    };
+    unless(cancel, load).await.map(Engine)
+}
+
+#[wasm_bindgen]
+impl Engine {
+    pub fn adapter(&self) -> JsValue {
+        to_js(&self.0.adapter)
+    }
+
+    pub fn context(&self) -> usize {
+        self.0.context()
+    }
+
+    /// The caller runs one of these at a time.
+    pub async fn chat(&mut self, request: String, on_text: Function, cancel: Promise) -> Result<JsValue> {
+        let ChatRequest { messages, options } = parse(&request)?;
+        let (prompt, backend) = (self.0.text.chat_prompt(&messages)?, self.0.adapter.backend);
+        let generation = self.0.generate(&prompt, &options, |piece| {
+            if !piece.text.is_empty() {
+                _ = on_text.call1(&JsValue::NULL, &piece.text.into());
+            }
+        });
+        let completion = match backend {
+            Backend::Cpu => unless(cancel, sharing_the_thread(generation)).await,
+            _ => unless(cancel, generation).await,
+        };
+        Ok(to_js(&completion?))
+    }
+}
+
+async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> Result<Location> {
+    let Some(mut model) = source.as_string() else { return files::locate(&source) };
+    if !Location::is_repository(&model) {
+        let url = web_sys::Url::new_with_base(&model, &request.base_url);
+        model = url.map_err(|_| error!(InvalidArgument, "{model} is neither a URL nor a Hub repository"))?.href();
+    }
+    let endpoint = request.hf_endpoint.clone().unwrap_or(HubOptions::default().endpoint);
+    let hub = HubOptions { endpoint, token: request.hf_token.clone(), offline: false };
+    Location::remote(&model, &host(hub, reporter)).await
+}
+
+async fn unless<T>(cancel: Promise, work: impl Future<Output = Result<T>>) -> Result<T> {
+    match select(JsFuture::from(cancel), pin!(work)).await {
+        Either::Left(_) => Err(error!(Aborted, "the call was aborted")),
+        Either::Right((outcome, _)) => outcome,
+    }
+}
+
+/// The CPU backend never waits for the browser, so without these pauses no event would be handled.
+async fn sharing_the_thread<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        if let Poll::Ready(outcome) = futures::poll!(&mut work) {
+            return outcome;
+        }
+        gloo::timers::future::TimeoutFuture::new(0).await;
+    }
+}

@@ -1,0 +1,26 @@
+// Softmax or its logarithm, a workgroup for each row.
+
+fn run(group: vec3u, thread: u32) {
+    let row = group.x;
+    var peak = x(row, 0u);
+    for (var col = thread; col < p.width; col += THREADS) {
+        peak = max(peak, x(row, col));
+    }
+    peak = max_across(vec4f(peak), thread).x;
+    // The peaks are counted apart, so that the logarithm keeps a mass that is tiny beside theirs.
+    var masses = vec4f();
+    for (var col = thread; col < p.width; col += THREADS) {
+        let shifted = x(row, col) - peak;
+        masses += select(vec4f(float_exp(shifted), 0.0, 0.0, 0.0), vec4f(0.0, 1.0, 0.0, 0.0), shifted == 0.0);
+    }
+    masses = sum_across(masses, thread);
+    let excess = masses.x + (masses.y - 1.0);
+    for (var col = thread; col < p.width; col += THREADS) {
+        let shifted = x(row, col) - peak;
+        if LOG {
+            set_y(row, col, shifted - float_log1p(excess));
+        } else {
+            set_y(row, col, float_exp(shifted) / (1.0 + excess));
+        }
+    }
+}

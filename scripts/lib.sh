@@ -56,11 +56,12 @@ need_wasm_bindgen() {
   hash -r
 }
 
+# need_node_modules FOLDER
 need_node_modules() {
   has npm || install_packages nodejs npm
-  [ pkg-template/node_modules/.package-lock.json -nt pkg-template/package-lock.json ] && return
-  step "Installing TypeScript and Biome"
-  npm ci --prefix pkg-template --no-audit --no-fund
+  [ "$1/node_modules/.package-lock.json" -nt "$1/package-lock.json" ] && return
+  step "Installing $1/package.json"
+  npm ci --prefix "$1" --no-audit --no-fund
 }
 
 # need_python NAME REQUIREMENTS: puts an environment with these packages on PATH.
@@ -93,7 +94,7 @@ build_module() {
 build_package() {
   need_rust
   need_wasm_bindgen
-  need_node_modules
+  need_node_modules pkg-template
   step "Building the npm package in pkg/"
   rm -rf pkg
   build_module web-text lanecast

@@ -104,6 +104,8 @@ ONNX_STYLES = {
     "int4-zeros": Style(table_type=TensorProto.INT4, zero_points=True),
     "uint4-zeros": Style(table_type=TensorProto.UINT4, zero_points=True),
     "floats": Style(block=None, packed_qkv=False),
+    "position-ids": Style(positions=True, packed_qkv=False),
+    "window": Style(attention={"local_window_size": 8, "softcap": 2.0, "smooth_softmax": 1}),
     "f16": Style(half=True, packed_qkv=False),
 }
 

@@ -44,17 +44,19 @@ def test_minilm(runner):
 
 
 def test_minilm_quantized(runner):
-    """It rounds its activations to 8 bits before each product, and the last bit of a float decides
-    some of those roundings. Each that differs moves the next layer's, so two right engines end up
-    with partly different noise of the size of the quantization's own. That noise is the bound: we
-    must be closer to onnxruntime than it is to the f32 model, and as close to that model as it is."""
+    """It rounds its activations to 8 bits before each product, and now and then the last bit of a
+    float decides such a rounding, which the later layers amplify. onnxruntime itself moves by up to
+    0.12 when its optimizer is switched on. So some batch must have no such tie and agree tightly,
+    and each must be closer to onnxruntime than the quantization is to the f32 model."""
     exact, path = (Path(hf_hub_download(MINILM, f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
-    feeds = padded_batch()
-    [[got]], [want], [truth] = runner(path, [feeds]), reference(path, feeds), reference(exact, feeds)
-    noise = relative_error(want, truth)
-    print(f"noise {noise}, to onnxruntime {relative_error(got, want)}, to f32 {relative_error(got, truth)}")
-    assert relative_error(got, want) < noise
-    assert relative_error(got, truth) < 1.1 * noise
+    batch, errors = padded_batch(), []
+    tokens = batch["attention_mask"] == 1
+    runs = [batch | {"input_ids": batch["input_ids"] + tokens * shift} for shift in range(6)]
+    for feeds, [got] in zip(runs, runner(path, runs), strict=True):
+        [want], [truth] = reference(path, feeds), reference(exact, feeds)
+        errors.append(relative_error(got[tokens], want[tokens]))
+        assert errors[-1] < relative_error(want[tokens], truth[tokens])
+    assert min(errors) < 1e-5, errors
 
 
 def decoder_runs(path, more):

@@ -115,6 +115,11 @@ impl Dim {
         gap.products.values().all(|&coefficient| coefficient > 0) && gap.at(Bindings::LEAST) >= 0
     }
 
+    /// The most symbols in one of its products.
+    pub fn degree(&self) -> usize {
+        self.products.keys().map(Vec::len).max().unwrap_or(0)
+    }
+
     pub fn is_multiple_of(&self, factor: i64) -> bool {
         self.terms().all(|(_, coefficient)| coefficient % factor == 0)
     }

@@ -8,6 +8,9 @@ use super::{Binary, DType, Dim, Formula, Graph, Number, Op, Reducer, Scalar, Ter
 /// Larger tensors are data, not shapes.
 const MAX_FOLDED: usize = 64;
 
+/// Repeated squaring would double the length of a polynomial each time.
+const MAX_DEGREE: usize = 4;
+
 pub enum Folded {
     /// The op changes nothing.
     Same(Value),
@@ -125,7 +128,7 @@ fn on_sizes(graph: &Graph, op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
     Some(match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,
-        Binary::Mul => a * b,
+        Binary::Mul if a.degree() + b.degree() <= MAX_DEGREE => a * b,
         Binary::Div => a.checked_div(b)?,
         Binary::Rem => a.checked_div(b).map(|_| Dim::ZERO)?,
         Binary::Min => if graph.at_most(a, b)? { a } else { b }.clone(),

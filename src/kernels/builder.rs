@@ -21,7 +21,8 @@ impl Literal for usize {
 
 impl Literal for f32 {
     fn wgsl(self) -> String {
-        format!("{self:e}f")
+        // The shortest digits of the largest f32 are above it, which a browser refuses.
+        format!("{:e}f", f64::from(self))
     }
 }
 
@@ -214,7 +215,13 @@ impl Kernel {
             self.source
         );
         let parameters = Parameters { grid, values };
-        Dispatch { name: self.name, source, uses_subgroups: self.uses_subgroups, bindings: self.bindings, parameters }
+        Dispatch {
+            name: self.name,
+            source: source.into(),
+            uses_subgroups: self.uses_subgroups,
+            bindings: self.bindings,
+            parameters,
+        }
     }
 }
 

@@ -25,6 +25,8 @@ pub use sample::{peaks_shape, sample};
 pub use tensor::{BufferId, Tensor};
 pub use tiles::{Convolution, batch_product};
 
+use std::rc::Rc;
+
 use crate::graph::{Bindings, Dim};
 
 /// Up to this many tokens a step uses the vector kernels; above it, the tiled ones.
@@ -107,7 +109,7 @@ pub struct Dispatch {
     /// The kernel and its variant, such as `matvec.q4_0.subgroups`.
     pub name: String,
     /// Its entry point is `entry`. The parameters are binding 0, and `bindings` follow.
-    pub source: String,
+    pub source: Rc<str>,
     uses_subgroups: bool,
     pub bindings: Vec<Binding>,
     pub parameters: Parameters,

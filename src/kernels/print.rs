@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::builder::{Kernel, coordinates};
+use super::builder::{Kernel, Literal, coordinates};
 use super::{Tensor, wgsl};
 use crate::graph::{Binary, DType, Formula, Scalar, Term, Unary};
 
@@ -78,7 +78,7 @@ impl Kernel {
 
 fn literal(value: Scalar, dtype: DType) -> String {
     match dtype {
-        DType::F32 if value.float().is_normal() => format!("{:e}f", value.float()),
+        DType::F32 if value.float().is_normal() => value.float().wgsl(),
         // WGSL has no literal for infinity, and may drop the sign of a zero.
         DType::F32 => format!("from_float32({}u)", value.float().to_bits()),
         DType::I32 => format!("i32({})", value.int()),

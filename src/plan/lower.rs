@@ -1,5 +1,7 @@
 //! Gives each op its dispatches.
 
+use std::collections::HashSet;
+
 use super::places::Lowering;
 use super::{Kept, Program, scratch};
 use crate::error::{Result, error};
@@ -11,8 +13,14 @@ use crate::kernels::{self, Attention, Convolution, Reduction, Rotation, Target, 
 pub fn program(graph: &Graph, target: Target, kept: &mut Kept) -> Result<Program> {
     let (places, dispatches, scratch) = Default::default();
     let mut lowering = Lowering { graph, target, kept, places, dispatches, scratch };
+    let mut sources = HashSet::new();
     for (index, node) in graph.nodes().iter().enumerate() {
-        let places = lowering.node(node)?;
+        let (first, places) = (lowering.dispatches.len(), lowering.node(node)?);
+        // Unrolled loops have thousands of dispatches of a few shaders.
+        for dispatch in &mut lowering.dispatches[first..] {
+            dispatch.source = sources.get(&dispatch.source).unwrap_or(&dispatch.source).clone();
+            sources.insert(dispatch.source.clone());
+        }
         lowering
             .places
             .extend(places.into_iter().enumerate().map(|(port, place)| (Value { node: index, port }, place)));

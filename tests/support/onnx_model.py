@@ -1,6 +1,6 @@
 """Writes a Llama-shaped ONNX decoder in the ways that exporters do, and runs one in onnxruntime."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,10 @@ class Style:
     table_type: int | None = None
     packed_qkv: bool = True
     interleaved: bool = False
+    # RotaryEmbedding nodes rotate by an input `position_ids`. It needs separate projections.
+    positions: bool = False
+    # More attributes for GroupQueryAttention.
+    attention: dict[str, Any] = field(default_factory=dict)
     half: bool = False
     last_only: bool = False
     external: bool = True
@@ -93,17 +97,20 @@ class Builder:
     def attention(self, x: str, layer: int, shared: list[str]) -> str:
         widths = [128] if self.style.packed_qkv else [64, 32, 32]
         qkv = [self.product(x, width, 64) for width in widths] + ["", ""]
+        if self.style.positions:
+            qkv[:2] = [self.op("RotaryEmbedding", x, "position_ids", *shared[2:], domain=MICROSOFT) for x in qkv[:2]]
         return self.op(
             "GroupQueryAttention",
             *qkv[:3],
             *cache_names("past_key_values", layer),
-            *shared,
+            *shared[: 2 if self.style.positions else 4],
             outputs=[f"attended{layer}", *cache_names("present", layer)],
             domain=MICROSOFT,
             num_heads=4,
             kv_num_heads=2,
-            do_rotary=1,
+            do_rotary=int(not self.style.positions),
             rotary_interleaved=int(self.style.interleaved),
+            **self.style.attention,
         )
 
     def decoder(self) -> None:
@@ -142,7 +149,8 @@ def build_onnx(style: Style) -> onnx.ModelProto:
     builder = Builder(style)
     builder.decoder()
     port, real = helper.make_tensor_value_info, TensorProto.FLOAT16 if style.half else TensorProto.FLOAT
-    inputs = [port(name, TensorProto.INT64, ["batch", name]) for name in ("input_ids", "attention_mask")]
+    names = ["input_ids", "attention_mask"] + ["position_ids"] * style.positions
+    inputs = [port(name, TensorProto.INT64, ["batch", name]) for name in names]
     outputs = [port("logits", TensorProto.FLOAT, ["batch", "rows", 301])]
     for layer in range(2):
         inputs += [port(name, real, ["batch", 2, "past", "width"]) for name in cache_names("past_key_values", layer)]
@@ -167,12 +175,14 @@ def onnxruntime_logits(path: Path, prompt: list[int], generated: list[int], widt
                 # Level 4 would let onnxruntime round activations to int8.
                 attribute.i = 1
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    pasts = session.get_inputs()[2:]
+    pasts = [port for port in session.get_inputs() if port.name.startswith("past")]
     cache = [np.zeros((1, past.shape[1], 0, width), np.float16 if "16" in past.type else np.float32) for past in pasts]
     wanted = ["logits"] + [past.name.replace("past_key_values", "present") for past in pasts]
     rows = []
     for index, tokens in enumerate([prompt] + [[token] for token in generated[:-1]]):
         feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(prompt) + index), np.int64)}
+        if any(port.name == "position_ids" for port in session.get_inputs()):
+            feeds["position_ids"] = np.arange(len(prompt) + index)[None, -len(tokens) :]
         logits, *cache = session.run(wanted, feeds | {past.name: kv for past, kv in zip(pasts, cache, strict=True)})
         rows.append(logits[0, -1])
     return np.array(rows, np.float32)

@@ -39,14 +39,14 @@ fn long_less(a: vec2u, b: vec2u, signed: bool) -> bool {
 
 fn long_shift_left(a: vec2u, distance: u32) -> vec2u {
     let n = distance & 31u;
-    let near = vec2u(a.x << n, (a.y << n) | (a.x >> 1u >> (31u - n)));
+    let near = vec2u(a.x << n, (a.y << n) | ((a.x >> 1u) >> (31u - n)));
     return select(near, vec2u(0u, near.x), (distance & 32u) != 0u);
 }
 
 fn long_shift_right(a: vec2u, distance: u32, signed: bool) -> vec2u {
     let n = distance & 31u;
     let fill = select(0u, 0xffffffffu, long_is_negative(a, signed));
-    let near = (a >> vec2u(n)) | (vec2u(a.y, fill) << vec2u(1u) << vec2u(31u - n));
+    let near = (a >> vec2u(n)) | ((vec2u(a.y, fill) << vec2u(1u)) << vec2u(31u - n));
     return select(near, vec2u(near.y, fill), (distance & 32u) != 0u);
 }
 

@@ -71,8 +71,6 @@ export class InferenceSession {
   readonly inputMetadata: readonly InferenceSession.ValueMetadata[];
   readonly outputMetadata: readonly InferenceSession.ValueMetadata[];
   readonly #session: wasm.Session;
-  /** The inputs, with those that have a default. */
-  readonly #accepted: Set<string>;
   readonly #device: GPUDevice | undefined;
   /** The outputs that stay on the GPU unless a run says otherwise. */
   readonly #staying = new Set<string>();
@@ -86,7 +84,6 @@ export class InferenceSession {
     this.inputNames = this.inputMetadata.map(({ name }) => name);
     this.outputNames = this.outputMetadata.map(({ name }) => name);
     this.#session = session;
-    this.#accepted = new Set(ports.inputs.map(({ name }) => name));
     this.#device = device;
   }
 
@@ -138,10 +135,8 @@ export class InferenceSession {
     if (typeof feeds !== 'object' || feeds === null || feeds instanceof Tensor || Array.isArray(feeds)) {
       throw invalid(`the feeds must be an object with a Tensor for each of ${JSON.stringify(this.inputNames)}`);
     }
-    // As in onnxruntime-web, a page may pass more than the model takes, as long as nothing is missing.
-    const isComplete = this.inputNames.every((name) => Object.hasOwn(feeds, name));
-    const given = Object.entries(feeds).filter(([name]) => !isComplete || this.#accepted.has(name));
-    const [fed, fetches] = [given.map(([name, tensor]) => toFeed(name, tensor, this.#device)), this.#fetches(second)];
+    const fed = Object.entries(feeds).map(([name, tensor]) => toFeed(name, tensor, this.#device));
+    const fetches = this.#fetches(second);
     const result = this.#last.then(() => this.#execute(fed, fetches));
     this.#last = result.catch(() => {});
     return result;

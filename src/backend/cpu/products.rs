@@ -2,10 +2,13 @@
 
 use std::num::Wrapping;
 
-use ndarray::{Array2, ArrayD, ArrayViewD, Axis, Ix5, LinalgScalar, s};
+use ndarray::{Array2, Array3, ArrayD, ArrayViewD, Axis, Ix5, LinalgScalar, s};
 
 use super::Array;
 use crate::graph::{Bindings, Conv, DType};
+
+/// The matrix of patches is made this much at a time.
+const MOST_PATCH_ELEMENTS: usize = 1 << 20;
 
 type Product<'a, T> = &'a dyn Fn(&[ArrayViewD<T>]) -> Option<ArrayD<T>>;
 
@@ -39,38 +42,40 @@ fn convolve<T: LinalgScalar>(form: &Conv, at: Bindings, args: &[ArrayViewD<T>], 
     let [x, weight] = [0, 1].map(|input| args[input].view().into_dimensionality::<Ix5>().ok());
     let (x, weight) = (x?, weight?);
     let (outputs, inputs, taps) = (shape[1] / form.groups, weight.dim().1, &weight.shape()[2..]);
-    // For each axis and tap, the input that each output meets.
-    let sources = [0, 1, 2].map(|axis| {
-        let (stride, padding) = (form.strides[axis] as i64, form.padding[axis].at(at));
-        Array2::from_shape_fn((taps[axis], shape[2 + axis]), |(tap, output)| {
-            let (reach, output) = (tap as i64 * form.dilations[axis] as i64 - padding, output as i64);
-            let input = match form.transposed {
-                true => ((output - reach) % stride == 0).then_some((output - reach) / stride)?,
-                false => output * stride + reach,
-            };
-            usize::try_from(input).ok().filter(|&input| input < x.shape()[2 + axis])
-        })
-    });
-    let mut y = Vec::with_capacity(shape.iter().product());
-    for (image, group) in ndarray::indices((shape[0], form.groups)) {
-        let patch_shape = (inputs, taps[0], taps[1], taps[2]);
-        let mut patches = Vec::new();
-        for (input, d, h, w) in ndarray::indices(patch_shape) {
-            let channel = x.slice(s![image, group * inputs + input, .., .., ..]);
-            for (&d, &h) in
-                sources[0].row(d).into_iter().flat_map(|d| sources[1].row(h).into_iter().map(move |h| (d, h)))
-            {
-                let element = |w: &Option<usize>| Some(channel[[d?, h?, (*w)?]]);
-                patches.extend(sources[2].row(w).iter().map(|w| element(w).unwrap_or(T::zero())));
-            }
-        }
-        let depth = inputs * taps.iter().product::<usize>();
-        let patches = Array2::from_shape_vec((depth, shape[2..].iter().product()), patches).ok()?;
-        let own = weight.slice_axis(Axis(0), (group * outputs..(group + 1) * outputs).into());
-        for (output, sums) in own.to_shape((outputs, depth)).ok()?.dot(&patches).rows().into_iter().enumerate() {
-            let bias = args.get(2).map_or(T::zero(), |bias| bias[group * outputs + output]);
-            y.extend(sums.iter().map(|&sum| sum + bias));
+    let (depth, positions) = (inputs * taps.iter().product::<usize>(), shape[2..].iter().product::<usize>());
+    let padding = form.padding.each_ref().map(|padding| padding.at(at));
+    // The input that a tap of an output meets on an axis.
+    let source = |axis: usize, tap: usize, output: usize| {
+        let (stride, reach) = (form.strides[axis] as i64, tap as i64 * form.dilations[axis] as i64 - padding[axis]);
+        let input = match form.transposed {
+            true => Some(output as i64 - reach).filter(|distance| distance % stride == 0)? / stride,
+            false => output as i64 * stride + reach,
+        };
+        usize::try_from(input).ok().filter(|&input| input < x.shape()[2 + axis])
+    };
+    let mut y = Array3::zeros((shape[0], shape[1], positions));
+    let chunk = (MOST_PATCH_ELEMENTS / depth.max(1)).max(1);
+    for first in (0..positions).step_by(chunk) {
+        let cols = first..positions.min(first + chunk);
+        let meets = |(d, h, w): (usize, usize, usize)| {
+            cols.clone().map(move |col| {
+                let (plane, row) = (col / shape[4] / shape[3], col / shape[4] % shape[3]);
+                Some((source(0, d, plane)?, source(1, h, row)?, source(2, w, col % shape[4])?))
+            })
+        };
+        let sources: Vec<_> = ndarray::indices((taps[0], taps[1], taps[2])).into_iter().flat_map(meets).collect();
+        for (image, group) in ndarray::indices((shape[0], form.groups)) {
+            let patches = (group * inputs..(group + 1) * inputs).flat_map(|channel| {
+                sources.iter().map(move |at| at.map_or(T::zero(), |(d, h, w)| x[[image, channel, d, h, w]]))
+            });
+            let patches = Array2::from_shape_vec((depth, cols.len()), patches.collect()).ok()?;
+            let own = group * outputs..(group + 1) * outputs;
+            let filters = weight.slice_axis(Axis(0), own.clone().into());
+            y.slice_mut(s![image, own, cols.clone()]).assign(&filters.to_shape((outputs, depth)).ok()?.dot(&patches));
         }
     }
-    ArrayD::from_shape_vec(shape, y).ok()
+    if let Some(bias) = args.get(2) {
+        y = y + bias.to_shape((shape[1], 1)).ok()?;
+    }
+    y.into_shape_with_order(shape).ok()
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use crate::kernels::Dispatch;
 
@@ -13,7 +14,7 @@ pub struct Pipeline {
 
 #[derive(Default)]
 pub struct Pipelines {
-    by_source: RefCell<HashMap<String, Pipeline>>,
+    by_source: RefCell<HashMap<Rc<str>, Pipeline>>,
 }
 
 impl Pipelines {
@@ -42,7 +43,7 @@ fn compile(device: &wgpu::Device, dispatch: &Dispatch) -> Pipeline {
         bind_group_layouts: &[Some(&layout)],
         ..Default::default()
     });
-    let source = if cfg!(target_arch = "wasm32") { dispatch.browser_source() } else { dispatch.source.clone() };
+    let source = if cfg!(target_arch = "wasm32") { dispatch.browser_source() } else { dispatch.source.to_string() };
     let module = device
         .create_shader_module(wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) });
     let compute = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {

@@ -125,7 +125,7 @@ fn reductions_and_running_totals() {
         let mut graph = Graph::default();
         let (x, ints) = (graph.floats(dims![New, width]), graph.test_input(DType::I64, dims![New, width]));
         let mean = if width > 0 { Reducer::Mean } else { Reducer::Product };
-        let x = graph.map(x + 3.0).unwrap();
+        let x = graph.map((x + 3.0).limited(f32::MIN, f32::MAX)).unwrap();
         for (x, reducer) in
             [(x, mean), (x, Reducer::LogSumExp), (x, Reducer::Max), (ints, Reducer::Sum), (ints, Reducer::Min)]
         {

@@ -206,12 +206,11 @@ fn input_index(op: &Op) -> Option<usize> {
 }
 
 /// Whether keeping it saves any work: a view of a feed or of a constant can be had again for nothing.
-fn is_computed(graph: &Graph, value: Value) -> bool {
-    match graph.op(value) {
-        Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. } => false,
-        Op::View(_) => is_computed(graph, graph.inputs(value)[0]),
-        _ => true,
+fn is_computed(graph: &Graph, mut value: Value) -> bool {
+    while let Op::View(_) = graph.op(value) {
+        value = graph.inputs(value)[0];
     }
+    !matches!(graph.op(value), Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. })
 }
 
 fn is_small_and_fixed(node: &Node) -> bool {

@@ -23,15 +23,15 @@ impl Shapes {
         Self { inputs: inputs.collect(), example: Bindings::default() }
     }
 
-    /// With 1 for each free size.
+    /// A guess that most graphs accept: 1 for each free size, except that a cache is empty.
     pub fn smallest(ports: &Ports) -> Self {
         let sizes = |port: &Port| {
-            port.shape.iter().flatten().map(|axis| Dim::int(axis.size().unwrap_or(1).cast_signed())).collect()
+            let guess = |axis: usize| u64::from(axis == 0 || !port.name.starts_with("past"));
+            let axes = port.shape.iter().flatten().enumerate();
+            axes.map(|(index, axis)| Dim::int(axis.size().unwrap_or(guess(index)).cast_signed())).collect()
         };
-        Self {
-            inputs: ports.inputs.iter().map(|port| (!port.optional).then(|| sizes(port))).collect(),
-            example: Bindings::default(),
-        }
+        let inputs = ports.inputs.iter().map(|port| (!port.optional).then(|| sizes(port)));
+        Self { inputs: inputs.collect(), example: Bindings::default() }
     }
 
     /// With symbols for the free sizes; `None` if none or too many are needed.

@@ -88,7 +88,8 @@ need_test_devices() {
 # build_module FEATURE NAME
 build_module() {
   cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"
-  wasm-bindgen --target web --remove-name-section --out-dir pkg/wasm --out-name "$2" "$target/$wasm_target/wasm/lanecast.wasm"
+  wasm-bindgen --target web --remove-name-section --out-dir pkg/wasm --out-name "$2" \
+    "$target/$wasm_target/wasm/lanecast.wasm"
 }
 
 build_package() {

@@ -62,7 +62,10 @@ def test_standard_attention(lanecast, seed):
     draw = Draw(seed)
     batch, heads, kv_heads, queries = draw.batch, draw.heads, draw.kv_heads, draw.queries
     new, v_width = draw.one_of(queries, 3, 75), draw.one_of(draw.width, 24)
-    q, k, v = draw.floats(batch, heads, queries, draw.width), *(draw.floats(batch, kv_heads, new, w) for w in (draw.width, v_width))
+    q, k, v = (
+        draw.floats(batch, heads, queries, draw.width),
+        *(draw.floats(batch, kv_heads, new, w) for w in (draw.width, v_width)),
+    )
     attributes = draw.attributes(is_causal=[1], scale=[0.05, 0.4], softcap=[1.5], left_window_size=[0, 2, 40])
     if "is_causal" not in attributes:
         attributes |= draw.attributes(right_window_size=[0, 4])
@@ -142,7 +145,13 @@ def test_multi_head_attention(lanecast, seed):
     pasts = [draw.floats(batch, heads, past, width) if past else None for _ in "kv"]
     attributes = {"num_heads": heads} | draw.attributes(scale=[0.2], unidirectional=[1], mask_filter_value=[-3.0])
     outputs = 3 if form in ("self", "past") else 1
-    draw.check(lanecast, f"{MICROSOFT}.MultiHeadAttention", [q, k, v, projection_bias, mask, bias, *pasts], outputs, **attributes)
+    draw.check(
+        lanecast,
+        f"{MICROSOFT}.MultiHeadAttention",
+        [q, k, v, projection_bias, mask, bias, *pasts],
+        outputs,
+        **attributes,
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -163,8 +172,12 @@ def test_multi_head_attention_with_spare_capacity(lanecast, seed):
     op, attributes, past = f"{MICROSOFT}.MultiHeadAttention", {"num_heads": draw.heads, "unidirectional": 1}, 9
     qkv = [draw.floats(draw.batch, draw.queries, draw.heads * draw.width) for _ in "qkv"]
     caches = [draw.floats(draw.batch, draw.heads, 60, draw.width) for _ in "kv"]
-    y, *presents = reference(*single_node(op, [*qkv, None, None, None, *(c[:, :, :past] for c in caches)], 3, **attributes))
-    presents = [np.concatenate([new, old[:, :, new.shape[2] :]], axis=2) for new, old in zip(presents, caches, strict=True)]
+    y, *presents = reference(
+        *single_node(op, [*qkv, None, None, None, *(c[:, :, :past] for c in caches)], 3, **attributes)
+    )
+    presents = [
+        np.concatenate([new, old[:, :, new.shape[2] :]], axis=2) for new, old in zip(presents, caches, strict=True)
+    ]
     inputs = [*qkv, None, None, None, *caches, np.array([past], np.int32)]
     draw.check(lanecast, op, inputs, 3, lambda *_: [y, *presents], **attributes)
 
@@ -179,10 +192,19 @@ def test_attention_with_its_projection(lanecast, seed):
         attributes["qkv_hidden_sizes"] = widths = [*widths[:2], heads * 8]
     total = past + queries
     left_padding = np.array([total] * batch + [0, 1, 0][:batch], np.int32)
-    mask = draw.one_of(*padding_masks(draw, total), *([] if "unidirectional" in attributes or total < 2 else [left_padding]))
+    mask = draw.one_of(
+        *padding_masks(draw, total), *([] if "unidirectional" in attributes or total < 2 else [left_padding])
+    )
     cache = draw.floats(2, batch, heads, past, width) if past else None
     bias = None if past else draw.one_of(None, draw.floats(batch, heads, queries, total))
-    inputs = [draw.floats(batch, queries, 20), draw.floats(20, sum(widths)) / 4, draw.floats(sum(widths)), mask, cache, bias]
+    inputs = [
+        draw.floats(batch, queries, 20),
+        draw.floats(20, sum(widths)) / 4,
+        draw.floats(sum(widths)),
+        mask,
+        cache,
+        bias,
+    ]
     draw.check(lanecast, f"{MICROSOFT}.Attention", inputs, 2 if past else 1, **attributes)
 
 

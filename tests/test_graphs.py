@@ -15,7 +15,9 @@ def refused(lanecast, code, cause, model, feeds, *options):
     lanecast.fails(code, cause, *lanecast.graph_arguments(model, feeds), *options)
 
 
-@pytest.mark.parametrize("x", [X, np.asfortranarray(X), X.astype(">f4"), X[:0]], ids=["c", "fortran", "big-endian", "empty"])
+@pytest.mark.parametrize(
+    "x", [X, np.asfortranarray(X), X.astype(">f4"), X[:0]], ids=["c", "fortran", "big-endian", "empty"]
+)
 def test_npy_files_in_every_layout(lanecast, x):
     assert_same(lanecast.graph(parse(DOUBLE), {"x": x}), [X[: len(x)] * 2], 0)
 
@@ -39,7 +41,13 @@ def test_bad_feeds(lanecast):
     model = parse(DOUBLE)
     refused(lanecast, "INVALID_ARGUMENT", r'"x" is missing: it must be float32\[n, 3, 4\]', model, {})
     refused(lanecast, "INVALID_ARGUMENT", r'no input "X"; its inputs are \["x"\]', model, {"X": X})
-    refused(lanecast, "INVALID_ARGUMENT", r"must be float32\[n, 3, 4\], not int32\[2, 3, 4\]", model, {"x": X.astype(np.int32)})
+    refused(
+        lanecast,
+        "INVALID_ARGUMENT",
+        r"must be float32\[n, 3, 4\], not int32\[2, 3, 4\]",
+        model,
+        {"x": X.astype(np.int32)},
+    )
     refused(lanecast, "INVALID_ARGUMENT", r"not float32\[4, 3, 2\]", model, {"x": X.T})
     refused(lanecast, "INVALID_ARGUMENT", "input0.npy holds <f8", model, {"x": X.astype(np.float64)})
     refused(lanecast, "INVALID_ARGUMENT", "fed twice", model, {"x": X}, "--input", "x=input0.npy")
@@ -79,9 +87,13 @@ def test_an_index_out_of_range(lanecast, op, index, backend):
         ("INVALID_MODEL", '"y", which is already defined', "y = Neg (x)  y = Abs (x)"),
         ("INVALID_MODEL", r'output "y" is declared as float32.*int64\[3\]', "y = Shape (x)"),
         ("INVALID_MODEL", "nested more than", "y = local.Forever (x)"),
-        ("OUT_OF_MEMORY", "has over 2147483647 elements", "s = Constant <value_ints = [65536, 65536]> ()  y = ConstantOfShape (s)"),
+        (
+            "OUT_OF_MEMORY",
+            "has over 2147483647 elements",
+            "s = Constant <value_ints = [65536, 65536]> ()  y = ConstantOfShape (s)",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_graphs(lanecast, code, cause, nodes):
     forever = '<domain: "local", opset_import: ["local": 1]> Forever (a) => (b) { b = local.Forever (a) }'
     refused(lanecast, code, cause, parse(f"(float[2, 3, 4] x) => (float[] y) {{ {nodes} }}", 23, forever), {"x": X})
@@ -94,10 +106,15 @@ def test_a_loop_without_end(lanecast):
 
 
 def test_external_data_that_is_missing_or_short(lanecast, tmp_path):
-    model, path = parse("(float[4] x) => (float[] y) { y = Add (x, w) }", w=np.ones((100, 4), np.float32)), tmp_path / "m.onnx"
+    model, path = (
+        parse("(float[4] x) => (float[] y) { y = Add (x, w) }", w=np.ones((100, 4), np.float32)),
+        tmp_path / "m.onnx",
+    )
     onnx.save(model, path, save_as_external_data=True, location="w.bin")
     (tmp_path / "w.bin").write_bytes(bytes(1000))
-    refused(lanecast, "TRUNCATED_FILE", "tensor w: .*w.bin is truncated: it has 1000 bytes, and 1600", path, {"x": X[0, 0]})
+    refused(
+        lanecast, "TRUNCATED_FILE", "tensor w: .*w.bin is truncated: it has 1000 bytes, and 1600", path, {"x": X[0, 0]}
+    )
     (tmp_path / "w.bin").unlink()
     refused(lanecast, "NOT_FOUND", "tensor w: w.bin was not found", path, {"x": X[0, 0]})
 
@@ -125,7 +142,13 @@ def test_all_that_is_unsupported_is_listed_before_a_weight_is_fetched(lanecast, 
     ]
     lanecast.fails("UNSUPPORTED_OP", "; ".join(listed), "run", f"{server.url}/m.onnx", "--output-dir", ".")
     report = lanecast.json("inspect", f"{server.url}/m.onnx")
-    assert report["unsupported"][1] == {"kind": "op", "domain": "com.microsoft", "opset": 1, "op": "Zeta", "nodes": ["first", "second"]}
+    assert report["unsupported"][1] == {
+        "kind": "op",
+        "domain": "com.microsoft",
+        "opset": 1,
+        "op": "Zeta",
+        "nodes": ["first", "second"],
+    }
     assert lanecast.output("inspect", site / "m.onnx").count("\nunsupported ") == len(report["unsupported"]) == 5
     assert not any(seen.path.endswith(".bin") for seen in server.seen)
 
@@ -142,17 +165,28 @@ def test_run_takes_only_onnx(lanecast, tiny_gguf):
 
 def test_inspect_shows_that_buffers_are_reused(lanecast, tmp_path):
     chain = " ".join(f"v{index + 1} = MatMul (v{index}, w)" for index in range(30))
-    onnx.save(parse(f"(float[1000, 64] v0) => (float[1000, 64] v30) {{ {chain} }}", w=np.ones((64, 64), np.float32)), tmp_path / "m.onnx")
+    onnx.save(
+        parse(f"(float[1000, 64] v0) => (float[1000, 64] v30) {{ {chain} }}", w=np.ones((64, 64), np.float32)),
+        tmp_path / "m.onnx",
+    )
     report = lanecast.json("inspect", tmp_path / "m.onnx")
     assert report["inputs"] == [{"name": "v0", "type": "float32", "shape": [1000, 64], "optional": False}]
     assert (report["ops"], report["weights"]) == ({"MatMul": 30}, {"FLOAT": {"tensors": 1, "bytes": 64 * 64 * 4}})
     # The input, and two buffers that take turns.
-    assert report["needs"] == {"context": None, "weight_bytes": 64 * 64 * 4, "other_bytes": 3 * 1000 * 64 * 4, "dispatches": 30}
+    assert report["needs"] == {
+        "context": None,
+        "weight_bytes": 64 * 64 * 4,
+        "other_bytes": 3 * 1000 * 64 * 4,
+        "dispatches": 30,
+    }
 
 
 def test_inspect_agrees_with_bench_on_every_format(lanecast, tiny, tiny_gguf, tiny_onnx):
     for model, name in [(tiny, "safetensors"), (tiny_gguf, "gguf"), (tiny_onnx, "onnx")]:
-        report, bench = lanecast.json("inspect", model, "--context", 50), lanecast.json("bench", model, "-p", 2, "-n", 2)
+        report, bench = (
+            lanecast.json("inspect", model, "--context", 50),
+            lanecast.json("bench", model, "-p", 2, "-n", 2),
+        )
         assert (report["format"], report["needs"]["context"]) == (name, 50)
         assert report["needs"]["dispatches"] == bench["dispatches_per_token"]
 

@@ -1,6 +1,5 @@
 """ONNX's own node cases, on both backends, against one list of known gaps."""
 
-
 import onnx
 import pytest
 from onnx import numpy_helper
@@ -21,7 +20,9 @@ def verdict(lanecast, case, model, feeds, backend):
 
 def surprises(verdicts):
     gaps = known_gaps()
-    return {name: problem or "a known gap passes" for name, problem in verdicts.items() if bool(problem) != (name in gaps)}
+    return {
+        name: problem or "a known gap passes" for name, problem in verdicts.items() if bool(problem) != (name in gaps)
+    }
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

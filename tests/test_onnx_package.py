@@ -88,7 +88,9 @@ def passing_natively():
 @pytest.mark.parametrize("shard", range(2))
 def test_a_sample_of_the_node_cases(page, site, shard):
     """The last case of each op, and some of those that are spelled out in other ops."""
-    by_op = {node_cases()[name].model.graph.node[0].op_type: name for name in passing_natively() if "expanded" not in name}
+    by_op = {
+        node_cases()[name].model.graph.node[0].op_type: name for name in passing_natively() if "expanded" not in name
+    }
     names = [*by_op.values(), *[name for name in passing_natively() if "expanded" in name][::40]]
     assert len(names) > 180
     assert failing(page, site, names[shard::2]) == {}
@@ -123,7 +125,11 @@ DECODER = """(float[b, new, 32] x, float[b, 2, past, 16] cache, int64[b, total] 
 
 
 def decoder_feeds(batch, new, past):
-    return {"x": floats(batch, new, 32), "cache": floats(batch, 2, past, 16), "mask": rng.integers(0, 2, (batch, past + new))}
+    return {
+        "x": floats(batch, new, 32),
+        "cache": floats(batch, 2, past, 16),
+        "mask": rng.integers(0, 2, (batch, past + new)),
+    }
 
 
 def calls_of_each_run(page, url, runs):
@@ -180,7 +186,9 @@ def test_a_feed_that_decides_a_shape_or_a_branch_is_not_remembered_wrongly(page,
         where = NonZero (positive)
     }"""
     model, choices = parse(graph), [([2, -1], True), ([2, -1], False), ([-1, 3], False), ([2, -1], True)]
-    runs = [{"x": floats(n), "shape": np.array(shape), "flip": np.array(flip)} for n in (6, 600) for shape, flip in choices]
+    runs = [
+        {"x": floats(n), "shape": np.array(shape), "flip": np.array(flip)} for n in (6, 600) for shape, flip in choices
+    ]
     for feeds, outputs in zip(runs, run_session(page, save(model, site / "m.onnx"), runs), strict=True):
         assert_same(outputs, reference(model, feeds))
 
@@ -207,7 +215,8 @@ def test_a_page_s_buffers_need_allow_no_copy_and_its_mistakes_are_its_own(page, 
     const device = await ort.env.webgpu.device;
     const session = await ort.InferenceSession.create(url);
     const wrap = (buffer) => ort.Tensor.fromGpuBuffer(buffer, { dims: [3] });
-    const [x, y] = [0, 1].map(() => device.createBuffer({ size: 16, usage: GPUBufferUsage.STORAGE, mappedAtCreation: true }));
+    const bindable = { size: 16, usage: GPUBufferUsage.STORAGE, mappedAtCreation: true };
+    const [x, y] = [0, 1].map(() => device.createBuffer(bindable));
     new Float32Array(x.getMappedRange()).set([1, 2, 3]);
     for (const buffer of [x, y]) buffer.unmap();
     device.createBuffer({ size: 4, usage: 0 });
@@ -236,7 +245,11 @@ def test_overlapping_runs_queue_with_their_feeds_as_they_were(page, site):
     return [await Promise.all(runs), await failure(session.run({})), await released];
     """
     url = save(parse("(float[n] x) => (float[n] y) { y = Add (x, x) }"), site / "m.onnx")
-    assert run_onnx(page, script, url=url) == [[2, 4, "INVALID_ARGUMENT", 8], "DISPOSED: the session has been released", None]
+    assert run_onnx(page, script, url=url) == [
+        [2, 4, "INVALID_ARGUMENT", 8],
+        "DISPOSED: the session has been released",
+        None,
+    ]
 
 
 def test_bad_input_is_named_and_the_session_stays_usable(page, site):
@@ -330,3 +343,14 @@ def test_without_webgpu_the_cpu_stands_in_if_it_may(playwright, app, site):
         script = "return failure(ort.InferenceSession.create(url, { executionProviders: ['webgpu'] }));"
         assert run_onnx(page, script, url=url).startswith("NO_ADAPTER: ")
     assert any("runs on the CPU interpreter" in warning for warning in warnings)
+
+
+def test_what_comes_before_a_size_that_depends_on_data_is_planned_once(page, site):
+    layers = " ".join(f"v{index + 1} = MatMul (v{index}, w)" for index in range(20))
+    graph = f"(float[30, 40] v0) => (int64[2, k] y) {{ {layers} r = Relu (v20)  y = NonZero (r) }}"
+    model = parse(graph, w=np.eye(40, dtype=np.float32)[::-1])
+    runs = [{"v0": floats(30, 40) + shift} for shift in (0, 1, -1)]
+    results, calls = calls_of_each_run(page, save(model, site / "m.onnx"), runs)
+    for feeds, outputs in zip(runs, results, strict=True):
+        assert_same(outputs, reference(model, feeds))
+    assert [run.count("createBindGroup") > 20 for run in calls] == [True, False, False]

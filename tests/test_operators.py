@@ -61,22 +61,69 @@ CASES = [
     case("ConvTranspose", floats(2, 16, 21), floats(16, 10, 8), floats(20), group=2, strides=[4], pads=[2, 2]),
     case("ConvTranspose", floats(1, 4, 5, 6), floats(4, 9, 3, 4), strides=[2, 3], auto_pad="SAME_LOWER"),
     case("ConvTranspose", floats(1, 4, 5, 6), floats(4, 1, 3, 3), group=4, strides=[2, 2], output_shape=[10, 12]),
-    case("ConvTranspose", floats(1, 6, 3, 4, 5), floats(6, 8, 2, 3, 2), group=3, strides=[2, 1, 2], dilations=[1, 2, 3], output_padding=[1, 0, 1]),
+    case(
+        "ConvTranspose",
+        floats(1, 6, 3, 4, 5),
+        floats(6, 8, 2, 3, 2),
+        group=3,
+        strides=[2, 1, 2],
+        dilations=[1, 2, 3],
+        output_padding=[1, 0, 1],
+    ),
     case("MaxPool", floats(2, 3, 9, 8), outputs=2, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=1),
     case("MaxPool", codes(i8, 2, 3, 5, 6, 7), outputs=2, kernel_shape=[2, 2, 3], storage_order=1),
-    case("AveragePool", floats(2, 3, 11, 8), kernel_shape=[4, 3], strides=[3, 2], pads=[2, 1, 1, 0], ceil_mode=1, count_include_pad=1),
-    case("MaxRoiPool", floats(2, 3, 12, 9), reals([1, 2, 3, 15, 17], [0, 5, 5, 5, 30]), pooled_shape=[3, 2], spatial_scale=0.5, opset=21),
-    case("RoiAlign", floats(2, 3, 12, 9), reals([0, 1, 8, 11], [2, 2, 3, 20]), ints(1, 0), output_height=3, output_width=2, opset=16),
+    case(
+        "AveragePool",
+        floats(2, 3, 11, 8),
+        kernel_shape=[4, 3],
+        strides=[3, 2],
+        pads=[2, 1, 1, 0],
+        ceil_mode=1,
+        count_include_pad=1,
+    ),
+    case(
+        "MaxRoiPool",
+        floats(2, 3, 12, 9),
+        reals([1, 2, 3, 15, 17], [0, 5, 5, 5, 30]),
+        pooled_shape=[3, 2],
+        spatial_scale=0.5,
+        opset=21,
+    ),
+    case(
+        "RoiAlign",
+        floats(2, 3, 12, 9),
+        reals([0, 1, 8, 11], [2, 2, 3, 20]),
+        ints(1, 0),
+        output_height=3,
+        output_width=2,
+        opset=16,
+    ),
     case("RoiAlign", floats(2, 3, 12, 9), reals([0, 1, 8, 11], [2, 2, 2, 2]), ints(1, 0), sampling_ratio=2, opset=10),
     *(
-        case("GridSample", floats(2, 3, 6, 7), floats(2, 5, 4, 2) * spread, mode=mode, padding_mode=padding, align_corners=align, opset=20)
+        case(
+            "GridSample",
+            floats(2, 3, 6, 7),
+            floats(2, 5, 4, 2) * spread,
+            mode=mode,
+            padding_mode=padding,
+            align_corners=align,
+            opset=20,
+        )
         for mode, spread in [("nearest", 2), ("linear", 2), ("cubic", 2)]
         for padding, align in [("zeros", 1), ("border", 0), ("reflection", 0), ("reflection", 1)]
     ),
     case("Resize", floats(1, 2, 7, 9), reals(1, 1, 0.6, 2.5), opset=10),
     case("Resize", floats(1, 2, 7, 9), reals(1, 1, 1.5, 2), mode="linear", opset=10),
     case("Resize", floats(2, 2, 30, 41), None, None, ints(2, 2, 13, 90), mode="cubic", antialias=1, exclude_outside=1),
-    case("Resize", codes(u8, 1, 3, 14, 14), None, None, ints(1, 3, 33, 5), coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    case(
+        "Resize",
+        codes(u8, 1, 3, 14, 14),
+        None,
+        None,
+        ints(1, 3, 33, 5),
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    ),
     case("Upsample", floats(1, 2, 3, 4), scales=[1.0, 1.0, 2.0, 3.0], mode="linear", opset=7),
     case("Softmax", floats(3, 4, 5), opset=11),
     case("LogSoftmax", floats(2, 3000) * 20),
@@ -111,22 +158,62 @@ CASES = [
     case("InstanceNormalization", floats(2, 20, 30, 30) + 50, *floats(2, 20)),
     case("LayerNormalization", floats(3, 20, 30), *floats(2, 20, 30), axis=1, outputs=3),
     case("MeanVarianceNormalization", floats(2, 3, 4, 5), axes=[1, 3], opset=13),
-    recurrent("RNN", 1, 1, activations=["LeakyRelu", "ScaledTanh"], activation_alpha=[0.2, 0.7], activation_beta=[0.0, 0.0]),
+    recurrent(
+        "RNN", 1, 1, activations=["LeakyRelu", "ScaledTanh"], activation_alpha=[0.2, 0.7], activation_beta=[0.0, 0.0]
+    ),
     recurrent("RNN", 1, 1, clip=0.8),
     recurrent("GRU", 3, 1, linear_before_reset=1),
-    recurrent("GRU", 3, 1, activations=["HardSigmoid", "Softsign", "Sigmoid", "Tanh"], activation_alpha=[0.3], activation_beta=[0.4]),
+    recurrent(
+        "GRU",
+        3,
+        1,
+        activations=["HardSigmoid", "Softsign", "Sigmoid", "Tanh"],
+        activation_alpha=[0.3],
+        activation_beta=[0.4],
+    ),
     recurrent("LSTM", 4, 2),
     recurrent("LSTM", 4, 2, input_forget=1),
     forward("LSTM", 4, clip=0.9),
     forward("GRU", 3, direction="reverse"),
     case("MatMulInteger", codes(u8, 2, 20, 900), codes(i8, 900, 70), codes(u8), codes(i8, 70)),
     case("ConvInteger", codes(u8, 1, 40, 9, 9), codes(u8, 12, 40, 3, 3), codes(u8), codes(u8), pads=[1] * 4),
-    case("QLinearConv", codes(u8, 1, 4, 9, 9), scales(), codes(u8), codes(i8, 9, 4, 3, 3), scales(9), np.zeros(9, i8), scales() * 9, codes(u8), codes(i8, 9).astype(np.int32)),
+    case(
+        "QLinearConv",
+        codes(u8, 1, 4, 9, 9),
+        scales(),
+        codes(u8),
+        codes(i8, 9, 4, 3, 3),
+        scales(9),
+        np.zeros(9, i8),
+        scales() * 9,
+        codes(u8),
+        codes(i8, 9).astype(np.int32),
+    ),
     case("DequantizeLinear", codes(i8, 7, 33), scales(7), codes(i8, 7), axis=0),
     ms("SkipLayerNormalization", floats(2, 5, 40), floats(2, 5, 40), *floats(3, 40), epsilon=1e-3),
     ms("SkipLayerNormalization", floats(2, 5, 40), floats(5, 40), floats(40)),
-    ms("EmbedLayerNormalization", *rng.integers(0, 2, (2, 3, 7), np.int32), floats(30, 24), floats(9, 24), floats(2, 24), *floats(2, 24), np.tril(np.ones((3, 7), np.int32), 2), outputs=3),
-    ms("EmbedLayerNormalization", rng.integers(0, 30, (3, 7), np.int32), None, floats(30, 24), floats(9, 24), None, *floats(2, 24), None, rng.integers(0, 9, (1, 7), np.int32), outputs=2),
+    ms(
+        "EmbedLayerNormalization",
+        *rng.integers(0, 2, (2, 3, 7), np.int32),
+        floats(30, 24),
+        floats(9, 24),
+        floats(2, 24),
+        *floats(2, 24),
+        np.tril(np.ones((3, 7), np.int32), 2),
+        outputs=3,
+    ),
+    ms(
+        "EmbedLayerNormalization",
+        rng.integers(0, 30, (3, 7), np.int32),
+        None,
+        floats(30, 24),
+        floats(9, 24),
+        None,
+        *floats(2, 24),
+        None,
+        rng.integers(0, 9, (1, 7), np.int32),
+        outputs=2,
+    ),
     ms("Gelu", floats(50) * 3),
     ms("FastGelu", floats(3, 50) * 3, floats(50)),
     ms("BiasGelu", floats(3, 50) * 3, floats(50)),
@@ -137,12 +224,31 @@ CASES = [
     ms("FusedConv", floats(1, 3, 8, 8), floats(9, 3, 3, 3), floats(9), floats(1, 9, 6, 6), activation="Relu"),
     ms("FusedConv", floats(1, 3, 8, 8), floats(9, 3, 3, 3), activation="Clip", activation_params=[-1.0, 2.0]),
     ms("DynamicQuantizeMatMul", floats(2, 9, 40), codes(i8, 40, 30), scales(30), codes(i8, 30), floats(30)),
-    ms("MatMulIntegerToFloat", codes(u8, 2, 9, 40), codes(u8, 40, 30), scales(1), scales(30), codes(u8, 1), codes(u8, 30), floats(30)),
-    ms("QGemm", codes(u8, 9, 40), scales(), codes(u8), codes(i8, 30, 40), scales(30), np.zeros(30, i8), codes(i8, 30).astype(np.int32), transB=1),
+    ms(
+        "MatMulIntegerToFloat",
+        codes(u8, 2, 9, 40),
+        codes(u8, 40, 30),
+        scales(1),
+        scales(30),
+        codes(u8, 1),
+        codes(u8, 30),
+        floats(30),
+    ),
+    ms(
+        "QGemm",
+        codes(u8, 9, 40),
+        scales(),
+        codes(u8),
+        codes(i8, 30, 40),
+        scales(30),
+        np.zeros(30, i8),
+        codes(i8, 30).astype(np.int32),
+        transB=1,
+    ),
     ms("QLinearAdd", codes(u8, 9, 40), scales(), codes(u8), codes(u8, 40), scales(), codes(u8), scales(), codes(u8)),
     ms("QLinearMul", codes(i8, 9, 40), scales(), codes(i8), codes(i8, 40), scales(), codes(i8), scales(), codes(i8)),
     ms("QLinearGlobalAveragePool", codes(u8, 2, 5, 7, 7), scales(), codes(u8), scales(), codes(u8)),
-]  # fmt: skip
+]
 
 
 def check(lanecast, model, feeds, expected=None, bound=2e-5):
@@ -166,7 +272,9 @@ def test_group_norm_equals_the_standard_op(lanecast, channels_last, skips):
     x, affine, skip, bias = floats(2, 12, 5, 6), list(floats(2, 12)), floats(2, 12), floats(12)
     total = x + (skip + bias)[:, :, None, None] * skips
     [y] = reference(*single_node("GroupNormalization", [total, *affine], num_groups=3))
-    x, total, y = (array.transpose(0, 2, 3, 1) if channels_last else array for array in (x, total, y / (1 + np.exp(-y))))
+    x, total, y = (
+        array.transpose(0, 2, 3, 1) if channels_last else array for array in (x, total, y / (1 + np.exp(-y)))
+    )
     op, inputs = ("SkipGroupNorm", [x, *affine, skip, bias]) if skips else ("GroupNorm", [x, *affine])
     node = single_node(f"{MICROSOFT}.{op}", inputs, 1 + skips, groups=3, activation=1, channels_last=channels_last)
     check(lanecast, *node, [y, total][: 1 + skips])
@@ -177,7 +285,11 @@ def test_the_fused_ops_of_diffusion_models(lanecast):
     x, bias = floats(2, 5, 16), floats(16)
     check(lanecast, *single_node(f"{MICROSOFT}.BiasAdd", [x, bias, -x]), [x + bias - x])
     up, gate = np.split(x + bias, 2, axis=2)
-    check(lanecast, *single_node(f"{MICROSOFT}.BiasSplitGelu", [x, bias]), [up * reference(*single_node("Gelu", [gate]))[0]])
+    check(
+        lanecast,
+        *single_node(f"{MICROSOFT}.BiasSplitGelu", [x, bias]),
+        [up * reference(*single_node("Gelu", [gate]))[0]],
+    )
 
 
 def test_packed_weights_equal_gguf(lanecast):
@@ -193,7 +305,7 @@ HALVE = """
     (float[n, m] x, int64 most) => (float[n, m] y, float[t] sizes, int64[t, 1] counts) {
         start = Constant <value = bool {1}> ()
         y, sizes, counts = Loop (most, start, x) <body = body (int64 trip, bool was, float[n, m] v)
-                                                          => (bool again, float[n, m] next, float size, int64[1] count) {
+                => (bool again, float[n, m] next, float size, int64[1] count) {
             squashed = Tanh (v)
             next = Div (squashed, two)
             size = ReduceMax <keepdims = 0> (next)
@@ -226,7 +338,8 @@ SEQUENCES = """
         none = SequenceEmpty ()
         first = SequenceInsert (none, x)
         start = Constant <value = bool {1}> ()
-        all = Loop (most, start, first) <body = g (int64 i, bool c, seq(float[n, m]) s) => (bool d, seq(float[n, m]) u) {
+        all = Loop (most, start, first) <body = g (int64 i, bool c, seq(float[n, m]) s)
+                => (bool d, seq(float[n, m]) u) {
             d = Identity (c)
             before = SequenceAt (s, i)
             after = Mul (before, x)
@@ -265,9 +378,18 @@ FUNCTIONS = """
 @pytest.mark.parametrize("shape", [(4, 5), (30, 20)])
 @pytest.mark.parametrize(
     ("graph", "most", "sign"),
-    [(HALVE, 3, 1), (HALVE, 50, 1), (HALVE, 0, 1), (BRANCH, None, 1), (BRANCH, None, -1), (SEQUENCES, 2, 1), (SCAN, None, 1), (CALLS, None, 1)],
+    [
+        (HALVE, 3, 1),
+        (HALVE, 50, 1),
+        (HALVE, 0, 1),
+        (BRANCH, None, 1),
+        (BRANCH, None, -1),
+        (SEQUENCES, 2, 1),
+        (SCAN, None, 1),
+        (CALLS, None, 1),
+    ],
     ids=["loop to its count", "loop to its condition", "no trip", "then", "else", "sequences", "scan", "functions"],
-)  # fmt: skip
+)
 def test_control_flow_equals_onnxruntime(lanecast, graph, most, sign, shape):
     constants = {"two": np.array(2, np.float32), "small": np.array(0.01, np.float32)}
     model = parse(graph, 17, FUNCTIONS if graph is CALLS else "", **{k: v for k, v in constants.items() if k in graph})
@@ -276,7 +398,9 @@ def test_control_flow_equals_onnxruntime(lanecast, graph, most, sign, shape):
 
 
 def test_nodes_may_come_in_any_order(lanecast):
-    check(lanecast, parse("(float[3] x) => (float[3] y) { y = Add (a, b)  b = Neg (a)  a = Exp (x) }"), {"x": floats(3)})
+    check(
+        lanecast, parse("(float[3] x) => (float[3] y) { y = Add (a, b)  b = Neg (a)  a = Exp (x) }"), {"x": floats(3)}
+    )
 
 
 @pytest.mark.parametrize("backend", ["auto", "cpu"])
@@ -299,7 +423,9 @@ def test_random_ops_have_their_distributions(lanecast, backend):
     assert np.histogram(u, 4, (2, 4))[0] / 40000 == pytest.approx([0.25] * 4, abs=0.013)
     assert np.corrcoef([u[1:], u[:-1], v[1:]]) == pytest.approx(np.eye(3), abs=0.03)
     assert [normal.mean(), normal.std()] == pytest.approx([1, 3], abs=0.09)
-    assert [(abs(normal - 1) < 3).mean(), coin.mean(), (dropped == 1).mean()] == pytest.approx([0.683, 0.25, 0.25], abs=0.014)
+    assert [(abs(normal - 1) < 3).mean(), coin.mean(), (dropped == 1).mean()] == pytest.approx(
+        [0.683, 0.25, 0.25], abs=0.014
+    )
     assert np.bincount(draws[0]) / 40000 == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.015)
     again = lanecast.graph(parse(graph), feeds, "--backend", backend)
     assert (again[6] == seeded).all()

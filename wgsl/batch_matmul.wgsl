@@ -12,12 +12,20 @@ fn begin(batch: u32, own_rows: vec4u, own_cols: vec4u) {
     cols = own_cols;
 }
 
+fn from_a(row: u32, k: u32) -> T {
+    return a(outer, inner, row, k);
+}
+
+fn from_b(k: u32, col: u32) -> T {
+    return b(outer, inner, k, col);
+}
+
 fn left(k: u32) -> vec4<T> {
-    return vec4(a(outer, inner, rows.x, k), a(outer, inner, rows.y, k), a(outer, inner, rows.z, k), a(outer, inner, rows.w, k));
+    return vec4(from_a(rows.x, k), from_a(rows.y, k), from_a(rows.z, k), from_a(rows.w, k));
 }
 
 fn right(k: u32) -> vec4<T> {
-    return vec4(b(outer, inner, k, cols.x), b(outer, inner, k, cols.y), b(outer, inner, k, cols.z), b(outer, inner, k, cols.w));
+    return vec4(from_b(k, cols.x), from_b(k, cols.y), from_b(k, cols.z), from_b(k, cols.w));
 }
 
 fn store(row: u32, col: u32, sum: T) {

@@ -204,7 +204,7 @@ impl fmt::Debug for Dim {
 
 /// `dims![1, heads, &tokens]`: a shape from sizes and symbols.
 macro_rules! dims {
-    ($($dim:expr),* $(,)?) => { vec![$($crate::graph::Dim::from($dim)),*] };
+    ($($dim:expr),* $(,)?) => { Vec::<$crate::graph::Dim>::from([$($crate::graph::Dim::from($dim)),*]) };
 }
 
 pub(crate) use dims;

@@ -93,11 +93,6 @@ impl Expr {
         (0..rank).map(Self::index).collect()
     }
 
-    /// A float that follows from a size, and so must stay out of a shader's text.
-    pub fn parameter(value: f32) -> Self {
-        Self::from(Dim::int(value.to_bits().cast_signed().into())).unary(Unary::FromBits(DType::F32))
-    }
-
     /// The coordinates of the element that is at `self` in a row-major tensor of `shape`.
     pub fn unravel(&self, shape: &[Dim]) -> Vec<Self> {
         (0..shape.len()).map(|axis| self / Dim::product(&shape[axis + 1..]) % &shape[axis]).collect()

@@ -40,7 +40,7 @@ pub struct Value {
     pub port: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
@@ -100,6 +100,11 @@ impl Graph {
 
     pub fn shape(&self, value: Value) -> &[Dim] {
         &self.ty(value).shape
+    }
+
+    /// The shape, to keep while the graph grows.
+    pub fn sizes(&self, value: Value) -> Vec<Dim> {
+        self.shape(value).to_vec()
     }
 
     pub fn dtype(&self, value: Value) -> DType {

@@ -225,7 +225,7 @@ pub enum Op {
     BatchMatMul,
     /// `x, weight, bias?`, as `[batch, channels, d, h, w]` and `[outputs, channels / groups, d, h, w]`.
     /// Integers give I32.
-    Conv(Conv),
+    Conv(Box<Conv>),
     /// Over the last axis.
     Softmax {
         log: bool,

@@ -85,7 +85,14 @@ def main(folder: Path) -> None:
         ("whisper", whisper, {"features": (torch.randn(2, 80, 3000), {0: "batch"})}, 4, 6),
     ]
     for name, model, inputs, layers, heads in pairs:
-        export(folder, f"{name}_encoder", model.get_encoder(), lambda model, *inputs: model(*inputs)[0], inputs, ["encoded"])
+        export(
+            folder,
+            f"{name}_encoder",
+            model.get_encoder(),
+            lambda model, *inputs: model(*inputs)[0],
+            inputs,
+            ["encoded"],
+        )
         inputs = {"input_ids": ids(3, "new"), "encoded": (torch.randn(2, 7, heads * 64), {0: "batch", 1: "source"})}
         outputs = ["logits", *names("present", layers)]
         export(folder, f"{name}_decoder", model, decoder_step, inputs | past(layers, heads), outputs)

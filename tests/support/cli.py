@@ -58,7 +58,9 @@ class Lanecast:
             arguments += ["--input", f"{name}=input{index}.npy"]
         return arguments
 
-    def graph(self, model: onnx.ModelProto | Path, feeds: dict[str, NDArray[Any]], *options: object) -> list[NDArray[Any]]:
+    def graph(
+        self, model: onnx.ModelProto | Path, feeds: dict[str, NDArray[Any]], *options: object
+    ) -> list[NDArray[Any]]:
         lines = self.output(*self.graph_arguments(model, feeds), *options).splitlines()
         arrays = [np.load(self.folder / f"outputs/{index}.npy") for index in range(len(lines))]
         return [array.view(ml_dtypes.bfloat16) if array.dtype.kind == "V" else array for array in arrays]

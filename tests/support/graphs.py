@@ -24,7 +24,13 @@ def parse(graph: str, opset: int = 23, functions: str = "", **initializers: Arra
 
 
 def single_node(
-    op: str, inputs: list[Array | None], outputs: int = 1, opset: int = 23, stored: bool = False, free: bool = True, **attributes: Any
+    op: str,
+    inputs: list[Array | None],
+    outputs: int = 1,
+    opset: int = 23,
+    stored: bool = False,
+    free: bool = True,
+    **attributes: Any,
 ) -> tuple[onnx.ModelProto, Feeds]:
     """One node. If `stored`, all inputs but the first are initializers."""
     domain, _, op = op.rpartition(".")

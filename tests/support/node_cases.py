@@ -57,7 +57,9 @@ def node_cases() -> dict[str, Case]:
         if all(port.type.tensor_type.elem_type in COUNTED_TYPES for port in [*graph.input, *graph.output]):
             inputs, outputs = case.data_sets[0]
             feeds = {port.name: as_array(value) for port, value in zip(graph.input, inputs, strict=False)}
-            cases[case.name.removeprefix("test_")] = Case(case.model, feeds, [*map(as_array, outputs)], case.rtol, case.atol)
+            cases[case.name.removeprefix("test_")] = Case(
+                case.model, feeds, [*map(as_array, outputs)], case.rtol, case.atol
+            )
     return cases
 
 

@@ -87,7 +87,7 @@ impl Interpreter {
             }
         }
         if wanted_outputs > 0 {
-            let outputs = self.graph.outputs[..wanted_outputs].to_vec().into_iter().map(|output| {
+            let outputs = self.graph.outputs.clone().into_iter().take(wanted_outputs).map(|output| {
                 let array = self.array(output, &values)?;
                 Ok(Data::from(self.graph.dtype(output).widened().encode(array.scalars())))
             });

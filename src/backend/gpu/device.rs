@@ -110,7 +110,7 @@ impl Gpu {
         value.map_err(|_| error!(Gpu, "the device dropped a request"))
     }
 
-    pub fn healthy(&self) -> Result<()> {
+    fn healthy(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 

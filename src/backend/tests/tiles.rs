@@ -40,7 +40,7 @@ fn convolutions_tiled_and_direct() {
                 transposed,
             };
             graph.outputs =
-                vec![graph.add(Op::Conv(form), &[x, weight, bias][..if transposed { 2 } else { 3 }]).unwrap()];
+                vec![graph.add(Op::Conv(form.into()), &[x, weight, bias][..if transposed { 2 } else { 3 }]).unwrap()];
             Case { integers: 0..256, ..Case::new(graph, &[(2, 0)], &[kernel]) }.check();
         }
     }

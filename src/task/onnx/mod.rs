@@ -5,6 +5,7 @@
 //! for just those. Recent traces are kept and replayed. All share the weights and the shaders.
 
 mod ports;
+mod program;
 mod run;
 mod shapes;
 
@@ -22,7 +23,8 @@ use crate::models::onnx::{Imported, Model};
 use crate::report::Reporter;
 use crate::source::Location;
 pub use ports::{Port, Ports};
-use run::{Program, Run};
+use program::{Loader, Program};
+use run::Run;
 use shapes::Shapes;
 
 const KEPT_TRACES: usize = 6;
@@ -50,9 +52,7 @@ pub struct OnnxModel {
 pub struct OnnxSession {
     pub ports: Ports,
     model: Model,
-    reporter: Reporter,
-    device: Device,
-    options: LoadOptions,
+    loader: Loader,
     /// The one used last is last.
     traces: Vec<Trace>,
     runs: u32,
@@ -91,7 +91,14 @@ impl OnnxModel {
         let Self { ports, model, reporter } = self;
         super::warn_if_software(&device, &reporter);
         let entropy = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u32;
-        OnnxSession { ports, model, reporter, device, options: options.clone(), traces: Vec::new(), runs: 0, entropy }
+        OnnxSession {
+            ports,
+            model,
+            loader: Loader::new(device, options.clone(), reporter),
+            traces: Vec::new(),
+            runs: 0,
+            entropy,
+        }
     }
 }
 
@@ -103,15 +110,13 @@ impl OnnxSession {
         let (at, guards) = (shapes.example, Guards::new(shapes.example));
         match shapes.import(&self.model, &self.ports, &guards, None, self.entropy, &fetches).await {
             Ok(imported) => {
-                let program = Run::new(&mut self.device, &self.options, &self.reporter, &[], at)
-                    .finish(imported, &fetches)
-                    .await?;
+                let program = Run::new(&mut self.loader, &[], at).finish(imported, &fetches).await?;
                 self.traces.push(Trace { shapes, guards, pinned: HashMap::new(), fetches, program });
                 Ok(())
             }
             Err(error) if matches!(error.code, Code::UnsupportedOp | Code::UnsupportedWeightFormat) => Err(error),
             Err(error) if error.code == Code::InvalidModel && self.ports.are_fixed() => Err(error),
-            Err(_) => self.model.prefetch(&self.reporter).await,
+            Err(_) => self.model.prefetch(&self.loader.reporter).await,
         }
     }
 
@@ -130,16 +135,18 @@ impl OnnxSession {
             None => self.trace(&feeds, fetches).await?,
         };
         let outcome = trace.program.run(Bindings { run: self.runs, ..at }, &inputs).await;
-        // After a failure of the device, a trace may have a step in flight.
-        if is_whole && outcome.as_ref().err().is_none_or(|error| error.code == Code::InvalidArgument) {
-            self.traces.push(trace);
-            self.traces.drain(..self.traces.len().saturating_sub(KEPT_TRACES));
+        match &outcome {
+            // After a failure of the device, it may have a step in flight.
+            Err(error) if error.code != Code::InvalidArgument => {}
+            _ if is_whole => self.traces.push(trace),
+            _ => self.loader.put_by(trace.program),
         }
+        self.traces.drain(..self.traces.len().saturating_sub(KEPT_TRACES));
         outcome
     }
 
     fn fetches(&self, fetches: &[(String, Place)]) -> Result<Vec<(usize, Place)>> {
-        let place = |place: Place| if matches!(self.device, Device::Cpu(_)) { Place::Host } else { place };
+        let place = |place: Place| if matches!(self.loader.device, Device::Cpu(_)) { Place::Host } else { place };
         fetches.iter().map(|(name, wanted)| Ok((self.ports.output(name)?, place(*wanted)))).collect()
     }
 
@@ -154,7 +161,7 @@ impl OnnxSession {
         candidates.extend(Shapes::symbolic(&self.ports, feeds));
         while let Some(shapes) = candidates.pop() {
             let (at, guards) = (Bindings { run: self.runs, ..shapes.example }, Guards::new(shapes.example));
-            let mut run = Run::new(&mut self.device, &self.options, &self.reporter, feeds, at);
+            let mut run = Run::new(&mut self.loader, feeds, at);
             match shapes.import(&self.model, &self.ports, &guards, Some(&mut run), self.entropy, &fetches).await {
                 // The exact shapes will succeed, or give the error in plain numbers.
                 Err(_) if !candidates.is_empty() => {}

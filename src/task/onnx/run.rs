@@ -6,12 +6,11 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ndarray::ArrayD;
 
+use super::program::{Loader, Program, packed};
 use super::{Feeds, Fetches, Tensor};
-use crate::backend::{Data, Device, Place, Session, Step};
+use crate::backend::{Data, Device, Place};
 use crate::error::{Result, ensure, error};
-use crate::graph::{
-    Bindings, DType, Dim, Expr, Graph, Math, Node, Number, Numbers, Op, Term, Type, Unary, Value, View, dims,
-};
+use crate::graph::{Bindings, Dim, Graph, Node, Number, Numbers, Op, Term, Type, Value, View};
 use crate::models::onnx::{Check, Evaluator, Imported};
 use crate::report::Reporter;
 use crate::task::LoadOptions;
@@ -20,9 +19,7 @@ use crate::task::LoadOptions;
 const SMALL: usize = 256;
 
 pub struct Run<'a> {
-    device: &'a mut Device,
-    options: &'a LoadOptions,
-    reporter: &'a Reporter,
+    loader: &'a mut Loader,
     at: Bindings,
     /// By the index of the graph's input: the feeds, and then what earlier segments left.
     pub inputs: Vec<(usize, Data)>,
@@ -37,39 +34,14 @@ pub struct Run<'a> {
     pub segments: usize,
 }
 
-/// A graph on a device.
-pub struct Program {
-    session: Box<dyn Session>,
-    outputs: Vec<(Type, Place)>,
-    /// Their culprits follow the outputs.
-    checks: Vec<Check>,
-}
-
 pub fn inputs(feeds: &Feeds) -> Vec<(usize, Data)> {
     feeds.iter().enumerate().filter_map(|(index, feed)| Some((index, feed.as_ref()?.data.clone()))).collect()
 }
 
 impl<'a> Run<'a> {
-    pub fn new(
-        device: &'a mut Device,
-        options: &'a LoadOptions,
-        reporter: &'a Reporter,
-        feeds: &Feeds,
-        at: Bindings,
-    ) -> Self {
+    pub fn new(loader: &'a mut Loader, feeds: &Feeds, at: Bindings) -> Self {
         let (held, held_count, pinned, segments) = Default::default();
-        Self {
-            device,
-            options,
-            reporter,
-            at,
-            inputs: inputs(feeds),
-            feed_count: feeds.len(),
-            held,
-            held_count,
-            pinned,
-            segments,
-        }
+        Self { loader, at, inputs: inputs(feeds), feed_count: feeds.len(), held, held_count, pinned, segments }
     }
 
     /// Loads what is left to compute.
@@ -90,8 +62,8 @@ impl<'a> Run<'a> {
         checks: Vec<Check>,
     ) -> Result<Program> {
         roots.extend(checks.iter().map(|check| check.culprit));
-        let part = self.options.optimize(self.part(graph, roots)?)?;
-        Ok(Program { session: self.device.load(part, self.at, self.reporter).await?, outputs, checks })
+        let part = self.part(graph, roots)?;
+        self.loader.load(part, self.at, outputs, checks).await
     }
 
     /// What it still takes to compute `roots`.
@@ -132,7 +104,9 @@ impl<'a> Run<'a> {
         fresh.dedup();
         let places = fresh.iter().map(|&value| (value, Place::Device)).chain([(wanted, Place::Host)]);
         let (roots, outputs) = places.map(|(value, place)| (value, (graph.ty(value).clone(), place))).unzip();
-        let mut results = self.load(graph, roots, outputs, checks).await?.run(self.at, &self.inputs).await?;
+        let mut program = self.load(graph, roots, outputs, checks).await?;
+        let mut results = program.run(self.at, &self.inputs).await?;
+        self.loader.put_by(program);
         self.segments += 1;
 
         let live: HashSet<_> = live.iter().collect();
@@ -162,11 +136,11 @@ impl Evaluator for Run<'_> {
         let Tensor { dtype, shape, data } = match self.host_feeds(&part) {
             Some(feeds) => {
                 self.pinned.extend(feeds);
-                let (outputs, silent) = (vec![(graph.ty(wanted).clone(), Place::Host)], Reporter::new(|_| {}));
-                let session = Device::cpu().load(part, self.at, &silent).await?;
+                let outputs = vec![(graph.ty(wanted).clone(), Place::Host)];
+                let mut interpreter = Loader::new(Device::cpu(), LoadOptions::default(), Reporter::new(|_| {}));
                 let on_host: Vec<_> =
                     self.pinned.iter().map(|(&index, bytes)| (index, Data::Host(bytes.clone()))).collect();
-                Program { session, outputs, checks: Vec::new() }.run(self.at, &on_host).await?.remove(0)
+                interpreter.load(part, self.at, outputs, Vec::new()).await?.run(self.at, &on_host).await?.remove(0)
             }
             None => self.segment(graph, wanted, live, std::mem::take(checks)).await?,
         };
@@ -174,30 +148,6 @@ impl Evaluator for Run<'_> {
         Ok(ArrayD::from_shape_vec(shape, elements)
             .map_err(|cause| error!(Internal, "a value was misread: {cause}"))?
             .into())
-    }
-}
-
-impl Program {
-    /// The outputs for the host come in their own types, and those on the device as the graph left them.
-    pub async fn run(&mut self, at: Bindings, inputs: &[(usize, Data)]) -> Result<Vec<Tensor>> {
-        let places: Vec<_> =
-            self.outputs.iter().map(|&(_, place)| place).chain(self.checks.iter().map(|_| Place::Host)).collect();
-        self.session.submit(Step { at, inputs, outputs: &places }).await?;
-        let results = self.session.receive().await?.unwrap_or_default();
-        for (check, culprit) in self.checks.iter().zip(&results[self.outputs.len()..]) {
-            if let [index] = culprit.values::<i64>()[..]
-                && index != Check::NONE
-            {
-                let [least, end] = [&check.least, &check.end].map(|bound| Dim::int(bound.at(at)));
-                return Err(Check::failure(&check.place, &Dim::int(index), &least, &end));
-            }
-        }
-        let tensors = self.outputs.iter().zip(results).map(|((Type { dtype, shape }, place), data)| {
-            let narrow = data.bytes().filter(|_| *place == Place::Host && *dtype != dtype.widened());
-            let data = narrow.map(|wide| dtype.encode(dtype.widened().decode(wide)).into()).unwrap_or(data);
-            Tensor { dtype: *dtype, shape: shape.iter().map(|size| size.at(at) as usize).collect(), data }
-        });
-        Ok(tensors.collect())
     }
 }
 
@@ -228,23 +178,4 @@ fn is_small_and_fixed(node: &Node) -> bool {
             Op::Input { .. } | Op::Constant { .. } | Op::View(_) | Op::Concat { .. } => true,
             _ => false,
         }
-}
-
-/// The elements in words, as their own type lays them out.
-pub fn packed(graph: &mut Graph, value: Value) -> Result<Value> {
-    let (dtype, count) = (graph.dtype(value), graph.count(value));
-    let (per_word, bits) = (4 / dtype.bytes(), 8 * dtype.bytes() as i32);
-    if per_word < 2 {
-        return Ok(value);
-    }
-    let words = count.checked_div(&per_word.into()).or(count.fixed().map(|count| count.div_ceil(per_word).into()));
-    let words =
-        words.ok_or_else(|| error!(UnsupportedArchitecture, "{count:?} elements fill no known number of words"))?;
-    let flat = graph.flatten(value)?;
-    let word = (0..per_word as i32).fold(0.into(), |word: Expr, place| {
-        let element = flat.at([Expr::index(0) * per_word as i32 + place]);
-        let own = if dtype.is_float() { element.unary(Unary::ToBits(dtype)) } else { element & ((1 << bits) - 1) };
-        word | (own << (place * bits))
-    });
-    graph.tabulate(DType::U32, &dims![words], word)
 }

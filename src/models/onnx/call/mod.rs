@@ -202,7 +202,7 @@ impl<'c, 'a> Call<'c, 'a> {
     /// The shape of a value that must have `N` axes.
     pub fn axes<const N: usize>(&self, value: Value) -> Result<[Dim; N]> {
         let wrong = |_| error!(InvalidModel, "it needs a tensor of {N} axes, not {:?}", self.graph.ty(value));
-        self.graph.shape(value).to_vec().try_into().map_err(wrong)
+        self.graph.sizes(value).try_into().map_err(wrong)
     }
 
     /// The shape of a value that must have `least` axes or more.
@@ -295,7 +295,7 @@ impl<'c, 'a> Call<'c, 'a> {
         let (index, none) = (indices.cast(DType::I64), Scalar::Int(Check::NONE));
         let culprit = (index.greater_or_equal(&least) & index.less(end))
             .select(none, index.maximum(Scalar::Int(Check::NONE + 1)));
-        let over = self.graph.shape(indices).to_vec();
+        let over = self.graph.sizes(indices);
         let culprit = self.graph.reduce(Reducer::Max, DType::I64, [&[], &over], culprit)?;
         let place = format!("node {:?} ({}): {}", self.node.label(), self.node.op, self.describe(input));
         self.checks.push(Check { indices, least, end: end.clone(), culprit, place });

@@ -72,9 +72,7 @@ fn stacks(
 
 fn no_trips(graph: &mut Graph, example: Option<&Operand>, port: &Port) -> Result<Value> {
     let (dtype, shape): (_, Vec<Dim>) = match example {
-        Some(example) => {
-            example.clone().value(graph).map(|example| (graph.dtype(example), graph.shape(example).to_vec()))?
-        }
+        Some(example) => example.clone().value(graph).map(|example| (graph.dtype(example), graph.sizes(example)))?,
         None => {
             let declared = port.shape.iter().flatten().map(|axis| Dim::int(axis.size().unwrap_or(0).cast_signed()));
             (dtype(port.element)?, declared.collect())
@@ -119,7 +117,7 @@ fn scan(call: &mut Call) -> Outputs {
         let (trips, carried) = (fixed(lengths[0])?, own.into_iter().map(Operand::Value).collect());
         let slices = Box::new(move |graph: &mut Graph, trip: usize| {
             let slice = |&(source, backwards): &(Value, bool)| match trips {
-                0 => zeros(graph, graph.dtype(source), &graph.shape(source)[1..].to_vec()),
+                0 => zeros(graph, graph.dtype(source), &graph.sizes(source)[1..]),
                 _ => graph.pick(source, 0, if backwards { trips - 1 - trip } else { trip }),
             };
             sources.iter().map(slice).collect()

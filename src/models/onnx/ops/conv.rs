@@ -43,7 +43,7 @@ fn convolve(
         graph.reshape(x, &[leading, &vec![Dim::ONE; missing], spatial].concat())
     };
     let inputs: Vec<_> = [spatial(x)?, spatial(weight)?].into_iter().chain(bias).collect();
-    let y = graph.add(Op::Conv(form), &inputs)?;
+    let y = graph.add(Op::Conv(form.into()), &inputs)?;
     graph.reshape(y, &[&graph.shape(y)[..2], &outputs(windows)].concat())
 }
 
@@ -99,7 +99,7 @@ fn conv_transpose(call: &mut Call) -> Outputs {
         ensure!(call.at_most(&Dim::ZERO, &window.output)?, InvalidModel, "its pads are larger than its output");
     }
     // The weight is `[inputs, outputs of a group, ..]`.
-    let (shape, graph) = (call.graph.shape(weight).to_vec(), &mut *call.graph);
+    let (shape, graph) = (call.graph.sizes(weight), &mut *call.graph);
     let inputs = shape[0].checked_div(&groups.into()).unwrap_or_default();
     let grouped = graph.reshape(weight, &dims![groups, &inputs, &shape[1], Dim::product(&taps)])?;
     let swapped = graph.transpose(grouped, &[0, 2, 1, 3])?;

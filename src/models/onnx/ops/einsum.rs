@@ -41,7 +41,8 @@ fn einsum(call: &mut Call) -> Outputs {
         let labels = labels(term, graph.rank(value)).ok_or_else(misfit)?;
         for (&label, own) in labels.iter().zip(graph.shape(value)) {
             let size = sizes.entry(label).or_insert(Dim::ONE);
-            *size = broadcast(&[&[size.clone()], std::slice::from_ref(own)]).map_err(|_| misfit())?.remove(0);
+            *size =
+                broadcast(&[std::slice::from_ref(size), std::slice::from_ref(own)]).map_err(|_| misfit())?.remove(0);
             *uses.entry(label).or_default() += 1;
         }
         factors.push(Factor { value, labels });

@@ -23,7 +23,7 @@ pub fn indices(call: &mut Call, input: usize, size: &Dim) -> Result<Value> {
 
 /// ONNX's Gather, for indices that have been checked.
 pub fn take(graph: &mut Graph, data: Value, axis: usize, indices: Value) -> Result<Value> {
-    let (mut ty, index_shape) = (graph.ty(data).clone(), graph.shape(indices).to_vec());
+    let (mut ty, index_shape) = (graph.ty(data).clone(), graph.sizes(indices));
     let size = ty.shape.splice(axis..=axis, index_shape.clone()).next().unwrap_or_default();
     if let Some([index]) = graph.literal(indices).and_then(|known| known.as_slice())
         && let Some(index) = index.dim()
@@ -52,7 +52,7 @@ fn gather(call: &mut Call) -> Outputs {
 
 /// For GatherElements and its reverse: the indices, and at each of their positions, the data's.
 pub fn element_coordinates(call: &mut Call, data: Value) -> Result<(Value, Vec<Expr>)> {
-    let shape = call.graph.shape(data).to_vec();
+    let shape = call.graph.sizes(data);
     let axis = call.axis("axis", 0, shape.len())?;
     let indices = indices(call, 1, &shape[axis])?;
     let own = call.graph.shape(indices);
@@ -75,7 +75,7 @@ fn gather_elements(call: &mut Call) -> Outputs {
 
 /// For GatherND and its reverse: the shape of the slices together, and at each of its positions, the data's.
 pub fn slice_coordinates(call: &mut Call, data: Value, batch_axes: usize) -> Result<(Vec<Dim>, Vec<Expr>)> {
-    let (indices, shape) = (call.integers(1)?, call.graph.shape(data).to_vec());
+    let (indices, shape) = (call.integers(1)?, call.graph.sizes(data));
     let mut outer = call.shape(indices, batch_axes + 1)?;
     let depth = fixed(&outer.pop().unwrap_or_default())?;
     let fits = batch_axes + depth <= shape.len() && outer[..batch_axes] == shape[..batch_axes];

@@ -69,7 +69,7 @@ fn eye_like(call: &mut Call) -> Outputs {
 fn one_hot(call: &mut Call) -> Outputs {
     let (indices, depth, values) = (call.value(0)?, call.dim(1)?, call.value(2)?);
     ensure!(call.graph.count(values).is(2), InvalidModel, "its values must be two, not {:?}", call.graph.ty(values));
-    let mut shape = call.graph.shape(indices).to_vec();
+    let mut shape = call.graph.sizes(indices);
     let axis = call.axis("axis", -1, shape.len() + 1)?;
     shape.insert(axis, depth.clone());
     let index = call.graph.unsqueeze(indices, axis)?.cast(DType::I64);

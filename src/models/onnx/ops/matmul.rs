@@ -18,7 +18,7 @@ pub const OPS: &[Operator] = &[
 
 /// NumPy's `matmul`.
 pub fn product(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
-    let [left, right] = [a, b].map(|x| graph.shape(x).to_vec());
+    let [left, right] = [a, b].map(|x| graph.sizes(x));
     let mismatch = error!(InvalidModel, "cannot multiply {:?} by {:?}", graph.ty(a), graph.ty(b));
     let (Some((depth, outer)), Some(last)) = (left.split_last(), right.len().checked_sub(1)) else {
         return Err(mismatch);
@@ -76,7 +76,7 @@ fn gemm(call: &mut Call) -> Result<Value> {
     if let Some(addend) = call.optional(2)?.filter(|_| beta != 0.0) {
         sum = sum + scaled(addend, beta);
     }
-    call.graph.tabulate(dtype, &call.graph.shape(y).to_vec(), sum)
+    call.graph.tabulate(dtype, &call.graph.sizes(y), sum)
 }
 
 fn fused_gemm(call: &mut Call) -> Outputs {

@@ -32,7 +32,7 @@ fn form(call: &mut Call, default_epsilon: f32, centered: bool) -> Result<Norm> {
 
 /// Over the axes from `axis` on. The gain and the bias broadcast to `x`.
 fn normalize(graph: &mut Graph, form: Norm, x: Value, axis: usize, gain: Value, bias: Option<Value>) -> Result<Value> {
-    let (shape, affine): (_, Vec<_>) = (graph.shape(x).to_vec(), [gain].into_iter().chain(bias).collect());
+    let (shape, affine): (_, Vec<_>) = (graph.sizes(x), [gain].into_iter().chain(bias).collect());
     let mut inputs = vec![graph.reshape(x, &[&shape[..axis], &[Dim::product(&shape[axis..])]].concat())?];
     let per_column = affine.iter().all(|&factor| graph.shape(factor) == &shape[axis..]);
     for &factor in affine.iter().filter(|_| per_column) {

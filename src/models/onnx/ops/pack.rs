@@ -36,7 +36,7 @@ impl Groups {
 
 /// Cuts a row of numbers of `from` bits into `count` numbers of `to` bits.
 fn recut(graph: &mut Graph, x: Value, [from, to]: [usize; 2], count: &Dim, dtype: DType) -> Result<Value> {
-    let mut shape = graph.shape(x).to_vec();
+    let mut shape = graph.sizes(x);
     let (last, mut at) = (shape.len() - 1, Expr::position(shape.len()));
     let (bit, length) = (Expr::index(last + 1), std::mem::replace(&mut shape[last], count.clone()));
     let position = &at[last] * to as i32 + &bit;
@@ -49,7 +49,7 @@ fn pack(call: &mut Call) -> Outputs {
     let (x, groups, word) = (call.value(0)?, Groups::read(call)?, call.dtype("output_type")?.unwrap_or(DType::U8));
     let axis = call.axis("axis", -1, call.graph.rank(x))?;
     one(along(call.graph, x, axis, |graph, x| {
-        let mut shape = graph.shape(x).to_vec();
+        let mut shape = graph.sizes(x);
         let (last, mut at) = (shape.len() - 1, Expr::position(shape.len()));
         let ([count, words], digit) = (groups.room(&shape[last], word)?, Expr::index(last + 1));
         at[last] = &at[last] * groups.size as i32 + &digit;
@@ -67,7 +67,7 @@ fn unpack(call: &mut Call) -> Outputs {
     ensure!(words == *found, InvalidModel, "{codes:?} codes take {words:?} words, not {found:?}");
     one(along(call.graph, x, axis, |graph, x| {
         let numbers = recut(graph, x, [8 * word.bytes(), groups.bits], &count, DType::I64)?;
-        let mut shape = graph.shape(x).to_vec();
+        let mut shape = graph.sizes(x);
         let (last, mut at) = (shape.len() - 1, Expr::position(shape.len()));
         let digit = &at[last] % groups.size as i32;
         (at[last], shape[last]) = (&at[last] / groups.size as i32, codes);

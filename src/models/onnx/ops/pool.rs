@@ -55,7 +55,7 @@ fn max_pool(call: &mut Call) -> Outputs {
     if !call.wants(1) {
         return one(y);
     }
-    let (input, element) = (call.graph.shape(pool.x).to_vec(), pool.x.at(&pool.source));
+    let (input, element) = (call.graph.sizes(pool.x), pool.x.at(&pool.source));
     let is_best = pool.inside & (element.equals(y.at(Expr::position(input.len()))) | element.is_nan());
     let index = is_best.select(Expr::ravel(&pool.source, &input), i32::MAX);
     let mut index = Expr::from(call.graph.reduce(Reducer::Min, DType::I32, [&pool.shape, &pool.taps], index)?);

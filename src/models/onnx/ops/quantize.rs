@@ -35,7 +35,7 @@ fn quantized(real: Expr, zero_point: impl Into<Expr>, dtype: DType) -> Expr {
 
 /// At each position of `x`, its scale or zero point: the only one, that of its place on the axis, or that of its block.
 fn spread(call: &mut Call, x: Value, parameter: Value, (named, block): (i64, usize)) -> Result<Expr> {
-    let (mut shape, own) = (call.graph.shape(x).to_vec(), call.graph.shape(parameter).to_vec());
+    let (mut shape, own) = (call.graph.sizes(x), call.graph.sizes(parameter));
     if Dim::product(&own).is(1) {
         return Ok(call.graph.reshape(parameter, &[])?.into());
     }
@@ -74,7 +74,7 @@ fn dequantize_linear(call: &mut Call) -> Outputs {
 
 /// The U8 codes, their scale and their zero point.
 fn dynamic(graph: &mut Graph, x: Value) -> Result<[Value; 3]> {
-    let shape = graph.shape(x).to_vec();
+    let shape = graph.sizes(x);
     let [least, most] = [Reducer::Min, Reducer::Max].map(|extreme| graph.reduce(extreme, DType::F32, [&[], &shape], x));
     let (least, most) = (least?.minimum(0), most?.maximum(0));
     let scale = graph.map(least.equals(&most).select(1, (most - &least) / 255))?;
@@ -95,7 +95,7 @@ fn centered(graph: &mut Graph, x: Value, zero_point: Option<Value>, trailing: us
     ensure!(graph.dtype(x).bytes() == 1, InvalidModel, "it needs 8-bit integers, not {:?}", graph.ty(x));
     let Some(zero_point) = zero_point else { return Ok(x) };
     let zero_point = listed(graph, zero_point, trailing)?;
-    graph.tabulate(DType::I32, &graph.shape(x).to_vec(), x - zero_point)
+    graph.tabulate(DType::I32, &graph.sizes(x), x - zero_point)
 }
 
 /// The product after each factor's zero point is taken off. The second is mostly a weight, and stays

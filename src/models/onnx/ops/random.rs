@@ -45,7 +45,7 @@ fn seeded_noise(call: &mut Call, shape: &[Dim]) -> Result<[Expr; 2]> {
 
 fn draw(call: &mut Call, distribution: fn(&mut Call, [Expr; 2]) -> Result<Expr>) -> Outputs {
     let (shape, dtype) = match call.optional(0)? {
-        Some(like) => (call.graph.shape(like).to_vec(), call.graph.dtype(like)),
+        Some(like) => (call.graph.sizes(like), call.graph.dtype(like)),
         None => (call.sizes("shape")?.unwrap_or_default(), DType::F32),
     };
     let (dtype, noise) = (call.dtype("dtype")?.unwrap_or(dtype), seeded_noise(call, &shape)?);

@@ -36,10 +36,10 @@ pub fn over(
     reducer: Reducer,
     term: impl FnOnce(&Value) -> Expr,
 ) -> Result<Value> {
-    let (mut shape, dtype) = (graph.shape(x).to_vec(), graph.dtype(x));
+    let (mut shape, dtype) = (graph.sizes(x), graph.dtype(x));
     let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(|axis| axes.contains(axis));
     let moved = graph.transpose(x, &[&kept[..], &reduced].concat())?;
-    let sizes = graph.shape(moved).to_vec();
+    let sizes = graph.sizes(moved);
     let result = graph.reduce(reducer, dtype, sizes.split_at(kept.len()).into(), term(&moved))?;
     reduced.into_iter().for_each(|axis| shape[axis] = Dim::ONE);
     graph.reshape(result, &shape)
@@ -87,7 +87,7 @@ fn sum_of_repeats(graph: &mut Graph, x: Value, axes: &[usize], term: fn(&Value) 
 
 /// The I32 position of the greatest or least element on the last axis, which stays with a size of one.
 pub fn position_of(graph: &mut Graph, x: Value, extreme: Reducer, last: bool) -> Result<Value> {
-    let (shape, axis) = (graph.shape(x).to_vec(), graph.rank(x) - 1);
+    let (shape, axis) = (graph.sizes(x), graph.rank(x) - 1);
     let best = over(graph, x, &[axis], extreme, SAME)?;
     let (reducer, loser) = if last { (Reducer::Max, -1) } else { (Reducer::Min, i32::MAX) };
     let candidate = (x.equals(best) | x.is_nan()).select(Expr::index(axis), loser);
@@ -119,7 +119,7 @@ pub fn along(
 
 fn cumulate(call: &mut Call, reducer: Reducer) -> Outputs {
     let x = call.value(0)?;
-    let (shape, dtype) = (call.graph.shape(x).to_vec(), call.graph.dtype(x));
+    let (shape, dtype) = (call.graph.sizes(x), call.graph.dtype(x));
     let axis = axis(&call.dim(1)?, shape.len())?;
     let (exclusive, reverse) = (call.flag("exclusive", false)?, call.flag("reverse", false)?);
     // Reverses if asked, and moves the elements on by `delay`.
@@ -143,7 +143,7 @@ fn log_cum_sum_exp(call: &mut Call) -> Outputs {
 /// Before opset 13, a row is all the axes from the named one on.
 fn by_rows(call: &mut Call, function: fn(&mut Graph, Value) -> Result<Value>) -> Outputs {
     let x = call.value(0)?;
-    let (shape, flattens) = (call.graph.shape(x).to_vec(), call.opset < 13);
+    let (shape, flattens) = (call.graph.sizes(x), call.opset < 13);
     let axis = call.axis("axis", if flattens { 1 } else { -1 }, shape.len())?;
     let rows =
         if flattens { call.graph.reshape(x, &[&shape[..axis], &[Dim::product(&shape[axis..])]].concat())? } else { x };

@@ -32,7 +32,7 @@ fn resize(call: &mut Call) -> Outputs {
     let (mut x, method) = (call.value(0)?, Method::read(call)?);
     let (dtype, axes) = (call.graph.dtype(x), axes(call, x)?);
     let (outside, graph) = (call.float_or("extrapolation_value", 0.0)?, &mut *call.graph);
-    let (mut shape, crops) = (graph.shape(x).to_vec(), method.coordinates == "tf_crop_and_resize");
+    let (mut shape, crops) = (graph.sizes(x), method.coordinates == "tf_crop_and_resize");
     let (mut at, mut inside) = (Expr::position(shape.len()), Expr::from(1));
     for axis in axes.iter().filter(|axis| axis.scale != 1.0 || (crops && axis.region != [0.0, 1.0])) {
         let weights = axis.output as f32 * method.taps(axis) as f32;
@@ -68,7 +68,7 @@ fn resize(call: &mut Call) -> Outputs {
 
 /// The axes that are named, with their new sizes.
 fn axes(call: &mut Call, x: Value) -> Result<Vec<Axis>> {
-    let shape = call.graph.shape(x).to_vec();
+    let shape = call.graph.sizes(x);
     let named = call.sizes("axes")?.unwrap_or_else(|| (0..shape.len()).map(Dim::from).collect());
     let (named, is_old) = (distinct_axes(&named, shape.len())?, call.opset < 11);
     let mut reals = |input: usize| if call.has(input) { call.reals(input) } else { Ok(Vec::new()) };

@@ -15,7 +15,7 @@ pub const OPS: &[Operator] = &[
 /// The rows of the tables for `positions`, which come from `input`.
 pub fn rows_at(call: &mut Call, tables: [Value; 2], input: usize, positions: Value) -> Result<[Value; 2]> {
     let [rows, _] = call.axes(tables[0])?;
-    call.expect_shape(tables[1], "sine table", &call.graph.shape(tables[0]).to_vec())?;
+    call.expect_shape(tables[1], "sine table", call.graph.shape(tables[0]))?;
     let is_step = call.graph.source(positions) == step_positions(call.graph)?;
     if !is_step {
         call.check(input, positions, Dim::ZERO, &rows)?;

@@ -17,7 +17,7 @@ const IN_ORDER: &str = "With a `reduction`, updates apply in order: repeatable, 
 
 /// `index` gives, at each position of `updates`, a row-major index into `data`, or a negative one for none.
 pub fn place(graph: &mut Graph, data: Value, index: Expr, updates: Value, reducer: Option<Reducer>) -> Result<Value> {
-    let indices = graph.tabulate(DType::I32, &graph.shape(updates).to_vec(), index)?;
+    let indices = graph.tabulate(DType::I32, &graph.sizes(updates), index)?;
     graph.add(Op::Scatter(reducer), &[data, indices, updates])
 }
 
@@ -59,7 +59,7 @@ fn scatter(call: &mut Call, data: Value, shape: &[Dim], at: &[Expr]) -> Outputs 
 fn scatter_elements(call: &mut Call) -> Outputs {
     let data = call.value(0)?;
     let (indices, at) = element_coordinates(call, data)?;
-    scatter(call, data, &call.graph.shape(indices).to_vec(), &at)
+    scatter(call, data, &call.graph.sizes(indices), &at)
 }
 
 fn scatter_nd(call: &mut Call) -> Outputs {

@@ -56,7 +56,7 @@ impl Attending {
     /// A key that a query does not see has the score `hidden`.
     pub fn scores(&self, graph: &mut Graph, stage: Stage, hidden: f32) -> Result<Value> {
         let (Self { form, extras, .. }, [q, k, _]) = (self, self.qkv);
-        let (own, cache) = (graph.shape(q).to_vec(), graph.shape(k).to_vec());
+        let (own, cache) = (graph.sizes(q), graph.sizes(k));
         let (dtype, shape) = (graph.dtype(q), [&own[..3], &cache[2..3]].concat());
         let group = own[1].checked_div(&cache[1]).unwrap_or_default();
         let factors = [

@@ -70,7 +70,7 @@ fn coordinates(graph: &mut Graph, indices: Value, shape: &[Dim]) -> Result<Value
 fn non_zero(call: &mut Call) -> Outputs {
     let x = call.value(0)?;
     // onnxruntime gives a scalar one axis.
-    let shape = if call.graph.rank(x) == 0 { dims![1] } else { call.graph.shape(x).to_vec() };
+    let shape = if call.graph.rank(x) == 0 { dims![1] } else { call.graph.sizes(x) };
     let indices = flagged(call, x)?;
     one(coordinates(call.graph, indices, &shape)?)
 }

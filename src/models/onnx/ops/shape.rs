@@ -22,7 +22,7 @@ pub const OPS: &[Operator] = &[
 
 fn shape(call: &mut Call) -> Outputs {
     let x = call.value(0)?;
-    let sizes = call.graph.shape(x).to_vec();
+    let sizes = call.graph.sizes(x);
     let rank = sizes.len() as i64;
     let [start, end] = [call.int("start")?.unwrap_or(0), call.int("end")?.unwrap_or(rank)]
         .map(|bound| if bound < 0 { bound + rank } else { bound }.clamp(0, rank) as usize);
@@ -46,7 +46,7 @@ fn reshape(call: &mut Call) -> Outputs {
         return many([Operand::Stored(Tensor { shape, ..call.stored(0)? })]);
     }
     let x = call.value(0)?;
-    let shape = resolve(call, &call.graph.shape(x).to_vec(), target)?;
+    let shape = resolve(call, &call.graph.sizes(x), target)?;
     one(call.graph.reshape(x, &shape)?)
 }
 
@@ -73,14 +73,14 @@ fn resolve(call: &mut Call, from: &[Dim], mut target: Vec<Dim>) -> Result<Vec<Di
 
 fn flatten(call: &mut Call) -> Outputs {
     let x = call.value(0)?;
-    let (shape, named) = (call.graph.shape(x).to_vec(), call.int("axis")?.unwrap_or(1));
+    let (shape, named) = (call.graph.sizes(x), call.int("axis")?.unwrap_or(1));
     let axis = if named == shape.len() as i64 { shape.len() } else { axis(&Dim::int(named), shape.len())? };
     one(call.graph.reshape(x, &[Dim::product(&shape[..axis]), Dim::product(&shape[axis..])])?)
 }
 
 fn squeeze(call: &mut Call) -> Outputs {
     let x = call.value(0)?;
-    let shape = call.graph.shape(x).to_vec();
+    let shape = call.graph.sizes(x);
     let axes = call.list(1, "axes")?.filter(|axes| !axes.is_empty());
     let axes = axes.map(|axes| distinct_axes(&axes, shape.len())).transpose()?;
     let mut kept = Vec::new();

@@ -31,7 +31,7 @@ struct Transform {
 impl Transform {
     /// `x` is `[.., samples, parts]`, with one part or with a real and an imaginary one.
     fn apply(self, graph: &mut Graph, x: Value) -> Result<Value> {
-        let (mut shape, half) = (graph.shape(x).to_vec(), self.length / 2 + 1);
+        let (mut shape, half) = (graph.sizes(x), self.length / 2 + 1);
         let (inputs, outputs, result_parts) = match (self.onesided, self.inverse) {
             (true, true) => (half, self.length, 1),
             (true, false) => (self.length, half, 2),

@@ -151,7 +151,7 @@ fn padded(call: &mut Call, mut x: Value, amounts: Vec<(usize, [Dim; 2])>, mode: 
 
 fn center_crop_pad(call: &mut Call) -> Outputs {
     let (x, sizes) = (call.value(0)?, call.dims(1)?);
-    let shape = call.graph.shape(x).to_vec();
+    let shape = call.graph.sizes(x);
     let axes = call.sizes("axes")?.unwrap_or_else(|| (0..shape.len()).map(Dim::from).collect());
     ensure!(axes.len() == sizes.len(), InvalidModel, "its sizes {sizes:?} do not fit its axes {axes:?}");
     let amounts = distinct_axes(&axes, shape.len())?.into_iter().zip(sizes).map(|(axis, size)| {

@@ -1,0 +1,101 @@
+//! A graph, or a segment of one, loaded on a device.
+
+use super::Tensor;
+use crate::backend::{Data, Device, Place, Session, Step};
+use crate::error::{Result, error};
+use crate::graph::{Bindings, DType, Dim, Expr, Graph, Math, Type, Unary, Value, dims};
+use crate::models::onnx::Check;
+use crate::report::Reporter;
+use crate::task::LoadOptions;
+
+const KEPT_SEGMENTS: usize = 8;
+
+pub struct Loader {
+    pub device: Device,
+    pub reporter: Reporter,
+    options: LoadOptions,
+    /// Segments of earlier runs, the latest last. Those before the first value that differs come out the same.
+    spare: Vec<Program>,
+}
+
+pub struct Program {
+    /// As it was before the passes.
+    graph: Graph,
+    session: Box<dyn Session>,
+    outputs: Vec<(Type, Place)>,
+    /// Their culprits follow the outputs.
+    checks: Vec<Check>,
+}
+
+impl Loader {
+    pub fn new(device: Device, options: LoadOptions, reporter: Reporter) -> Self {
+        Self { device, reporter, options, spare: Vec::new() }
+    }
+
+    pub async fn load(
+        &mut self,
+        graph: Graph,
+        at: Bindings,
+        outputs: Vec<(Type, Place)>,
+        checks: Vec<Check>,
+    ) -> Result<Program> {
+        let is_same = |spare: &Program| spare.graph.outputs == graph.outputs && spare.graph.nodes() == graph.nodes();
+        let session = match self.spare.iter().position(is_same) {
+            Some(index) => self.spare.remove(index).session,
+            None => self.device.load(self.options.optimize(graph.clone())?, at, &self.reporter).await?,
+        };
+        Ok(Program { graph, session, outputs, checks })
+    }
+
+    pub fn put_by(&mut self, segment: Program) {
+        self.spare.push(segment);
+        // The first segment is mostly the largest, and the likeliest to come again.
+        if self.spare.len() > KEPT_SEGMENTS {
+            let smallest = (0..KEPT_SEGMENTS).min_by_key(|&index| self.spare[index].graph.nodes().len());
+            self.spare.remove(smallest.unwrap_or(0));
+        }
+    }
+}
+
+impl Program {
+    /// The outputs for the host come in their own types, and those on the device as the graph left them.
+    pub async fn run(&mut self, at: Bindings, inputs: &[(usize, Data)]) -> Result<Vec<Tensor>> {
+        let places: Vec<_> =
+            self.outputs.iter().map(|&(_, place)| place).chain(self.checks.iter().map(|_| Place::Host)).collect();
+        self.session.submit(Step { at, inputs, outputs: &places }).await?;
+        let results = self.session.receive().await?.unwrap_or_default();
+        for (check, culprit) in self.checks.iter().zip(&results[self.outputs.len()..]) {
+            if let [index] = culprit.values::<i64>()[..]
+                && index != Check::NONE
+            {
+                let [least, end] = [&check.least, &check.end].map(|bound| Dim::int(bound.at(at)));
+                return Err(Check::failure(&check.place, &Dim::int(index), &least, &end));
+            }
+        }
+        let tensors = self.outputs.iter().zip(results).map(|((Type { dtype, shape }, place), data)| {
+            let narrow = data.bytes().filter(|_| *place == Place::Host && *dtype != dtype.widened());
+            let data = narrow.map(|wide| dtype.encode(dtype.widened().decode(wide)).into()).unwrap_or(data);
+            Tensor { dtype: *dtype, shape: shape.iter().map(|size| size.at(at) as usize).collect(), data }
+        });
+        Ok(tensors.collect())
+    }
+}
+
+/// The elements in words, as their own type lays them out.
+pub fn packed(graph: &mut Graph, value: Value) -> Result<Value> {
+    let (dtype, count) = (graph.dtype(value), graph.count(value));
+    let (per_word, bits) = (4 / dtype.bytes(), 8 * dtype.bytes() as i32);
+    if per_word < 2 {
+        return Ok(value);
+    }
+    let words = count.checked_div(&per_word.into()).or(count.fixed().map(|count| count.div_ceil(per_word).into()));
+    let words =
+        words.ok_or_else(|| error!(UnsupportedArchitecture, "{count:?} elements fill no known number of words"))?;
+    let flat = graph.flatten(value)?;
+    let word = (0..per_word as i32).fold(0.into(), |word: Expr, place| {
+        let element = flat.at([Expr::index(0) * per_word as i32 + place]);
+        let own = if dtype.is_float() { element.unary(Unary::ToBits(dtype)) } else { element & ((1 << bits) - 1) };
+        word | (own << (place * bits))
+    });
+    graph.tabulate(DType::U32, &dims![words], word)
+}

@@ -33,6 +33,6 @@ pub use report::{Report, Reporter};
 pub use source::{Body, File, Folder, Host, Http, HubOptions, Location, Request, Response, Store};
 pub use task::{
     Benchmark, Completion, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
-    OnnxSession, OpenModel, Piece, Quantize, Tensor, Usage, Workload, inspect,
+    OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, inspect,
 };
 pub use text::{Message, Prompt, Text, Tokenizer};

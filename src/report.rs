@@ -9,6 +9,8 @@ pub enum Report {
     Progress { loaded: u64, total: u64 },
     /// A choice made on the caller's behalf.
     Note { message: String },
+    /// For those who ask for more.
+    Detail { message: String },
     /// The load goes on, but not as well as it might.
     Warning { message: String },
 }
@@ -27,6 +29,10 @@ impl Reporter {
 
     pub(crate) fn note(&self, message: String) {
         self.0(Report::Note { message });
+    }
+
+    pub(crate) fn detail(&self, message: String) {
+        self.0(Report::Detail { message });
     }
 
     pub(crate) fn warn(&self, message: String) {

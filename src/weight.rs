@@ -2,6 +2,7 @@
 //!
 //! Equal recipes are the same weight, which is how tied weights come to be stored once.
 
+use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
@@ -101,6 +102,30 @@ enum Recipe {
         frequencies: Vec<u32>,
         sine: bool,
     },
+    Computed(Computed),
+}
+
+/// Works out F32 rows from other weights. Later layers define how.
+pub trait Computation: Any {
+    fn sources(&self) -> Vec<&Weight>;
+    fn read(&self, rows: Range<usize>) -> LocalBoxFuture<'_, Result<Vec<u8>>>;
+    fn equals(&self, other: &dyn Any) -> bool;
+}
+
+struct Computed(Box<dyn Computation>);
+
+impl PartialEq for Computed {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.equals(&*other.0)
+    }
+}
+
+impl Eq for Computed {}
+
+impl Hash for Computed {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.sources().hash(state);
+    }
 }
 
 impl fmt::Debug for Weight {
@@ -160,6 +185,10 @@ impl Weight {
         })
     }
 
+    pub fn computed(rows: usize, cols: usize, how: impl Computation) -> Self {
+        Self { rows, cols, encoding: Encoding::F32, recipe: Rc::new(Recipe::Computed(Computed(Box::new(how)))) }
+    }
+
     /// Whether rows of the two can be put in one weight.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.cols, self.encoding) == (other.cols, other.encoding)
@@ -183,12 +212,12 @@ impl Weight {
         }
     }
 
-    /// For float weights only.
-    pub fn transpose(&self) -> Self {
-        match &*self.recipe {
+    /// `None` unless it is of floats.
+    pub fn transpose(&self) -> Option<Self> {
+        self.encoding.is_float().then(|| match &*self.recipe {
             Recipe::Transpose(original) => original.clone(),
             _ => Self { rows: self.cols, cols: self.rows, recipe: Rc::new(Recipe::Transpose(self.clone())), ..*self },
-        }
+        })
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -202,6 +231,7 @@ impl Weight {
             Recipe::Interleave(parts) => parts.iter().flat_map(Self::spans).collect(),
             Recipe::Convert(source, _) | Recipe::Transpose(source) => source.spans(),
             Recipe::Angles { .. } => Vec::new(),
+            Recipe::Computed(how) => how.0.sources().into_iter().flat_map(Self::spans).collect(),
         }
     }
 
@@ -212,6 +242,7 @@ impl Weight {
             Recipe::Interleave(parts) => parts.iter().any(Self::is_transposed),
             Recipe::Convert(source, _) => source.is_transposed(),
             Recipe::Transpose(_) => true,
+            Recipe::Computed(how) => how.0.sources().into_iter().any(Self::is_transposed),
         }
     }
 
@@ -230,6 +261,7 @@ impl Weight {
                 Recipe::Interleave(parts) => read_interleaved(parts, rows).await,
                 Recipe::Convert(source, to) => read_converted(source, *to, rows).await,
                 Recipe::Transpose(source) => read_columns(source, rows).await,
+                Recipe::Computed(how) => how.0.read(rows).await,
                 Recipe::Angles { frequencies, sine } => {
                     let wave = if *sine { f32::sin } else { f32::cos };
                     let angles =
@@ -241,9 +273,8 @@ impl Weight {
         .boxed_local()
     }
 
-    /// All of a small weight, as numbers.
-    pub async fn floats(&self) -> Result<Vec<f32>> {
-        Ok(bytemuck::pod_collect_to_vec(&self.convert(Conversion::F32).read(0..self.rows).await?))
+    pub async fn floats(&self, rows: Range<usize>) -> Result<Vec<f32>> {
+        Ok(bytemuck::pod_collect_to_vec(&self.convert(Conversion::F32).read(rows).await?))
     }
 }
 
@@ -329,8 +360,8 @@ mod tests {
         let (a, b) = (table([2, 3], &[1., 2., 3., 4., 5., 6.]), table([2, 3], &[7., 8., 9., 10., 11., 12.]));
         assert_rows(&Weight::stack(vec![b.clone(), a.clone()]), &[7., 8., 9., 10., 11., 12., 1., 2., 3., 4., 5., 6.]);
         assert_rows(&a.interleave(&b), &[1., 2., 3., 7., 8., 9., 4., 5., 6., 10., 11., 12.]);
-        assert_rows(&a.transpose(), &[1., 4., 2., 5., 3., 6.]);
-        assert_eq!(a.transpose().transpose(), a);
+        assert_rows(&a.transpose().unwrap(), &[1., 4., 2., 5., 3., 6.]);
+        assert_eq!(a.transpose().unwrap().transpose(), Some(a));
     }
 
     #[test]

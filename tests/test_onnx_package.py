@@ -102,6 +102,14 @@ def test_all_the_node_cases(page, site, shard):
     assert failing(page, site, passing_natively()[shard::4]) == {}
 
 
+def test_no_function_makes_a_number_of_nan(page, site):
+    ops = "Exp Log Sqrt Sin Cos Atan Tanh Sinh Erf Sigmoid Softplus Gelu Elu Mish".split()
+    outputs, nodes = ", ".join(f"float[2] y{op}" for op in ops), " ".join(f"y{op} = {op} (x)" for op in ops)
+    model = save(parse(f"(float[2] x) => ({outputs}) {{ {nodes} }}"), site / "model.onnx")
+    [results] = run_session(page, model, [{"x": np.array([np.nan, 1], np.float32)}])
+    assert {op: np.isnan(y).tolist() for op, y in zip(ops, results, strict=True)} == {op: [True, False] for op in ops}
+
+
 DECODER = """(float[b, new, 32] x, float[b, 2, past, 16] cache, int64[b, total] mask)
              => (float[b, 2, new, 16] y, float[b, 2, total, 16] present, float[b, new, 32] tail) {
     projected = MatMul (x, weight)

@@ -17,20 +17,26 @@ fn load_weights(slot: u32, first_row: u32, index: u32) {
     }
 }
 
-fn load_x(slot: u32, first_token: u32, index: u32) {
+// Returns the sum of their squares.
+fn load_x(slot: u32, first_token: u32, index: u32) -> f32 {
+    var squares = 0.0;
     let token = min(first_token + slot, p.tokens - 1u);
     for (var quad = 0u; quad < 8u; quad++) {
-        tile_x[quad * 64u + slot] = x4(token, index * 32u + quad * 4u);
+        let own = x4(token, index * 32u + quad * 4u);
+        squares += dot(own, own);
+        tile_x[quad * 64u + slot] = gained(index * 32u + quad * 4u, own);
     }
+    return squares;
 }
 
 fn four_tokens(at: u32) -> mat4x4f {
     return mat4x4f(tile_x[at], tile_x[at + 1u], tile_x[at + 2u], tile_x[at + 3u]);
 }
 
+// If NORMED, `tile_x` has each token's factor by now.
 fn store_tokens(first: u32, row: u32, sums: mat4x4f) {
-    for (var i = 0u; i < 4u && first + i < p.tokens; i++) {
-        store(first + i, row, sums[i]);
+    for (var token = first; token < min(first + 4u, p.tokens); token++) {
+        store(token, row, sums[token - first] * select(1.0, tile_x[token % 64u].x, NORMED));
     }
 }
 
@@ -42,11 +48,12 @@ fn run(group: vec3u, thread: u32) {
     // A column for each token.
     var front = mat4x4f();
     var back = mat4x4f();
+    var squares = 0.0;
     for (var index = 0u; index < UNITS; index++) {
         if thread < 64u {
             load_weights(thread, first_row, index);
         } else {
-            load_x(thread - 64u, first_token, index);
+            squares += load_x(thread - 64u, first_token, index);
         }
         workgroupBarrier();
         for (var at = 0u; at < 512u; at += 64u) {
@@ -54,6 +61,12 @@ fn run(group: vec3u, thread: u32) {
             let rows = transpose(mat4x4f(tile_w[w], tile_w[w + 16u], tile_w[w + 32u], tile_w[w + 48u]));
             front += rows * four_tokens(at + own_tokens);
             back += rows * four_tokens(at + own_tokens + 4u);
+        }
+        workgroupBarrier();
+    }
+    if NORMED {
+        if thread >= 64u {
+            tile_x[thread - 64u] = vec4f(norm_factor(squares));
         }
         workgroupBarrier();
     }

@@ -9,6 +9,14 @@ fn sum16(a: mat4x4f) -> f32 {
     return dot(a[0] + a[1] + a[2] + a[3], vec4f(1.0));
 }
 
+fn x16(token: u32, col: u32) -> mat4x4f {
+    return mat4x4f(x4(token, col), x4(token, col + 4u), x4(token, col + 8u), x4(token, col + 12u));
+}
+
+fn gained16(col: u32, a: mat4x4f) -> mat4x4f {
+    return mat4x4f(gained(col, a[0]), gained(col + 4u, a[1]), gained(col + 8u, a[2]), gained(col + 12u, a[3]));
+}
+
 fn product(weights: Unit, low: mat4x4f, high: mat4x4f, totals: vec2f) -> f32 {
     return dot(weights.scale, vec2f(dot16(weights.low, low), dot16(weights.high, high))) + dot(weights.offset, totals);
 }
@@ -18,9 +26,15 @@ fn run(group: vec3u, thread: u32) {
     let first = group.x * 4u;
     let rows = min(first + vec4u(0u, 1u, 2u, 3u), vec4u(p.rows - 1u));
     var sums = vec4f();
+    var squares = 0.0;
     for (var index = thread; index < UNITS; index += THREADS) {
-        let low = x16(token, index * 32u);
-        let high = x16(token, index * 32u + 16u);
+        var low = x16(token, index * 32u);
+        var high = x16(token, index * 32u + 16u);
+        if NORMED {
+            squares += dot16(low, low) + dot16(high, high);
+            low = gained16(index * 32u, low);
+            high = gained16(index * 32u + 16u, high);
+        }
         let totals = vec2f(sum16(low), sum16(high));
         sums += vec4f(
             product(unit(rows.x, index), low, high, totals),
@@ -30,6 +44,9 @@ fn run(group: vec3u, thread: u32) {
         );
     }
     sums = sum_across(sums, thread);
+    if NORMED {
+        sums *= norm_factor(sum_across(vec4f(squares), thread).x);
+    }
     if thread == 0u {
         store(token, first, sums);
     }

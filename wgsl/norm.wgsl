@@ -1,4 +1,4 @@
-// RMSNorm or LayerNorm, a workgroup for each row. The host gives `affine`, and `element` and `keep`,
+// LayerNorm, RMSNorm or an L2 norm, a workgroup for each row. The host gives `affine`, and `element` and `keep`,
 // which in the fused form add the residual and store the sum.
 
 fn run(group: vec3u, thread: u32) {
@@ -16,7 +16,7 @@ fn run(group: vec3u, thread: u32) {
         keep(row, col, value);
         squares += (value - mean) * (value - mean);
     }
-    let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / f32(p.width) + EPSILON);
+    let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / select(f32(p.width), 1.0, SUMMED) + EPSILON);
     for (var col = thread; col < p.width; col += THREADS) {
         set_y(row, col, affine(col, (element(row, col) - mean) * factor));
     }

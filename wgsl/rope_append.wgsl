@@ -1,17 +1,39 @@
-// Rotates the queries, rotates the keys into their cache, and copies the values into theirs.
-// The threads past the query heads take the KV heads.
+// Rotates the queries, rotates the keys into their cache, and copies the values into theirs. A workgroup
+// takes one head of one token; those past the query heads take the KV heads. If NORMED, an RMSNorm of
+// the head comes before its rotation.
+
+fn unrotated(at: Pair, col: u32) -> f32 {
+    if at.head < HEADS {
+        return q(at.batch, at.head, at.token, col);
+    }
+    return k(at.batch, at.head - HEADS, at.token, col);
+}
+
+fn gained(at: Pair, cols: vec2u) -> vec2f {
+    let side = u32(at.head >= HEADS);
+    return vec2f(unrotated(at, cols.x) * gains(side, cols.x), unrotated(at, cols.y) * gains(side, cols.y));
+}
 
 fn run(group: vec3u, thread: u32) {
-    let at = locate_pair(group, thread);
-    if at.head < HEADS {
-        set_y2(at.batch, at.head, at.token, at.col, rotated_q(at));
-    } else if at.head < HEADS + KV_HEADS {
-        let head = at.head - HEADS;
-        let other = partners(at.col);
-        let key = vec2f(k(at.batch, head, at.token, at.col), k(at.batch, head, at.token, at.col + 1u));
-        let partner = vec2f(k(at.batch, head, at.token, other.x), k(at.batch, head, at.token, other.y));
-        let value = vec2f(v(at.batch, head, at.token, at.col), v(at.batch, head, at.token, at.col + 1u));
-        set_keys2(at.batch, head, at.token, at.col, rotate(at, key, partner));
-        set_values2(at.batch, head, at.token, at.col, value);
+    var at = Pair(group.z, group.x, group.y, 0u);
+    var factor = 1.0;
+    if NORMED {
+        var squares = 0.0;
+        for (var col = thread; col < WIDTH; col += THREADS) {
+            squares += unrotated(at, col) * unrotated(at, col);
+        }
+        let epsilon = select(K_EPSILON, Q_EPSILON, group.x < HEADS);
+        factor = inverseSqrt(sum_across(vec4f(squares), thread).x / f32(WIDTH) + epsilon);
+    }
+    for (at.col = 2u * thread; at.col < WIDTH; at.col += 2u * THREADS) {
+        let rotated = rotate(at, factor * gained(at, at.col + vec2u(0u, 1u)), factor * gained(at, partners(at.col)));
+        if at.head < HEADS {
+            set_y2(at.batch, at.head, at.token, at.col, rotated);
+        } else {
+            let head = at.head - HEADS;
+            let value = vec2f(v(at.batch, head, at.token, at.col), v(at.batch, head, at.token, at.col + 1u));
+            set_keys2(at.batch, head, at.token, at.col, rotated);
+            set_values2(at.batch, head, at.token, at.col, value);
+        }
     }
 }

@@ -19,7 +19,7 @@ pub enum Command {
     Complete(Complete),
     /// Run any ONNX graph on .npy files
     Run(Run),
-    /// Show a model's format, weights, needs and whatever is unsupported, without loading it
+    /// Show a model's format, weights, needs, passes, dispatches and whatever is unsupported, without loading it
     Inspect(Inspect),
     /// Print the token ids of a text as a JSON array, adding no special tokens
     Tokenize(Tokenize),
@@ -82,6 +82,9 @@ pub struct Inspect {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Draw the optimized graph, with repeated layers shown once
+    #[arg(long, value_name = "OUT.svg")]
+    pub graph: Option<PathBuf>,
     #[command(flatten)]
     pub load: Load,
 }
@@ -173,6 +176,9 @@ pub struct Load {
     /// Turn off an optimizer pass, or all; repeatable
     #[arg(long, value_name = "NAME")]
     disable_pass: Vec<String>,
+    /// Let a pass, or all, fire even where the cost model expects a loss; repeatable
+    #[arg(long, value_name = "NAME")]
+    force_pass: Vec<String>,
 }
 
 /// Either side may contain `=`. The split is at the first that leaves a file, or else at the first.
@@ -224,6 +230,7 @@ impl Generate {
 impl Load {
     pub fn options(&self) -> LoadOptions {
         let Self { backend, baseline, quantize, kv_cache, context, .. } = *self;
-        LoadOptions { backend, baseline, quantize, kv_cache, context, disable_pass: self.disable_pass.clone() }
+        let (disable_pass, force_pass) = (self.disable_pass.clone(), self.force_pass.clone());
+        LoadOptions { backend, baseline, quantize, kv_cache, context, disable_pass, force_pass }
     }
 }

@@ -54,6 +54,7 @@ pub fn reporter() -> Reporter {
             state.set_len(total);
             state.set_pos(loaded);
         }),
+        Report::Detail { .. } => {}
         Report::Note { message } => aside(&bar, &format!("note: {message}")),
         Report::Warning { message } => aside(&bar, &format!("warning: {message}")),
     })

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use indicatif::HumanBytes;
-use lanecast::{Inspection, OnnxModel, Place, Result};
+use lanecast::{Code, Error, Inspection, OnnxModel, Place, Result};
 
 use crate::args::{Inspect, Run};
 use crate::disk::io_error;
-use crate::{console, host, npy};
+use crate::repeats::repeats;
+use crate::{console, host, npy, svg};
 
 pub async fn run(Run { input, output_dir, load }: Run) -> Result<()> {
     let feeds = input.into_iter().map(|(name, path)| Ok((name, npy::read(&path)?))).collect::<Result<Vec<_>>>()?;
@@ -25,9 +26,19 @@ pub async fn run(Run { input, output_dir, load }: Run) -> Result<()> {
     Ok(())
 }
 
-pub async fn inspect(Inspect { json, load }: Inspect) -> Result<()> {
+pub async fn inspect(Inspect { json, graph, load }: Inspect) -> Result<()> {
     let reporter = console::reporter();
     let found = lanecast::inspect(host::locate(&load.model, &reporter).await?, &load.options(), &reporter).await?;
+    if let Some(path) = graph {
+        let no_plan = || {
+            Error::new(
+                Code::UnsupportedArchitecture,
+                format!("there is no graph to draw: {}", found.problem.clone().unwrap_or_default()),
+            )
+        };
+        let drawing = svg::draw(&found.file, &found.needs.as_ref().ok_or_else(no_plan)?.outline);
+        std::fs::write(&path, drawing).map_err(io_error(&path))?;
+    }
     if json {
         return console::print_json(&found);
     }
@@ -55,10 +66,18 @@ fn lines(found: &Inspection) -> Vec<(&'static str, String)> {
             needs.context.map_or("with 1 for each free size".into(), |context| format!("at a context of {context}"));
         let [weights, other] = [needs.weight_bytes, needs.other_bytes].map(HumanBytes);
         lines.push(("memory", format!("{weights} of weights and {other} more, {case}")));
-        lines.push((
-            "dispatches",
-            format!("{} a {}", needs.dispatches, if needs.context.is_some() { "token" } else { "run" }),
-        ));
+        for pass in &needs.passes {
+            let fired = if pass.enabled { format!("fired {}", pass.fired) } else { "disabled".into() };
+            lines.push(("pass", format!("{}: {fired}", pass.name)));
+            lines.extend(pass.near_misses.iter().map(|(why, count)| ("", format!("  left {count}: {why}"))));
+        }
+        let step = if needs.context.is_some() { "token" } else { "run" };
+        lines.push(("dispatches", format!("{} a {step}", needs.dispatches.len())));
+        for run in repeats(&needs.dispatches) {
+            let indent = if run.times > 1 { "    " } else { "  " };
+            lines.extend((run.times > 1).then(|| ("", format!("  {} times:", run.times))));
+            lines.extend(needs.dispatches[run.first].iter().map(|kernel| ("", format!("{indent}{kernel}"))));
+        }
     }
     lines.extend(found.problem.clone().filter(|_| found.unsupported.is_empty()).map(|problem| ("no plan", problem)));
     lines

@@ -8,6 +8,8 @@ mod graphs;
 mod host;
 mod http;
 mod npy;
+mod repeats;
+mod svg;
 
 use std::env;
 use std::process::ExitCode;

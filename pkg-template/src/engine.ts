@@ -15,7 +15,7 @@ export interface Loaded {
 }
 
 export type Report =
-  { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'warning'; message: string };
+  { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'detail' | 'warning'; message: string };
 
 export interface Reply {
   text: string;

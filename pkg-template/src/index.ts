@@ -25,6 +25,8 @@ export interface LoadOptions {
   context?: number;
   /** Optimizer passes to turn off, or `all`. */
   disablePass?: readonly string[];
+  /** Optimizer passes that fire even where the cost model expects a loss, or `all`. */
+  forcePass?: readonly string[];
   /** Another Hugging Face Hub, such as a mirror. */
   hfEndpoint?: string;
   /** Sent to the Hub only. */

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::graph::{Bindings, Graph};
+use crate::passes::Hardware;
 use crate::report::Reporter;
 pub use gpu::Gpu;
 
@@ -154,6 +155,10 @@ impl Device {
             },
             Self::Gpu(gpu, _) => gpu.info.clone(),
         }
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        if let Self::Gpu(gpu, _) = self { gpu.hardware } else { Hardware::Other }
     }
 
     /// Streams in the weights that are missing. The session's bounds may be below `wanted`.

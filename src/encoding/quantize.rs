@@ -1,7 +1,7 @@
 //! Encodes float rows. The quantizers round as GGUF's reference does, so a model quantized while
 //! it loads equals the file that would be made from it.
 
-use half::f16;
+use half::{bf16, f16};
 
 use super::planes::low_nibbles;
 use super::{Encoding, UNIT};
@@ -10,6 +10,8 @@ use super::{Encoding, UNIT};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Conversion {
     F32,
+    F16,
+    BF16,
     Q8_0,
     Q4_0,
 }
@@ -18,6 +20,8 @@ impl Conversion {
     pub fn encoding(self) -> Encoding {
         match self {
             Self::F32 => Encoding::F32,
+            Self::F16 => Encoding::F16,
+            Self::BF16 => Encoding::BF16,
             Self::Q8_0 => Encoding::Q8_0,
             Self::Q4_0 => Encoding::Q4_0,
         }
@@ -26,6 +30,8 @@ impl Conversion {
     pub fn encode_row(self, row: &[f32], out: &mut Vec<u8>) {
         match self {
             Self::F32 => out.extend(bytemuck::cast_slice(row)),
+            Self::F16 => out.extend(row.iter().flat_map(|&weight| f16::from_f32(weight).to_le_bytes())),
+            Self::BF16 => out.extend(row.iter().flat_map(|&weight| bf16::from_f32(weight).to_le_bytes())),
             Self::Q8_0 => row.as_chunks().0.iter().for_each(|block| q8_0(block, out)),
             Self::Q4_0 => row.as_chunks().0.iter().for_each(|block| q4_0(block, out)),
         }

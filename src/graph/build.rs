@@ -3,8 +3,8 @@
 use ndarray::ArrayD;
 
 use super::{
-    Attention, DType, Dim, Expr, Extras, Float, Formula, Graph, Math, Norm, Number, Op, Reducer, Storage, Symbol,
-    TOKEN_AXIS, Type, Value, View, broadcast, dims,
+    Attention, DType, Dim, Expr, Extras, Float, Formula, Graph, Math, Norm, NormKind, Number, Op, Product, Reducer,
+    Storage, Symbol, TOKEN_AXIS, Type, Value, View, broadcast, dims,
 };
 use crate::error::{Result, ensure, error};
 use crate::weight::Weight;
@@ -67,7 +67,37 @@ impl Graph {
         self.add(Op::Reduce { formula, ty, over: over.to_vec(), reducer }, &inputs)
     }
 
-    fn formula(&self, expr: &Expr, dtype: DType) -> Result<(Formula, Vec<Value>)> {
+    /// Reduces `term(x)` over `axes`, which stay with a size of one.
+    pub fn over(
+        &mut self,
+        x: Value,
+        axes: &[usize],
+        reducer: Reducer,
+        term: impl FnOnce(&Value) -> Expr,
+    ) -> Result<Value> {
+        let (mut shape, dtype) = (self.sizes(x), self.dtype(x));
+        let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(|axis| axes.contains(axis));
+        let moved = self.transpose(x, &[&kept[..], &reduced].concat())?;
+        let sizes = self.sizes(moved);
+        let result = self.reduce(reducer, dtype, sizes.split_at(kept.len()).into(), term(&moved))?;
+        reduced.into_iter().for_each(|axis| shape[axis] = Dim::ONE);
+        self.reshape(result, &shape)
+    }
+
+    /// Applies a function of the last axis to another.
+    pub fn along(
+        &mut self,
+        x: Value,
+        axis: usize,
+        function: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let last = self.rank(x) - 1;
+        let moved = self.move_axis(x, axis, last)?;
+        let result = function(self, moved)?;
+        self.move_axis(result, last, axis)
+    }
+
+    pub fn formula(&self, expr: &Expr, dtype: DType) -> Result<(Formula, Vec<Value>)> {
         Formula::new(expr, dtype, &|value| self.dtype(value))
     }
 
@@ -132,15 +162,25 @@ impl Graph {
         self.view(x, View::Slice { axis, start: start.into(), length: length.into() })
     }
 
+    /// A slice whose elements are `step` apart.
+    pub fn strided(&mut self, x: Value, axis: usize, start: Dim, step: i64, length: Dim) -> Result<Value> {
+        if step == 1 {
+            return self.slice(x, axis, start, length);
+        }
+        let (mut shape, mut at) = (self.sizes(x), Expr::position(self.rank(x)));
+        (at[axis], shape[axis]) = (&at[axis] * Dim::int(step) + start, length);
+        self.tabulate(self.dtype(x), &shape, x.at(at))
+    }
+
     /// `x` times the transpose of `weight`.
     pub fn project(&mut self, x: Value, weight: Weight) -> Result<Value> {
         let weight = self.matrix(weight, self.ty(x).dtype)?;
-        self.add(Op::MatMul { gated: false }, &[x, weight])
+        self.add(Op::MatMul(Product::default()), &[x, weight])
     }
 
     /// RMSNorm.
     pub fn norm(&mut self, x: Value, gain: Value, epsilon: f32) -> Result<Value> {
-        self.add(Op::Norm(Norm { epsilon: Float(epsilon), centered: false }), &[x, gain])
+        self.add(Op::Norm(Norm { epsilon: Float(epsilon), kind: NormKind::Rms }), &[x, gain])
     }
 
     /// `[batch, tokens, heads * width]` to `[batch, heads, tokens, width]`.
@@ -164,7 +204,10 @@ impl Graph {
 
     /// The cache of all earlier steps' `x`, which is `[batch, heads, tokens, width]`.
     pub fn state_for(&mut self, x: Value, index: usize, storage: Storage) -> Result<Value> {
-        let mut ty = self.ty(x).clone();
+        self.cache(self.ty(x).clone(), index, storage)
+    }
+
+    pub fn cache(&mut self, mut ty: Type, index: usize, storage: Storage) -> Result<Value> {
         ty.shape[TOKEN_AXIS] = Symbol::Past.into();
         // Halves are written in pairs, and a pair may not straddle two rows.
         let storage = if ty.width().is_some_and(|width| width % 2 == 0) { storage } else { Storage::F32 };

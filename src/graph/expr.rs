@@ -3,6 +3,7 @@
 //! Operands of different types are promoted, as in C. Comparisons give 0 or 1. `Formula` is the
 //! form that an op keeps.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::ops;
 use std::rc::Rc;
 
@@ -82,6 +83,10 @@ pub struct Expr(pub(super) Rc<Term<Expr, Value>>);
 impl Expr {
     fn new(term: Term<Expr, Value>) -> Self {
         Self(Rc::new(term))
+    }
+
+    pub fn term(&self) -> &Term<Expr, Value> {
+        &self.0
     }
 
     pub fn index(axis: usize) -> Self {
@@ -189,6 +194,19 @@ pub trait Math: Clone + Into<Expr> {
 
     fn squared(&self) -> Expr {
         self.binary(Binary::Mul, self.clone())
+    }
+
+    fn softplus(&self) -> Expr {
+        self.maximum(0) + (-self.abs()).exp().log1p()
+    }
+
+    fn gelu(&self) -> Expr {
+        (self.binary(Binary::Mul, FRAC_1_SQRT_2).erf() + 1.0) * self.clone() * 0.5
+    }
+
+    /// `(1 + tanh(u)) / 2` is `sigmoid(2u)`, which keeps its digits where `u` is negative.
+    fn tanh_gelu(&self) -> Expr {
+        ((self.squared() * 0.044715 + 1.0) * self.clone() * (2.0 * FRAC_2_PI.sqrt())).sigmoid() * self.clone()
     }
 
     /// The remainder from 0 up to a positive `size`.

@@ -16,6 +16,8 @@ pub enum Folded {
     Same(Value),
     /// Its result is this constant or literal.
     Known(Op),
+    /// It is a view of a view, and this one does for both.
+    Viewed(Value, View),
 }
 
 pub fn fold(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Option<Folded> {
@@ -30,21 +32,26 @@ pub fn fold(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Option<F
         true => Some(Folded::Same(inputs[0])),
         false => (inputs.first().and_then(|&first| fold_weight(graph.op(first), op, result)))
             .or_else(|| fold_literals(graph, op, inputs, result))
-            .map(Folded::Known),
+            .map(Folded::Known)
+            .or_else(|| fold_views(graph, op, *inputs.first()?)),
     }
 }
 
 fn fold_weight(input: &Op, op: &Op, result: &Type) -> Option<Op> {
-    let Op::Constant { weight, ty } = input else { return None };
-    let weight = match op {
-        Op::View(View::Transpose(order)) if order.len() == 2 && weight.encoding.is_float() => weight.transpose(),
-        Op::View(View::Reshape(_)) if result.width() == ty.width() => weight.clone(),
-        Op::Map { formula, .. } if formula.is_copy() && result.dtype == DType::F32 && result.shape == ty.shape => {
-            weight.clone()
+    let (Op::Constant { weight, ty }, Op::View(View::Reshape(_))) = (input, op) else { return None };
+    (result.width() == ty.width()).then(|| Op::Constant { weight: weight.clone(), ty: result.clone() })
+}
+
+fn fold_views(graph: &Graph, op: &Op, input: Value) -> Option<Folded> {
+    let (Op::View(first), Op::View(second), &[x]) = (graph.op(input), op, graph.inputs(input)) else { return None };
+    match (first, second) {
+        (View::Reshape(_), View::Reshape(_)) => Some(Folded::Viewed(x, second.clone())),
+        // A weight's are left to `fold-transpose`.
+        (View::Transpose(first), View::Transpose(second)) if graph.weight(x).is_none() => {
+            Some(Folded::Viewed(x, View::Transpose(second.iter().map(|&axis| first[axis]).collect())))
         }
-        _ => return None,
-    };
-    Some(Op::Constant { weight, ty: result.clone() })
+        _ => None,
+    }
 }
 
 fn small(shape: &[Dim]) -> Option<Vec<usize>> {
@@ -152,7 +159,7 @@ impl View {
         match self {
             Self::Reshape(_) => standard(x).into_shape_with_order(shape).ok(),
             Self::Transpose(order) => Some(standard(x.permuted_axes(&order[..]))),
-            Self::Expand(_) => x.broadcast(shape).map(standard),
+            Self::Expand(_) | Self::Widen => x.broadcast(shape).map(standard),
             Self::Slice { axis, start, .. } => {
                 let range = size(start)?..size(start)? + shape[*axis];
                 (range.end <= x.shape()[*axis]).then(|| standard(x.slice_axis(Axis(*axis), Slice::from(range))))

@@ -41,6 +41,11 @@ impl Formula {
         Self([Step { term: Term::Element(0), dtype: dtype.widened() }].into())
     }
 
+    /// A cast of floats to the type that they have. Unlike a copy, it is not folded away.
+    pub fn idle_cast() -> Self {
+        Self([Term::Element(0), Term::Cast(DType::F32, 0)].map(|term| Step { term, dtype: DType::F32 }).into())
+    }
+
     /// Whether its first input sorts before its second. NaN is greater than any number.
     pub fn precedes(dtype: DType, descending: bool) -> Result<Self> {
         Self::of([dtype; 2], DType::I32, |[a, b]| match descending {
@@ -61,9 +66,42 @@ impl Formula {
         matches!(*self.0, [Step { term: Term::Element(0), .. }])
     }
 
+    pub fn is_cast_to(&self, dtype: DType) -> bool {
+        match *self.0 {
+            [Step { term: Term::Element(0), .. }, Step { term: Term::Cast(to, 0), .. }] => {
+                to == dtype || to == DType::F32
+            }
+            _ => self.is_copy(),
+        }
+    }
+
+    /// The reverse of `new`. `leaf` gives the terms that read an input or a coordinate.
+    pub fn expression(&self, mut leaf: impl FnMut(Term<Expr, usize>) -> Expr) -> Expr {
+        let mut steps: Vec<Expr> = Vec::new();
+        for Step { term, dtype } in self.steps() {
+            steps.push(match *term {
+                Term::Element(input) => leaf(Term::Element(input)),
+                Term::Load(input, ref at) => leaf(Term::Load(input, at.iter().map(|&at| steps[at].clone()).collect())),
+                Term::Index(axis) => leaf(Term::Index(axis)),
+                Term::Size(ref dim) => dim.into(),
+                Term::Constant(value) => Expr::typed(value, *dtype),
+                Term::Unary(op, x) => steps[x].unary(op),
+                Term::Binary(op, a, b) => steps[a].binary(op, &steps[b]),
+                Term::Select(condition, a, b) => steps[condition].select(&steps[a], &steps[b]),
+                Term::Cast(to, x) => steps[x].cast(to),
+            });
+        }
+        steps.swap_remove(self.0.len() - 1)
+    }
+
     /// Whether its result depends on the inputs' elements at a position, and not on the position.
     pub fn is_elementwise(&self) -> bool {
         !self.0.iter().any(|step| matches!(step.term, Term::Load(..) | Term::Index(_)))
+    }
+
+    /// Whether it reads no size that differs between runs.
+    pub fn is_fixed(&self) -> bool {
+        !self.0.iter().any(|step| matches!(&step.term, Term::Size(dim) if dim.as_int().is_none()))
     }
 
     /// Whether the input is read by coordinates instead of being broadcast.

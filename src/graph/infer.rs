@@ -1,7 +1,8 @@
 //! The output types of each op, and the check that its inputs suit it.
 
 use super::{
-    Attention, Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Sampling, TOKEN_AXIS, Term, Type, Value, View, dims,
+    Attention, Conv, DType, Dim, Formula, Graph, LinearAttention, Norm, Op, Product, Reducer, Rope, Sampling,
+    TOKEN_AXIS, Term, Type, Value, View, dims,
 };
 use crate::error::{Result, bail, ensure, error};
 
@@ -15,13 +16,22 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
     let is_state = |input: usize| matches!(graph.op(inputs[input]), Op::State { .. });
     let on_floats = matches!(
         op,
-        Op::MatMul { .. } | Op::Softmax { .. } | Op::Norm(_) | Op::AddNorm(_) | Op::Rope { .. } | Op::Append
+        Op::MatMul(_)
+            | Op::Softmax { .. }
+            | Op::Norm(_)
+            | Op::AddNorm(_)
+            | Op::Rope(_)
+            | Op::Append
+            | Op::LinearAttention(_)
+            | Op::View(View::Widen)
     );
     ensure!(!on_floats || types.iter().all(|ty| ty.dtype.is_float()), InvalidModel, "it needs floats, not {types:?}");
     let outputs = match (op, &types[..]) {
         // A weight can be larger than a tensor: it is read by rows.
         (Op::Constant { ty, .. }, []) if ty.shape.len() == 2 => return Ok(vec![ty.clone()]),
-        (Op::Input { ty, .. } | Op::State { ty, .. } | Op::Constant { ty, .. }, []) => vec![ty.clone()],
+        (Op::Input { ty, .. } | Op::State { ty, .. } | Op::Recurrent { ty, .. } | Op::Constant { ty, .. }, []) => {
+            vec![ty.clone()]
+        }
         (Op::Literal { values, dtype }, []) => {
             vec![Type { dtype: *dtype, shape: values.shape().iter().map(|&size| size.into()).collect() }]
         }
@@ -45,32 +55,41 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
         (Op::Suppress, [boxes, _, _, _]) if boxes.shape.len() == 3 && boxes.width() == Some(4) => {
             vec![Type { dtype: DType::Bool, shape: boxes.shape[..2].to_vec() }]
         }
+        (Op::View(View::Widen), [x]) => vec![Type { dtype: DType::F32, shape: x.shape.clone() }],
         (Op::View(view), [x]) => vec![x.with(viewed(graph, &x.shape, view)?)],
         (Op::Concat { axis }, [_, ..]) => vec![concat(&types, *axis)?],
         (Op::Gather, [table, indices]) => {
-            let [_, cols] = matrix(graph, inputs[0])?;
+            let [_, cols] = matrix(table)?;
             ensure!(!indices.dtype.is_float(), InvalidModel, "indices must be integers, not {indices:?}");
             vec![table.with([&indices.shape[..], &[cols.into()]].concat())]
         }
-        (Op::MatMul { gated }, [x, weight]) => {
-            let [rows, cols] = matrix(graph, inputs[1])?;
-            ensure!(x.width() == Some(cols), InvalidModel, "cannot multiply {x:?} by the transpose of {weight:?}");
-            ensure!(!gated || rows % 2 == 0, Internal, "a gated product has an odd number of rows");
-            let outputs = if *gated { rows / 2 } else { rows };
-            vec![x.with([&x.shape[..x.shape.len() - 1], &[outputs.into()]].concat())]
-        }
+        (Op::MatMul(form), [x, weight, vectors @ ..]) => vec![product(form, x, weight, vectors)?],
         (Op::BatchMatMul, [a, b]) => vec![batch_product(a, b)?],
         (Op::Conv(conv), [x, weight, bias @ ..]) if bias.len() <= 1 => vec![convolution(conv, x, weight, bias)?],
         (Op::Softmax { .. }, [x]) if !x.shape.is_empty() => vec![(*x).clone()],
         (Op::Norm(form), [x, affine @ ..]) => vec![norm(form, x, affine)?],
         (Op::AddNorm(form), [a, b, affine @ ..]) if a == b => vec![norm(form, a, affine)?; 2],
-        (Op::Rope { .. }, [x, cos, sin]) => vec![rope(x, cos, sin)?],
+        (Op::Then(then), _) if then.op.takes_epilogue() => {
+            let result = outputs(graph, &then.op, &inputs[..then.operands])?.swap_remove(0);
+            let result = result.with(viewed(graph, &result.shape, &View::Reshape(then.ty.shape.clone()))?);
+            reads(graph, &then.formula, &then.arguments(&types[then.operands..], &result), &then.ty.shape)?;
+            vec![then.ty.clone()]
+        }
+        (Op::Rope(form), [x, cos, sin]) => vec![rope(*form, x, cos, sin)?],
         (Op::Append, [state, x]) if is_state(0) => vec![concat(&[state, x], TOKEN_AXIS)?],
-        (Op::RopeAppend { .. }, [q, k, v, cos, sin, keys, values]) if is_state(5) && is_state(6) && k == v => {
-            let rotated = rope(k, cos, sin)?;
-            vec![rope(q, cos, sin)?, concat(&[keys, &rotated], TOKEN_AXIS)?, concat(&[values, v], TOKEN_AXIS)?]
+        (Op::RopeAppend { rope: form, epsilons }, [q, k, v, cos, sin, keys, values, gains @ ..])
+            if is_state(5) && is_state(6) && k == v && gains.len() == epsilons.iter().len() =>
+        {
+            let (q, k) = (rope(*form, q, cos, sin)?, rope(*form, k, cos, sin)?);
+            ensure!(
+                gains.iter().all(|gains| gains.shape == dims![2, &k.shape[3]]),
+                Internal,
+                "{gains:?} do not fit {k:?}"
+            );
+            vec![q, concat(&[keys, &k], TOKEN_AXIS)?, concat(&[values, v], TOKEN_AXIS)?]
         }
         (Op::Attention(form), [q, k, v, extras @ ..]) => vec![attention(form, [q, k, v], extras)?],
+        (Op::LinearAttention(form), [_, _, _, _, ..]) => linear_attention(form, &types)?,
         (Op::Sample { .. }, [logits, settings, _]) if matches!(graph.op(inputs[2]), Op::Input { .. }) => {
             let one_row = logits.width().is_some_and(|width| Dim::product(&logits.shape) == width.into());
             ensure!(one_row && settings.shape == dims![Sampling::LENGTH], Internal, "cannot sample from {logits:?}");
@@ -100,11 +119,21 @@ impl Type {
     }
 }
 
-fn matrix(graph: &Graph, value: Value) -> Result<[usize; 2]> {
-    match graph.op(value) {
-        Op::Constant { weight, ty } if ty.shape.len() == 2 => Ok([weight.rows, weight.cols]),
-        _ => Err(error!(UnsupportedOp, "its weight must be a constant matrix, not {:?}", graph.ty(value))),
-    }
+fn matrix(ty: &Type) -> Result<[usize; 2]> {
+    let sizes = if let [rows, _] = &ty.shape[..] { rows.fixed().zip(ty.width()) } else { None };
+    sizes
+        .map(Into::into)
+        .ok_or_else(|| error!(UnsupportedOp, "its weight must be a matrix of a fixed size, not {ty:?}"))
+}
+
+fn product(form: &Product, x: &Type, weight: &Type, vectors: &[&Type]) -> Result<Type> {
+    let [rows, cols] = matrix(weight)?;
+    ensure!(x.width() == Some(cols), InvalidModel, "cannot multiply {x:?} by the transpose of {weight:?}");
+    let lengths = [form.biased.then_some(rows), form.norm.map(|_| cols)].into_iter().flatten();
+    let fits = vectors.iter().map(|ty| ty.shape.clone()).eq(lengths.map(|length| dims![length]));
+    ensure!(fits && (!form.gated || rows % 2 == 0), Internal, "{form:?} does not take {weight:?} and {vectors:?}");
+    let outputs = if form.gated { rows / 2 } else { rows };
+    Ok(x.with([&x.shape[..x.shape.len() - 1], &[outputs.into()]].concat()))
 }
 
 impl Graph {
@@ -176,6 +205,7 @@ fn viewed(graph: &Graph, shape: &[Dim], view: &View) -> Result<Vec<Dim>> {
             })
         }
         View::Expand(to) => (to.iter().all(is_size) && broadcasts(shape, to)).then(|| to.clone()),
+        View::Widen => Some(shape.to_vec()),
     };
     result.ok_or_else(|| error!(InvalidModel, "cannot apply {view:?} to {shape:?}"))
 }
@@ -230,10 +260,12 @@ fn norm(form: &Norm, x: &Type, affine: &[&Type]) -> Result<Type> {
     Ok(x.clone())
 }
 
-fn rope(x: &Type, cos: &Type, sin: &Type) -> Result<Type> {
+fn rope(form: Rope, x: &Type, cos: &Type, sin: &Type) -> Result<Type> {
     let fits = match (&x.shape[..], x.width().zip(cos.width())) {
-        ([batch, heads, tokens, _], Some((width, pairs))) => {
-            heads.fixed().is_some() && pairs <= width / 2 && broadcasts(&cos.shape, &dims![batch, tokens, pairs])
+        ([batch, heads, tokens, _], Some((width, angles))) => {
+            heads.fixed().is_some()
+                && (1..=width / 2).contains(&form.pairs(angles))
+                && broadcasts(&cos.shape, &dims![batch, tokens, angles])
         }
         _ => false,
     };
@@ -268,4 +300,33 @@ fn attention(form: &Attention, [q, k, v]: [&Type; 3], extras: &[&Type]) -> Resul
         }
     }
     Ok(q.with(dims![batch, heads, queries, v_width]))
+}
+
+fn linear_attention(form: &LinearAttention, types: &[&Type]) -> Result<Vec<Type>> {
+    let mismatch = || error!(InvalidModel, "its queries, keys, values, state and gates do not fit together: {types:?}");
+    let (q, k, v, state) = (types[0], types[1], types[2], types[3]);
+    let ([batch, q_heads, tokens, k_width], [_, k_heads, ..], [_, heads, _, v_width]) =
+        (&q.shape[..], &k.shape[..], &v.shape[..])
+    else {
+        return Err(mismatch());
+    };
+    let is_multiple = |all: &Dim, part: &Dim| {
+        all.fixed().zip(part.fixed()).is_some_and(|(all, part)| all > 0 && all.is_multiple_of(part))
+    };
+    let outputs = if is_multiple(q_heads, heads) { q_heads } else { heads };
+    let is_one_of = |ty: Option<&Type>, shapes: &[Vec<Dim>]| ty.is_none_or(|ty| shapes.contains(&ty.shape));
+    let ([decay, beta, gates], per_head) = (form.optional(types), dims![batch, heads, tokens, 1]);
+    let fits = is_multiple(outputs, q_heads)
+        && is_multiple(heads, k_heads)
+        && q.width().and(v.width()).is_some()
+        && k.shape == dims![batch, k_heads, tokens, k_width]
+        && v.shape == dims![batch, heads, tokens, v_width]
+        && state.shape == dims![batch, heads, k_width, v_width]
+        && is_one_of(decay, &[per_head.clone(), dims![batch, heads, tokens, k_width]])
+        && is_one_of(beta, &[per_head, dims![batch, 1, tokens, 1]])
+        && is_one_of(gates, &[dims![2, heads]]);
+    ensure!(form.scale.0.is_finite(), InvalidModel, "its scale is {:?}", form.scale);
+    let trail = form.has_trail.then(|| state.with(dims![batch, tokens, heads, k_width, v_width]));
+    let outputs = [q.with(dims![batch, outputs, tokens, v_width]), state.clone()].into_iter().chain(trail);
+    fits.then(|| outputs.collect()).ok_or_else(mismatch)
 }

@@ -4,10 +4,12 @@
 //! node if there is an equal one. Nodes therefore always follow their inputs.
 
 mod build;
+mod computed;
 mod dim;
 mod dtype;
 mod expr;
 mod fold;
+mod forms;
 mod formula;
 mod guards;
 mod infer;
@@ -15,8 +17,10 @@ mod op;
 mod rebuild;
 mod sampling;
 mod scalar;
+mod stored;
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 pub(crate) use dim::dims;
@@ -24,10 +28,11 @@ pub use dim::{Bindings, Dim, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};
 use fold::Folded;
-pub use formula::{Formula, Reducer};
+pub use forms::{Attention, Conv, Extras, LinearAttention, Norm, NormKind, Product, Rope, Then};
+pub use formula::{Formula, Reducer, Step};
 pub use guards::Guards;
 pub use infer::broadcast;
-pub use op::{Attention, Conv, Extras, Norm, Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
+pub use op::{Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
 pub use sampling::{NO_TOKEN, Sampling};
 
 use crate::error::Result;
@@ -40,17 +45,25 @@ pub struct Value {
     pub port: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Copies of a graph share their nodes' ops and types, which makes a copy cheap.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
-    pub op: Op,
+    pub op: Rc<Op>,
     pub inputs: Vec<Value>,
-    pub outputs: Vec<Type>,
+    pub outputs: Rc<[Type]>,
+    op_hash: u64,
+}
+
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.inputs.iter().fold(self.op_hash, |hash, input| hash.wrapping_mul(31) ^ input.node as u64));
+    }
 }
 
 #[derive(Clone, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
-    existing: HashMap<(Op, Vec<Value>), usize>,
+    existing: HashMap<Node, usize>,
     pub outputs: Vec<Value>,
     /// For each state, the value that it has in the next step.
     pub updates: Vec<Value>,
@@ -66,19 +79,32 @@ impl Graph {
     }
 
     /// Adds a node and returns its first output.
-    pub fn add(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
-        let outputs = infer::outputs(self, &op, inputs)?;
+    pub fn add(&mut self, op: impl Into<Rc<Op>>, inputs: &[Value]) -> Result<Value> {
+        let op = op.into();
+        let outputs = self.types_of(&op, inputs)?;
         match fold::fold(self, &op, inputs, &outputs[0]) {
             Some(Folded::Same(value)) => Ok(value),
             Some(Folded::Known(op)) => self.add(op, &[]),
+            Some(Folded::Viewed(value, view)) => self.view(value, view),
             None => {
-                let node = *self.existing.entry((op.clone(), inputs.to_vec())).or_insert_with(|| {
-                    self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs });
-                    self.nodes.len() - 1
-                });
-                Ok(Value { node, port: 0 })
+                let mut hasher = DefaultHasher::new();
+                op.hash(&mut hasher);
+                Ok(self.insert(Node { op, inputs: inputs.to_vec(), outputs: outputs.into(), op_hash: hasher.finish() }))
             }
         }
+    }
+
+    /// What an op would give.
+    pub fn types_of(&self, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
+        infer::outputs(self, op, inputs)
+    }
+
+    fn insert(&mut self, node: Node) -> Value {
+        let node = *self.existing.entry(node).or_insert_with_key(|node| {
+            self.nodes.push(node.clone());
+            self.nodes.len() - 1
+        });
+        Value { node, port: 0 }
     }
 
     pub fn nodes(&self) -> &[Node] {
@@ -135,9 +161,36 @@ impl Graph {
 
     /// Whether it is a cast from I32 to I64.
     pub fn is_widened(&self, value: Value) -> bool {
-        let (Op::Map { formula, ty }, &[x]) = (self.op(value), self.inputs(value)) else { return false };
-        let widening = Formula::of([DType::I32], DType::I64, |[x]| x.into());
-        self.dtype(x) == DType::I32 && ty.shape == self.shape(x) && widening.is_ok_and(|cast| cast == *formula)
+        self.uncast(value).is_some_and(|x| [x, value].map(|x| self.dtype(x)) == [DType::I32, DType::I64])
+    }
+
+    /// The value that `value` is a cast of.
+    pub fn uncast(&self, value: Value) -> Option<Value> {
+        let (Op::Map { formula, ty }, &[x]) = (self.op(value), self.inputs(value)) else { return None };
+        (formula.is_cast_to(ty.dtype) && ty.shape == self.shape(x)).then_some(x)
+    }
+
+    /// The value that `value` is, or is a view of.
+    pub fn base(&self, mut value: Value) -> Value {
+        while let Op::View(_) = self.op(value) {
+            value = self.inputs(value)[0];
+        }
+        value
+    }
+
+    /// The element of a literal that has one, the same in every run.
+    pub fn scalar(&self, value: Value) -> Option<Scalar> {
+        self.literal(value).filter(|known| known.len() == 1)?.first()?.scalar()
+    }
+
+    /// As `scalar`, for floats.
+    pub fn real(&self, value: Value) -> Option<f32> {
+        self.scalar(value).filter(|_| self.dtype(value).is_float()).map(Scalar::float)
+    }
+
+    /// Whether `row` has just one element for each column of `x`.
+    pub fn is_row_for(&self, row: Value, x: Value) -> bool {
+        self.shape(x).last().is_some_and(|width| self.shape(row).last() == Some(width) && self.count(row) == *width)
     }
 
     /// The values that must outlive a step.

@@ -4,7 +4,9 @@ use std::fmt;
 
 use ndarray::{ArcArray, IxDyn};
 
-use super::{Bindings, DType, Dim, Float, Formula, Reducer, Scalar};
+use super::{
+    Attention, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, Norm, Product, Reducer, Rope, Scalar, Then,
+};
 use crate::weight::Weight;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -92,75 +94,18 @@ impl From<f32> for Number {
 pub enum View {
     Reshape(Vec<Dim>),
     Transpose(Vec<usize>),
-    Slice { axis: usize, start: Dim, length: Dim },
+    Slice {
+        axis: usize,
+        start: Dim,
+        length: Dim,
+    },
     Expand(Vec<Dim>),
+    /// Floats as F32, which is how they are computed anyway.
+    Widen,
 }
 
 /// The axis of `[batch, heads, tokens, width]` along which a state grows.
 pub const TOKEN_AXIS: usize = 2;
-
-/// Over the last axis: LayerNorm if `centered`, else RMSNorm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Norm {
-    pub epsilon: Float,
-    pub centered: bool,
-}
-
-/// Output `o` meets input `o * stride + tap * dilation - padding` on each of three spatial axes.
-/// If `transposed`, the two trade places.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Conv {
-    pub groups: usize,
-    pub strides: [usize; 3],
-    pub dilations: [usize; 3],
-    pub padding: [Dim; 3],
-    pub output: [Dim; 3],
-    pub transposed: bool,
-}
-
-/// Query `i` stands at position `i + offset` among the keys. One that sees no key gives zeros.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Attention {
-    pub scale: Float,
-    /// Scores become `softcap * tanh(score / softcap)`, before the mask is added.
-    pub softcap: Option<Float>,
-    pub offset: Dim,
-    /// How many keys before and after its position a query sees; `None` is all. Causal is none after.
-    pub before: Option<usize>,
-    pub after: Option<usize>,
-    /// Which of `Extras` follow the queries, keys and values.
-    pub extras: Extras<()>,
-}
-
-/// The optional inputs of an attention, in their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Extras<T> {
-    /// `[batch, 2]` of I32: for each row an offset, in place of the op's, and how many of its keys are valid.
-    /// A query past those is padding, and stands at the last of them.
-    pub rows: Option<T>,
-    /// Added to the scores. It broadcasts to `[batch, heads, queries, keys]`; minus infinity hides a key.
-    pub mask: Option<T>,
-    /// `[heads]`: a score that joins the softmax and has no value.
-    pub sinks: Option<T>,
-}
-
-impl<T> Extras<T> {
-    pub const NONE: Self = Self { rows: None, mask: None, sinks: None };
-
-    /// Hands out `inputs` to those that are present.
-    pub fn take<U>(&self, inputs: impl IntoIterator<Item = U>) -> Extras<U> {
-        let mut inputs = inputs.into_iter();
-        let mut next = |present: &Option<T>| present.as_ref().and_then(|_| inputs.next());
-        Extras { rows: next(&self.rows), mask: next(&self.mask), sinks: next(&self.sinks) }
-    }
-}
-
-impl Attention {
-    /// Every query sees every key.
-    pub fn full(scale: f32) -> Self {
-        Self { scale: Float(scale), softcap: None, offset: Dim::ZERO, before: None, after: None, extras: Extras::NONE }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -175,6 +120,11 @@ pub enum Op {
         index: usize,
         ty: Type,
         storage: Storage,
+    },
+    /// What `Graph::updates[index]` was after the last step, or zeros if there is no past.
+    Recurrent {
+        index: usize,
+        ty: Type,
     },
     Constant {
         weight: Weight,
@@ -214,13 +164,11 @@ pub enum Op {
     Concat {
         axis: usize,
     },
-    /// `table, indices`: rows of a constant. A negative index counts from the end.
+    /// `table, indices`: rows of a matrix. A negative index counts from the end. The passes leave this op
+    /// and the next only where the matrix is a constant.
     Gather,
-    /// `x, weight`: `x` times the transpose of a constant. If `gated`, the weight's rows are gate
-    /// and up in turn, and each output is `silu(gate) * up`.
-    MatMul {
-        gated: bool,
-    },
+    /// `x, weight, bias?, gain?`: `x` times the transpose of a matrix.
+    MatMul(Product),
     /// `[.., m, k]` times `[.., k, n]`, with equal leading axes. Integers narrower than I32 give I32.
     BatchMatMul,
     /// `x, weight, bias?`, as `[batch, channels, d, h, w]` and `[outputs, channels / groups, d, h, w]`.
@@ -234,22 +182,32 @@ pub enum Op {
     Norm(Norm),
     /// `a, b, gain?, bias?` to the norm of `a + b`, and `a + b`.
     AddNorm(Norm),
-    /// `x, cos, sin`, with tables that broadcast to `[batch, tokens, pairs]`. Pairs are neighbours if
-    /// `interleaved`, else half the rotated width apart; elements past that width pass through.
-    Rope {
-        interleaved: bool,
-    },
+    Then(Box<Then>),
+    /// `x, cos, sin`, with tables that broadcast to `[batch, tokens, angles]`.
+    Rope(Rope),
     /// `state, x`: their concatenation along the tokens, written in place.
     Append,
-    /// `q, k, v, cos, sin, keys, values` to `rope(q)`, `append(keys, rope(k))`, `append(values, v)`.
+    /// `q, k, v, cos, sin, keys, values, gains?` to `rope(q)`, `append(keys, rope(k))`, `append(values, v)`.
+    /// With `epsilons`, an RMSNorm of the heads of `q` and of `k` comes first, and `gains` is `[2, width]`.
     RopeAppend {
-        interleaved: bool,
+        rope: Rope,
+        epsilons: Option<[Float; 2]>,
     },
     /// `q, k, v`, each `[batch, heads, tokens, width]`, and then the extras.
     Attention(Attention),
+    /// `q, k, v` as above, the state `[batch, heads, k's width, v's width]` and the optional inputs, to the
+    /// result and the new state. Neighbouring heads share a head of whichever has fewer.
+    LinearAttention(LinearAttention),
     /// `logits, settings, tokens`: draws the token at `position` and writes it over the first of
     /// `tokens`, where the next step finds it. See `Sampling`.
     Sample {
         position: Dim,
     },
+}
+
+impl Op {
+    /// Whether it can be the op of a `Then`.
+    pub fn takes_epilogue(&self) -> bool {
+        matches!(self, Self::MatMul(_) | Self::BatchMatMul | Self::Conv(_) | Self::Reduce { .. } | Self::Norm(_))
+    }
 }

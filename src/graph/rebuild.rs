@@ -1,16 +1,19 @@
 //! Copies a graph with some values replaced, leaving out the nodes that nothing needs.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use super::{Graph, Value};
+use super::{Graph, Node, Value};
 use crate::error::{Result, ensure};
 
 impl Graph {
-    /// Every node is added anew, so the copy is type-checked, folded and free of duplicates.
+    /// A node with a new kind of input is added anew, so the copy is folded and free of duplicates.
     pub fn rebuild(&self, replacements: &HashMap<Value, Value>) -> Result<Self> {
-        let resolve =
-            |value: Value| std::iter::successors(Some(value), |value| replacements.get(value).copied()).last();
-        let resolve = |value| resolve(value).unwrap_or(value);
+        // Most nodes stay, and this spares them the lookup.
+        let mut is_touched = vec![false; self.nodes.len()];
+        replacements.keys().for_each(|old| is_touched[old.node] = true);
+        let next = |value: &Value| is_touched[value.node].then(|| replacements.get(value).copied())?;
+        let resolve = |value| std::iter::successors(Some(value), next).last().unwrap_or(value);
         let mut graph = Self { positions: self.positions, guards: self.guards.clone(), ..Self::default() };
         // The first output of each node that has been copied.
         let mut copies: Vec<Option<Value>> = vec![None; self.nodes.len()];
@@ -28,7 +31,18 @@ impl Graph {
                 match node.inputs.iter().map(|&input| copy_of(&copies, input)).collect::<Result<Vec<_>, _>>() {
                     Err(missing) => path.push(missing),
                     Ok(inputs) => {
-                        copies[index] = Some(graph.add(node.op.clone(), &inputs)?);
+                        let is_same = |(old, new): (&Value, &Value)| {
+                            Rc::ptr_eq(&self.nodes[old.node].op, &graph.nodes[new.node].op)
+                        };
+                        copies[index] = Some(match node.inputs.iter().zip(&inputs).all(is_same) {
+                            true => graph.insert(Node {
+                                op: node.op.clone(),
+                                inputs,
+                                outputs: node.outputs.clone(),
+                                ..*node
+                            }),
+                            false => graph.add(node.op.clone(), &inputs)?,
+                        });
                         path.pop();
                     }
                 }

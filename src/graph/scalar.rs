@@ -1,11 +1,43 @@
 //! What each step of a formula computes, on the host.
 
-use super::{Binary, DType, Formula, Scalar, Term, Unary};
+use std::ops::Range;
+
+use super::{Binary, Bindings, DType, Formula, Scalar, Term, Unary};
 
 impl Formula {
+    /// Its result at these row-major `positions` of `shape`. `element` reads an input by a row-major index.
+    pub fn tabulate<'a>(
+        &'a self,
+        shape: &'a [usize],
+        positions: Range<usize>,
+        bindings: Bindings,
+        shape_of: impl Fn(usize) -> &'a [usize] + 'a,
+        element: impl Fn(usize, usize) -> Scalar + 'a,
+    ) -> impl Iterator<Item = Scalar> + 'a {
+        let (mut position, mut results) = (vec![0; shape.len()], Vec::new());
+        advance(&mut position, shape, positions.start);
+        positions.map(move |_| {
+            let value = self.evaluate(&mut results, |term, results| match *term {
+                Term::Element(input) => {
+                    let sizes = shape_of(input);
+                    element(input, clamped_index(position[shape.len() - sizes.len()..].iter().copied(), sizes))
+                }
+                Term::Load(input, ref at) => element(
+                    input,
+                    clamped_index(at.iter().map(|&step| results[step].int().max(0) as usize), shape_of(input)),
+                ),
+                Term::Index(axis) => Scalar::Int(position[axis] as i64),
+                Term::Size(ref dim) => Scalar::Int(DType::I32.wrap(dim.at(bindings))),
+                _ => unreachable!("only leaves are asked for"),
+            });
+            advance(&mut position, shape, 1);
+            value
+        })
+    }
+
     /// `leaf` gives the steps that read an input, a coordinate or a size. It sees the steps so far.
     /// `results` is room to work in.
-    pub fn evaluate(
+    fn evaluate(
         &self,
         results: &mut Vec<Scalar>,
         mut leaf: impl FnMut(&Term<usize, usize>, &[Scalar]) -> Scalar,
@@ -24,7 +56,7 @@ impl Formula {
     }
 
     /// `None` for a leaf.
-    pub(super) fn compute(&self, term: &Term<usize, usize>, operand: impl Fn(usize) -> Scalar) -> Option<Scalar> {
+    pub fn compute(&self, term: &Term<usize, usize>, operand: impl Fn(usize) -> Scalar) -> Option<Scalar> {
         let dtype = |step: usize| self.steps()[step].dtype;
         Some(match *term {
             Term::Element(_) | Term::Load(..) | Term::Index(_) | Term::Size(_) => return None,
@@ -36,6 +68,21 @@ impl Formula {
             Term::Cast(to, x) => operand(x).cast(dtype(x), to),
         })
     }
+}
+
+fn advance(position: &mut [usize], shape: &[usize], mut carry: usize) {
+    for (coordinate, &size) in position.iter_mut().zip(shape).rev() {
+        *coordinate += carry;
+        if *coordinate < size.max(1) {
+            break;
+        }
+        (carry, *coordinate) = (*coordinate / size.max(1), *coordinate % size.max(1));
+    }
+}
+
+/// Clamping also broadcasts.
+fn clamped_index(coordinates: impl Iterator<Item = usize>, sizes: &[usize]) -> usize {
+    coordinates.zip(sizes).fold(0, |index, (coordinate, &size)| index * size + coordinate.min(size.saturating_sub(1)))
 }
 
 impl Unary {

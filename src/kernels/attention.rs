@@ -5,8 +5,7 @@ use super::{Count, Dispatch, Target, Tensor, wgsl};
 use crate::error::{Result, ensure};
 use crate::graph::{self, Dim, Extras, dims};
 
-/// The vector path holds the queries in workgroup memory, which bounds their size.
-const MAX_WIDTH: usize = 512;
+const MAX_WIDTH: usize = graph::Attention::MAX_WIDTH;
 const MAX_SPLITS: u32 = 32;
 
 /// Further than any two tokens are apart, and small enough to add up in an I32.

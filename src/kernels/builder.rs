@@ -37,7 +37,8 @@ pub struct Kernel {
     threads: u32,
     source: String,
     uses_subgroups: bool,
-    bindings: Vec<Binding>,
+    /// Each with the name and the element type of its array.
+    bindings: Vec<(Binding, String, String)>,
     parameters: Vec<(String, Count)>,
 }
 
@@ -94,7 +95,7 @@ impl Kernel {
 
     /// Binds a buffer as a plain array.
     pub fn array(mut self, name: &str, element: &str, buffer: BufferId, writable: bool) -> Self {
-        self.bindings.push(Binding { buffer, writable });
+        self.bindings.push((Binding { buffer, writable }, name.into(), element.into()));
         let (binding, access) = (self.bindings.len(), if writable { "read_write" } else { "read" });
         self.code(&format!("@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;"))
     }
@@ -173,8 +174,9 @@ impl Kernel {
         self.accessor(name, tensor, element, true, &format!("set_{name}2(%pair: vec2f)"), &body)
     }
 
-    /// Binds a tensor, and defines a function whose body finds the element's index in `at`.
-    fn accessor(
+    /// Binds a tensor, and defines a function whose body finds the element's index in `at`. A tensor that is
+    /// read shares the binding of an earlier one in its buffer.
+    pub fn accessor(
         mut self,
         name: &str,
         tensor: &Tensor,
@@ -193,11 +195,12 @@ impl Kernel {
                 self = self.parameter(&format!("{name}_stride{axis}"), stride);
             }
         }
-        self.array(&format!("{name}_data"), element, tensor.buffer, writable).function(
-            signature,
-            tensor,
-            &format!("let at = {at}; {body}"),
-        )
+        let (own, body) = (format!("{name}_data"), format!("let at = {at}; {body}"));
+        let shared = self.bindings.iter().find(|(binding, _, of)| binding.buffer == tensor.buffer && of == element);
+        match shared.filter(|_| !writable).map(|(_, array, _)| body.replace(&own, array)) {
+            Some(body) => self.function(signature, tensor, &body),
+            None => self.array(&own, element, tensor.buffer, writable).function(signature, tensor, &body),
+        }
     }
 
     /// In `signature`, `%` stands for the tensor's coordinates.
@@ -219,7 +222,7 @@ impl Kernel {
             name: self.name,
             source: source.into(),
             uses_subgroups: self.uses_subgroups,
-            bindings: self.bindings,
+            bindings: self.bindings.into_iter().map(|(binding, ..)| binding).collect(),
             parameters,
         }
     }

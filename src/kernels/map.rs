@@ -3,23 +3,58 @@
 use std::ops::Range;
 
 use super::builder::{Kernel, coordinates};
+use super::print::type_name;
 use super::{Count, Dispatch, Target, Tensor, wgsl};
 use crate::error::Result;
 use crate::graph::{DType, Dim, Formula, Reducer, dims};
 
 pub fn map(formula: &Formula, inputs: &[Tensor], y: &Tensor) -> Dispatch {
     const THREADS: u32 = 64;
-    let mut tensors = [broadcast(formula, inputs, &y.shape), vec![y.clone()]].concat();
-    if formula.is_elementwise() {
-        merge_axes(&mut tensors, 0..y.shape.len());
-    }
-    let (inputs, y) = (&tensors[..inputs.len()], &tensors[inputs.len()]);
+    let (inputs, y) = arranged(formula, inputs, y);
     let (rank, count) = (y.shape.len(), y.count());
-    let kernel = Kernel::new("map", THREADS, wgsl!("map")).parameter("count", &count).write("y", y);
-    let (kernel, locate) = unravel(kernel.formula(formula, inputs, rank), "index", &y.shape, 0..rank);
+    let kernel = Kernel::new("map", THREADS, wgsl!("map")).parameter("count", &count).write("y", &y);
+    let (kernel, locate) = unravel(kernel.formula("formula", formula, &inputs, rank, None), "index", &y.shape, 0..rank);
     let at = coordinates(rank, "");
     let apply = format!("fn apply(index: u32) {{ {locate} set_y({at}formula({at})); }}");
     kernel.code(&apply).launch([Count::groups(count, THREADS), 1.into(), 1.into()])
+}
+
+/// The inputs and the result of a map, over as few axes as they allow.
+fn arranged(formula: &Formula, inputs: &[Tensor], y: &Tensor) -> (Vec<Tensor>, Tensor) {
+    let mut tensors = [vec![y.clone()], broadcast(formula, inputs, &y.shape)].concat();
+    if formula.is_elementwise() {
+        merge_axes(&mut tensors, 0..y.shape.len());
+    }
+    (tensors.split_off(1), tensors.swap_remove(0))
+}
+
+/// A map that another kernel applies to its result as it stores it.
+pub struct Epilogue<'a> {
+    pub formula: &'a Formula,
+    /// The one at `slot` is dense, and stands for that result: only its shape and type count.
+    pub inputs: Vec<Tensor>,
+    pub slot: usize,
+}
+
+impl Kernel {
+    /// Provides `set_y`. With an epilogue, `y` must be all or part of a dense buffer.
+    pub fn result(self, y: &Tensor, epilogue: Option<&Epilogue>) -> Self {
+        let Some(&Epilogue { formula, ref inputs, slot }) = epilogue else { return self.write("y", y) };
+        let (inputs, whole) = arranged(formula, inputs, &inputs[slot]);
+        let (rank, given, stored) = (whole.shape.len(), type_name(y.element), type_name(formula.dtype()));
+        let (kernel, locate) = unravel(
+            self.variant("then").formula("epilogue", formula, &inputs, rank, Some(slot)),
+            "place",
+            &whole.shape,
+            0..rank,
+        );
+        let at = coordinates(rank, "");
+        kernel
+            .code(&format!(
+                "fn finished(place: u32, value: {given}) -> {stored} {{ {locate} return epilogue({at}value); }}"
+            ))
+            .accessor("y", y, stored, true, &format!("set_y(%value: {given})"), "y_data[at] = finished(at, value);")
+    }
 }
 
 pub struct Reduction<'a> {
@@ -31,6 +66,7 @@ pub struct Reduction<'a> {
     pub over: &'a [Dim],
     /// Dense.
     pub y: &'a Tensor,
+    pub epilogue: Option<&'a Epilogue<'a>>,
 }
 
 impl Reduction<'_> {
@@ -41,7 +77,7 @@ impl Reduction<'_> {
         let column = Tensor::dense(self.y.buffer, self.y.element, &dims![&outputs, 1]);
         // A few long sums would leave most of the GPU idle.
         if outputs.at(target.bounds) >= PARTS as i64 || count.at(target.bounds) <= 1 << 15 {
-            return Ok(vec![self.stage(target, &column)?]);
+            return Ok(vec![self.stage(target, &column, self.epilogue)?]);
         }
         let partial = scratch(dims![&outputs, PARTS]);
         let joining = Reduction {
@@ -51,12 +87,13 @@ impl Reduction<'_> {
             inputs: std::slice::from_ref(&partial),
             over: &dims![PARTS],
             y: &Tensor::dense(self.y.buffer, self.y.element, &[outputs]),
+            epilogue: None,
         };
-        Ok(vec![self.stage(target, &partial)?, joining.stage(target, &column)?])
+        Ok(vec![self.stage(target, &partial, None)?, joining.stage(target, &column, self.epilogue)?])
     }
 
     /// `results` is `[outputs, parts]`.
-    fn stage(&self, target: &Target, results: &Tensor) -> Result<Dispatch> {
+    fn stage(&self, target: &Target, results: &Tensor, epilogue: Option<&Epilogue>) -> Result<Dispatch> {
         let (mut space, mut kept) = ([&self.y.shape[..], self.over].concat(), self.y.shape.len());
         let mut inputs = broadcast(self.formula, self.inputs, &space);
         if self.formula.is_elementwise() && !inputs.is_empty() {
@@ -75,9 +112,9 @@ impl Reduction<'_> {
             .constant("LANES", lanes)
             .parameter("outputs", outputs)
             .parameter("count", count)
-            .formula(self.formula, &inputs, space.len())
+            .formula("formula", self.formula, &inputs, space.len(), None)
             .reducer(self.reducer, self.dtype)?
-            .write("y", results);
+            .result(results, epilogue);
         let (kernel, outer) = unravel(kernel, "output", &space, 0..kept);
         let (kernel, inner) = unravel(kernel, "index", &space, kept..space.len());
         let (at, divide) = (coordinates(space.len(), ""), self.reducer == Reducer::Mean);
@@ -131,8 +168,8 @@ fn unravel(mut kernel: Kernel, index: &str, shape: &[Dim], axes: Range<usize>) -
     let first = axes.start;
     let mut code = if axes.is_empty() { String::new() } else { format!("var i{first} = {index};") };
     for axis in axes.skip(1).rev() {
-        code += &format!(" let i{axis} = i{first} % p.size{axis}; i{first} /= p.size{axis};");
-        kernel = kernel.parameter(&format!("size{axis}"), &shape[axis]);
+        code += &format!(" let i{axis} = i{first} % p.{index}_size{axis}; i{first} /= p.{index}_size{axis};");
+        kernel = kernel.parameter(&format!("{index}_size{axis}"), &shape[axis]);
     }
     (kernel, code)
 }

@@ -5,6 +5,7 @@
 
 mod attention;
 mod builder;
+mod linear;
 mod map;
 mod order;
 mod print;
@@ -16,9 +17,10 @@ mod tensor;
 mod tiles;
 
 pub use attention::Attention;
-pub use map::{Reduction, map};
+pub use linear::LinearAttention;
+pub use map::{Epilogue, Reduction, map};
 pub use order::{merge, scatter, suppress};
-pub use product::{WeightPart, gather, product};
+pub use product::{Product, WeightPart, gather};
 pub use rope::{Rotation, append};
 pub use rows::{cumulate, norm, softmax};
 pub use sample::{peaks_shape, sample};

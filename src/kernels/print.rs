@@ -17,17 +17,27 @@ pub fn type_name(dtype: DType) -> &'static str {
 }
 
 impl Kernel {
-    /// Binds the inputs, and defines `formula`, which takes `rank` coordinates. The inputs that it
-    /// does not load must have that rank.
-    pub fn formula(mut self, formula: &Formula, inputs: &[Tensor], rank: usize) -> Self {
-        for (index, input) in inputs.iter().enumerate() {
-            self = self.read(&format!("arg{index}"), input);
+    /// Binds the inputs, and defines a function of `rank` coordinates. The inputs that it does not load
+    /// must have that rank. The one at `given` is not bound: its element is one more argument.
+    pub fn formula(
+        mut self,
+        name: &str,
+        formula: &Formula,
+        inputs: &[Tensor],
+        rank: usize,
+        given: Option<usize>,
+    ) -> Self {
+        for (index, input) in inputs.iter().enumerate().filter(|&(index, _)| Some(index) != given) {
+            self = self.read(&format!("{name}_arg{index}"), input);
             for (axis, size) in input.shape.iter().enumerate().filter(|_| formula.loads(index)) {
-                self = self.parameter(&format!("arg{index}_size{axis}"), size);
+                self = self.parameter(&format!("{name}_arg{index}_size{axis}"), size);
             }
         }
-        let at = coordinates(rank, "");
-        self.define("formula", &coordinates(rank, ": u32"), formula, |input| format!("arg{input}({at})"))
+        let last = given.map(|given| format!("given: {}", type_name(inputs[given].element))).unwrap_or_default();
+        let element = |input| {
+            if Some(input) == given { "given".into() } else { format!("{name}_arg{input}({})", coordinates(rank, "")) }
+        };
+        self.define(name, &(coordinates(rank, ": u32") + &last), formula, element)
     }
 
     /// Defines a function of two elements of `dtype`.
@@ -48,9 +58,9 @@ impl Kernel {
                 Term::Element(input) => element(*input),
                 Term::Load(input, at) => {
                     let clamped = at.iter().enumerate().map(|(axis, coordinate)| {
-                        format!("u32(max(min(v{coordinate}, i32(p.arg{input}_size{axis}) - 1), 0)), ")
+                        format!("u32(max(min(v{coordinate}, i32(p.{name}_arg{input}_size{axis}) - 1), 0)), ")
                     });
-                    format!("arg{input}({})", clamped.collect::<String>())
+                    format!("{name}_arg{input}({})", clamped.collect::<String>())
                 }
                 Term::Index(axis) => format!("i32(i{axis})"),
                 Term::Size(dim) => {

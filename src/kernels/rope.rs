@@ -1,40 +1,57 @@
 //! Rotary position embedding and cache writes. Tensors are `[batch, heads, tokens, width]`.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Tensor, wgsl};
-use crate::graph::dims;
+use super::{Count, Dispatch, Target, Tensor, wgsl};
+use crate::graph::{Float, Rope, dims};
 
 const THREADS: u32 = 64;
 
 pub struct Rotation<'a> {
-    pub interleaved: bool,
+    pub form: Rope,
     pub cos: &'a Tensor,
     pub sin: &'a Tensor,
 }
 
 impl Rotation<'_> {
     pub fn rope(&self, q: &Tensor, y: &Tensor) -> Dispatch {
-        launch(self.kernel("rope", wgsl!("rope"), q, y), q, 0)
+        launch(self.kernel(Kernel::new("rope", THREADS, wgsl!("rope")), q, y), q)
     }
 
-    /// `keys` and `values` are the parts of the caches to write.
-    pub fn rope_append(&self, [q, k, v]: [&Tensor; 3], [y, keys, values]: [&Tensor; 3]) -> Dispatch {
-        let kernel = self
-            .kernel("rope_append", wgsl!("rope_append"), q, y)
-            .constant("KV_HEADS", k.size(1))
+    /// `keys` and `values` are the parts of the caches to write. `norm` has the epsilons and the gains.
+    pub fn rope_append(
+        &self,
+        target: &Target,
+        [q, k, v]: [&Tensor; 3],
+        norm: Option<([Float; 2], &Tensor)>,
+        [y, keys, values]: [&Tensor; 3],
+    ) -> Dispatch {
+        let threads = if q.width() > 64 { 64 } else { 32 };
+        let kernel = self.kernel(Kernel::new("rope_append", threads, wgsl!("rope_append")), q, y);
+        let (kernel, [q_epsilon, k_epsilon]) = match norm {
+            Some((epsilons, gains)) => (kernel.variant("normed").read("gains", gains).reductions(target), epsilons),
+            None => (
+                kernel.code("fn gains(side: u32, col: u32) -> f32 { return 1.0; }").code(wgsl!("lib/reduce")),
+                [Float(0.0); 2],
+            ),
+        };
+        with_pairs(kernel, q)
+            .constant("NORMED", norm.is_some())
+            .constant("Q_EPSILON", q_epsilon.0)
+            .constant("K_EPSILON", k_epsilon.0)
             .read("k", k)
             .read("v", v)
             .write_pairs("keys", keys)
-            .write_pairs("values", values);
-        launch(kernel, q, k.size(1))
+            .write_pairs("values", values)
+            .launch([(q.size(1) + k.size(1)).into(), (&q.shape[2]).into(), (&q.shape[0]).into()])
     }
 
-    fn kernel(&self, name: &str, body: &str, q: &Tensor, y: &Tensor) -> Kernel {
+    fn kernel(&self, kernel: Kernel, q: &Tensor, y: &Tensor) -> Kernel {
         let angles = dims![&q.shape[0], &q.shape[2], self.cos.width()];
-        Kernel::new(name, THREADS, body)
+        kernel
             .code(wgsl!("lib/rope"))
-            .constant("INTERLEAVED", self.interleaved)
-            .constant("ANGLES", self.cos.width())
+            .constant("INTERLEAVED", self.form.interleaved)
+            .constant("PER_COLUMN", self.form.per_column)
+            .constant("PAIRS", self.form.pairs(self.cos.width()))
             .read("cosines", &self.cos.expand(&angles))
             .read("sines", &self.sin.expand(&angles))
             .read("q", q)
@@ -44,12 +61,15 @@ impl Rotation<'_> {
 
 /// Copies `x` to `y`, a part of a cache.
 pub fn append(x: &Tensor, y: &Tensor) -> Dispatch {
-    launch(Kernel::new("append", THREADS, wgsl!("append")).read("x", x).write_pairs("y", y), x, 0)
+    launch(Kernel::new("append", THREADS, wgsl!("append")).read("x", x).write_pairs("y", y), x)
 }
 
-/// A thread for each pair of columns of `x`, and of `more_heads` like its own.
-fn launch(kernel: Kernel, x: &Tensor, more_heads: usize) -> Dispatch {
-    let pairs = (&x.shape[1] + more_heads) * x.width().div_ceil(2);
-    let kernel = kernel.code(wgsl!("lib/pairs")).constant("WIDTH", x.width()).constant("HEADS", x.size(1));
-    kernel.launch([Count::groups(pairs, THREADS), (&x.shape[2]).into(), (&x.shape[0]).into()])
+/// A thread for each pair of columns of `x`.
+fn launch(kernel: Kernel, x: &Tensor) -> Dispatch {
+    let pairs = x.size(1) * x.width().div_ceil(2);
+    with_pairs(kernel, x).launch([Count::groups(pairs, THREADS), (&x.shape[2]).into(), (&x.shape[0]).into()])
+}
+
+fn with_pairs(kernel: Kernel, x: &Tensor) -> Kernel {
+    kernel.code(wgsl!("lib/pairs")).constant("WIDTH", x.width()).constant("HEADS", x.size(1))
 }

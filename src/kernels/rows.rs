@@ -1,9 +1,9 @@
 //! The kernels that give each row a workgroup. Tensors are `[rows, width]`.
 
 use super::builder::Kernel;
-use super::{Dispatch, Target, Tensor, wgsl};
+use super::{Dispatch, Epilogue, Target, Tensor, wgsl};
 use crate::error::Result;
-use crate::graph::{DType, Norm, Reducer};
+use crate::graph::{DType, Norm, NormKind, Reducer};
 
 const PLAIN: &str = "fn element(row: u32, col: u32) -> f32 { return x(row, col); }
 fn keep(row: u32, col: u32, value: f32) {}";
@@ -18,10 +18,13 @@ pub fn norm(
     [x, y]: [&Tensor; 2],
     affine: &[Tensor],
     residual: Option<[&Tensor; 2]>,
+    epilogue: Option<&Epilogue>,
 ) -> Dispatch {
-    let mut kernel = row_kernel(target, if residual.is_some() { "add_norm" } else { "norm" }, wgsl!("norm"), x, y)
+    let mut kernel = row_kernel(target, if residual.is_some() { "add_norm" } else { "norm" }, wgsl!("norm"), x)
+        .result(y, epilogue)
         .reductions(target)
-        .constant("CENTERED", form.centered)
+        .constant("CENTERED", form.kind == NormKind::Layer)
+        .constant("SUMMED", form.kind == NormKind::L2)
         .constant("EPSILON", form.epsilon.0);
     let mut result = String::from("value");
     for (tensor, (name, operator)) in affine.iter().zip([("gain", '*'), ("bias", '+')]) {
@@ -36,21 +39,22 @@ pub fn norm(
 }
 
 pub fn softmax(target: &Target, log: bool, x: &Tensor, y: &Tensor) -> Dispatch {
-    let kernel = row_kernel(target, "softmax", wgsl!("softmax"), x, y).reductions(target).constant("LOG", log);
+    let kernel =
+        row_kernel(target, "softmax", wgsl!("softmax"), x).write("y", y).reductions(target).constant("LOG", log);
     launch(kernel.library(wgsl!("lib/scalar")).library(wgsl!("lib/math")), x)
 }
 
 pub fn cumulate(target: &Target, reducer: Reducer, dtype: DType, x: &Tensor, y: &Tensor) -> Result<Dispatch> {
-    Ok(launch(row_kernel(target, "cumulate", wgsl!("cumulate"), x, y).reducer(reducer, dtype)?, x))
+    Ok(launch(row_kernel(target, "cumulate", wgsl!("cumulate"), x).write("y", y).reducer(reducer, dtype)?, x))
 }
 
-fn row_kernel(target: &Target, name: &str, body: &str, x: &Tensor, y: &Tensor) -> Kernel {
+fn row_kernel(target: &Target, name: &str, body: &str, x: &Tensor) -> Kernel {
     let threads = match x.shape[1].at(target.bounds) {
         ..=256 => 32,
         257..=2048 => 128,
         _ => 256,
     };
-    Kernel::new(name, threads, body).parameter("width", &x.shape[1]).read("x", x).write("y", y)
+    Kernel::new(name, threads, body).parameter("width", &x.shape[1]).read("x", x)
 }
 
 fn launch(kernel: Kernel, x: &Tensor) -> Dispatch {

@@ -67,6 +67,7 @@ impl Tensor {
             View::Reshape(shape) => self.reshape(shape),
             View::Slice { axis, start, length } => Some(self.slice(*axis, start, length)),
             View::Expand(shape) => Some(self.expand(shape)),
+            View::Widen => Some(self.clone()),
             View::Transpose(order) => {
                 let pick = |dims: &[Dim]| order.iter().map(|&axis| dims[axis].clone()).collect();
                 Some(Self { shape: pick(&self.shape), strides: pick(&self.strides), ..self.clone() })

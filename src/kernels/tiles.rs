@@ -1,11 +1,11 @@
 //! Products of two ordinary tensors, and convolutions, which share their tiling.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Target, Tensor, wgsl};
+use super::{Count, Dispatch, Epilogue, Target, Tensor, wgsl};
 use crate::graph::{Conv, Dim};
 
 /// `a` is `[outer, inner, rows, depth]`, `b` is `[outer, inner, depth, cols]`.
-pub fn batch_product(a: &Tensor, b: &Tensor, y: &Tensor) -> Dispatch {
+pub fn batch_product(a: &Tensor, b: &Tensor, y: &Tensor, epilogue: Option<&Epilogue>) -> Dispatch {
     let kernel = Kernel::new("batch_matmul", 256, wgsl!("batch_matmul"))
         .element_type(y.element)
         .parameter("rows", &y.shape[2])
@@ -13,7 +13,7 @@ pub fn batch_product(a: &Tensor, b: &Tensor, y: &Tensor) -> Dispatch {
         .parameter("inner", &y.shape[1])
         .read("a", a)
         .read("b", b)
-        .write("y", y);
+        .result(y, epilogue);
     let grid = [&y.shape[3], &y.shape[2], &(&y.shape[0] * &y.shape[1])];
     tiled(kernel, [a.strides[3].is(1), b.strides[2].is(1)], &a.shape[3], grid)
 }
@@ -28,6 +28,7 @@ pub struct Convolution<'a> {
     pub bias: Option<&'a Tensor>,
     /// `[batch, outputs, positions]`
     pub y: &'a Tensor,
+    pub epilogue: Option<&'a Epilogue<'a>>,
 }
 
 impl Convolution<'_> {
@@ -57,7 +58,7 @@ impl Convolution<'_> {
             .parameter("cols", &y.shape[2])
             .read("x", x)
             .read("weight", weight)
-            .write("y", y);
+            .result(y, self.epilogue);
         let vectors: [(&str, &[Dim]); 6] = [
             ("input_sizes", &x.shape[2..]),
             ("output_sizes", &form.output),

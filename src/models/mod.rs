@@ -12,7 +12,10 @@ use crate::source::Location;
 /// The index of the graph input that takes a step's token ids, `[1, new]`.
 pub const TOKENS_INPUT: usize = 0;
 
-/// A graph from token ids to logits, whose states are its KV cache.
+pub const SAMPLING_INPUT: usize = 1;
+pub const FIRST_SWITCH_INPUT: usize = 2;
+
+/// A graph from token ids to logits, with its caches and other states.
 pub struct Decoder {
     pub graph: Graph,
     pub tokens: Value,
@@ -20,6 +23,9 @@ pub struct Decoder {
     pub logits: Value,
     /// The longest sequence that the model was made for.
     pub context: usize,
+    /// Its outputs are further inputs of `graph`: choices by the sequence's length, such as LongRoPE's of its
+    /// tables. They are apart because all chunks of a prompt must choose as the whole prompt does.
+    pub switches: Graph,
 }
 
 #[derive(Clone, Copy)]

@@ -9,16 +9,13 @@ use crate::graph::{Op, Value, View};
 pub fn hoist_slice(sweep: &mut Sweep, sliced: Value) -> Option<()> {
     let Op::View(View::Slice { axis, start, length }) = sweep.graph.op(sliced).clone() else { return None };
     let [whole] = sweep.operands(sliced, |_| true)?;
+    matches!(sweep.graph.op(whole), Op::Map { .. } | Op::MatMul(_) | Op::Norm(_)).then_some(())?;
     let (mut op, inputs) = (sweep.graph.op(whole).clone(), sweep.graph.inputs(whole).to_vec());
     let shape = sweep.graph.shape(whole).to_vec();
-    let by_rows = match &mut op {
-        Op::Map { formula, ty } => {
-            ty.shape[axis] = length.clone();
-            formula.is_elementwise()
-        }
-        other => matches!(other, Op::MatMul { .. } | Op::Norm(_)),
-    };
-    (by_rows && axis + 1 < shape.len() && sweep.is_private(whole)).then_some(())?;
+    if let Op::Map { formula, ty } = &mut op {
+        formula.is_elementwise().then(|| ty.shape[axis] = length.clone())?;
+    }
+    (axis + 1 < shape.len() && sweep.is_private(whole)).then_some(())?;
 
     sweep.replace([sliced], |graph| {
         let is_map = matches!(op, Op::Map { .. });

@@ -11,13 +11,13 @@ use crate::graph::{Graph, Op};
 pub fn quantize(mut graph: Graph, to: Conversion) -> Result<Graph> {
     let mut replacements = HashMap::new();
     for node in graph.nodes().to_vec() {
-        let constant = match node.op {
-            Op::MatMul { .. } => node.inputs[1],
+        let constant = match *node.op {
+            Op::MatMul(_) => node.inputs[1],
             Op::Gather => node.inputs[0],
             _ => continue,
         };
         if let Some(weight) =
-            graph.weight(constant).filter(|weight| weight.encoding.is_float() && weight.cols % UNIT == 0)
+            graph.stored(constant).filter(|weight| weight.encoding.is_float() && weight.cols % UNIT == 0)
         {
             replacements.insert(constant, graph.matrix(weight.convert(to), graph.ty(constant).dtype)?);
         }

@@ -1,68 +1,113 @@
-//! One visit of a rule to every node, and the questions that a rule may ask.
+//! Visits of a rule to every node, and the questions that a rule may ask.
+//!
+//! A sweep goes from the outputs to the inputs, so a rule meets the end of a pattern first, and
+//! what it has fused away is not visited. The graph is rebuilt after each sweep that added to it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::Rule;
-use crate::error::{Error, Result, error};
-use crate::graph::{DType, Expr, Formula, Graph, Op, Value, broadcast};
+use super::pattern::Patterns;
+use super::{Hardware, Rule};
+use crate::error::Result;
+use crate::graph::{Graph, Op, Value, View};
+
+pub const READ_ELSEWHERE: &str = "a value within it has another reader, or is an output";
 
 pub struct Sweep {
     /// A rule adds nodes to it. The nodes they replace stay until the sweep ends.
     pub graph: Graph,
-    users: Users,
+    pub hardware: Hardware,
+    /// Whether the cost model is overruled.
+    pub is_forced: bool,
+    pub(super) patterns: Patterns,
+    /// For each node that was there when the sweep began, which output is read by whom. `None` is the graph's caller.
+    readers: Vec<Vec<(usize, Option<Value>)>>,
     replacements: HashMap<Value, Value>,
-    failure: Option<Error>,
-}
-
-/// For each value, the nodes that read it, each by its first output; `None` is the graph's caller.
-pub struct Users(HashMap<Value, Vec<Option<Value>>>);
-
-impl Users {
-    pub fn new(graph: &Graph) -> Self {
-        let mut users: HashMap<_, Vec<_>> = HashMap::new();
-        for (node, definition) in graph.nodes().iter().enumerate() {
-            definition
-                .inputs
-                .iter()
-                .for_each(|&input| users.entry(input).or_default().push(Some(Value { node, port: 0 })));
-        }
-        graph.roots().for_each(|root| users.entry(root).or_default().push(None));
-        Self(users)
-    }
-
-    pub fn of(&self, value: Value) -> &[Option<Value>] {
-        self.0.get(&value).map_or(&[], Vec::as_slice)
-    }
+    near_miss: Option<String>,
 }
 
 impl Sweep {
-    /// Returns the new graph, and whether the rule fired.
-    pub fn run(graph: Graph, rule: Rule) -> Result<(Graph, bool)> {
-        let mut sweep = Self { users: Users::new(&graph), graph, replacements: HashMap::new(), failure: None };
-        for node in 0..sweep.graph.nodes().len() {
-            let value = Value { node, port: 0 };
-            if !sweep.is_replaced(value) {
-                rule(&mut sweep, value);
-            }
-        }
-        match (sweep.failure, sweep.replacements.is_empty()) {
-            (Some(failure), _) => Err(failure),
-            (None, true) => Ok((sweep.graph, false)),
-            (None, false) => Ok((sweep.graph.rebuild(&sweep.replacements)?, true)),
+    pub fn new(graph: &Graph, hardware: Hardware) -> Result<Self> {
+        let (graph, patterns, readers, replacements, near_miss) =
+            (graph.rebuild(&HashMap::new())?, Patterns::default(), Vec::new(), HashMap::new(), None);
+        let mut sweep = Self { graph, hardware, is_forced: false, patterns, readers, replacements, near_miss };
+        sweep.find_readers();
+        Ok(sweep)
+    }
+
+    fn find_readers(&mut self) {
+        self.readers.iter_mut().for_each(Vec::clear);
+        self.readers.resize(self.graph.nodes().len(), Vec::new());
+        let nodes = self.graph.nodes().iter().enumerate();
+        let reads = nodes
+            .flat_map(|(node, reader)| reader.inputs.iter().map(move |&input| (input, Some(Value { node, port: 0 }))));
+        for (value, reader) in reads.chain(self.graph.roots().map(|root| (root, None))) {
+            self.readers[value.node].push((value.port, reader));
         }
     }
 
-    pub fn users(&self, value: Value) -> impl Iterator<Item = Value> {
-        self.users.of(value).iter().flatten().copied()
+    /// Sweeps until the rule no longer fires. Returns how often it did, and the near misses that are left.
+    pub fn exhaust(&mut self, rule: Rule) -> Result<(usize, BTreeMap<String, usize>)> {
+        let mut total = 0;
+        loop {
+            let (fired, near_misses) = self.sweep(rule);
+            if fired > 0 || self.graph.nodes().len() > self.readers.len() {
+                self.graph = self.graph.rebuild(&std::mem::take(&mut self.replacements))?;
+                self.find_readers();
+            }
+            if fired == 0 {
+                return Ok((total, near_misses));
+            }
+            total += fired;
+        }
+    }
+
+    fn sweep(&mut self, rule: Rule) -> (usize, BTreeMap<String, usize>) {
+        let (mut fired, mut near_misses) = (0, BTreeMap::new());
+        let mut is_needed = vec![false; self.readers.len()];
+        self.graph.roots().for_each(|root| is_needed[root.node] = true);
+        for node in (0..self.readers.len()).rev() {
+            let (value, before) = (Value { node, port: 0 }, self.replacements.len());
+            if !is_needed[node] {
+                continue;
+            }
+            if !self.is_replaced(value) {
+                rule(self, value);
+            }
+            match self.near_miss.take() {
+                _ if self.replacements.len() > before => fired += 1,
+                Some(why) => *near_misses.entry(why).or_default() += 1,
+                None => {}
+            }
+            match self.replacements.get(&value) {
+                Some(&new) => self.need(new, &mut is_needed),
+                None => self.graph.inputs(value).iter().for_each(|input| is_needed[input.node] = true),
+            }
+        }
+        (fired, near_misses)
+    }
+
+    /// Marks the old nodes that a value is, or is made from by new ones.
+    fn need(&self, value: Value, is_needed: &mut [bool]) {
+        match is_needed.get_mut(value.node) {
+            Some(needed) => *needed = true,
+            None => self.graph.inputs(value).iter().for_each(|&input| self.need(input, is_needed)),
+        }
+    }
+
+    /// Each node that reads the value, by its first output, and `None` if it is an output.
+    pub fn readers(&self, value: Value) -> impl Iterator<Item = Option<Value>> {
+        let reads = self.readers.get(value.node).into_iter().flatten();
+        reads.filter(move |(port, _)| *port == value.port).map(|&(_, reader)| reader)
     }
 
     /// Whether one node reads the value and it is no output, so that fusing it away saves its work.
     pub fn is_private(&self, value: Value) -> bool {
-        matches!(self.users.of(value), [Some(_)])
+        let mut readers = self.readers(value);
+        matches!((readers.next(), readers.next()), (Some(Some(_)), None))
     }
 
     pub fn is_replaced(&self, value: Value) -> bool {
-        self.replacements.contains_key(&value)
+        !self.replacements.is_empty() && self.replacements.contains_key(&value)
     }
 
     /// The inputs of the node that makes `value`, if its op passes the test.
@@ -70,35 +115,84 @@ impl Sweep {
         self.graph.inputs(value).try_into().ok().filter(|_| test(self.graph.op(value)))
     }
 
-    /// The inputs of a map of floats that is this function of them and nothing else.
-    pub fn map_operands<const N: usize>(&self, value: Value, wanted: fn([Value; N]) -> Expr) -> Option<[Value; N]> {
-        let operands = self.operands(value, |op| matches!(op, Op::Map { .. }))?;
-        let Op::Map { formula, ty } = self.graph.op(value) else { return None };
-        let shapes = operands.map(|operand| self.graph.shape(operand));
-        let same = operands.iter().all(|&operand| self.graph.dtype(operand) == ty.dtype)
-            && *formula == Formula::of([DType::F32; N], DType::F32, wanted).ok()?
-            && ty.shape == broadcast(&shapes).ok()?;
-        same.then_some(operands)
+    /// What `value` only reshapes, or itself.
+    pub fn unreshaped(&self, value: Value) -> Value {
+        self.operands(value, |op| matches!(op, Op::View(View::Reshape(_)))).map_or(value, |[x]| x)
     }
 
-    /// The factors of a product, in both orders.
-    pub fn factors(&self, value: Value) -> Option<[[Value; 2]; 2]> {
-        self.map_operands(value, |[a, b]| a * b).map(|[a, b]| [[a, b], [b, a]])
+    /// What `value` is a cast of, from another float, or itself.
+    pub fn uncast(&self, value: Value) -> Value {
+        self.graph
+            .uncast(value)
+            .filter(|&x| self.graph.dtype(x).is_float() && self.graph.dtype(value).is_float())
+            .unwrap_or(value)
     }
 
-    /// Replaces each of `old` with the value that `build` makes for it.
+    /// Ends a rule with a near miss unless the condition holds.
+    pub fn require(&mut self, holds: bool, why: &str) -> Option<()> {
+        if !holds {
+            self.near_miss.get_or_insert_with(|| why.into());
+        }
+        holds.then_some(())
+    }
+
+    pub fn expect<T>(&mut self, found: Option<T>, why: &str) -> Option<T> {
+        self.require(found.is_some(), why).and(found)
+    }
+
+    /// Whether all that lies between `leaves` and `root` is read only on the way to `root`.
+    pub fn encloses(&self, root: Value, leaves: &[Value]) -> bool {
+        let (mut within, mut next) = (vec![root], 0);
+        while let Some(&value) = within.get(next) {
+            for &input in self.graph.inputs(value) {
+                if !(leaves.contains(&input) || within.contains(&input) || self.graph.inputs(input).is_empty()) {
+                    within.push(input);
+                }
+            }
+            next += 1;
+        }
+        within[1..]
+            .iter()
+            .flat_map(|&value| self.readers(value))
+            .all(|reader| reader.is_some_and(|reader| within.contains(&reader)))
+    }
+
+    /// Replaces a pattern, which is `root` and all between it and `leaves`.
+    pub fn fuse(
+        &mut self,
+        root: Value,
+        leaves: &[Value],
+        build: impl FnOnce(&mut Graph) -> Result<Value>,
+    ) -> Option<()> {
+        self.require(self.encloses(root, leaves), READ_ELSEWHERE)?;
+        self.replace([root], |graph| Ok([build(graph)?]))
+    }
+
+    /// Replaces each of `old` with the value that `build` makes for it. What the new ops do not
+    /// accept, or would give another type, is a near miss.
     pub fn replace<const N: usize>(
         &mut self,
         old: [Value; N],
         build: impl FnOnce(&mut Graph) -> Result<[Value; N]>,
     ) -> Option<()> {
-        match build(&mut self.graph) {
-            Ok(new) if old.map(|old| self.graph.ty(old)) == new.map(|new| self.graph.ty(new)) => {
-                self.replacements.extend(old.into_iter().zip(new).filter(|(old, new)| old != new));
-            }
-            Ok(_) => self.failure = Some(error!(Internal, "it changed the type of {:?}", self.graph.op(old[0]))),
-            Err(failure) => self.failure = Some(failure),
-        }
+        let new = match build(&mut self.graph) {
+            Ok(new) => new,
+            Err(error) => return self.require(false, &error.message),
+        };
+        let is_alike = old.map(|old| self.graph.ty(old)) == new.map(|new| self.graph.ty(new));
+        self.require(is_alike, "an operand broadcasts the result, or changes its type")?;
+        self.replacements.extend(old.into_iter().zip(new).filter(|(old, new)| old != new));
         Some(())
+    }
+}
+
+impl Graph {
+    /// Applies to `base` the views that lead to `like` from its own base.
+    pub(super) fn view_like(&mut self, base: Value, like: Value) -> Result<Value> {
+        let chain = std::iter::successors(Some(like), |&value| self.inputs(value).first().copied());
+        let views: Vec<_> = chain
+            .map_while(|value| if let Op::View(view) = self.op(value) { Some(view.clone()) } else { None })
+            .collect();
+        views.into_iter().rev().try_fold(base, |x, view| self.view(x, view))
     }
 }

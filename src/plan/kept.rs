@@ -1,6 +1,6 @@
 //! The buffers that outlive a step, and that both programs share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::Size;
@@ -26,6 +26,8 @@ pub struct Kept {
     /// The buffer of each input, by the input's index.
     pub inputs: HashMap<usize, usize>,
     states: HashMap<usize, usize>,
+    /// The buffers of the states that are zero before the first token.
+    pub recurrent: BTreeMap<usize, usize>,
     plain: HashMap<Weight, usize>,
     parts: HashMap<Weight, Vec<WeightPart>>,
     /// All literals share a buffer. Each has its offset there, in bytes.
@@ -88,6 +90,12 @@ impl Kept {
         let bytes = Dim::product(&shape) * storage.dtype().bytes();
         let buffer = *self.states.entry(index).or_insert_with(|| allocate(&mut self.sizes, bytes));
         Tensor::ordered(BufferId::Kept(buffer), storage.dtype(), &shape, &[TOKEN_AXIS, 0, 1, 3])
+    }
+
+    pub(super) fn recurrent(&mut self, index: usize, ty: &Type) -> Tensor {
+        let (element, count) = (ty.dtype.widened(), Dim::product(&ty.shape));
+        let buffer = *self.recurrent.entry(index).or_insert_with(|| allocate(&mut self.sizes, count * element.bytes()));
+        Tensor::dense(BufferId::Kept(buffer), element, &ty.shape)
     }
 
     /// A constant as an ordinary tensor, stored as in its file unless that is in blocks.

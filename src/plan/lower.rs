@@ -6,16 +6,18 @@ use super::places::Lowering;
 use super::{Kept, Program, scratch};
 use crate::error::{Result, error};
 use crate::graph::{
-    Conv, DType, Dim, Formula, Graph, Node, Norm, Op, Reducer, Symbol, TOKEN_AXIS, Type, Value, View, dims,
+    self, Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Symbol, TOKEN_AXIS, Then, Type, Value, View, dims,
 };
-use crate::kernels::{self, Attention, Convolution, Reduction, Rotation, Target, Tensor, WeightPart};
+use crate::kernels::{
+    self, Attention, BufferId, Convolution, Epilogue, Product, Reduction, Rotation, Target, Tensor, WeightPart,
+};
 
 pub fn program(graph: &Graph, target: Target, kept: &mut Kept) -> Result<Program> {
     let (places, dispatches, scratch) = Default::default();
     let mut lowering = Lowering { graph, target, kept, places, dispatches, scratch };
     let mut sources = HashSet::new();
     for (index, node) in graph.nodes().iter().enumerate() {
-        let (first, places) = (lowering.dispatches.len(), lowering.node(node)?);
+        let (first, places) = (lowering.dispatches.len(), lowering.node(&node.op, &node.inputs, &node.outputs, None)?);
         // Unrolled loops have thousands of dispatches of a few shaders.
         for dispatch in &mut lowering.dispatches[first..] {
             dispatch.source = sources.get(&dispatch.source).unwrap_or(&dispatch.source).clone();
@@ -34,8 +36,14 @@ pub fn program(graph: &Graph, target: Target, kept: &mut Kept) -> Result<Program
 }
 
 impl Lowering<'_> {
-    /// Returns the places of the node's outputs.
-    fn node(&mut self, Node { op, inputs, outputs }: &Node) -> Result<Vec<Tensor>> {
+    /// Returns the places of the op's outputs. It has an epilogue only if `Op::takes_epilogue`.
+    fn node(
+        &mut self,
+        op: &Op,
+        inputs: &[Value],
+        outputs: &[Type],
+        epilogue: Option<&Epilogue>,
+    ) -> Result<Vec<Tensor>> {
         let (ty, target) = (&outputs[0], self.target);
         let Type { dtype, ref shape } = *ty;
         let place = match op {
@@ -45,6 +53,8 @@ impl Lowering<'_> {
             Op::State { index, storage, .. } => {
                 self.kept.state(*index, ty, *storage).slice(TOKEN_AXIS, 0, Symbol::Past)
             }
+            Op::Recurrent { index, .. } => self.kept.recurrent(*index, ty),
+            Op::Then(then) => self.then(then, inputs)?,
             Op::View(view) => {
                 let x = self.place(inputs[0]);
                 self.view(&x, view)
@@ -56,7 +66,7 @@ impl Lowering<'_> {
             }
             Op::Reduce { formula, over, reducer, .. } => {
                 let args = self.places_of(inputs);
-                self.reduce(formula, *reducer, &args, ty, over)?
+                self.reduce(formula, *reducer, &args, ty, over, epilogue)?
             }
             Op::Cumulate(reducer) => {
                 let ([x, rows], y) = self.by_rows(inputs[0], ty);
@@ -82,24 +92,18 @@ impl Lowering<'_> {
             }
             Op::Concat { axis } => self.concat(inputs, *axis, ty),
             Op::Gather => self.gather(inputs, ty)?,
-            Op::MatMul { gated } => self.product(inputs, *gated, ty)?,
-            Op::BatchMatMul => self.batch_product(inputs, ty)?,
-            Op::Conv(form) => self.convolution(inputs, form, ty),
-            Op::Norm(form) | Op::AddNorm(form) => return Ok(self.norm(inputs, *form, outputs)),
-            Op::Rope { interleaved } => {
+            Op::MatMul(form) => self.product(inputs, *form, ty, epilogue)?,
+            Op::BatchMatMul => self.batch_product(inputs, ty, epilogue)?,
+            Op::Conv(form) => self.convolution(inputs, form, ty, epilogue),
+            Op::Norm(form) | Op::AddNorm(form) => return Ok(self.norm(inputs, *form, outputs, epilogue)),
+            Op::Rope(form) => {
                 let (places, y) = (self.places_of(inputs), self.by_token(shape));
-                self.dispatches.push(
-                    Rotation { interleaved: *interleaved, cos: &places[1], sin: &places[2] }.rope(&places[0], &y),
-                );
+                self.dispatches.push(Rotation { form: *form, cos: &places[1], sin: &places[2] }.rope(&places[0], &y));
                 y
             }
-            Op::Append => {
-                let places = self.places_of(inputs);
-                let (tail, whole) = extend(&places[0], &places[1]);
-                self.dispatches.push(kernels::append(&places[1], &tail));
-                whole
-            }
-            Op::RopeAppend { interleaved } => return Ok(self.rope_append(inputs, *interleaved, shape)),
+            Op::Append => self.append(inputs),
+            Op::RopeAppend { rope, epsilons } => return Ok(self.rope_append(inputs, *rope, *epsilons)),
+            Op::LinearAttention(form) => return self.linear_attention(inputs, form, outputs),
             Op::Attention(form) => {
                 let (places, y) = (self.places_of(inputs), self.by_token(shape));
                 let [q, k, v] = [0, 1, 2].map(|input| &places[input]);
@@ -118,6 +122,15 @@ impl Lowering<'_> {
         Ok(vec![place])
     }
 
+    fn then(&mut self, then: &Then, inputs: &[Value]) -> Result<Tensor> {
+        let (operands, places) = (&inputs[..then.operands], self.places_of(&inputs[then.operands..]));
+        let own = self.graph.types_of(&then.op, operands)?;
+        let given = Tensor::dense(BufferId::Scratch(0), own[0].dtype.widened(), &then.ty.shape);
+        let epilogue = Epilogue { formula: &then.formula, inputs: then.arguments(&places, given), slot: then.slot };
+        let y = self.node(&then.op, operands, &own, Some(&epilogue))?;
+        Ok(Tensor::dense(y[0].buffer, then.ty.dtype.widened(), &then.ty.shape))
+    }
+
     fn reduce(
         &mut self,
         formula: &Formula,
@@ -125,9 +138,10 @@ impl Lowering<'_> {
         inputs: &[Tensor],
         ty: &Type,
         over: &[Dim],
+        epilogue: Option<&Epilogue>,
     ) -> Result<Tensor> {
         let (y, target) = (self.dense(ty.dtype, &ty.shape), self.target);
-        let reduction = Reduction { formula, reducer, dtype: ty.dtype, inputs, over, y: &y };
+        let reduction = Reduction { formula, reducer, dtype: ty.dtype, inputs, over, y: &y, epilogue };
         let dispatches = reduction.dispatches(&target, |shape| self.dense(ty.dtype, &shape))?;
         self.dispatches.extend(dispatches);
         Ok(y)
@@ -165,15 +179,22 @@ impl Lowering<'_> {
         Ok(y)
     }
 
-    fn product(&mut self, inputs: &[Value], gated: bool, ty: &Type) -> Result<Tensor> {
-        let ([x, rows], y) = self.by_rows(inputs[0], ty);
+    fn product(
+        &mut self,
+        inputs: &[Value],
+        form: graph::Product,
+        ty: &Type,
+        epilogue: Option<&Epilogue>,
+    ) -> Result<Tensor> {
+        let (([x, rows], y), vectors) = (self.by_rows(inputs[0], ty), self.places_of(&inputs[2..]));
         for part in self.parts(inputs[1])? {
-            self.dispatches.push(kernels::product(&self.target, &part, gated, &x, &rows));
+            self.dispatches
+                .push(Product { form, x: &x, vectors: &vectors, y: &rows, epilogue }.dispatch(&self.target, &part));
         }
         Ok(y)
     }
 
-    fn batch_product(&mut self, inputs: &[Value], ty: &Type) -> Result<Tensor> {
+    fn batch_product(&mut self, inputs: &[Value], ty: &Type, epilogue: Option<&Epilogue>) -> Result<Tensor> {
         let [a, b] = [0, 1].map(|input| self.place(inputs[input]));
         let rank = ty.shape.len();
         // A thin product would leave most of a tile empty, and tiles have no 64-bit integers.
@@ -187,7 +208,7 @@ impl Lowering<'_> {
                 tensor.strides.insert(axis, Dim::ZERO);
             }
             let depth = [a.shape[rank].clone()];
-            return self.reduce(&formula, Reducer::Sum, &[a, b], ty, &depth);
+            return self.reduce(&formula, Reducer::Sum, &[a, b], ty, &depth, epilogue);
         }
         let y = self.dense(ty.dtype, &ty.shape);
         let [a, b, batches] = [&a, &b, &y].map(|tensor| {
@@ -195,44 +216,25 @@ impl Lowering<'_> {
             let (outer, inner) = batch.split_at(batch.len().saturating_sub(1));
             self.view(tensor, &View::Reshape(dims![Dim::product(outer), Dim::product(inner), &matrix[0], &matrix[1]]))
         });
-        self.dispatches.push(kernels::batch_product(&a, &b, &batches));
+        self.dispatches.push(kernels::batch_product(&a, &b, &batches, epilogue));
         Ok(y)
     }
 
-    fn convolution(&mut self, inputs: &[Value], form: &Conv, ty: &Type) -> Tensor {
+    fn convolution(&mut self, inputs: &[Value], form: &Conv, ty: &Type, epilogue: Option<&Epilogue>) -> Tensor {
         let (places, y) = (self.places_of(inputs), self.dense(ty.dtype, &ty.shape));
         let (weight, positions) = (self.joined(&places[1], 1), self.joined(&y, 2));
         let (x, taps, bias) = (&places[0], &places[1].shape[2..], places.get(2));
         self.dispatches
-            .push(Convolution { form, x, weight: &weight, taps, bias, y: &positions }.dispatch(&self.target));
+            .push(Convolution { form, x, weight: &weight, taps, bias, y: &positions, epilogue }.dispatch(&self.target));
         y
     }
 
     /// With two outputs it is the fused form, which has two addends.
-    fn norm(&mut self, inputs: &[Value], form: Norm, outputs: &[Type]) -> Vec<Tensor> {
+    fn norm(&mut self, inputs: &[Value], form: Norm, outputs: &[Type], epilogue: Option<&Epilogue>) -> Vec<Tensor> {
         let (rows, places): (Vec<_>, Vec<_>) = inputs.iter().zip(outputs).map(|(&x, ty)| self.by_rows(x, ty)).unzip();
         let (affine, residual) = (self.places_of(&inputs[outputs.len()..]), rows.get(1).map(<[Tensor; 2]>::each_ref));
-        self.dispatches.push(kernels::norm(&self.target, form, rows[0].each_ref(), &affine, residual));
+        self.dispatches.push(kernels::norm(&self.target, form, rows[0].each_ref(), &affine, residual, epilogue));
         places
-    }
-
-    fn rope_append(&mut self, inputs: &[Value], interleaved: bool, shape: &[Dim]) -> Vec<Tensor> {
-        let (places, y) = (self.places_of(inputs), self.by_token(shape));
-        let [q, k, v, cos, sin, keys, values] = std::array::from_fn(|input| &places[input]);
-        let ((new_keys, keys), (new_values, values)) = (extend(keys, k), extend(values, v));
-        self.dispatches.push(Rotation { interleaved, cos, sin }.rope_append([q, k, v], [&y, &new_keys, &new_values]));
-        vec![y, keys, values]
-    }
-
-    /// Copies each new state into its buffer, unless it was made there.
-    fn update_states(&mut self) {
-        for node in self.graph.nodes() {
-            let Op::State { index, ty, storage } = &node.op else { continue };
-            let (state, update) = (self.kept.state(*index, ty, *storage), self.place(self.graph.updates[*index]));
-            if update.buffer != state.buffer {
-                self.dispatches.push(kernels::append(&update, &state));
-            }
-        }
     }
 
     fn output(&mut self, value: Value) -> Tensor {
@@ -255,10 +257,4 @@ impl Lowering<'_> {
         let (x, y) = (self.place(x), self.dense(result.dtype, &result.shape));
         ([self.rows(&x), self.rows(&y)], y)
     }
-}
-
-/// Where `x` goes at the end of `state`, and the state with it.
-fn extend(state: &Tensor, x: &Tensor) -> (Tensor, Tensor) {
-    let (past, new) = (&state.shape[TOKEN_AXIS], &x.shape[TOKEN_AXIS]);
-    (state.slice(TOKEN_AXIS, past, new), state.slice(TOKEN_AXIS, 0, past + new))
 }

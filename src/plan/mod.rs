@@ -7,6 +7,7 @@ mod kept;
 mod lower;
 mod places;
 mod scratch;
+mod states;
 
 use crate::error::{Result, error};
 use crate::graph::{Bindings, Dim, Graph};

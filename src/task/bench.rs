@@ -49,7 +49,6 @@ impl Model {
 
         // Drivers finish compiling a pipeline when it first runs, so both programs run once before.
         self.seconds(0, (VECTOR_TOKENS + 1).min(longest - 1).max(1), 2).await?;
-        self.seconds(0, depth.max(1), 1).await?;
         let mut rate = async |tokens: usize, new, generated| match tokens {
             0 => Ok(0.0),
             _ => self.seconds(depth, new, generated).await.map(|seconds| tokens as f64 / seconds),
@@ -79,6 +78,9 @@ impl Model {
         let prompt: Vec<u32> =
             (0..(depth + new) as u64).map(|position| (position * 7919 % vocabulary) as u32).collect();
         self.engine.forget_from(depth);
+        if depth > 0 {
+            self.engine.run(&prompt[..depth], 1, GREEDY, false, |_, _| ControlFlow::Continue(())).await?;
+        }
         let start = Instant::now();
         self.engine.run(&prompt, generated, GREEDY, false, |_, _| ControlFlow::Continue(())).await?;
         Ok(start.elapsed().as_secs_f64())

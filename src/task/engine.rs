@@ -2,18 +2,18 @@
 //!
 //! A sampled token stays on the device and feeds the next step, so several steps are submitted
 //! before the first is read. Steps that run past a stop only write cache positions that the next
-//! prompt overwrites.
+//! prompt overwrites. A recurrent state cannot be cut back, so with one, that prompt starts over.
 
 use std::ops::ControlFlow;
 
 use super::LoadOptions;
+use super::switches::{self, Switches};
 use crate::backend::{Data, Device, Place, Session, Step};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Sampling, dims};
-use crate::models::{Decoder, TOKENS_INPUT};
+use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Symbol, dims};
+use crate::models::{Decoder, SAMPLING_INPUT, TOKENS_INPUT};
+use crate::passes::{Hardware, Optimized};
 use crate::report::Reporter;
-
-const SAMPLING_INPUT: usize = TOKENS_INPUT + 1;
 
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
 const CHUNK: usize = 512;
@@ -23,6 +23,11 @@ const MAX_EXACT: usize = 1 << 24;
 
 pub struct Engine {
     session: Box<dyn Session>,
+    switches: Switches,
+    /// The switches of the last prompt, and the first position after it that had others.
+    prompt_flags: Vec<i32>,
+    switched: usize,
+    is_recurrent: bool,
     /// Ids below this have an embedding.
     pub vocabulary: usize,
     pub logits_width: usize,
@@ -39,9 +44,21 @@ impl Engine {
         reporter: &Reporter,
     ) -> Result<Self> {
         let (vocabulary, logits_width) = (vocabulary(&decoder), decoder.graph.ty(decoder.logits).width().unwrap_or(0));
-        let (graph, bounds) = prepare(decoder, options)?;
+        let switches = Switches::load(&decoder.switches).await?;
+        let (Optimized { graph, .. }, bounds) = prepare(decoder, options, device.hardware())?;
+        let is_recurrent = graph.nodes().iter().any(|node| matches!(*node.op, Op::Recurrent { .. }));
         let session = device.load(graph, bounds, reporter).await?;
-        Ok(Self { session, vocabulary, logits_width, sequence: Vec::new(), cached: 0 })
+        Ok(Self {
+            session,
+            switches,
+            prompt_flags: Vec::new(),
+            switched: 0,
+            is_recurrent,
+            vocabulary,
+            logits_width,
+            sequence: Vec::new(),
+            cached: 0,
+        })
     }
 
     pub fn context(&self) -> usize {
@@ -54,7 +71,9 @@ impl Engine {
 
     /// Makes the next prompt be computed from `position` on, even if the cache has more of it.
     pub fn forget_from(&mut self, position: usize) {
-        self.cached = self.cached.min(position);
+        if position < self.cached {
+            self.cached = if self.is_recurrent { 0 } else { position };
+        }
     }
 
     /// Samples up to `budget` tokens after `prompt`, and hands each to `accept`, with its logits if
@@ -79,7 +98,12 @@ impl Engine {
         let mut submitted = 1;
         for received in 0..budget {
             while submitted < budget.min(received + self.session.steps_in_flight()) {
-                self.session.submit(Step { at: Bindings::step(1, self.cached), inputs: &[], outputs }).await?;
+                let at = Bindings::step(1, self.cached);
+                let flags = self.switches.at(at).await?;
+                if flags != self.prompt_flags {
+                    self.switched = self.switched.min(at.past);
+                }
+                self.session.submit(Step { at, inputs: &switches::inputs(&flags), outputs }).await?;
                 self.cached += 1;
                 submitted += 1;
             }
@@ -117,11 +141,15 @@ impl Engine {
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
     async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<()> {
         let shared = self.sequence.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(old, new)| old == new).count();
-        self.forget_from(shared);
+        let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
+        self.forget_from(if flags == self.prompt_flags { shared.min(self.switched) } else { 0 });
+        let switches = switches::inputs(&flags);
+        (self.prompt_flags, self.switched) = (flags, usize::MAX);
         self.sequence = prompt.to_vec();
         let settings = Data::of(&sampling.encode());
         for chunk in prompt[self.cached..].chunks(self.session.bounds().new) {
-            let inputs = &[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())];
+            let inputs =
+                &[&[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())], &switches[..]].concat();
             let at = Bindings::step(chunk.len(), self.cached);
             let outputs = if at.past + at.new == prompt.len() { outputs } else { &[] };
             self.session.submit(Step { at, inputs, outputs }).await?;
@@ -132,16 +160,28 @@ impl Engine {
 }
 
 /// The graph that an engine runs, and the largest step and past that it wants to.
-pub fn prepare(decoder: Decoder, options: &LoadOptions) -> Result<(Graph, Bindings)> {
+pub fn prepare(decoder: Decoder, options: &LoadOptions, hardware: Hardware) -> Result<(Optimized, Bindings)> {
     let limits = [options.context, decoder.graph.positions, Some(decoder.context)];
     let context = limits.into_iter().flatten().fold(MAX_EXACT, usize::min);
-    Ok((options.optimize(with_sampling(decoder)?)?, Bindings::step(CHUNK.min(context), context)))
+    let optimized = options.optimize(with_sampling(decoder)?, hardware)?;
+    let may_look_ahead = optimized.graph.nodes().iter().any(|node| may_look_ahead(&optimized.graph, node));
+    Ok((optimized, Bindings::step(if may_look_ahead { 1 } else { CHUNK.min(context) }, context)))
+}
+
+/// Whether a token might see later ones of its step. An export that was traced on one token has no
+/// causal mask, and is right only for steps of one.
+fn may_look_ahead(graph: &Graph, node: &Node) -> bool {
+    let Op::Attention(form) = &*node.op else {
+        return matches!(*node.op, Op::Softmax { .. }) && node.outputs[0].shape.last() == Some(&Dim::total());
+    };
+    let mask = form.extras.take(&node.inputs[3..]).mask.map(|&mask| graph.base(mask));
+    form.after != Some(0) && !mask.is_some_and(|mask| graph.shape(mask).contains(&Symbol::New.into()))
 }
 
 /// Ids below this have an embedding.
 fn vocabulary(Decoder { graph, tokens, .. }: &Decoder) -> usize {
-    let lookups = graph.nodes().iter().filter(|node| node.op == Op::Gather && graph.source(node.inputs[1]) == *tokens);
-    lookups.filter_map(|node| graph.weight(node.inputs[0])).map(|table| table.rows).fold(MAX_EXACT, usize::min)
+    let lookups = graph.nodes().iter().filter(|node| *node.op == Op::Gather && graph.source(node.inputs[1]) == *tokens);
+    lookups.filter_map(|node| graph.shape(node.inputs[0])[0].fixed()).fold(MAX_EXACT, usize::min)
 }
 
 /// Gives the graph its two outputs, the next token and its logits.

@@ -5,13 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::onnx::{Ports, smallest_graph};
+use super::outline::{Part, outline};
 use super::{LoadOptions, engine, forget_if_damaged};
+use crate::backend::{Backend, Device};
 use crate::error::{Code, Result};
 use crate::format::onnx::Header;
 use crate::format::{self, Content, ModelFile, Tensors};
-use crate::graph::{Bindings, Graph};
+use crate::graph::Bindings;
 use crate::models;
 use crate::models::onnx::{Model, Unsupported, unsupported};
+use crate::passes::{Hardware, Optimized, Outcome};
 use crate::plan::{Capabilities, Plan};
 use crate::report::Reporter;
 use crate::source::Location;
@@ -52,7 +55,11 @@ pub struct Needs {
     pub weight_bytes: u64,
     /// Caches, inputs and intermediate values.
     pub other_bytes: u64,
-    pub dispatches: usize,
+    /// The kernel of each, in order.
+    pub dispatches: Vec<String>,
+    pub passes: Vec<Outcome>,
+    #[serde(skip)]
+    pub outline: Vec<Part>,
 }
 
 pub async fn inspect(location: Location, options: &LoadOptions, reporter: &Reporter) -> Result<Inspection> {
@@ -67,7 +74,9 @@ pub async fn inspect(location: Location, options: &LoadOptions, reporter: &Repor
             ("onnx", weights, Some(OnnxGraph::of(header)), unsupported(header))
         }
     };
-    let needs = graph(&file, &location, options).await.and_then(|(graph, bounds)| Needs::of(&graph, bounds, options));
+    let (capabilities, hardware) = abilities(options).await?;
+    let needs =
+        prepare(&file, &location, options, hardware).await.and_then(|prepared| Needs::of(prepared, capabilities));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
     Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
 }
@@ -107,21 +116,48 @@ impl OnnxGraph {
     }
 }
 
-async fn graph(file: &ModelFile, location: &Location, options: &LoadOptions) -> Result<(Graph, Bindings)> {
+/// `inputs` and `outputs` name its own, by their indices.
+struct Prepared {
+    optimized: Optimized,
+    bounds: Bindings,
+    inputs: Vec<String>,
+    outputs: Vec<String>,
+}
+
+async fn prepare(file: &ModelFile, location: &Location, options: &LoadOptions, hardware: Hardware) -> Result<Prepared> {
     match (models::decoder(file, location, options.for_building()).await, &file.content) {
         (Err(error), Content::Onnx(header))
             if matches!(error.code, Code::UnsupportedArchitecture | Code::UnsupportedOp) =>
         {
-            Ok((smallest_graph(&Model::open(header, location).await?, options).await?, Bindings::default()))
+            let optimized = options.optimize(smallest_graph(&Model::open(header, location).await?).await?, hardware)?;
+            let [inputs, outputs] = [&header.graph.inputs, &header.graph.outputs]
+                .map(|ports| ports.iter().map(|port| port.name.clone()).collect());
+            Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs })
         }
-        (decoder, _) => engine::prepare(decoder?, options),
+        (decoder, _) => {
+            let (optimized, bounds) = engine::prepare(decoder?, options, hardware)?;
+            let [inputs, outputs] =
+                [["tokens", "sampling"], ["next token", "logits"]].map(|names| names.map(String::from).into());
+            Ok(Prepared { optimized, bounds, inputs, outputs })
+        }
+    }
+}
+
+/// Those of the device that would run it. With none, those of a plain one.
+async fn abilities(options: &LoadOptions) -> Result<(Capabilities, Hardware)> {
+    match Device::open(options.backend, options.baseline).await {
+        Ok(Device::Gpu(gpu, _)) => Ok((gpu.capabilities, gpu.hardware)),
+        Err(error) if options.backend != Backend::Auto => Err(error),
+        _ => {
+            let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
+            Ok((Capabilities { subgroup_size: None, binding_limit }, Hardware::Other))
+        }
     }
 }
 
 impl Needs {
-    fn of(graph: &Graph, bounds: Bindings, options: &LoadOptions) -> Result<Self> {
-        let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
-        let mut plan = Plan::new(graph, Capabilities { subgroup_size: None, binding_limit }, bounds)?;
+    fn of(Prepared { optimized, bounds, inputs, outputs }: Prepared, capabilities: Capabilities) -> Result<Self> {
+        let mut plan = Plan::new(&optimized.graph, capabilities, bounds)?;
         let uploads = plan.kept.take_uploads();
         let buffers = uploads.iter().flat_map(|upload| upload.side.into_iter().chain([upload.buffer]));
         let weight_bytes = buffers.map(|buffer| plan.kept.sizes[buffer].at(plan.bounds)).sum();
@@ -129,7 +165,9 @@ impl Needs {
             context: Some(plan.bounds.past).filter(|&context| context > 0),
             weight_bytes,
             other_bytes: plan.sizes(plan.bounds).sum::<u64>() - weight_bytes,
-            dispatches: plan.programs[0].dispatches.len(),
+            dispatches: plan.programs[0].dispatches.iter().map(|dispatch| dispatch.name.clone()).collect(),
+            outline: outline(&optimized.graph, &inputs, &outputs),
+            passes: optimized.outcomes,
         })
     }
 }

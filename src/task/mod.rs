@@ -6,6 +6,8 @@ mod generate;
 mod inspect;
 mod onnx;
 mod options;
+mod outline;
+mod switches;
 
 use crate::backend::{AdapterInfo, Device};
 use crate::error::{Code, Result};
@@ -20,6 +22,7 @@ pub use generate::{Completion, FinishReason, Piece, Usage};
 pub use inspect::{Inspection, inspect};
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::{GenerateOptions, KvCache, LoadOptions, Quantize};
+pub use outline::Part;
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
 /// before a long download.

@@ -7,6 +7,7 @@ use crate::backend::Backend;
 use crate::encoding::Conversion;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Sampling, Storage};
+use crate::passes::{Hardware, Optimized, Settings};
 use crate::text::Defaults;
 use crate::{models, passes};
 
@@ -59,6 +60,7 @@ pub struct LoadOptions {
     pub kv_cache: KvCache,
     pub context: Option<usize>,
     pub disable_pass: Vec<String>,
+    pub force_pass: Vec<String>,
 }
 
 impl LoadOptions {
@@ -69,18 +71,18 @@ impl LoadOptions {
             InvalidArgument,
             "baseline limits apply to GPU backends, not to cpu"
         );
-        passes::check_names(&self.disable_pass)
+        passes::check_names(&self.disable_pass).and(passes::check_names(&self.force_pass))
     }
 
     pub(super) fn for_building(&self) -> models::Options {
         models::Options { cache: self.kv_cache.storage(), context: self.context.unwrap_or(usize::MAX) }
     }
 
-    pub(super) fn optimize(&self, mut graph: Graph) -> Result<Graph> {
+    pub(super) fn optimize(&self, mut graph: Graph, hardware: Hardware) -> Result<Optimized> {
         if let Some(to) = self.quantize.conversion() {
             graph = passes::quantize(graph, to)?;
         }
-        passes::optimize(&graph, &self.disable_pass)
+        passes::optimize(&graph, Settings { disabled: &self.disable_pass, forced: &self.force_pass, hardware })
     }
 }
 

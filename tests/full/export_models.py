@@ -42,7 +42,7 @@ def ids(length: int, axis: str) -> Any:
     return torch.ones(2, length, dtype=torch.int64), {0: "batch", 1: axis}
 
 
-def gpt2_step(model: Any, tokens: Any, mask: Any, positions: Any, *cached: Any) -> Any:
+def decoder_only_step(model: Any, tokens: Any, mask: Any, positions: Any, *cached: Any) -> Any:
     result = model(input_ids=tokens, attention_mask=mask, position_ids=positions, past_key_values=cache(cached))
     return result.logits, *flat(result.past_key_values)
 
@@ -53,19 +53,20 @@ def decoder_step(model: Any, tokens: Any, encoded: Any, *cached: Any) -> Any:
     return result.logits, *flat(result.past_key_values.self_attention_cache)
 
 
-def export(folder: Path, name: str, model: Any, function: Any, inputs: dict[str, Any], outputs: list[str]) -> None:
-    module, examples = Forward(model, function).eval(), tuple(example for example, _ in inputs.values())
-    axes = {name: free for name, (_, free) in inputs.items()}
+def write(path: Path, module: Any, inputs: dict[str, Any], outputs: list[str], dynamo: bool, opset: int) -> None:
+    examples, axes = tuple(example for example, _ in inputs.values()), {name: x[1] for name, x in inputs.items()}
     dynamic = (tuple(dict.fromkeys(free, torch.export.Dim.DYNAMIC) for free in axes.values()),)
-    exporters: dict[str, dict[str, Any]] = {
-        "traced": {"dynamo": False, "opset_version": 17, "dynamic_axes": axes},
-        "dynamo": {"dynamo": True, "opset_version": 23, "dynamic_shapes": dynamic},
-    }
-    for exporter, options in exporters.items():
+    options: dict[str, Any] = {"dynamic_shapes": dynamic} if dynamo else {"dynamic_axes": axes}
+    options |= {"input_names": list(inputs), "output_names": outputs}
+    torch.onnx.export(module.eval(), examples, path, dynamo=dynamo, opset_version=opset, **options)
+
+
+def export(folder: Path, name: str, model: Any, function: Any, inputs: dict[str, Any], outputs: list[str]) -> None:
+    for exporter, opset in [("traced", 17), ("dynamo", 23)]:
         path = folder / exporter / f"{name}.onnx"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            torch.onnx.export(module, examples, path, input_names=list(inputs), output_names=outputs, **options)
+            write(path, Forward(model, function), inputs, outputs, exporter == "dynamo", opset)
 
 
 def main(folder: Path) -> None:
@@ -76,7 +77,7 @@ def main(folder: Path) -> None:
 
     model = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
     inputs = {"input_ids": ids(3, "new"), "attention_mask": ids(8, "total"), "position_ids": ids(3, "new")}
-    export(folder, "gpt2", model, gpt2_step, inputs | past(12, 12), ["logits", *names("present", 12)])
+    export(folder, "gpt2", model, decoder_only_step, inputs | past(12, 12), ["logits", *names("present", 12)])
 
     t5 = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
     whisper = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")

@@ -49,7 +49,8 @@ fn float_pow(a: f32, b: f32) -> f32 {
 }
 
 fn float_exp(x: f32) -> f32 {
-    return select(select(exp(x), 0.0, x < -104.0), from_float32(INFINITY_BITS), x > 88.73);
+    let power = select(select(exp(x), 0.0, x < -104.0), from_float32(INFINITY_BITS), x > 88.73);
+    return select(power, x, is_nan(x));
 }
 
 fn float_expm1(x: f32) -> f32 {

@@ -2,8 +2,8 @@
 // tell and make such values by their bits.
 
 fn sigmoid(x: f32) -> f32 {
-    // The bound keeps exp finite.
-    return 1.0 / (1.0 + exp(select(-x, 88.0, x < -88.0)));
+    // The bound keeps exp finite, and some devices' exp makes a number of NaN.
+    return select(1.0 / (1.0 + exp(select(-x, 88.0, x < -88.0))), x, is_nan(x));
 }
 
 fn silu(x: f32) -> f32 {

@@ -5,7 +5,7 @@ import { sharedDevice } from './device.js';
 type Ignored = Record<string, unknown>;
 
 export interface Env extends Ignored {
-  /** From `error` up, warnings stay off the console. */
+  /** From `error` up, warnings stay off the console. At `verbose`, it tells how long optimizing takes. */
   logLevel?: 'verbose' | 'info' | 'warning' | 'error' | 'fatal';
   readonly versions: Readonly<Record<string, string>>;
   readonly wasm: Ignored;

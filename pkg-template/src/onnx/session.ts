@@ -3,7 +3,7 @@ import { invalid, LanecastError, toError } from '../error.js';
 import { toJson } from '../json.js';
 import * as wasm from '../wasm/onnx.js';
 import { sharedDevice, start } from './device.js';
-import { warn } from './env.js';
+import { env, warn } from './env.js';
 import { type FileType, toSource } from './sources.js';
 import { Tensor } from './tensor.js';
 import { type Feed, fill, type Output, toFeed, toTensor } from './transfer.js';
@@ -63,6 +63,7 @@ async function chooseDevice({
 
 function onReport(report: Report): void {
   if (report.kind === 'warning') warn(report.message);
+  if (report.kind === 'detail' && env.logLevel === 'verbose') console.debug(`lanecast: ${report.message}`);
 }
 
 export class InferenceSession {

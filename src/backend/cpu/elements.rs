@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::Array;
-use crate::graph::{Bindings, DType, Formula, Reducer, Scalar, Term};
+use crate::graph::{Bindings, DType, Formula, Reducer, Scalar};
 
 /// The formula at each position of `shape`, in order.
 pub fn tabulate<'a>(
@@ -12,35 +12,9 @@ pub fn tabulate<'a>(
     shape: &'a [usize],
     bindings: Bindings,
 ) -> impl Iterator<Item = Scalar> + 'a {
-    let readers: Vec<_> = inputs.iter().map(|input| (input.reader(), input.shape())).collect();
-    let (mut position, mut results) = (vec![0; shape.len()], Vec::new());
-    (0..shape.iter().product()).map(move |_: usize| {
-        let value = formula.evaluate(&mut results, |term, results| match term {
-            Term::Element(input) => {
-                let (read, sizes) = &readers[*input];
-                read(clamped_index(position[position.len() - sizes.len()..].iter().copied(), sizes))
-            }
-            Term::Load(input, at) => {
-                let (read, sizes) = &readers[*input];
-                read(clamped_index(at.iter().map(|&step| results[step].int().max(0) as usize), sizes))
-            }
-            Term::Index(axis) => Scalar::Int(position[*axis] as i64),
-            Term::Size(dim) => Scalar::Int(DType::I32.wrap(dim.at(bindings))),
-            _ => unreachable!("only leaves are asked for"),
-        });
-        for (coordinate, &size) in position.iter_mut().zip(shape).rev() {
-            *coordinate = if *coordinate + 1 == size { 0 } else { *coordinate + 1 };
-            if *coordinate > 0 {
-                break;
-            }
-        }
-        value
-    })
-}
-
-/// Clamping also broadcasts.
-fn clamped_index(coordinates: impl Iterator<Item = usize>, sizes: &[usize]) -> usize {
-    coordinates.zip(sizes).fold(0, |index, (coordinate, &size)| index * size + coordinate.min(size.saturating_sub(1)))
+    let readers: Vec<_> = inputs.iter().map(Array::reader).collect();
+    let all = 0..shape.iter().product();
+    formula.tabulate(shape, all, bindings, |input| inputs[input].shape(), move |input, index| readers[input](index))
 }
 
 /// Reduces each `count` of the terms.

@@ -3,6 +3,7 @@
 
 mod array;
 mod elements;
+mod linear;
 mod ops;
 mod products;
 mod sample;
@@ -15,7 +16,9 @@ use ndarray::{Axis, Slice};
 
 use super::{Data, Session, Step, transfer};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Bindings, DType, Dim, Graph, Node, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Value};
+use crate::graph::{
+    Bindings, DType, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type, Value, View,
+};
 use crate::report::Reporter;
 use crate::weight::Weight;
 use array::{Array, Floats};
@@ -34,7 +37,7 @@ pub struct Interpreter {
     /// The constants that are read as ordinary tensors, by node, once decoded.
     constants: HashMap<usize, Array>,
     inputs: HashMap<usize, Rc<Vec<u8>>>,
-    states: HashMap<usize, Floats>,
+    states: HashMap<usize, Array>,
     /// For each node, the last node that reads one of its outputs.
     last_use: Vec<usize>,
     finished: VecDeque<Vec<Data>>,
@@ -47,7 +50,7 @@ impl Interpreter {
         let mut last_use = vec![0; graph.nodes().len()];
         for (index, node) in graph.nodes().iter().enumerate() {
             node.inputs.iter().for_each(|input| last_use[input.node] = index);
-            if let Op::Constant { weight, .. } = &node.op
+            if let Op::Constant { weight, .. } = &*node.op
                 && !weights.contains_key(weight)
             {
                 missing.insert(weight.clone(), Vec::new());
@@ -75,15 +78,9 @@ impl Interpreter {
         let mut values: Vec<Vec<Array>> = Vec::new();
         for index in 0..self.graph.nodes().len() {
             let node = self.graph.nodes()[index].clone();
-            values.push(self.evaluate(&node, &values, at)?);
+            values.push(self.evaluate(&node.op, &node.inputs, &node.outputs, &values, at)?);
             for input in node.inputs.iter().filter(|input| self.last_use[input.node] == index) {
                 values[input.node].clear();
-            }
-        }
-        for node in self.graph.nodes() {
-            if let Op::State { index, storage, .. } = node.op {
-                let update = self.graph.updates[index];
-                self.states.extend(values[update.node][update.port].floats().map(|x| (index, stored(x, storage))));
             }
         }
         if wanted_outputs > 0 {
@@ -94,25 +91,46 @@ impl Interpreter {
             let outputs = outputs.collect::<Result<_>>()?;
             self.finished.push_back(outputs);
         }
+        for node in 0..self.graph.nodes().len() {
+            let (index, storage) = match *self.graph.op(Value { node, port: 0 }) {
+                Op::State { index, storage, .. } => (index, storage),
+                Op::Recurrent { index, .. } => (index, Storage::F32),
+                _ => continue,
+            };
+            let update = self.array(self.graph.updates[index], &values)?;
+            self.states.insert(index, update.floats().map_or(update.clone(), |x| Array::Floats(stored(x, storage))));
+        }
         Ok(())
     }
 
-    fn evaluate(&mut self, node: &Node, values: &[Vec<Array>], at: Bindings) -> Result<Vec<Array>> {
-        let Node { op, inputs, outputs } = node;
+    fn evaluate(
+        &mut self,
+        op: &Op,
+        inputs: &[Value],
+        outputs: &[Type],
+        values: &[Vec<Array>],
+        at: Bindings,
+    ) -> Result<Vec<Array>> {
         if matches!(op, Op::Constant { .. }) {
             return Ok(Vec::new());
         }
         let (ty, count) = (&outputs[0], Dim::product(&outputs[0].shape).at(at));
         ensure!(count <= MAX_ELEMENTS, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
-        let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul { .. }, 1));
-        let tensors = inputs.iter().enumerate().filter(|&(index, _)| !is_matrix(index));
-        let args = tensors.map(|(_, &input)| self.array(input, values)).collect::<Result<Vec<_>>>()?;
-        self.apply(node, &args, at).ok_or_else(|| error!(Internal, "{op:?} cannot be evaluated at {at:?}"))
+        let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul(_), 1));
+        let (inner, rest) = inputs.split_at(if let Op::Then(then) = op { then.operands } else { 0 });
+        let tensors = rest.iter().enumerate().filter(|&(index, _)| !is_matrix(index));
+        let mut args = tensors.map(|(_, &input)| self.array(input, values)).collect::<Result<Vec<_>>>()?;
+        if let Op::Then(then) = op {
+            args.extend(self.evaluate(&then.op, inner, &self.graph.types_of(&then.op, inner)?, values, at)?);
+        }
+        self.apply(op, inputs, &outputs[0], &args, at)
+            .ok_or_else(|| error!(Internal, "{op:?} cannot be evaluated at {at:?}"))
     }
 
-    fn apply(&mut self, Node { op, inputs, outputs }: &Node, args: &[Array], at: Bindings) -> Option<Vec<Array>> {
+    /// For a `Then`, the last of `args` is the result of its op.
+    fn apply(&mut self, op: &Op, inputs: &[Value], ty: &Type, args: &[Array], at: Bindings) -> Option<Vec<Array>> {
         let size = |dim: &Dim| dim.at(at).max(0) as usize;
-        let (dtype, shape) = (outputs[0].dtype, &outputs[0].shape.iter().map(size).collect::<Vec<_>>()[..]);
+        let (dtype, shape) = (ty.dtype, &ty.shape.iter().map(size).collect::<Vec<_>>()[..]);
         let floats: Vec<&Floats> = args.iter().flat_map(Array::floats).collect();
         let result = match (op, args, &floats[..]) {
             (Op::Input { index, stored, .. }, ..) => {
@@ -120,6 +138,14 @@ impl Interpreter {
             }
             (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
             (Op::State { index, .. }, ..) => Array::Floats(self.state(*index, shape)),
+            (Op::Recurrent { index, .. }, ..) => match self.states.get(index).filter(|_| at.past > 0) {
+                Some(state) => state.clone(),
+                None => Array::collect(dtype, shape, std::iter::repeat(Scalar::Int(0)))?,
+            },
+            (Op::Then(then), [others @ .., result], _) => {
+                let args = then.arguments(others, result.view(&View::Reshape(Vec::new()), shape, |_| None)?);
+                Array::collect(dtype, shape, elements::tabulate(&then.formula, &args, shape, at))?
+            }
             (Op::View(view), [x], _) => x.view(view, shape, |dim| Some(size(dim)))?,
             (Op::Concat { axis }, ..) => Array::concat(*axis, args)?,
             (Op::Map { formula, .. }, ..) => {
@@ -135,7 +161,9 @@ impl Interpreter {
             (Op::Sort { descending }, [x], _) => elements::sort(*descending, self.graph.dtype(inputs[0]), x)?,
             (Op::Suppress, ..) => elements::suppress(args.first_chunk()?.each_ref())?,
             (Op::Gather, [indices], _) => self.matrix(inputs[0])?.gather(indices, shape)?.into(),
-            (Op::MatMul { gated }, _, [x]) => self.matrix(inputs[1])?.multiply(x, *gated, shape)?.into(),
+            (Op::MatMul(form), _, [x, vectors @ ..]) => {
+                self.matrix(inputs[1])?.multiply(x, *form, vectors, shape)?.into()
+            }
             (Op::BatchMatMul, ..) => products::batch_product(dtype, args, shape)?,
             (Op::Conv(form), ..) => products::convolution(form, at, dtype, args, shape)?,
             (Op::Softmax { log }, _, [x]) => ops::softmax(x, *log).into(),
@@ -144,15 +172,24 @@ impl Interpreter {
                 let sum = (*a + *b).into_shared();
                 return Some(vec![ops::norm(&sum, affine, *form).into(), Array::Floats(sum)]);
             }
-            (Op::Rope { interleaved }, _, [x, cos, sin]) => ops::rope(x, cos, sin, *interleaved)?.into(),
+            (Op::Rope(form), _, [x, cos, sin]) => ops::rope(x, cos, sin, *form)?.into(),
             (Op::Append, _, [state, x]) => self.append(inputs[0], state, x)?,
-            (Op::RopeAppend { interleaved }, _, [q, k, v, cos, sin, keys, values]) => {
-                let [q, k] = [q, k].map(|x| ops::rope(x, cos, sin, *interleaved));
+            (Op::RopeAppend { rope, epsilons }, _, [q, k, v, cos, sin, keys, values, gains @ ..]) => {
+                let [q, k] = [(0, q), (1, k)].map(|(side, &x)| {
+                    let normed = epsilons.zip(gains.first()).map(|(epsilons, gains)| {
+                        let gain = gains.index_axis(Axis(0), side).to_shared();
+                        ops::norm(x, &[&gain], Norm { epsilon: epsilons[side], kind: NormKind::Rms }).into()
+                    });
+                    ops::rope(normed.as_ref().unwrap_or(x), cos, sin, *rope)
+                });
                 let keys = self.append(inputs[5], keys, &k?.into())?;
                 return Some(vec![q?.into(), keys, self.append(inputs[6], values, v)?]);
             }
             (Op::Attention(form), _, [q, k, v, ..]) => {
                 ops::attention([q, k, v], form, form.extras.take(&args[3..]), at, shape)?.into()
+            }
+            (Op::LinearAttention(form), ..) => {
+                return Some(linear::attention(form, &floats, shape)?.into_iter().map(Array::from).collect());
             }
             (Op::Sample { position }, _, [logits, settings]) => {
                 let sampling = Sampling::decode(settings.as_slice()?);
@@ -189,7 +226,7 @@ impl Interpreter {
     /// Cut to `shape`. Positions that were never written are zero, as on a GPU.
     fn state(&self, index: usize, shape: &[usize]) -> Floats {
         let mut state = Floats::zeros(shape);
-        if let Some(kept) = self.states.get(&index) {
+        if let Some(kept) = self.states.get(&index).and_then(Array::floats) {
             let (axis, common) = (Axis(TOKEN_AXIS), Slice::from(..shape[TOKEN_AXIS].min(kept.shape()[TOKEN_AXIS])));
             state.slice_axis_mut(axis, common).assign(&kept.slice_axis(axis, common));
         }

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, ArrayD, ArrayView1, s};
 
 use super::{Array, Floats};
-use crate::graph::{Attention, Bindings, Extras, Norm};
+use crate::graph::{Attention, Bindings, Extras, Norm, NormKind, Product, Rope};
 use crate::weight::Weight;
 
 pub struct Matrix<'a> {
@@ -31,15 +31,21 @@ impl Matrix<'_> {
         self.rows(indices.ints()?.iter().map(|index| index.rem_euclid(self.weight.rows as i64) as usize), shape)
     }
 
-    pub fn multiply(&self, x: &Floats, gated: bool, shape: &[usize]) -> Option<ArrayD<f32>> {
+    pub fn multiply(&self, x: &Floats, form: Product, vectors: &[&Floats], shape: &[usize]) -> Option<ArrayD<f32>> {
         let Weight { rows, cols, .. } = *self.weight;
+        let normed = form
+            .norm
+            .zip(vectors.last())
+            .map(|(epsilon, gain)| norm(x, &[gain], Norm { epsilon, kind: NormKind::Rms }).into_shared());
+        let x = normed.as_ref().unwrap_or(x);
         let x = x.as_standard_layout().into_shape_with_order((x.len() / cols, cols)).ok()?;
         let (mut y, mut weights) = (Array2::zeros((x.nrows(), rows)), vec![0.0; cols]);
         for (row, mut column) in y.columns_mut().into_iter().enumerate() {
             self.decode_row(row, &mut weights);
             column.iter_mut().zip(x.rows()).for_each(|(y, x)| *y = x.dot(&ArrayView1::from(&weights)));
         }
-        if gated {
+        vectors.first().filter(|_| form.biased).inspect(|bias| y += **bias);
+        if form.gated {
             y = y.slice(s![.., ..;2]).mapv(|gate| gate * (1.0 / (1.0 + (-gate).exp()))) * y.slice(s![.., 1..;2]);
         }
         y.to_shape(shape).ok().map(|y| y.into_owned())
@@ -61,26 +67,31 @@ pub fn softmax(x: &Floats, log: bool) -> ArrayD<f32> {
 pub fn norm(x: &Floats, affine: &[&Floats], form: Norm) -> ArrayD<f32> {
     let mut y = x.to_owned();
     for mut row in y.rows_mut() {
-        if form.centered {
+        if form.kind == NormKind::Layer {
             row -= row.sum() / row.len() as f32;
         }
-        row *= 1.0 / (row.dot(&row) / row.len() as f32 + form.epsilon.0).sqrt();
+        let count = if form.kind == NormKind::L2 { 1 } else { row.len() };
+        row *= 1.0 / (row.dot(&row) / count as f32 + form.epsilon.0).sqrt();
         affine.first().inspect(|gain| row *= **gain);
         affine.get(1).inspect(|bias| row += **bias);
     }
     y
 }
 
-pub fn rope(x: &Floats, cos: &Floats, sin: &Floats, interleaved: bool) -> Option<ArrayD<f32>> {
+pub fn rope(x: &Floats, cos: &Floats, sin: &Floats, form: Rope) -> Option<ArrayD<f32>> {
     let (mut y, angles, &[batch, heads, tokens, _]) = (x.to_owned(), *cos.shape().last()?, x.shape()) else {
         return None;
     };
     let (cos, sin) = (cos.broadcast((batch, tokens, angles))?, sin.broadcast((batch, tokens, angles))?);
     for ((batch, _, token), mut row) in ndarray::indices((batch, heads, tokens)).into_iter().zip(y.rows_mut()) {
-        for angle in 0..angles {
-            let (first, second) = if interleaved { (2 * angle, 2 * angle + 1) } else { (angle, angle + angles) };
-            let (cos, sin) = (cos[[batch, token, angle]], sin[[batch, token, angle]]);
-            (row[first], row[second]) = (row[first] * cos - row[second] * sin, row[second] * cos + row[first] * sin);
+        let pairs = form.pairs(angles);
+        for pair in 0..pairs {
+            let (first, second) = if form.interleaved { (2 * pair, 2 * pair + 1) } else { (pair, pair + pairs) };
+            let turn = |own: usize, partner: f32| {
+                let at = [batch, token, if form.per_column { own } else { pair }];
+                row[own] * cos[at] + partner * sin[at]
+            };
+            (row[first], row[second]) = (turn(first, -row[second]), turn(second, row[first]));
         }
     }
     Some(y)

@@ -8,6 +8,7 @@ use super::Buffer;
 use super::pipelines::Pipelines;
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Error, Result, error};
+use crate::passes::Hardware;
 use crate::plan::Capabilities;
 
 /// Shaders index elements, down to two bytes each, with 32 bits.
@@ -40,6 +41,7 @@ pub async fn adapters() -> Vec<AdapterInfo> {
 pub struct Gpu {
     pub info: AdapterInfo,
     pub capabilities: Capabilities,
+    pub hardware: Hardware,
     /// Whether a page may use the device too. Then a stray error need not be ours, so each of
     /// our calls is checked, and only the loss of the device is a fault.
     pub(super) is_shared: bool,
@@ -75,7 +77,9 @@ impl Gpu {
         }
         device.set_device_lost_callback(move |_, cause| _ = on_loss.set(error!(Gpu, "the device was lost: {cause}")));
         let capabilities = Capabilities { subgroup_size, binding_limit: binding_limit / 16 * 16 };
-        Ok(Self { info, capabilities, is_shared, device, queue, pipelines: Pipelines::default(), fault })
+        let is_discrete = adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
+        let hardware = if is_discrete { Hardware::DiscreteGpu } else { Hardware::Other };
+        Ok(Self { info, capabilities, hardware, is_shared, device, queue, pipelines: Pipelines::default(), fault })
     }
 
     /// Runs `create` and waits to hear whether the device accepted what it made.

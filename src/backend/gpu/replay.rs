@@ -146,6 +146,9 @@ impl Replay {
                 Data::Foreign(copy_to) => copy_to(buffer)?,
             }
         }
+        for &buffer in self.plan.kept.recurrent.values().filter(|_| at.past == 0) {
+            encoder.clear_buffer(&self.memory.kept[buffer], 0, None);
+        }
         if self.plan.kept.literals_vary {
             self.write_literals(at);
         }

@@ -1,7 +1,7 @@
 use super::{Case, on_gpu};
 use crate::graph::{
-    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Storage, Symbol::New, TOKEN_AXIS, Value,
-    dims,
+    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Rope, Storage, Symbol::New, TOKEN_AXIS,
+    Value, dims,
 };
 
 const BOTH_PATHS: [&str; 3] = ["attention_vector", "attention_merge", "attention_tile"];
@@ -99,20 +99,40 @@ fn rotations_alone_and_into_a_cache() {
         (false, 10, 3, Storage::F32),
         (true, 22, 5, Storage::F16),
     ];
-    for (interleaved, width, pairs, storage) in forms {
-        let mut graph = Graph::default();
+    for ((interleaved, width, pairs, storage), per_column) in forms.into_iter().zip([false, true, true, false]) {
+        let (mut graph, rope) = (Graph::default(), Rope { interleaved, per_column });
         let [q, k, v] = [3, 2, 2].map(|count| heads(&mut graph, count, width));
-        let [cos, sin] = graph.angles(pairs);
+        let [cos, sin] = graph.angles(if per_column { 2 * pairs } else { pairs });
         let [keys, values] = [0, 1].map(|index| graph.state_for(k, index, storage).unwrap());
-        let fused = graph.add(Op::RopeAppend { interleaved }, &[q, k, v, cos, sin, keys, values]).unwrap();
+        let fused = graph.add(Op::RopeAppend { rope, epsilons: None }, &[q, k, v, cos, sin, keys, values]).unwrap();
         graph.updates = vec![fused.port(1), fused.port(2)];
-        graph.outputs =
-            vec![graph.add(Op::Rope { interleaved }, &[k, cos, sin]).unwrap(), fused, fused.port(1), fused.port(2)];
+        graph.outputs = vec![graph.add(Op::Rope(rope), &[k, cos, sin]).unwrap(), fused, fused.port(1), fused.port(2)];
         Case {
             tolerance: tolerance(storage),
             ..Case::new(graph, &[(5, 0), (1, 5), (2, 6)], &["rope", "rope_append", "map"])
         }
         .check();
+    }
+}
+
+/// With three buffers to read, the gains would be one binding too many.
+#[test]
+fn norms_of_the_heads_before_their_rotation() {
+    for (width, is_packed) in [(160, true), (6, true), (16, false)] {
+        let mut graph = Graph::default();
+        let (packed, own) = (heads(&mut graph, 5, width), heads(&mut graph, 2, width));
+        let (q, k) = (
+            graph.slice(packed, 1, 0, 3).unwrap(),
+            if is_packed { graph.slice(packed, 1, 3, 2).unwrap() } else { own },
+        );
+        let (v, [cos, sin], gains) =
+            (heads(&mut graph, 2, width), graph.angles(width / 2), graph.floats(dims![2, width]));
+        let [keys, values] = [0, 1].map(|index| graph.state_for(k, index, Storage::F32).unwrap());
+        let op = Op::RopeAppend { rope: Rope::by_pairs(false), epsilons: Some([Float(0.1), Float(0.7)]) };
+        let fused = graph.add(op, &[q, k, v, cos, sin, keys, values, gains]).unwrap();
+        (graph.outputs, graph.updates) = (vec![fused, fused.port(1)], vec![fused.port(1), fused.port(2)]);
+        let kernels: &[_] = if is_packed { &["rope_append.normed", "map"] } else { &["norm", "rope_append", "map"] };
+        Case::new(graph, &[(5, 0), (1, 5)], kernels).check();
     }
 }
 

@@ -1,6 +1,8 @@
 use super::{Case, on_gpu, run_step};
 use crate::backend::Data;
-use crate::graph::{Bindings, DType, Dim, Expr, Float, Graph, Math, Norm, Op, Reducer, Symbol::New, Value, View, dims};
+use crate::graph::{
+    Bindings, DType, Dim, Expr, Float, Graph, Math, Norm, NormKind, Op, Reducer, Symbol::New, Value, View, dims,
+};
 
 #[test]
 fn expressions_broadcast() {
@@ -96,11 +98,12 @@ fn norms() {
         let mut graph = Graph::default();
         let (x, skip, gain) =
             (graph.floats(dims![1, New, width]), graph.floats(dims![1, New, width]), graph.gain(width));
-        let (bias, centered) = (graph.floats(dims![width]), Norm { epsilon: Float(0.5), centered: true });
+        let (bias, centered) = (graph.floats(dims![width]), Norm { epsilon: Float(0.5), kind: NormKind::Layer });
         let fused = graph.add(Op::AddNorm(centered), &[x, skip, gain, bias]).unwrap();
         graph.outputs = vec![
             graph.norm(x, gain, 1e-5).unwrap(),
             graph.add(Op::Norm(centered), &[x]).unwrap(),
+            graph.add(Op::Norm(Norm { kind: NormKind::L2, ..centered }), &[x]).unwrap(),
             fused,
             fused.port(1),
         ];

@@ -6,7 +6,9 @@
 
 mod attention;
 mod elementwise;
+mod epilogues;
 mod integers;
+mod linear;
 mod order;
 mod products;
 mod sampling;
@@ -18,11 +20,10 @@ use std::ops::Range;
 
 use pollster::block_on;
 
-use super::{Backend, Data, Device, Place, Session, Step};
-use crate::graph::{Bindings, DType, Dim, Graph, Op, Scalar};
+use super::{Backend, Device, Session};
+use crate::graph::{Bindings, Graph, Scalar};
 use crate::plan::{Capabilities, Plan};
-use crate::report::Reporter;
-use crate::testing::uniform;
+use crate::testing::{bounds, error, load, run, run_step};
 
 struct Case {
     graph: Graph,
@@ -43,8 +44,11 @@ impl Case {
     }
 
     fn bounds(&self) -> Bindings {
-        let (new, past): (Vec<_>, Vec<_>) = self.steps.iter().copied().unzip();
-        Bindings::step(new.into_iter().max().unwrap(), past.into_iter().max().unwrap())
+        bounds(&self.steps)
+    }
+
+    fn run(&self, session: &mut dyn Session) -> Vec<Vec<Scalar>> {
+        run(session, &self.graph, &self.steps, self.integers.clone())
     }
 
     /// Runs on the GPU with subgroups and without.
@@ -66,41 +70,6 @@ impl Case {
             }
         }
     }
-
-    fn run(&self, session: &mut dyn Session) -> Vec<Vec<Scalar>> {
-        let mut rng = fastrand::Rng::with_seed(7);
-        let step = |&(new, past): &(usize, usize)| {
-            let at = Bindings::step(new, past);
-            let inputs = self.graph.nodes().iter().filter_map(|node| {
-                let Op::Input { index, ty, .. } = &node.op else { return None };
-                let draw = |_| match ty.dtype.is_float() {
-                    true => (uniform(&mut rng) * 2.0).into(),
-                    false => Scalar::Int(ty.dtype.wrap(rng.i64(self.integers.clone()))),
-                };
-                Some((*index, ty.dtype.encode((0..Dim::product(&ty.shape).at(at)).map(draw)).into()))
-            });
-            let outputs = run_step(session, at, &inputs.collect::<Vec<_>>(), self.graph.outputs.len());
-            outputs
-                .iter()
-                .zip(&self.graph.outputs)
-                .map(|(data, &output)| scalars(data, self.graph.dtype(output)))
-                .collect::<Vec<_>>()
-        };
-        self.steps.iter().flat_map(step).collect()
-    }
-}
-
-fn scalars(data: &Data, dtype: DType) -> Vec<Scalar> {
-    dtype.widened().decode(data.bytes().unwrap()).collect()
-}
-
-fn run_step(session: &mut dyn Session, at: Bindings, inputs: &[(usize, Data)], outputs: usize) -> Vec<Data> {
-    block_on(session.submit(Step { at, inputs, outputs: &vec![Place::Host; outputs] })).unwrap();
-    block_on(session.receive()).unwrap().unwrap()
-}
-
-fn load(mut device: Device, graph: &Graph, bounds: Bindings) -> Box<dyn Session> {
-    block_on(device.load(graph.clone(), bounds, &Reporter::new(|_| {}))).unwrap()
 }
 
 fn on_gpu(graph: &Graph, bounds: Bindings, baseline: bool, binding_limit: Option<u64>) -> Box<dyn Session> {
@@ -138,15 +107,4 @@ fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings)
             .unwrap();
         }
     }
-}
-
-/// Relative for floats, and infinite or NaN if a value is that differs. For integers, how many differ.
-fn error(got: &[Scalar], want: &[Scalar]) -> f32 {
-    assert_eq!(got.len(), want.len());
-    let differing = got.iter().zip(want).filter(|(got, want)| got != want);
-    if differing.clone().all(|(got, _)| matches!(got, Scalar::Int(_))) {
-        return differing.count() as f32;
-    }
-    let difference: f32 = differing.map(|(got, want)| (got.float() - want.float()).powi(2)).sum();
-    (difference / want.iter().map(|want| want.float().powi(2)).filter(|square| square.is_finite()).sum::<f32>()).sqrt()
 }

@@ -1,6 +1,6 @@
 use super::Case;
 use crate::encoding::{Encoding, NBits};
-use crate::graph::{DType, Graph, Op, Symbol::New, dims};
+use crate::graph::{DType, Float, Graph, Op, Product, Symbol::New, dims};
 use crate::testing::weight;
 
 /// A product and a lookup, on the vector path and on the tiled one.
@@ -9,7 +9,7 @@ fn case(encoding: Encoding, name: &str, [rows, cols]: [usize; 2], gated: bool) -
     let (x, indices) = (graph.floats(dims![1, New, cols]), graph.test_input(DType::I32, dims![New]));
     let matrix = graph.matrix(weight(encoding, rows, cols, 3), DType::F32).unwrap();
     graph.outputs = vec![
-        graph.add(Op::MatMul { gated }, &[x, matrix]).unwrap(),
+        graph.add(Op::MatMul(Product { gated, ..Product::default() }), &[x, matrix]).unwrap(),
         graph.add(Op::Gather, &[matrix, indices]).unwrap(),
     ];
     let variant = if gated { ".gated" } else { "" };
@@ -63,6 +63,22 @@ fn a_weight_larger_than_a_binding_is_split_by_rows() {
         let session = super::on_gpu(&case.graph, case.bounds(), true, case.binding_limit);
         assert_eq!(session.kernels(1).len(), 2 * 3);
         case.check();
+    }
+}
+
+#[test]
+fn a_norm_before_and_a_bias_after() {
+    for (cols, gated, binding_limit) in [(37, false, None), (4128, true, None), (256, true, Some(70 << 10))] {
+        let mut graph = Graph::default();
+        let (x, matrix) =
+            (graph.floats(dims![New, cols]), graph.matrix(weight(Encoding::F32, 134, cols, 3), DType::F32).unwrap());
+        let inputs = [x, matrix, graph.gain(134), graph.gain(cols)];
+        graph.outputs =
+            vec![graph.add(Op::MatMul(Product { gated, biased: true, norm: Some(Float(0.3)) }), &inputs).unwrap()];
+        let kernels =
+            ["matvec", "matmul"].map(|name| format!("{name}.normed{}.biased.f32", if gated { ".gated" } else { "" }));
+        Case { binding_limit, ..Case::new(graph, &[(1, 0), (8, 0), (67, 0)], &kernels.each_ref().map(String::as_str)) }
+            .check();
     }
 }
 

@@ -95,7 +95,8 @@ impl Config {
                 "tensor rope_freqs.weight has the shape {:?}, not [{pairs}]",
                 tensor.shape
             );
-            let divisors = tensor.weight.clone()?.floats().await?;
+            let weight = tensor.weight.clone()?;
+            let divisors = weight.floats(0..weight.rows).await?;
             frequencies.iter_mut().zip(divisors).for_each(|(frequency, divisor)| *frequency /= f64::from(divisor));
         }
         Self {

@@ -8,7 +8,7 @@ use config::Naming;
 use super::{Decoder, Options, tokens_input};
 use crate::error::{Result, ensure, error};
 use crate::format::Tensors;
-use crate::graph::{DType, Graph, Math, Op, Storage, TOKEN_AXIS, Value, dims};
+use crate::graph::{DType, Graph, Math, Op, Rope, Storage, TOKEN_AXIS, Value, dims};
 use crate::weight::Weight;
 
 /// A position table is one buffer, and must fit the smallest binding that WebGPU allows.
@@ -51,7 +51,7 @@ pub fn build(config: &Config, tensors: &Tensors, options: Options) -> Result<Dec
     let tied = config.tied.unwrap_or(!tensors.contains_key(&model.name(OUTPUT, "weight")));
     let output = if tied { table } else { model.vocabulary_matrix(OUTPUT)? };
     let logits = model.graph.project(x, output)?;
-    Ok(Decoder { graph: model.graph, tokens, logits, context: config.context })
+    Ok(Decoder { graph: model.graph, tokens, logits, context: config.context, switches: Graph::default() })
 }
 
 struct Builder<'a> {
@@ -77,7 +77,7 @@ impl Builder<'_> {
     fn attention(&mut self, x: Value, [cos, sin]: [Value; 2]) -> Result<Value> {
         let &Config { hidden, heads, kv_heads, head, .. } = self.config;
         // GGUF's converter permutes the rows of the projections, so that rotated pairs are neighbours.
-        let rope = Op::Rope { interleaved: self.config.naming == Naming::Gguf };
+        let rope = Op::Rope(Rope::by_pairs(self.config.naming == Naming::Gguf));
         let [q, k, v] = [(QUERY, heads), (KEY, kv_heads), (VALUE, kv_heads)].map(|(name, count)| {
             let projected = self.linear(x, name, [count * head, hidden])?;
             self.graph.split_heads(projected, count)

@@ -35,6 +35,8 @@ pub struct Imported {
     /// With its outputs set.
     pub graph: Graph,
     pub checks: Vec<Check>,
+    /// What chooses between constants on the device.
+    pub flags: Vec<Value>,
 }
 
 /// What the nodes of a function, or of the model, see of it.
@@ -57,7 +59,8 @@ pub struct Importer<'a> {
 impl<'a> Importer<'a> {
     /// `entropy` seeds the random ops that name no seed.
     pub fn new(model: &'a Model, graph: Graph, evaluator: Option<&'a mut dyn Evaluator>, entropy: u32) -> Self {
-        let shared = Shared { model, graph, known: HashMap::new(), checks: Vec::new(), calls: 0, entropy };
+        let shared =
+            Shared { model, graph, known: HashMap::new(), checks: Vec::new(), flags: Vec::new(), calls: 0, entropy };
         Self { shared, evaluator, scopes: Vec::new(), loops: Vec::new() }
     }
 
@@ -70,13 +73,13 @@ impl<'a> Importer<'a> {
         let header = &*self.shared.model.header;
         let frame = Frame { opsets: &header.opsets, arguments: &HashMap::new(), depth: 0 };
         let results = self.graph(&header.graph, inputs, frame).await?;
-        let Shared { mut graph, checks, .. } = self.shared;
+        let Shared { mut graph, checks, flags, .. } = self.shared;
         for &output in outputs {
             let value = results[output].clone().value(&mut graph);
             let name = &header.graph.outputs[output].name;
             graph.outputs.push(value.map_err(|error| error.within(format_args!("output {name:?}")))?);
         }
-        Ok(Imported { graph, checks })
+        Ok(Imported { graph, checks, flags })
     }
 
     async fn graph(
@@ -104,7 +107,15 @@ impl<'a> Importer<'a> {
                 let place = |error: Error| error.within(format_args!("node {:?} ({})", node.label(), node.op));
                 self.node(node, Frame { depth: frame.depth + 1, ..frame }).await.map_err(place)?;
             }
-            Ok(graph.outputs.iter().map(|port| self.operand(&port.name)).collect())
+            let mut outputs: Vec<_> = graph.outputs.iter().map(|port| self.operand(&port.name)).collect();
+            for output in &mut outputs {
+                if let Operand::Either(either) = *output
+                    && either.value(&mut self.shared.graph).is_none()
+                {
+                    *output = either.chosen(self.holds(Some(either.flag.into())).await?).into();
+                }
+            }
+            Ok(outputs)
         };
         let outputs = walk.await;
         self.scopes.pop();
@@ -127,6 +138,11 @@ impl<'a> Importer<'a> {
             None => self.operator(node, &inputs, &attributes.collect(), frame).await?,
         };
         let Some(scope) = self.scopes.last_mut() else { return Ok(()) };
+        self.shared.flags.extend(
+            outputs
+                .iter()
+                .flat_map(|output| if let Operand::Either(either) = output { Some(either.flag) } else { None }),
+        );
         let mut outputs = outputs.into_iter();
         for (index, name) in node.outputs.iter().enumerate() {
             match outputs.next() {

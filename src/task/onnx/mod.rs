@@ -186,12 +186,12 @@ impl Trace {
 }
 
 /// The graph of a model whose free sizes are all 1, as far as that can be told without running it.
-pub(super) async fn smallest_graph(model: &Model, options: &LoadOptions) -> Result<Graph> {
+pub(super) async fn smallest_graph(model: &Model) -> Result<Graph> {
     let ports = Ports::new(&model.header.graph, &HashMap::new());
     let (shapes, fetches): (_, Vec<_>) =
         (Shapes::smallest(&ports), (0..ports.outputs.len()).map(|index| (index, Place::Host)).collect());
-    let Imported { mut graph, checks } =
+    let Imported { mut graph, checks, .. } =
         shapes.import(model, &ports, &Guards::new(shapes.example), None, 0, &fetches).await?;
     graph.outputs.extend(checks.iter().map(|check| check.culprit));
-    options.optimize(graph)
+    Ok(graph)
 }

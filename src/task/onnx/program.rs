@@ -1,5 +1,7 @@
 //! A graph, or a segment of one, loaded on a device.
 
+use web_time::Instant;
+
 use super::Tensor;
 use crate::backend::{Data, Device, Place, Session, Step};
 use crate::error::{Result, error};
@@ -42,7 +44,14 @@ impl Loader {
         let is_same = |spare: &Program| spare.graph.outputs == graph.outputs && spare.graph.nodes() == graph.nodes();
         let session = match self.spare.iter().position(is_same) {
             Some(index) => self.spare.remove(index).session,
-            None => self.device.load(self.options.optimize(graph.clone())?, at, &self.reporter).await?,
+            None => {
+                let start = Instant::now();
+                let optimized = self.options.optimize(graph.clone(), self.device.hardware())?.graph;
+                let ([before, after], time) = ([&graph, &optimized].map(|graph| graph.nodes().len()), start.elapsed());
+                self.reporter
+                    .detail(format!("optimized {before} nodes to {after} in {:.1} ms", time.as_secs_f64() * 1e3));
+                self.device.load(optimized, at, &self.reporter).await?
+            }
         };
         Ok(Program { graph, session, outputs, checks })
     }

@@ -1,6 +1,6 @@
 //! Runs what the importer has built: at the end, and on the way whenever it needs a value's elements.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -10,7 +10,7 @@ use super::program::{Loader, Program, packed};
 use super::{Feeds, Fetches, Tensor};
 use crate::backend::{Data, Device, Place};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Bindings, Dim, Graph, Node, Number, Numbers, Op, Term, Type, Value, View};
+use crate::graph::{Bindings, Dim, Graph, Node, Number, Numbers, Op, Type, Value, View};
 use crate::models::onnx::{Check, Evaluator, Imported};
 use crate::report::Reporter;
 use crate::task::LoadOptions;
@@ -45,7 +45,7 @@ impl<'a> Run<'a> {
     }
 
     /// Loads what is left to compute.
-    pub async fn finish(&mut self, Imported { mut graph, checks }: Imported, fetches: &Fetches) -> Result<Program> {
+    pub async fn finish(&mut self, Imported { mut graph, checks, .. }: Imported, fetches: &Fetches) -> Result<Program> {
         let (mut roots, mut outputs) = (Vec::new(), Vec::new());
         for (value, &(_, place)) in std::mem::take(&mut graph.outputs).into_iter().zip(fetches) {
             roots.push(if place == Place::Device { packed(&mut graph, value)? } else { value });
@@ -98,10 +98,12 @@ impl<'a> Run<'a> {
             UnsupportedArchitecture,
             "a symbolic trace cannot depend on data"
         );
-        let mut fresh: Vec<Value> =
-            live.iter().copied().filter(|value| !self.held.contains_key(value) && is_computed(graph, *value)).collect();
-        fresh.sort();
-        fresh.dedup();
+        // A view can be had again for nothing, and so can a feed or a constant.
+        let live: BTreeSet<_> = live.iter().map(|&value| graph.base(value)).collect();
+        let is_given =
+            |value: Value| matches!(graph.op(value), Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. });
+        let fresh: Vec<_> =
+            live.iter().copied().filter(|&value| !self.held.contains_key(&value) && !is_given(value)).collect();
         let places = fresh.iter().map(|&value| (value, Place::Device)).chain([(wanted, Place::Host)]);
         let (roots, outputs) = places.map(|(value, place)| (value, (graph.ty(value).clone(), place))).unzip();
         let mut program = self.load(graph, roots, outputs, checks).await?;
@@ -109,7 +111,6 @@ impl<'a> Run<'a> {
         self.loader.put_by(program);
         self.segments += 1;
 
-        let live: HashSet<_> = live.iter().collect();
         self.held.retain(|value, _| live.contains(value));
         let needed: HashSet<_> = self.held.values().filter_map(|&input| input_index(graph.op(input))).collect();
         self.inputs.retain(|(index, _)| *index < self.feed_count || needed.contains(index));
@@ -155,25 +156,15 @@ fn input_index(op: &Op) -> Option<usize> {
     if let Op::Input { index, .. } = op { Some(*index) } else { None }
 }
 
-/// Whether keeping it saves any work: a view of a feed or of a constant can be had again for nothing.
-fn is_computed(graph: &Graph, mut value: Value) -> bool {
-    while let Op::View(_) = graph.op(value) {
-        value = graph.inputs(value)[0];
-    }
-    !matches!(graph.op(value), Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. })
-}
-
 fn is_small_and_fixed(node: &Node) -> bool {
     let is_small = |shape: &[Dim]| Dim::product(shape).fixed().is_some_and(|count| count <= SMALL);
     let is_fixed = |dim: &Dim| dim.as_int().is_some();
     is_small(&node.outputs[0].shape)
         && node.outputs[0].shape.iter().all(is_fixed)
-        && match &node.op {
+        && match &*node.op {
             Op::Literal { values, .. } => values.iter().all(|value| value.scalar().is_some()),
             Op::Reduce { over, .. } if !is_small(over) => false,
-            Op::Map { formula, .. } | Op::Reduce { formula, .. } => {
-                formula.steps().iter().all(|step| !matches!(&step.term, Term::Size(dim) if !is_fixed(dim)))
-            }
+            Op::Map { formula, .. } | Op::Reduce { formula, .. } => formula.is_fixed(),
             Op::View(View::Slice { start, .. }) => is_fixed(start),
             Op::Input { .. } | Op::Constant { .. } | Op::View(_) | Op::Concat { .. } => true,
             _ => false,

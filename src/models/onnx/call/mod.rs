@@ -2,6 +2,7 @@
 //! error, so that no variant of an op is silently taken for another.
 
 mod attributes;
+mod either;
 mod operand;
 
 use std::collections::HashMap;
@@ -10,6 +11,7 @@ use super::Model;
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::format::onnx::{Attribute, Node, Tensor};
 use crate::graph::{DType, Dim, Expr, Graph, Math, Number, Numbers, Reducer, Scalar, Value};
+pub use either::Either;
 pub use operand::{Flow, Operand, Repeat, Repeated, dtype};
 
 pub type Outputs = Result<Vec<Operand>>;
@@ -29,6 +31,8 @@ pub struct Shared<'a> {
     /// The elements of the values that have been evaluated.
     pub known: HashMap<Value, Numbers>,
     pub checks: Vec<Check>,
+    /// The flag of each `Either`.
+    pub flags: Vec<Value>,
     /// How many nodes have been lowered.
     pub calls: u32,
     pub entropy: u32,
@@ -88,7 +92,7 @@ impl<'c, 'a> Call<'c, 'a> {
         inputs: Vec<Operand>,
         attributes: HashMap<&'a str, &'a Attribute>,
     ) -> Self {
-        let Shared { model, graph, known, checks, calls, entropy } = shared;
+        let Shared { model, graph, known, checks, calls, entropy, .. } = shared;
         let (needs, kept, flow) = Default::default();
         Self {
             graph,
@@ -150,7 +154,13 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     pub fn value(&mut self, input: usize) -> Result<Value> {
-        self.operand(input).value(self.graph).map_err(|error| error.within(self.describe(input)))
+        let operand = match self.operand(input) {
+            Operand::Either(either) if either.value(self.graph).is_none() => {
+                either.chosen(self.elements(either.flag)? != [Dim::ZERO.into()]).into()
+            }
+            operand => operand,
+        };
+        operand.value(self.graph).map_err(|error| error.within(self.describe(input)))
     }
 
     pub fn optional(&mut self, input: usize) -> Result<Option<Value>> {
@@ -236,6 +246,10 @@ impl<'c, 'a> Call<'c, 'a> {
                 Err(error!(Internal, "a value is not known yet"))
             }
         }
+    }
+
+    pub fn is_known(&self, value: Value) -> bool {
+        self.graph.literal(value).is_some() || self.known.contains_key(&value)
     }
 
     pub fn dims(&mut self, input: usize) -> Result<Vec<Dim>> {

@@ -1,5 +1,6 @@
 //! What a name in an ONNX graph can stand for.
 
+use super::Either;
 use crate::encoding::Encoding;
 use crate::error::{Result, bail};
 use crate::format::onnx::{self, Axis, ElementType, Tensor};
@@ -16,7 +17,8 @@ pub enum Operand {
     /// An initializer. What its bytes mean can depend on the op that reads it.
     Stored(Tensor),
     Sequence(Vec<Value>),
-    /// A decoder's cache input. Exports leave its sizes open, so the attention that reads it gives them.
+    Either(Either),
+    /// A decoder's cache input whose sizes are left open, so that the op that adds to it must give them.
     Past {
         index: usize,
         shape: Option<Vec<Axis>>,
@@ -59,7 +61,7 @@ pub fn dtype(element: ElementType) -> Result<DType> {
 impl Operand {
     pub fn values(&self) -> &[Value] {
         match self {
-            Self::Value(value) => std::slice::from_ref(value),
+            Self::Value(value) | Self::Either(Either { flag: value, .. }) => std::slice::from_ref(value),
             Self::Sequence(values) => values,
             _ => &[],
         }
@@ -69,9 +71,14 @@ impl Operand {
         match self {
             Self::Value(value) => Ok(value),
             Self::Stored(tensor) => constant(graph, tensor),
+            Self::Either(either) => {
+                either.value(graph).unwrap_or_else(|| bail!(UnsupportedOp, "its shape depends on a branch"))
+            }
             Self::Omitted | Self::Nothing => bail!(InvalidModel, "it is missing"),
             Self::Sequence(_) => bail!(InvalidModel, "it is a sequence, where a tensor is needed"),
-            Self::Past { .. } => bail!(UnsupportedOp, "in a decoder, only an attention op can read a cache"),
+            Self::Past { .. } => {
+                bail!(UnsupportedOp, "in a decoder, only an attention op or a Concat can read a cache of open sizes")
+            }
         }
     }
 }

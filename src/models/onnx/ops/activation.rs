@@ -1,7 +1,5 @@
 //! Activation functions, as ops of their own and as the attributes of others.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use super::elementwise::{binary, unary};
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, error};
@@ -19,7 +17,7 @@ pub const OPS: &[Operator] = &[
     standard("Softplus", |call| named(call, "Softplus")),
     standard("Softsign", |call| named(call, "Softsign")),
     standard("HardSwish", |call| unary(call, |x| (&x / 6.0 + 0.5).limited(0, 1) * x)),
-    standard("Mish", |call| unary(call, |x| softplus(&x).tanh() * x)),
+    standard("Mish", |call| unary(call, |x| x.softplus().tanh() * x)),
     standard("PRelu", |call| binary(call, |x, slope| x.less(0).select(x * slope, x))),
     standard("Selu", selu),
     standard("Celu", |call| with(call, 1.0, |x, alpha| x.less(0).select((&x / alpha).expm1() * alpha, x))),
@@ -28,8 +26,8 @@ pub const OPS: &[Operator] = &[
     standard("Gelu", |call| chosen_gelu(call).and_then(|gelu| unary(call, gelu))),
     standard("GeGLU", |call| chosen_gelu(call).and_then(|gelu| binary(call, |gate, up| gelu(gate.into()) * up))),
     standard("SwiGLU", swiglu),
-    microsoft("Gelu", |call| unary(call, gelu)),
-    microsoft("BiasGelu", |call| binary(call, |x, bias| gelu(x + bias))),
+    microsoft("Gelu", |call| unary(call, |x| x.gelu())),
+    microsoft("BiasGelu", |call| binary(call, |x, bias| (x + bias).gelu())),
     microsoft("FastGelu", fast_gelu),
     microsoft("QuickGelu", |call| with(call, 1.702, swish)),
     microsoft("BiasSplitGelu", bias_split_gelu),
@@ -43,7 +41,7 @@ const DEFINITIONS: [Definition; 12] = [
     ("Tanh", &[], |x, _| x.tanh()),
     ("Sigmoid", &[], |x, _| x.sigmoid()),
     ("Softsign", &[], |x, _| &x / (x.abs() + 1.0)),
-    ("Softplus", &[], |x, _| softplus(&x)),
+    ("Softplus", &[], |x, _| x.softplus()),
     ("LeakyRelu", &[0.01], |x, [alpha, _]| x.less(0).select(&x * alpha, x)),
     ("ThresholdedRelu", &[1.0], |x, [alpha, _]| x.greater(alpha).select(x, 0)),
     ("Elu", &[1.0], |x, [alpha, _]| x.less(0).select(x.expm1() * alpha, x)),
@@ -84,10 +82,6 @@ fn with(call: &mut Call, default_alpha: f32, function: fn(Expr, f32) -> Expr) ->
     unary(call, |x| function(x, alpha))
 }
 
-fn softplus(x: &Expr) -> Expr {
-    x.maximum(0) + (-x.abs()).exp().log1p()
-}
-
 fn swish(x: Expr, alpha: f32) -> Expr {
     if alpha == 1.0 { x.silu() } else { (&x * alpha).sigmoid() * x }
 }
@@ -107,21 +101,12 @@ fn shrink(call: &mut Call) -> Outputs {
     unary(call, |x| x.less(-reach).select(&x + bias, x.greater(reach).select(&x - bias, 0)))
 }
 
-fn gelu(x: Expr) -> Expr {
-    ((&x * FRAC_1_SQRT_2).erf() + 1.0) * x * 0.5
-}
-
-/// `(1 + tanh(u)) / 2` is `sigmoid(2u)`, which keeps its digits where `u` is negative.
-fn tanh_gelu(x: Expr) -> Expr {
-    ((x.squared() * 0.044715 + 1.0) * &x * (2.0 * FRAC_2_PI.sqrt())).sigmoid() * x
-}
-
 fn chosen_gelu(call: &mut Call) -> Result<fn(Expr) -> Expr> {
-    Ok(if call.choice("approximate", &["none", "tanh"])? == "tanh" { tanh_gelu } else { gelu })
+    Ok(if call.choice("approximate", &["none", "tanh"])? == "tanh" { |x| x.tanh_gelu() } else { |x| x.gelu() })
 }
 
 fn fast_gelu(call: &mut Call) -> Outputs {
-    if call.has(1) { binary(call, |x, bias| tanh_gelu(x + bias)) } else { unary(call, tanh_gelu) }
+    if call.has(1) { binary(call, |x, bias| (x + bias).tanh_gelu()) } else { unary(call, |x| x.tanh_gelu()) }
 }
 
 fn bias_split_gelu(call: &mut Call) -> Outputs {
@@ -129,5 +114,5 @@ fn bias_split_gelu(call: &mut Call) -> Outputs {
     let [_, _, width] = call.axes(x)?;
     let (sum, half) = (call.graph.map(x + bias)?, quotient(&width, 2)?);
     let (up, gate) = (call.graph.slice(sum, 2, 0, &half)?, call.graph.slice(sum, 2, &half, &half)?);
-    one(call.graph.map(up * gelu(gate.into()))?)
+    one(call.graph.map(up * gate.gelu())?)
 }

@@ -1,15 +1,18 @@
 //! The ops with subgraphs. Each describes a `Flow`, which the importer then follows.
 
+use std::collections::HashSet;
+
 use super::scatter::zeros;
 use super::sequence::items;
 use super::{Operator, standard};
 use crate::error::{Result, ensure, error};
 use crate::format::onnx::{self, Port};
 use crate::graph::{Dim, Graph, Value};
-use crate::models::onnx::call::{Call, Flow, Operand, Outputs, Repeat, Repeated, axis, dtype, fixed, known};
+use crate::models::onnx::call::{Call, Either, Flow, Operand, Outputs, Repeat, Repeated, axis, dtype, fixed, known};
 
 pub const OPS: &[Operator] = &[
-    standard("If", branch),
+    standard("If", branch)
+        .note("A condition that depends on data costs a readback, unless both branches are constants"),
     standard("Loop", repeat_while).note("Unrolled. A condition that depends on data costs a readback each trip"),
     standard("Scan", scan).note("Unrolled. In opset 8, not `sequence_lens`"),
     standard("SequenceMap", sequence_map),
@@ -35,9 +38,33 @@ fn values(graph: &mut Graph, operands: Vec<Operand>) -> Result<Vec<Value>> {
 }
 
 fn branch(call: &mut Call) -> Outputs {
-    let (taken, other) = (call.subgraph("then_branch")?, call.subgraph("else_branch")?);
-    let body = if known(&call.dim(0)?)? != 0 { taken } else { other };
-    follow(call, vec![Repeat::new(body, 1)], |_, mut runs| Ok(runs.remove(0).collected.concat()))
+    let (bodies, flag) = ([call.subgraph("then_branch")?, call.subgraph("else_branch")?], call.scalar(0)?);
+    if call.is_known(flag) || !bodies.iter().all(|body| is_constant(body)) {
+        let is_false = call.elements(flag)? == [Dim::ZERO.into()];
+        return follow(call, vec![Repeat::new(bodies[usize::from(is_false)], 1)], |_, mut runs| {
+            Ok(runs.remove(0).collected.concat())
+        });
+    }
+    follow(call, bodies.map(|body| Repeat::new(body, 1)).into(), move |graph, runs| {
+        let [taken, other] = [0, 1].map(|run| values(graph, runs[run].collected.concat()));
+        Ok(taken?.into_iter().zip(other?).map(|pair| Operand::Either(Either { flag, choices: pair.into() })).collect())
+    })
+}
+
+/// Whether each output is an initializer or a Constant of its own.
+fn is_constant(body: &onnx::Graph) -> bool {
+    let mut own: HashSet<_> = body.initializers.keys().collect();
+    for node in &body.nodes {
+        if node.domain.is_empty()
+            && ["Constant", "Identity"].contains(&&node.op[..])
+            && node.inputs.iter().all(|name| own.contains(name))
+        {
+            own.extend(&node.outputs);
+        } else {
+            return false;
+        }
+    }
+    body.outputs.iter().all(|port| own.contains(&port.name))
 }
 
 fn repeat_while(call: &mut Call) -> Outputs {

@@ -3,19 +3,17 @@
 use super::activation::Activation;
 use super::matmul::product;
 use super::sample::corners;
-use super::scatter::zeros;
 use super::window::{Window, automatic_padding, halves, outputs, per_axis};
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Conv, Dim, Expr, Graph, Math, Op, Reducer, Value, dims};
-use crate::models::onnx::call::{Call, Outputs, fixed, many, one};
+use crate::models::onnx::call::{Call, Outputs, one};
 
 pub const OPS: &[Operator] = &[
     standard("Conv", |call| one(conv(call)?)).note("One to three spatial axes"),
     standard("ConvTranspose", conv_transpose).note("One to three spatial axes"),
     standard("DeformConv", deform_conv),
     standard("Col2Im", col_to_image),
-    standard("CausalConvWithState", causal_conv),
     microsoft("FusedConv", fused_conv),
 ];
 
@@ -160,21 +158,4 @@ fn col_to_image(call: &mut Call) -> Outputs {
     let element = x.at([at[0].clone(), &at[1] * all_taps + Expr::ravel(&at[2 + rank..], &taps), block]);
     let shape = [dims![batch, channels], image].concat();
     one(call.graph.reduce(Reducer::Sum, call.graph.dtype(x), [&shape, &taps], inside.select(element, 0))?)
-}
-
-fn causal_conv(call: &mut Call) -> Outputs {
-    let ([x, weight], bias, past) = (call.values()?, call.optional(2)?, call.optional(3)?);
-    let ([batch, channels, length], [_, _, taps]) = (call.axes(x)?, call.axes(weight)?);
-    let (dilation, activation) =
-        (call.count("dilation", 1)?.unwrap_or(1), call.choice("activation", &["none", "silu", "swish"])?);
-    let (history, groups) = ((&taps - 1) * dilation, fixed(&channels)?.max(1));
-    let (graph, state) = (&mut *call.graph, dims![batch, channels, &history]);
-    let dtype = graph.dtype(x);
-    let past = past.map_or_else(|| zeros(graph, dtype, &state), Ok)?;
-    ensure!(graph.shape(past) == state, InvalidModel, "its state must be {state:?}, not {:?}", graph.ty(past));
-    let all = graph.concat(&[past, x], 2)?;
-    let window =
-        Window { taps, stride: 1, dilation, pads: [Dim::ZERO; 2], input: &length + &history, output: length.clone() };
-    let y = convolve(graph, (all, weight, bias), &[window], groups, false)?;
-    many([if activation == "none" { y } else { graph.map(y.silu())? }, graph.slice(all, 2, length, history)?])
 }

@@ -2,7 +2,7 @@
 
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure, error};
-use crate::graph::{DType, Expr, Math, Scalar, Unary, Value};
+use crate::graph::{DType, Expr, Formula, Math, Op, Scalar, Unary, Value};
 use crate::models::onnx::call::{Call, Outputs, one};
 
 pub const OPS: &[Operator] = &[
@@ -176,6 +176,11 @@ const FLOAT8_ATTRIBUTES: &[&str] = &["saturate", "round_mode"];
 fn cast(call: &mut Call) -> Outputs {
     let (x, to) = (call.value(0)?, target_type(call)?);
     call.ignore(FLOAT8_ATTRIBUTES);
+    let ty = call.graph.ty(x).clone();
+    // Exports are full of these. Between integers, one would hide a size or a position from the importer.
+    if ty.dtype == to && to.is_float() {
+        return one(call.graph.add(Op::Map { formula: Formula::idle_cast(), ty }, &[x])?);
+    }
     one(call.graph.cast(x, to)?)
 }
 

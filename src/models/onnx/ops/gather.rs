@@ -3,7 +3,7 @@
 use super::{Operator, standard};
 use crate::error::{Result, ensure};
 use crate::graph::{DType, Dim, Expr, Graph, Math, Op, Value};
-use crate::models::onnx::call::{Call, Outputs, fixed, one};
+use crate::models::onnx::call::{Call, Outputs, axis, fixed, one};
 
 pub const OPS: &[Operator] =
     &[standard("Gather", gather), standard("GatherElements", gather_elements), standard("GatherND", gather_nd)];
@@ -33,7 +33,7 @@ pub fn take(graph: &mut Graph, data: Value, axis: usize, indices: Value) -> Resu
         let element = graph.slice(data, axis, if is_forward { index.clone() } else { index + size }, 1)?;
         return graph.reshape(element, &ty.shape);
     }
-    if axis == 0 && graph.rank(data) == 2 && ty.dtype.is_float() && graph.weight(data).is_some() {
+    if axis == 0 && graph.rank(data) == 2 && ty.dtype.is_float() && graph.stored(data).is_some() {
         let narrow = if graph.is_widened(indices) { graph.inputs(indices)[0] } else { indices };
         return graph.add(Op::Gather, &[data, narrow]);
     }
@@ -44,9 +44,16 @@ pub fn take(graph: &mut Graph, data: Value, axis: usize, indices: Value) -> Resu
 }
 
 fn gather(call: &mut Call) -> Outputs {
-    let data = call.value(0)?;
-    let axis = call.axis("axis", 0, call.graph.rank(data))?;
-    let indices = indices(call, 1, &call.graph.shape(data)[axis].clone())?;
+    let named = Dim::int(call.int("axis")?.unwrap_or(0));
+    let (data, either) = if named.is(0) { call.table(0)? } else { (call.value(0)?, None) };
+    let axis = axis(&named, call.graph.rank(data))?;
+    let mut indices = indices(call, 1, &call.graph.shape(data)[axis].clone())?;
+    if let Some(either) = either {
+        // A negative one counts from the end of the table that is chosen.
+        let [a, b] = either.choices.map(|table| from_start(indices, &call.graph.shape(table)[0]));
+        indices = call.graph.map_to(DType::I32, either.flag.select(a, b))?;
+        call.check_chosen(1, indices, either)?;
+    }
     one(take(call.graph, data, axis, indices)?)
 }
 

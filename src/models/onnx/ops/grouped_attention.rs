@@ -1,11 +1,11 @@
 //! GroupQueryAttention, as the Norm, Rope and Attention ops that it stands for.
 
-use super::rotary::rows_at;
+use super::rotary::Tables;
 use super::scatter::zeros;
 use super::scores::{Attending, Stage, appended, pasts, written};
 use super::{Operator, microsoft};
 use crate::error::{Result, ensure};
-use crate::graph::{DType, Dim, Expr, Number, Op, Symbol, TOKEN_AXIS, Value, dims};
+use crate::graph::{DType, Dim, Expr, Number, Op, Rope, Symbol, TOKEN_AXIS, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, many};
 
 pub const OPS: &[Operator] = &[microsoft("GroupQueryAttention", group_query_attention)
@@ -133,13 +133,13 @@ fn lengths(call: &mut Call, [q, k]: [Value; 2], capacity: &Dim) -> Result<Length
 
 fn rotated(call: &mut Call, both: [Value; 2], lengths: &Lengths) -> Result<[Value; 2]> {
     let (rope, rotates) =
-        (Op::Rope { interleaved: call.flag("rotary_interleaved", false)? }, call.flag("do_rotary", false)?);
+        (Op::Rope(Rope::by_pairs(call.flag("rotary_interleaved", false)?)), call.flag("do_rotary", false)?);
     if !rotates {
         // Exports pass these even where another node has rotated.
         (7..=9).for_each(|input| _ = call.operand(input));
         return Ok(both);
     }
-    let (tables, [batch, _, queries, _]) = ([call.value(7)?, call.value(8)?], call.axes(both[0])?);
+    let (tables, [batch, _, queries, _]) = (Tables::read(call, 7)?, call.axes(both[0])?);
     let (first, shape) = (&lengths.total - &queries, dims![batch, &queries]);
     let (input, positions) = if call.has(9) {
         let given = call.integers(9)?;
@@ -149,7 +149,7 @@ fn rotated(call: &mut Call, both: [Value; 2], lengths: &Lengths) -> Result<[Valu
         let first = lengths.rows.as_ref().map_or(first.into(), |rows| rows.first_query.clone());
         (5, call.graph.tabulate(DType::I32, &shape, Expr::index(1) + first)?)
     };
-    let [cos, sin] = rows_at(call, tables, input, positions)?;
+    let [cos, sin] = tables.at(call, input, positions)?;
     let [q, k] =
         both.map(|x| if call.graph.count(x).is(0) { Ok(x) } else { call.graph.add(rope.clone(), &[x, cos, sin]) });
     Ok([q?, k?])

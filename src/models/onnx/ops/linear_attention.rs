@@ -1,69 +1,101 @@
-//! LinearAttention as its recurrence, a few dispatches for each token.
+//! The ops that carry a state of a fixed size from token to token.
 
 use super::scatter::zeros;
-use super::{Operator, standard};
+use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure};
-use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Value, dims};
+use crate::graph::{Dim, Expr, Float, LinearAttention, Math, Op, Reducer, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, fixed, many};
 
-pub const OPS: &[Operator] = &[standard("LinearAttention", linear_attention).note("Token by token, also for a prompt")];
+pub const OPS: &[Operator] = &[
+    standard("LinearAttention", standard_attention).note("Keys of up to 2,048"),
+    microsoft("LinearAttention", microsoft_attention).note("Not `state_window`"),
+    standard("CausalConvWithState", |call| causal_conv(call, false)),
+    microsoft("CausalConvWithState", microsoft_conv)
+        .note("One spatial axis; not `state_window` or what is for CUDA only"),
+];
 
-fn linear_attention(call: &mut Call) -> Outputs {
-    let ([q, k, v], past, decay, beta) = (call.values()?, call.optional(3)?, call.optional(4)?, call.optional(5)?);
-    let rule = call.choice("update_rule", &["gated_delta", "gated", "delta", "linear"])?;
-    let fits = [decay.is_some(), beta.is_some()] == [rule.contains("gated"), rule.contains("delta")];
-    ensure!(fits, InvalidModel, "its inputs decay and beta do not fit the update_rule {rule}");
+fn standard_attention(call: &mut Call) -> Outputs {
     let (q_heads, k_heads) = (call.size("q_num_heads")?, call.size("kv_num_heads")?);
     let v_heads = call.count("v_num_heads", 0)?.filter(|&count| count > 0).unwrap_or(k_heads);
-    let heads = q_heads.max(v_heads);
-    ensure!(
-        [q_heads, v_heads].iter().all(|count| count % k_heads == 0),
-        InvalidModel,
-        "its numbers of heads do not fit together"
-    );
-    call.ignore(&["chunk_size"]);
-    let [q, k, v] = [(q, q_heads), (k, k_heads), (v, v_heads)].map(|(x, count)| call.graph.split_heads(x, count));
-    let (q, k, v) = (q?, k?, v?);
-    let ([batch, _, tokens, k_width], [.., v_width]) = (&call.axes(q)?, &call.axes::<4>(v)?);
-    call.expect_shape(k, "keys", &dims![batch, k_heads, tokens, k_width])?;
-    call.expect_shape(v, "values", &dims![batch, v_heads, tokens, v_width])?;
-    let scale = call.float("scale")?.filter(|&scale| scale != 0.0).unwrap_or(1.0 / (fixed(k_width)? as f32).sqrt());
-    let (shape, dtype) = (dims![batch, v_heads, k_width, v_width], call.graph.dtype(q));
-    let mut state = past.map_or_else(|| zeros(call.graph, dtype, &shape), Ok)?;
-    call.expect_shape(state, "state", &shape)?;
-    let state_type = call.graph.dtype(state);
-    let decay = decay.map(|decay| call.graph.split_heads(decay, v_heads)).transpose()?;
-
-    let (graph, mut outputs, mut states) = (&mut *call.graph, Vec::new(), Vec::new());
-    let [row, head, i, j] = &std::array::from_fn(Expr::index);
-    let own = |count: usize, among: usize| head / Dim::from(among / count);
-    for token in 0..fixed(tokens)? {
-        let token = &Expr::from(Dim::from(token));
-        let key = |at: &Expr| k.at([row, &own(k_heads, v_heads), token, at]);
-        if let Some(decay) = decay {
-            state = graph.map(state * decay.at([row, head, token, i]).exp())?;
-        }
-        let mut value = v.at([row, head, token, j]);
-        if let Some(beta) = beta {
-            let space: [&[Dim]; 2] = [&dims![batch, v_heads, v_width], &dims![k_width]];
-            let recalled = graph.reduce(Reducer::Sum, DType::F32, space, state.at([row, head, j, i]) * key(j))?;
-            value = (value - recalled.at([row, head, j])) * beta.at([row, token, head]);
-        }
-        state = graph.map(state + key(i) * value)?;
-        let term = q.at([row, &own(q_heads, heads), token, j]) * state.at([row, &own(v_heads, heads), j, i]) * scale;
-        outputs.push(graph.reduce(Reducer::Sum, dtype, [&dims![batch, heads, v_width], &dims![k_width]], term)?);
-        states.push(state);
-    }
-    let y = by_token(graph, &outputs, dtype, &dims![batch, tokens, v_width * heads])?;
-    let trajectory = [dims![batch, tokens], shape[1..].to_vec()].concat();
-    many([
-        Some(y),
-        Some(state),
-        call.wants(2).then(|| by_token(call.graph, &states, state_type, &trajectory)).transpose()?,
-    ])
+    let qkv = call.values()?;
+    attention(call, qkv, [q_heads, k_heads, v_heads])
 }
 
-fn by_token(graph: &mut Graph, steps: &[Value], dtype: DType, shape: &[Dim]) -> Result<Value> {
-    let all = if steps.is_empty() { zeros(graph, dtype, shape)? } else { graph.stack(steps, 1)? };
-    graph.reshape(all, shape)
+/// Here the keys may have fewer heads than the values, which only their width tells.
+fn microsoft_attention(call: &mut Call) -> Outputs {
+    let (qkv @ [q, k, _], q_heads, v_heads) = (call.values()?, call.size("q_num_heads")?, call.size("kv_num_heads")?);
+    let ([.., q_all], [.., k_all]) = (call.axes::<3>(q)?, call.axes::<3>(k)?);
+    call.only("state_window", 0)?;
+    attention(call, qkv, [q_heads, fixed(&(k_all * q_heads).checked_div(&q_all).unwrap_or_default())?, v_heads])
+}
+
+fn attention(call: &mut Call, qkv: [Value; 3], counts: [usize; 3]) -> Outputs {
+    let (past, decay, beta) = (call.optional(3)?, call.optional(4)?, call.optional(5)?);
+    let rule = call.choice("update_rule", &["gated_delta", "gated", "delta", "linear"])?;
+    let (has_decay, has_beta) = (decay.is_some(), beta.is_some());
+    let fits = [has_decay, has_beta] == [rule.contains("gated"), rule.contains("delta")];
+    ensure!(fits, InvalidModel, "its inputs decay and beta do not fit the update_rule {rule}");
+    call.ignore(&["chunk_size"]);
+
+    let mut inputs =
+        (0..3).map(|input| call.graph.split_heads(qkv[input], counts[input])).collect::<Result<Vec<_>>>()?;
+    let ([batch, _, _, k_width], [_, heads, _, v_width]) = (call.axes(inputs[1])?, call.axes(inputs[2])?);
+    let scale = call.float("scale")?.filter(|&scale| scale != 0.0).unwrap_or(1.0 / (fixed(&k_width)? as f32).sqrt());
+    let dtype = call.graph.dtype(qkv[0]);
+    inputs.push(past.map_or_else(|| zeros(call.graph, dtype, &dims![batch, heads, k_width, v_width]), Ok)?);
+    if let Some(decay) = decay {
+        inputs.push(call.graph.split_heads(decay, counts[2])?);
+    }
+    if let Some(beta) = beta {
+        let [.., rates] = call.axes::<3>(beta)?;
+        inputs.push(call.graph.split_heads(beta, fixed(&rates)?)?);
+    }
+    let has_trail = call.wants(2);
+    let form =
+        LinearAttention { scale: Float(scale), has_decay, has_beta, has_gates: false, squashes_beta: false, has_trail };
+    let y = call.graph.add(Op::LinearAttention(form), &inputs)?;
+    many([Some(call.graph.join_heads(y)?), Some(y.port(1)), has_trail.then(|| y.port(2))])
+}
+
+fn microsoft_conv(call: &mut Call) -> Outputs {
+    call.only("ndim", 1)?;
+    call.only("state_channels_last", -1)?;
+    let unused = ["state_window", "state_update_capacity", "state_length", "input_channel_offset", "input_channels"];
+    unused.into_iter().try_for_each(|name| call.only(name, 0))?;
+    let channels_last = call.flag("channels_last", false)?;
+    causal_conv(call, channels_last)
+}
+
+/// It is computed with the channels last, as the projections before and after it have them.
+fn causal_conv(call: &mut Call, channels_last: bool) -> Outputs {
+    let ([x, weight], bias, past) = (call.values()?, call.optional(2)?, call.optional(3)?);
+    let (shape, dtype, time) = (call.shape(x, 3)?, call.graph.dtype(x), if channels_last { 1 } else { 2 });
+    let (batch, length, [channels, _, taps]) = (&shape[0], &shape[time], &call.axes(weight)?);
+    let (dilation, activation) =
+        (call.count("dilation", 1)?.unwrap_or(1), call.choice("activation", &["none", "silu", "swish"])?);
+    let (history, mut state) = (&((taps - 1) * dilation), shape.clone());
+    state[time] = history.clone();
+    let past = past.map_or_else(|| zeros(call.graph, dtype, &state), Ok)?;
+    call.expect_shape(past, "state", &state)?;
+    call.expect_shape(weight, "weight", &dims![channels, 1, taps])?;
+    bias.map(|bias| call.expect_shape(bias, "bias", &dims![channels])).transpose()?;
+
+    let graph = &mut *call.graph;
+    let [x, past] = [(x, length), (past, history)].map(|(part, length)| {
+        let by_time = graph.move_axis(part, time, 1)?;
+        graph.reshape(by_time, &dims![batch, length, channels])
+    });
+    let (x, past, [row, token, channel, tap]) = (x?, past?, &std::array::from_fn(Expr::index));
+    let sample =
+        |at: Expr| at.less(history).select(past.at([row, &at, channel]), x.at([row, &(&at - history), channel]));
+    let term = weight.at([channel, &0.into(), tap]) * sample(tap * Dim::from(dilation) + token);
+    let sum = graph.reduce(Reducer::Sum, dtype, [&dims![batch, length, channels], &dims![taps]], term)?;
+    let sum = bias.map_or(sum.into(), |bias| sum + bias);
+    let y = graph.map(if activation == "none" { sum } else { sum.silu() })?;
+    let present = graph.tabulate(dtype, &dims![batch, history, channels], sample(token + length))?;
+    let [y, present] = [(y, &shape), (present, &state)].map(|(result, shape)| {
+        let moved = graph.move_axis(result, 1, time)?;
+        graph.reshape(moved, shape)
+    });
+    many([y?, present?])
 }

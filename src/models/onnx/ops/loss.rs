@@ -1,6 +1,5 @@
 //! The losses that models also use for scoring.
 
-use super::reduce::along;
 use super::{Operator, standard};
 use crate::error::Result;
 use crate::graph::{DType, Dim, Expr, Math, Op, Reducer, Scalar, Value};
@@ -14,7 +13,7 @@ pub const OPS: &[Operator] = &[
 fn cross_entropy(call: &mut Call) -> Outputs {
     let scores = call.value(0)?;
     call.shape(scores, 2)?;
-    let likelihoods = along(call.graph, scores, 1, |graph, x| graph.add(Op::Softmax { log: true }, &[x]))?;
+    let likelihoods = call.graph.along(scores, 1, |graph, x| graph.add(Op::Softmax { log: true }, &[x]))?;
     many([loss(call, likelihoods)?, likelihoods])
 }
 

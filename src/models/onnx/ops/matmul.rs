@@ -4,8 +4,9 @@ use super::activation::Activation;
 use super::reduce::position_of;
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure, error};
-use crate::graph::{DType, Dim, Expr, Graph, Math, Op, Reducer, Value, broadcast, dims};
+use crate::graph::{DType, Dim, Expr, Graph, Math, Op, Product, Reducer, Value, broadcast, dims};
 use crate::models::onnx::call::{Call, Outputs, fixed, one};
+use crate::weight::Weight;
 
 pub const OPS: &[Operator] = &[
     standard("MatMul", matmul),
@@ -27,11 +28,14 @@ pub fn product(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
     if right[last.saturating_sub(1)] != *depth {
         return Err(mismatch);
     }
-    if last == 1 && graph.dtype(a).is_float() && graph.dtype(b).is_float() {
-        let rows = graph.transpose(b, &[1, 0])?;
-        if graph.weight(rows).is_some() {
-            return graph.add(Op::MatMul { gated: false }, &[a, rows]);
-        }
+    let is_fixed = right.iter().all(|size| size.fixed().is_some_and(|size| size > 0));
+    if last == 1 && is_fixed && graph.dtype(a).is_float() && graph.dtype(b).is_float() {
+        // Any other matrix may yet turn out to be a constant.
+        let rows = match graph.weight(b).and_then(Weight::transpose) {
+            Some(weight) => graph.matrix(weight, graph.dtype(b))?,
+            None => graph.transpose(b, &[1, 0])?,
+        };
+        return graph.add(Op::MatMul(Product::default()), &[a, rows]);
     }
     let (a, b, shape) = if last < 2 {
         // One tall product fills the tiles better than many short ones.

@@ -1,10 +1,10 @@
 //! Normalizations. All compute in f32, whatever their `stash_type`.
 
 use super::gather::take;
-use super::reduce::{SAME, over};
+use super::reduce::SAME;
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure, error};
-use crate::graph::{DType, Dim, Expr, Float, Graph, Math, Norm, Op, Reducer, Value, dims};
+use crate::graph::{DType, Dim, Expr, Float, Graph, Math, Norm, NormKind, Op, Reducer, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, distinct_axes, many, one};
 
 pub const OPS: &[Operator] = &[
@@ -27,7 +27,10 @@ pub const OPS: &[Operator] = &[
 
 fn form(call: &mut Call, default_epsilon: f32, centered: bool) -> Result<Norm> {
     call.ignore(&["stash_type"]);
-    Ok(Norm { epsilon: Float(call.float_or("epsilon", default_epsilon)?), centered })
+    Ok(Norm {
+        epsilon: Float(call.float_or("epsilon", default_epsilon)?),
+        kind: if centered { NormKind::Layer } else { NormKind::Rms },
+    })
 }
 
 /// Over the axes from `axis` on. The gain and the bias broadcast to `x`.
@@ -49,9 +52,9 @@ fn normalize(graph: &mut Graph, form: Norm, x: Value, axis: usize, gain: Value, 
 
 /// The mean and the variance over `axes`.
 fn moments(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<[Value; 2]> {
-    let mean = over(graph, x, axes, Reducer::Mean, SAME)?;
+    let mean = graph.over(x, axes, Reducer::Mean, SAME)?;
     let deviation = graph.map(x - mean)?;
-    Ok([mean, over(graph, deviation, axes, Reducer::Mean, Math::squared)?])
+    Ok([mean, graph.over(deviation, axes, Reducer::Mean, Math::squared)?])
 }
 
 fn layer_norm(call: &mut Call, centered: bool) -> Outputs {
@@ -196,7 +199,7 @@ fn lp_norm(call: &mut Call) -> Outputs {
     let (x, p) = (call.value(0)?, call.count("p", 1)?.unwrap_or(2));
     let axis = call.axis("axis", -1, call.graph.rank(x))?;
     ensure!(p <= 2, InvalidModel, "its p is {p}, and must be 1 or 2");
-    let sum = over(call.graph, x, &[axis], Reducer::Sum, if p == 1 { Math::abs } else { Math::squared })?;
+    let sum = call.graph.over(x, &[axis], Reducer::Sum, if p == 1 { Math::abs } else { Math::squared })?;
     one(call
         .graph
         .map_to(call.graph.dtype(x), sum.equals(0).select(0, x / if p == 1 { sum.into() } else { sum.sqrt() }))?)

@@ -1,7 +1,6 @@
 //! Packing small codes into words, and back. Codes form groups, a group is a number of `bits`, and
 //! those follow one another without a gap.
 
-use super::reduce::along;
 use super::{Operator, standard};
 use crate::error::{Result, bail, ensure};
 use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Scalar, Value, dims};
@@ -48,7 +47,7 @@ fn recut(graph: &mut Graph, x: Value, [from, to]: [usize; 2], count: &Dim, dtype
 fn pack(call: &mut Call) -> Outputs {
     let (x, groups, word) = (call.value(0)?, Groups::read(call)?, call.dtype("output_type")?.unwrap_or(DType::U8));
     let axis = call.axis("axis", -1, call.graph.rank(x))?;
-    one(along(call.graph, x, axis, |graph, x| {
+    one(call.graph.along(x, axis, |graph, x| {
         let mut shape = graph.sizes(x);
         let (last, mut at) = (shape.len() - 1, Expr::position(shape.len()));
         let ([count, words], digit) = (groups.room(&shape[last], word)?, Expr::index(last + 1));
@@ -65,7 +64,7 @@ fn unpack(call: &mut Call) -> Outputs {
     let (axis, word) = (call.axis("axis", -1, call.graph.rank(x))?, call.graph.dtype(x));
     let ([count, words], found) = (groups.room(&codes, word)?, &call.graph.shape(x)[axis]);
     ensure!(words == *found, InvalidModel, "{codes:?} codes take {words:?} words, not {found:?}");
-    one(along(call.graph, x, axis, |graph, x| {
+    one(call.graph.along(x, axis, |graph, x| {
         let numbers = recut(graph, x, [8 * word.bytes(), groups.bits], &count, DType::I64)?;
         let mut shape = graph.sizes(x);
         let (last, mut at) = (shape.len() - 1, Expr::position(shape.len()));

@@ -1,6 +1,6 @@
 //! Pooling, as reductions over a window.
 
-use super::reduce::{SAME, over};
+use super::reduce::SAME;
 use super::scatter::{place, zeros};
 use super::window::{Window, outputs};
 use super::{Operator, standard};
@@ -88,7 +88,7 @@ fn lp_pool(call: &mut Call) -> Outputs {
 fn global(call: &mut Call, reducer: Reducer, term: impl FnOnce(&Value) -> Expr) -> Result<Value> {
     let x = call.value(0)?;
     let axes: Vec<_> = (2..call.shape(x, 2)?.len()).collect();
-    over(call.graph, x, &axes, reducer, term)
+    call.graph.over(x, &axes, reducer, term)
 }
 
 fn global_lp_pool(call: &mut Call) -> Outputs {

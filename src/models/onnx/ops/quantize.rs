@@ -2,7 +2,7 @@
 
 use super::conv::convolution;
 use super::matmul::product;
-use super::reduce::{SAME, over};
+use super::reduce::SAME;
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure};
 use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Value, dims};
@@ -108,7 +108,7 @@ fn integer_product(graph: &mut Graph, [a, b]: [Value; 2], zero_points: [Option<V
     };
     let (a, b) = (centered(graph, a, zero_points[0], 1)?, centered(graph, b, None, 0)?);
     let wide = graph.cast(a, DType::I32)?;
-    let sums = over(graph, wide, &[rank - 1], Reducer::Sum, SAME)?;
+    let sums = graph.over(wide, &[rank - 1], Reducer::Sum, SAME)?;
     Ok(product(graph, a, b)? - sums * listed(graph, zero_point, 0)?)
 }
 
@@ -214,6 +214,6 @@ fn qlinear_global_average_pool(call: &mut Call) -> Outputs {
     let (x, real) = real_input(call, 0)?;
     let (rank, real) = (call.shape(x, 3)?.len(), call.graph.map_to(DType::F32, real)?);
     let axes: Vec<_> = if call.flag("channels_last", false)? { 1..rank - 1 } else { 2..rank }.collect();
-    let mean = over(call.graph, real, &axes, Reducer::Mean, SAME)?;
+    let mean = call.graph.over(real, &axes, Reducer::Mean, SAME)?;
     requantize(call, mean.into(), 3, x)
 }

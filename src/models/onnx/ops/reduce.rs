@@ -28,23 +28,6 @@ pub const OPS: &[Operator] = &[
 
 pub const SAME: fn(&Value) -> Expr = |&x| x.into();
 
-/// Reduces `term(x)` over `axes`, which stay with a size of one.
-pub fn over(
-    graph: &mut Graph,
-    x: Value,
-    axes: &[usize],
-    reducer: Reducer,
-    term: impl FnOnce(&Value) -> Expr,
-) -> Result<Value> {
-    let (mut shape, dtype) = (graph.sizes(x), graph.dtype(x));
-    let (reduced, kept): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(|axis| axes.contains(axis));
-    let moved = graph.transpose(x, &[&kept[..], &reduced].concat())?;
-    let sizes = graph.sizes(moved);
-    let result = graph.reduce(reducer, dtype, sizes.split_at(kept.len()).into(), term(&moved))?;
-    reduced.into_iter().for_each(|axis| shape[axis] = Dim::ONE);
-    graph.reshape(result, &shape)
-}
-
 fn without(graph: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
     let kept = graph.shape(x).iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
     graph.reshape(x, &kept.map(|(_, size)| size.clone()).collect::<Vec<_>>())
@@ -59,14 +42,14 @@ fn reduce(call: &mut Call, reducer: Reducer, term: fn(&Value) -> Expr, finish: O
     let mut y = match reducer {
         Reducer::Sum if let Some(total) = sum_of_repeats(graph, x, &axes, term)? => total,
         Reducer::Mean if !dtype.is_float() => {
-            let sum = over(graph, x, &axes, Reducer::Sum, term)?;
+            let sum = graph.over(x, &axes, Reducer::Sum, term)?;
             graph.map(sum / count)?
         }
         Reducer::LogSumExp if !dtype.is_float() => {
             let floats = graph.cast(x, DType::F32)?;
-            over(graph, floats, &axes, reducer, term)?
+            graph.over(floats, &axes, reducer, term)?
         }
-        _ => over(graph, x, &axes, reducer, term)?,
+        _ => graph.over(x, &axes, reducer, term)?,
     };
     y = graph.map_to(dtype, finish.unwrap_or(SAME)(&y))?;
     one(if keep { y } else { without(graph, y, &axes)? })
@@ -88,7 +71,7 @@ fn sum_of_repeats(graph: &mut Graph, x: Value, axes: &[usize], term: fn(&Value) 
 /// The I32 position of the greatest or least element on the last axis, which stays with a size of one.
 pub fn position_of(graph: &mut Graph, x: Value, extreme: Reducer, last: bool) -> Result<Value> {
     let (shape, axis) = (graph.sizes(x), graph.rank(x) - 1);
-    let best = over(graph, x, &[axis], extreme, SAME)?;
+    let best = graph.over(x, &[axis], extreme, SAME)?;
     let (reducer, loser) = if last { (Reducer::Max, -1) } else { (Reducer::Min, i32::MAX) };
     let candidate = (x.equals(best) | x.is_nan()).select(Expr::index(axis), loser);
     let position = graph.reduce(reducer, DType::I32, shape.split_at(axis).into(), candidate)?;
@@ -99,22 +82,9 @@ fn arg(call: &mut Call, extreme: Reducer) -> Outputs {
     let x = call.value(0)?;
     let (axis, last) = (call.axis("axis", 0, call.graph.rank(x))?, call.flag("select_last_index", false)?);
     ensure!(!call.graph.shape(x)[axis].is(0), InvalidModel, "axis {axis} of {:?} is empty", call.graph.ty(x));
-    let position = along(call.graph, x, axis, |graph, x| position_of(graph, x, extreme, last))?;
+    let position = call.graph.along(x, axis, |graph, x| position_of(graph, x, extreme, last))?;
     let position = call.graph.cast(position, DType::I64)?;
     one(if call.flag("keepdims", true)? { position } else { without(call.graph, position, &[axis])? })
-}
-
-/// Applies a function of the last axis to another.
-pub fn along(
-    graph: &mut Graph,
-    x: Value,
-    axis: usize,
-    function: impl FnOnce(&mut Graph, Value) -> Result<Value>,
-) -> Result<Value> {
-    let last = graph.rank(x) - 1;
-    let moved = graph.move_axis(x, axis, last)?;
-    let result = function(graph, moved)?;
-    graph.move_axis(result, last, axis)
 }
 
 fn cumulate(call: &mut Call, reducer: Reducer) -> Outputs {
@@ -130,14 +100,14 @@ fn cumulate(call: &mut Call, reducer: Reducer) -> Outputs {
         if reverse || delay { graph.tabulate(dtype, &shape, element) } else { Ok(x) }
     };
     let terms = arrange(call.graph, x, exclusive)?;
-    let totals = along(call.graph, terms, axis, |graph, x| graph.add(Op::Cumulate(reducer), &[x]))?;
+    let totals = call.graph.along(terms, axis, |graph, x| graph.add(Op::Cumulate(reducer), &[x]))?;
     one(arrange(call.graph, totals, false)?)
 }
 
 fn log_cum_sum_exp(call: &mut Call) -> Outputs {
     let x = call.value(0)?;
     let axis = call.axis("axis", 0, call.graph.rank(x))?;
-    one(along(call.graph, x, axis, |graph, x| graph.add(Op::Cumulate(Reducer::LogSumExp), &[x]))?)
+    one(call.graph.along(x, axis, |graph, x| graph.add(Op::Cumulate(Reducer::LogSumExp), &[x]))?)
 }
 
 /// Before opset 13, a row is all the axes from the named one on.
@@ -147,7 +117,7 @@ fn by_rows(call: &mut Call, function: fn(&mut Graph, Value) -> Result<Value>) ->
     let axis = call.axis("axis", if flattens { 1 } else { -1 }, shape.len())?;
     let rows =
         if flattens { call.graph.reshape(x, &[&shape[..axis], &[Dim::product(&shape[axis..])]].concat())? } else { x };
-    let y = along(call.graph, rows, axis, function)?;
+    let y = call.graph.along(rows, axis, function)?;
     one(call.graph.reshape(y, &shape)?)
 }
 

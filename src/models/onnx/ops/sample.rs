@@ -1,6 +1,6 @@
 //! Sampling an image at coordinates that are data.
 
-use super::reduce::{SAME, over};
+use super::reduce::SAME;
 use super::{Operator, standard};
 use crate::error::{Result, ensure};
 use crate::graph::{DType, Dim, Expr, Math, Number, Reducer, Value, dims};
@@ -138,7 +138,7 @@ fn roi_align(call: &mut Call) -> Outputs {
 /// The most samples that any of the regions takes along a side of a bin.
 fn most_samples(call: &mut Call, regions: &Dim, samples: Expr) -> Result<Dim> {
     let each = call.graph.tabulate(DType::I32, &dims![regions], samples)?;
-    let most = over(call.graph, each, &[0], Reducer::Max, SAME)?;
+    let most = call.graph.over(each, &[0], Reducer::Max, SAME)?;
     let most = call.elements(most)?.first().and_then(Number::dim).cloned().unwrap_or_default();
     call.max(most, Dim::ONE)
 }

@@ -1,7 +1,7 @@
 //! What the attention ops share: their caches, and the scores that some give as an output.
 
 use super::elementwise::is_exactly;
-use super::reduce::{SAME, over};
+use super::reduce::SAME;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Attention, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Reducer, TOKEN_AXIS, Value, dims};
 use crate::models::onnx::call::{Call, Operand};
@@ -77,10 +77,10 @@ impl Attending {
             return Ok(scores);
         }
         let sink = extras.sinks.map_or(f32::NEG_INFINITY.into(), |sinks| sinks.at([Expr::index(1)]));
-        let peak = over(graph, scores, &[3], Reducer::Max, SAME)?.maximum(&sink);
+        let peak = graph.over(scores, &[3], Reducer::Max, SAME)?.maximum(&sink);
         let weigh = |score: Expr| is_exactly(score.clone(), f32::NEG_INFINITY).select(0, (score - &peak).exp());
         let weights = graph.map(weigh(scores.into()))?;
-        let total = over(graph, weights, &[3], Reducer::Sum, SAME)? + weigh(sink.clone());
+        let total = graph.over(weights, &[3], Reducer::Sum, SAME)? + weigh(sink.clone());
         graph.map_to(dtype, total.equals(0).select(0, weights / &total))
     }
 

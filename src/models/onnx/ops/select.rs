@@ -1,7 +1,7 @@
 //! Ops that pick elements by their values. Where the count depends on them, it is read back.
 
 use super::gather::take;
-use super::reduce::{SAME, over, position_of};
+use super::reduce::{SAME, position_of};
 use super::scatter::{place, zeros};
 use super::{Operator, standard};
 use crate::error::{Result, ensure};
@@ -52,7 +52,7 @@ fn flagged(call: &mut Call, x: Value) -> Result<Value> {
     let x = call.graph.flatten(x)?;
     let (length, flags) = (call.graph.count(x), call.graph.map_to(DType::I32, x.cast(DType::Bool))?);
     let (running, total) =
-        (call.graph.add(Op::Cumulate(Reducer::Sum), &[flags])?, over(call.graph, flags, &[0], Reducer::Sum, SAME)?);
+        (call.graph.add(Op::Cumulate(Reducer::Sum), &[flags])?, call.graph.over(flags, &[0], Reducer::Sum, SAME)?);
     call.kept.push(flags);
     let count: Vec<Dim> = call.elements(total)?.iter().flat_map(Number::dim).cloned().collect();
     let (empty, indices) =

@@ -1,9 +1,10 @@
 //! Ops that cut, join, pad and repeat.
 
+use super::scores::past;
 use super::{Operator, standard};
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Expr, Graph, Math, Value};
-use crate::models::onnx::call::{Call, Outputs, distinct_axes, known, many, one, quotient};
+use crate::models::onnx::call::{Call, Operand, Outputs, distinct_axes, known, many, one, quotient};
 
 pub const OPS: &[Operator] = &[
     standard("Concat", concat),
@@ -17,7 +18,13 @@ pub const OPS: &[Operator] = &[
 ];
 
 fn concat(call: &mut Call) -> Outputs {
-    let mut parts = call.all()?;
+    let mut parts = match call.peek(0) {
+        Some(Operand::Past { .. }) => {
+            let new = call.value(1)?;
+            past(call, 0, new)?.into_iter().chain([new]).collect()
+        }
+        _ => call.all()?,
+    };
     // Exports join an empty cache whose other axes do not fit, which onnxruntime allows.
     let filled: Vec<_> = parts.iter().copied().filter(|&part| !call.graph.count(part).is(0)).collect();
     if !filled.is_empty() {
@@ -79,8 +86,7 @@ fn slice(call: &mut Call) -> Outputs {
 }
 
 fn slice_axis(call: &mut Call, x: Value, axis: usize, [start, end]: [&Dim; 2], step: i64) -> Result<Value> {
-    let mut ty = call.graph.ty(x).clone();
-    let size = &ty.shape[axis];
+    let size = &call.graph.shape(x)[axis].clone();
     let clamp = |bound: &Dim, least: i64, most: Dim| {
         let position = match bound.as_int() {
             // Exports write the extremes of an integer type for "all the way".
@@ -98,12 +104,7 @@ fn slice_axis(call: &mut Call, x: Value, axis: usize, [start, end]: [&Dim; 2], s
         false => clamp(start, 0, size - 1).and_then(|start| Ok((start.clone(), start - clamp(end, -1, size - 1)?)))?,
     };
     let length = Dim::ZERO - quotient(&(Dim::ZERO - call.max(span, Dim::ZERO)?), step.unsigned_abs() as usize)?;
-    if step == 1 {
-        return call.graph.slice(x, axis, start, length);
-    }
-    let mut at = Expr::position(ty.shape.len());
-    (at[axis], ty.shape[axis]) = (&at[axis] * Dim::int(step) + start, length);
-    call.graph.tabulate(ty.dtype, &ty.shape, x.at(at))
+    call.graph.strided(x, axis, start, step, length)
 }
 
 fn pad(call: &mut Call) -> Outputs {

@@ -1,9 +1,16 @@
-//! Random weights and small graphs for the unit tests.
+//! Random weights, small graphs and runs of them, for the unit tests.
+
+mod spelled;
+
+use std::ops::Range;
 
 use half::{bf16, f16};
+use pollster::block_on;
 
+use crate::backend::{Data, Device, Place, Session, Step};
 use crate::encoding::Encoding;
-use crate::graph::{DType, Dim, Graph, Op, Value, dims};
+use crate::graph::{Bindings, DType, Dim, Graph, Op, Scalar, Value, dims};
+use crate::report::Reporter;
 use crate::weight::{Span, Weight};
 
 pub fn uniform(rng: &mut fastrand::Rng) -> f32 {
@@ -57,7 +64,7 @@ fn floats(encoding: Encoding, count: usize, size: f32, rng: &mut fastrand::Rng) 
 
 impl Graph {
     pub fn test_input(&mut self, dtype: DType, shape: Vec<Dim>) -> Value {
-        let index = self.nodes().iter().filter(|node| matches!(node.op, Op::Input { .. })).count();
+        let index = self.nodes().iter().filter(|node| matches!(*node.op, Op::Input { .. })).count();
         self.input(index, dtype, shape).unwrap()
     }
 
@@ -77,4 +84,61 @@ impl Graph {
             self.at_positions(table).unwrap()
         })
     }
+}
+
+/// `steps` are `(new, past)`.
+pub fn bounds(steps: &[(usize, usize)]) -> Bindings {
+    let (new, past): (Vec<_>, Vec<_>) = steps.iter().copied().unzip();
+    Bindings::step(new.into_iter().max().unwrap(), past.into_iter().max().unwrap())
+}
+
+pub fn load(mut device: Device, graph: &Graph, bounds: Bindings) -> Box<dyn Session> {
+    block_on(device.load(graph.clone(), bounds, &Reporter::new(|_| {}))).unwrap()
+}
+
+pub fn run_step(session: &mut dyn Session, at: Bindings, inputs: &[(usize, Data)], outputs: usize) -> Vec<Data> {
+    block_on(session.submit(Step { at, inputs, outputs: &vec![Place::Host; outputs] })).unwrap();
+    block_on(session.receive()).unwrap().unwrap()
+}
+
+/// Each output of each step. An input's random elements follow from its index and the step alone. Integers are
+/// drawn from `integers`, and then wrapped to their type.
+pub fn run(
+    session: &mut dyn Session,
+    graph: &Graph,
+    steps: &[(usize, usize)],
+    integers: Range<i64>,
+) -> Vec<Vec<Scalar>> {
+    let step = |(step, &(new, past)): (usize, &(usize, usize))| {
+        let at = Bindings::step(new, past);
+        let inputs = graph.nodes().iter().filter_map(|node| {
+            let Op::Input { index, ty, .. } = &*node.op else { return None };
+            let mut rng = fastrand::Rng::with_seed((step * 1000 + index) as u64);
+            let draw = |_| match ty.dtype.is_float() {
+                true => (uniform(&mut rng) * 2.0).into(),
+                false => Scalar::Int(ty.dtype.wrap(rng.i64(integers.clone()))),
+            };
+            Some((*index, ty.dtype.encode((0..Dim::product(&ty.shape).at(at)).map(draw)).into()))
+        });
+        let outputs = run_step(session, at, &inputs.collect::<Vec<_>>(), graph.outputs.len());
+        let scalars =
+            |(data, &output): (Data, &Value)| graph.dtype(output).widened().decode(data.bytes().unwrap()).collect();
+        outputs.into_iter().zip(&graph.outputs).map(scalars).collect::<Vec<_>>()
+    };
+    steps.iter().enumerate().flat_map(step).collect()
+}
+
+pub fn results(device: Device, graph: &Graph, steps: &[(usize, usize)]) -> Vec<Vec<Scalar>> {
+    run(&mut *load(device, graph, bounds(steps)), graph, steps, -30..30)
+}
+
+/// Relative for floats, and infinite or NaN if a value is that differs. For integers, how many differ.
+pub fn error(got: &[Scalar], want: &[Scalar]) -> f32 {
+    assert_eq!(got.len(), want.len());
+    let differing = got.iter().zip(want).filter(|(got, want)| got != want);
+    if differing.clone().all(|(got, _)| matches!(got, Scalar::Int(_))) {
+        return differing.count() as f32;
+    }
+    let difference: f32 = differing.map(|(got, want)| (got.float() - want.float()).powi(2)).sum();
+    (difference / want.iter().map(|want| want.float().powi(2)).filter(|square| square.is_finite()).sum::<f32>()).sqrt()
 }

@@ -1,0 +1,116 @@
+//! Finds a formula among Maps, however it is spread over them and whichever way round its sums and products are.
+//!
+//! `sweep.matches(value, |[x]| x * x.sigmoid())` gives each `[x]` for which `value` is that. A variable
+//! stands for a whole value, or for a constant within a formula, which then becomes a literal.
+
+use std::collections::HashMap;
+
+use super::Sweep;
+use crate::graph::{Binary, DType, Expr, Graph, Op, Term, Unary, Value};
+
+pub type Pattern<const N: usize> = fn([Value; N]) -> Expr;
+
+/// Each pattern's expression, so that it is built once and not for each node.
+#[derive(Default)]
+pub struct Patterns(HashMap<(usize, usize), Expr>);
+
+/// A place in the graph.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Value(Value),
+    /// A step of a Map's formula.
+    Step(Value, usize),
+    Constant(f32),
+}
+
+/// What the variables stand for so far.
+type Bound<const N: usize> = [Option<Place>; N];
+
+impl Sweep {
+    pub fn matches<const N: usize>(&mut self, value: Value, pattern: Pattern<N>) -> Vec<[Value; N]> {
+        if !matches!(self.graph.op(value), Op::Map { .. }) {
+            return Vec::new();
+        }
+        let variables = std::array::from_fn(|node| Value { node, port: 0 });
+        let expr = self.patterns.0.entry((pattern as usize, N)).or_insert_with(|| pattern(variables));
+        // Exports write a constant with the few digits that their type has.
+        let tolerance = match self.graph.dtype(value) {
+            DType::BF16 => 2f32.powi(-8),
+            DType::F16 => 2f32.powi(-11),
+            _ => 1e-6,
+        };
+        let found = Matcher { graph: &self.graph, tolerance }.find(expr, Place::Value(value), [None; N]);
+        let mut value_of = |place: Option<Place>| match place? {
+            Place::Value(value) => Some(value),
+            Place::Constant(number) => self.graph.numbers(DType::F32, &[], [number]).ok(),
+            Place::Step(..) => None,
+        };
+        found
+            .into_iter()
+            .filter_map(|bound| bound.into_iter().map(&mut value_of).collect::<Option<Vec<_>>>()?.try_into().ok())
+            .collect()
+    }
+
+    pub fn matches_any<const N: usize>(&mut self, value: Value, patterns: &[Pattern<N>]) -> Vec<[Value; N]> {
+        patterns.iter().flat_map(|&pattern| self.matches(value, pattern)).collect()
+    }
+}
+
+struct Matcher<'a> {
+    graph: &'a Graph,
+    tolerance: f32,
+}
+
+impl Matcher<'_> {
+    fn find<const N: usize>(&self, pattern: &Expr, place: Place, mut bound: Bound<N>) -> Vec<Bound<N>> {
+        let holds = match (pattern.term(), place) {
+            (Term::Element(_), Place::Step(..)) => false,
+            (Term::Element(variable), _) => *bound[variable.node].get_or_insert(place) == place,
+            (Term::Constant(wanted), _) => self
+                .number(place)
+                .is_some_and(|found| (found - wanted.float()).abs() <= self.tolerance * wanted.float().abs()),
+            _ => return self.find_operation(pattern, place, bound).unwrap_or_default(),
+        };
+        if holds { vec![bound] } else { Vec::new() }
+    }
+
+    fn find_operation<const N: usize>(&self, pattern: &Expr, place: Place, bound: Bound<N>) -> Option<Vec<Bound<N>>> {
+        let (Place::Value(map) | Place::Step(map, _)) = place else { return None };
+        let Op::Map { formula, .. } = self.graph.op(map) else { return None };
+        let steps = formula.steps();
+        let step = &steps[if let Place::Step(_, step) = place { step } else { steps.len() - 1 }];
+        let operand = |step: usize| match steps[step].term {
+            Term::Element(input) => Place::Value(self.graph.inputs(map)[input]),
+            Term::Constant(number) => Place::Constant(number.float()),
+            _ => Place::Step(map, step),
+        };
+        let all = |pairs: &[(&Expr, usize)]| {
+            pairs.iter().fold(vec![bound], |found, &(pattern, step)| {
+                found.into_iter().flat_map(|bound| self.find(pattern, operand(step), bound)).collect()
+            })
+        };
+        match (pattern.term(), &step.term) {
+            (Term::Cast(to, x), &Term::Cast(own, y)) if *to == own => Some(all(&[(x, y)])),
+            (Term::Unary(Unary::IsNan, x), &Term::Unary(Unary::IsNan, y)) => Some(all(&[(x, y)])),
+            _ if step.dtype != DType::F32 => None,
+            (Term::Unary(op, x), &Term::Unary(own, y)) if *op == own => Some(all(&[(x, y)])),
+            (Term::Binary(op, a, b), &Term::Binary(own, c, d)) if *op == own => {
+                let mut found = all(&[(a, c), (b, d)]);
+                if matches!(op, Binary::Add | Binary::Mul) && c != d {
+                    found.extend(all(&[(a, d), (b, c)]));
+                }
+                Some(found)
+            }
+            (Term::Select(a, b, c), &Term::Select(d, e, f)) => Some(all(&[(a, d), (b, e), (c, f)])),
+            _ => None,
+        }
+    }
+
+    fn number(&self, place: Place) -> Option<f32> {
+        match place {
+            Place::Constant(number) => Some(number),
+            Place::Value(value) => self.graph.real(value),
+            Place::Step(..) => None,
+        }
+    }
+}

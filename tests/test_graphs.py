@@ -1,5 +1,7 @@
 """`lanecast run` and `lanecast inspect`: their files, their reports and their errors."""
 
+from unittest.mock import ANY
+
 import numpy as np
 import onnx
 import pytest
@@ -177,7 +179,8 @@ def test_inspect_shows_that_buffers_are_reused(lanecast, tmp_path):
         "context": None,
         "weight_bytes": 64 * 64 * 4,
         "other_bytes": 3 * 1000 * 64 * 4,
-        "dispatches": 30,
+        "dispatches": ["matmul.f32"] * 30,
+        "passes": ANY,
     }
 
 
@@ -188,7 +191,7 @@ def test_inspect_agrees_with_bench_on_every_format(lanecast, tiny, tiny_gguf, ti
             lanecast.json("bench", model, "-p", 2, "-n", 2),
         )
         assert (report["format"], report["needs"]["context"]) == (name, 50)
-        assert report["needs"]["dispatches"] == bench["dispatches_per_token"]
+        assert len(report["needs"]["dispatches"]) == bench["dispatches_per_token"]
 
 
 def test_inspect_reads_no_weights(lanecast, site, server):

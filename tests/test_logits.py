@@ -11,13 +11,12 @@ from onnx import TensorProto
 from support import llama
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, VARIANTS, WIDE, error, random_weights, some_tokens
-from support.onnx_model import Style, onnxruntime_logits, write_onnx
+from support.onnx_model import MICROSOFT, Style, onnxruntime_logits, write_onnx
 from support.safetensors_model import write_safetensors
 
 EXACT, WITH_F16 = 1e-4, 2e-2
 F32_CACHE = ["--kv-cache", "f32"]
 TARGETS = {"cpu": ["--backend", "cpu"], "gpu": [], "baseline": ["--baseline"]}
-PASSES = ["kv-cache", "silu", "swiglu", "last-position", "gate-up", "qkv", "skip-norm", "rope-cache", "all"]
 
 on_each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
@@ -106,6 +105,8 @@ ONNX_STYLES = {
     "floats": Style(block=None, packed_qkv=False),
     "position-ids": Style(positions=True, packed_qkv=False),
     "window": Style(attention={"local_window_size": 8, "softcap": 2.0, "smooth_softmax": 1}),
+    "hybrid": Style(hybrid=MICROSOFT),
+    "hybrid-standard": Style(hybrid="", block=None),
     "f16": Style(half=True, packed_qkv=False),
 }
 
@@ -122,6 +123,10 @@ def test_onnx_equals_onnxruntime(lanecast, style, target):
     assert measure_onnx(lanecast, style, *target) < (WITH_F16 if style.half else EXACT)
 
 
-@pytest.mark.parametrize("name", PASSES)
-def test_any_pass_can_be_disabled(lanecast, name):
-    assert measure_onnx(lanecast, Style(packed_qkv=False), "--disable-pass", name) < EXACT
+@on_each_target
+@pytest.mark.parametrize("formats", ["F32", "Q4_0", "Q6_K,Q4_K,Q4_K,Q6_K,Q4_K,Q4_K,Q4_K,Q6_K,F32"])
+def test_every_fusion_forced(lanecast, tmp_path, formats, target):
+    weights = random_weights(WIDE)
+    model = write_gguf(tmp_path / "model.gguf", WIDE, weights, formats)
+    weights = read_weights(model, WIDE, list(weights))
+    assert measure(lanecast, model, WIDE, weights, *F32_CACHE, "--force-pass", "all", *target) < EXACT

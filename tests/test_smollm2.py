@@ -12,7 +12,7 @@ from support.gguf_model import read_weights
 from support.onnx_model import onnxruntime_logits
 
 QUESTION = "What is the capital of France?"
-MADE = ["q4_k_m.gguf", "onnx-cpu/model.onnx", "onnx-webgpu/model.onnx"]
+MADE = ["q4_0.gguf", "q4_k_m.gguf", "onnx-cpu/model.onnx", "onnx-webgpu/model.onnx"]
 full = pytest.mark.full
 
 
@@ -38,8 +38,11 @@ def test_it_names_paris_from_the_hub(lanecast, pytestconfig):
 @full
 @pytest.mark.parametrize("form", MADE)
 def test_each_form_names_paris_in_few_dispatches(lanecast, forms, form):
-    assert "Paris" in lanecast.output("chat", forms / form, "--prompt", QUESTION, "--temperature", 0)
-    assert lanecast.json("bench", forms / form, "-p", 1, "-n", 1)["dispatches_per_token"] <= 30 * 10 + 5
+    for options, per_layer in [([], 9), (["--force-pass", "all"], 7)]:
+        assert "Paris" in lanecast.output("chat", forms / form, "--prompt", QUESTION, "--temperature", 0, *options)
+        dispatches = lanecast.json("bench", forms / form, "-p", 1, "-n", 1, *options)["dispatches_per_token"]
+        print("dispatches", dispatches)
+        assert dispatches <= 30 * (per_layer + (form == "q4_k_m.gguf")) + 10
 
 
 def test_logits(lanecast, model, prompt, smollm2, smollm2_config):

@@ -19,6 +19,7 @@ PATH=$PATH:$PWD/llama/bin
 command -v llama-quantize >/dev/null || micromamba create -q -y -p "$PWD/llama" -c conda-forge llama.cpp=9222
 python $llama_cpp/convert_hf_to_gguf.py source --outtype f16 --outfile f16.gguf
 llama-quantize f16.gguf q4_k_m.gguf Q4_K_M
+llama-quantize f16.gguf q4_0.gguf Q4_0
 
 for provider in cpu webgpu; do
   TQDM_DISABLE=1 python -m onnxruntime_genai.models.builder -i source -o onnx-$provider -p int4 -e $provider \

@@ -1,5 +1,6 @@
 """Writes a Llama-shaped ONNX decoder in the ways that exporters do, and runs one in onnxruntime."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ class Style:
     positions: bool = False
     # More attributes for GroupQueryAttention.
     attention: dict[str, Any] = field(default_factory=dict)
+    # LongRoPE: past this many tokens an `If` chooses other, longer tables.
+    threshold: int | None = None
+    # The first layer is a gated delta-net, from ops of this domain.
+    hybrid: str | None = None
     half: bool = False
     last_only: bool = False
     external: bool = True
@@ -113,19 +118,59 @@ class Builder:
             **self.style.attention,
         )
 
+    def delta_net(self, x: str) -> str:
+        domain, parts = self.style.hybrid, [f"part{index}" for index in range(3)]
+        past, present = (state_names(prefix) for prefix in ("past_key_values", "present"))
+        taps = self.constant(self.random.normal(0, 0.5, (96, 1, 4)), self.float)
+        mixed = self.op("Transpose", self.product(x, 96, 64), perm=[0, 2, 1])
+        outputs = ["mixed", present[0]]
+        self.op("CausalConvWithState", mixed, taps, "", past[0], outputs=outputs, domain=domain, activation="silu")
+        self.op("Split", self.op("Transpose", "mixed", perm=[0, 2, 1]), outputs=parts, axis=2, num_outputs=3)
+
+        def unit(x: str) -> str:
+            heads = self.op("Reshape", x, self.constant([0, 0, 2, 16]))
+            length = self.op("Sqrt", self.op("ReduceSumSquare", heads, self.constant([-1])))
+            return self.op("Reshape", self.op("Div", heads, length), self.constant([0, 0, 32]))
+
+        rate, bias = (self.constant(self.random.normal(-1, 0.5, 2), self.float) for _ in range(2))
+        step = self.op("Softplus", self.op("Add", self.product(x, 2, 64), bias))
+        decay = self.op("Mul", self.op("Neg", self.op("Exp", rate)), step)
+        inputs = [unit(parts[0]), unit(parts[1]), parts[2], past[1], decay, self.op("Sigmoid", self.product(x, 2, 64))]
+        outputs = ["recalled", present[1]]
+        self.op("LinearAttention", *inputs, outputs=outputs, domain=domain, q_num_heads=2, kv_num_heads=2, scale=4.0)
+        return self.product("recalled", 64, 32)
+
+    def tables(self, total: str) -> list[str]:
+        def waves(length: int, slowing: float) -> list[NDArray[Any]]:
+            angles = np.outer(np.arange(length), frequencies(TINY) / slowing)
+            return [wave(angles).astype(self.float) for wave in (np.cos, np.sin)]
+
+        def branch(name: str, tables: list[NDArray[Any]]) -> onnx.GraphProto:
+            names = [f"{name}_cos", f"{name}_sin"]
+            values = [numpy_helper.from_array(table) for table in tables]
+            nodes = [helper.make_node("Constant", [], [names[index]], value=values[index]) for index in range(2)]
+            return helper.make_graph(nodes, name, [], list(map(helper.make_empty_tensor_value_info, names)))
+
+        if not self.style.threshold:
+            return [self.constant(table) for table in waves(256, 1)]
+        long, short = branch("long", waves(1024, 3)), branch("short", waves(self.style.threshold, 1))
+        is_long = self.op("Greater", total, self.constant(self.style.threshold))
+        self.op("If", is_long, outputs=["cos", "sin"], then_branch=long, else_branch=short)
+        return ["cos", "sin"]
+
     def decoder(self) -> None:
         one = self.op("Constant", value=numpy_helper.from_array(np.array([1])))
         last = self.op("Sub", self.op("ReduceSum", "attention_mask", one, keepdims=0), one)
         total = self.op("Gather", self.op("Shape", "attention_mask"), self.op("Constant", value_int=1))
-        angles = np.outer(np.arange(256), frequencies(TINY))
-        shared = [self.op("Cast", length, to=TensorProto.INT32) for length in (last, total)]
-        shared += [self.constant(wave(angles), self.float) for wave in (np.cos, np.sin)]
+        shared = [self.op("Cast", length, to=TensorProto.INT32) for length in (last, total)] + self.tables(total)
 
         table = self.matrix(301, 64)
         stream = self.lookup(table)
         x = self.op("SimplifiedLayerNormalization", stream, self.gain(), axis=-1, epsilon=1e-3)
         for layer in range(2):
-            x, stream = self.add_norm(stream, self.product(self.attention(x, layer, shared), 64, 64))
+            is_linear = layer == 0 and self.style.hybrid is not None
+            mixed = self.delta_net(x) if is_linear else self.product(self.attention(x, layer, shared), 64, 64)
+            x, stream = self.add_norm(stream, mixed)
             gate, up = self.product(x, 80, 64), self.product(x, 80, 64)
             gated = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), up)
             x, stream = self.add_norm(stream, self.product(gated, 64, 80))
@@ -145,6 +190,10 @@ def cache_names(prefix: str, layer: int) -> list[str]:
     return [f"{prefix}.{layer}.key", f"{prefix}.{layer}.value"]
 
 
+def state_names(prefix: str) -> list[str]:
+    return [f"{prefix}.0.conv_state", f"{prefix}.0.recurrent_state"]
+
+
 def build_onnx(style: Style) -> onnx.ModelProto:
     builder = Builder(style)
     builder.decoder()
@@ -152,11 +201,15 @@ def build_onnx(style: Style) -> onnx.ModelProto:
     names = ["input_ids", "attention_mask"] + ["position_ids"] * style.positions
     inputs = [port(name, TensorProto.INT64, ["batch", name]) for name in names]
     outputs = [port("logits", TensorProto.FLOAT, ["batch", "rows", 301])]
-    for layer in range(2):
+    if style.hybrid is not None:
+        shapes: list[list[str | int]] = [["batch", 96, 3], ["batch", 2, 16, 16]]
+        inputs += map(port, state_names("past_key_values"), [real] * 2, shapes)
+        outputs += map(port, state_names("present"), [real] * 2, shapes)
+    for layer in range(style.hybrid is not None, 2):
         inputs += [port(name, real, ["batch", 2, "past", "width"]) for name in cache_names("past_key_values", layer)]
         outputs += [port(name, real, ["batch", 2, "total", "width"]) for name in cache_names("present", layer)]
     graph = helper.make_graph(builder.nodes, "decoder", inputs, outputs, builder.initializers)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(MICROSOFT, 1)]
+    opsets = [helper.make_opsetid("", 27 if style.hybrid == "" else 21), helper.make_opsetid(MICROSOFT, 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -176,13 +229,15 @@ def onnxruntime_logits(path: Path, prompt: list[int], generated: list[int], widt
                 attribute.i = 1
     session = onnxruntime.InferenceSession(model.SerializeToString())
     pasts = [port for port in session.get_inputs() if port.name.startswith("past")]
-    cache = [np.zeros((1, past.shape[1], 0, width), np.float16 if "16" in past.type else np.float32) for past in pasts]
-    wanted = ["logits"] + [past.name.replace("past_key_values", "present") for past in pasts]
+    shapes = [past.shape[1:] if past.name.endswith("state") else [past.shape[1], 0, width] for past in pasts]
+    cache = [np.zeros([1, *shape], np.float16 if "16" in pasts[0].type else np.float32) for shape in shapes]
+    wanted = ["logits"] + [re.sub("past(_key_values)?", "present", past.name) for past in pasts]
     rows = []
     for index, tokens in enumerate([prompt] + [[token] for token in generated[:-1]]):
         feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(prompt) + index), np.int64)}
-        if any(port.name == "position_ids" for port in session.get_inputs()):
-            feeds["position_ids"] = np.arange(len(prompt) + index)[None, -len(tokens) :]
+        feeds["position_ids"] = np.arange(len(prompt) + index)[None, -len(tokens) :]
+        feeds["use_cache_branch"] = np.array([index > 0])
+        feeds = {port.name: feeds[port.name] for port in session.get_inputs() if port.name in feeds}
         logits, *cache = session.run(wanted, feeds | {past.name: kv for past, kv in zip(pasts, cache, strict=True)})
         rows.append(logits[0, -1])
     return np.array(rows, np.float32)

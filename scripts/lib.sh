@@ -85,6 +85,18 @@ need_test_devices() {
   fi
 }
 
+# Sets MATRIX_DRIVER to a software Vulkan driver that has cooperative matrices, which Debian's lacks.
+need_matrix_driver() {
+  [ -n "${MATRIX_DRIVER:-}" ] && return
+  if [ ! -d "$tools/lavapipe/share/vulkan/icd.d" ]; then
+    has micromamba || fail "install micromamba, or set MATRIX_DRIVER to the ICD file of a driver with cooperative matrices"
+    step "Installing lavapipe 26"
+    micromamba create -q -y -p "$tools/lavapipe" -c conda-forge mesa-lavapipe=26
+  fi
+  MATRIX_DRIVER=$tools/lavapipe/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+  export MATRIX_DRIVER
+}
+
 # build_module FEATURE NAME
 build_module() {
   cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"

@@ -27,11 +27,11 @@ def test_the_kernels_that_run(lanecast, tmp_path, baseline):
     assert tiled == {"matmul.q4_0": 4, "matmul.gated.q4_0": 1, "attention_tile": 2}
 
 
-def test_the_mix_of_q4_k_m_costs_one_more_dispatch_a_layer(lanecast, tmp_path):
+def test_the_mix_of_q4_k_m_is_fused_all_the_same(lanecast, tmp_path):
     # The embedding, the values and the down projections are Q6_K.
     formats = "Q6_K,Q4_K,Q4_K,Q6_K,Q4_K,Q4_K,Q4_K,Q6_K,F32"
     model = write_gguf(tmp_path / "model.gguf", WIDE, random_weights(WIDE), formats)
-    assert lanecast.json("bench", model, *SHORT)["dispatches_per_token"] == 2 * 10 + 5
+    assert lanecast.json("bench", model, *SHORT)["dispatches_per_token"] == 2 * 9 + 5
 
 
 @pytest.mark.parametrize("packed_qkv", [False, True])

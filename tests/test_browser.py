@@ -44,13 +44,14 @@ def test_every_shader_of_the_kernel_tests_compiles(page):
     }
     return problems;
     """
-    assert run(page, script, shaders=shaders) == []
+    for_browsers = {name: source for name, source in shaders.items() if "wgpu_cooperative_matrix" not in source}
+    assert run(page, script, shaders=for_browsers) == []
 
 
 @pytest.mark.parametrize("options", [{}, {"baseline": True}, {"worker": False}, {"backend": "cpu"}], ids=str)
-def test_every_gguf_weight_format(page, site, options):
+def test_a_gguf_of_several_weight_formats(page, site, options):
     weights = random_weights(WIDE)
-    model = write_gguf(site / "m.gguf", WIDE, weights, "Q6_K,Q4_K,Q5_0,Q8_0,Q4_0,F16,BF16,F32")
+    model = write_gguf(site / "m.gguf", WIDE, weights, "Q6_K,Q4_K,IQ3_S,Q8_0,Q4_0,F16,BF16,F32")
     result = run(page, ANSWER, source="../m.gguf", options=options)
     assert result["text"] == expected(WIDE, read_weights(model, WIDE, list(weights)))
     on_gpu = "backend" not in options

@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 
 import numpy as np
 import onnx
@@ -85,10 +86,30 @@ def test_unknown_architectures_and_weight_formats(lanecast, tmp_path):
     weights = random_weights(WIDE)
     model = write_gguf(tmp_path / "a.gguf", WIDE, weights, architecture="mamba")
     lanecast.fails("UNSUPPORTED_ARCHITECTURE", "mamba", "complete", model, *RUN)
-    model = write_gguf(tmp_path / "b.gguf", WIDE, weights, "Q3_K")
-    lanecast.fails("UNSUPPORTED_WEIGHT_FORMAT", "token_embd.weight.*Q3_K", "complete", model, *RUN)
     model = write_safetensors(tmp_path / "c", WIDE, weights | {"model.norm.weight": np.ones(256, np.int8)})
     lanecast.fails("UNSUPPORTED_WEIGHT_FORMAT", "model.norm.weight.*I8", "complete", model, *RUN)
+
+
+@pytest.mark.parametrize(
+    ("cols", "kind", "offset", "code", "cause"),
+    [
+        (256, 77, 0, "UNSUPPORTED_WEIGHT_FORMAT", "format 77 .unknown."),
+        (256, 15, 0, "UNSUPPORTED_WEIGHT_FORMAT", "Q8_K"),
+        (128, 12, 0, "INVALID_MODEL", "rows of 128 are no multiple of Q4_K"),
+        (256, 12, 8, "INVALID_MODEL", "Q4_K data starts at 8"),
+        (256, 13, 0, "INVALID_MODEL", "Q5_K overlap tensor blk.0.attn_q.weight"),
+        # Rows of 512 in the older layout are as long as IQ4_XS's of 256.
+        (512, 42, 0, "UNSUPPORTED_WEIGHT_FORMAT", "Q2_0 .* blocks of 128"),
+    ],
+)
+def test_a_gguf_tensor_that_cannot_be_right(lanecast, tmp_path, cols, kind, offset, code, cause):
+    model = write_gguf(tmp_path / "model.gguf", WIDE, random_weights(WIDE), "IQ4_XS")
+    entry = struct.Struct("<17sIQQIQ")
+    right, wrong = (
+        entry.pack(b"token_embd.weight", 2, own[0], 301, *own[1:]) for own in [(256, 23, 0), (cols, kind, offset)]
+    )
+    model.write_bytes(model.read_bytes().replace(right, wrong))
+    lanecast.fails(code, f"token_embd.weight.*{cause}", "complete", model, *RUN)
 
 
 @pytest.mark.parametrize(
@@ -102,6 +123,7 @@ def test_unknown_architectures_and_weight_formats(lanecast, tmp_path):
         ({"num_hidden_layers": 10**9}, "INVALID_MODEL", "layers.2.*missing"),
         ({"intermediate_size": 97}, "INVALID_MODEL", r"gate_proj.*\[96, 64\].*\[97, 64\]"),
         ({"tie_word_embeddings": False}, "INVALID_MODEL", "lm_head.weight is missing"),
+        ({"model_type": "mixtral"}, "INVALID_MODEL", "block_sparse_moe.gate.weight is missing"),
         ({"rope_theta": 0}, "INVALID_MODEL", "RoPE"),
     ],
     ids=str,
@@ -125,7 +147,7 @@ def test_onnx_variants_are_refused_by_name(lanecast, tmp_path):
     refused("UNSUPPORTED_OP", "Sigmoid.*attribute slope", "Sigmoid", attribute("slope", 2))
     refused("UNSUPPORTED_OP", "sliding_window_cache=1", "GroupQueryAttention", attribute("sliding_window_cache", 1))
     refused("UNSUPPORTED_OP", "input 1 ", "Sigmoid", lambda node: node.input.append("input_ids"))
-    refused("UNSUPPORTED_WEIGHT_FORMAT", "8 bits", "GatherBlockQuantized", attribute("bits", 8))
+    refused("UNSUPPORTED_WEIGHT_FORMAT", "3 bits", "GatherBlockQuantized", attribute("bits", 3))
     refused("INVALID_MODEL", "nowhere", "Sigmoid", lambda node: node.input.append("nowhere"))
 
 

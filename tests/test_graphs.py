@@ -180,6 +180,7 @@ def test_inspect_shows_that_buffers_are_reused(lanecast, tmp_path):
         "weight_bytes": 64 * 64 * 4,
         "other_bytes": 3 * 1000 * 64 * 4,
         "dispatches": ["matmul.f32"] * 30,
+        "prompt_kernels": [],
         "passes": ANY,
     }
 
@@ -192,6 +193,8 @@ def test_inspect_agrees_with_bench_on_every_format(lanecast, tiny, tiny_gguf, ti
         )
         assert (report["format"], report["needs"]["context"]) == (name, 50)
         assert len(report["needs"]["dispatches"]) == bench["dispatches_per_token"]
+        prompt = lanecast.json("bench", model, "-p", 40, "-n", 1)["prefill_kernels"]
+        assert report["needs"]["prompt_kernels"] == list(prompt)
 
 
 def test_inspect_reads_no_weights(lanecast, site, server):

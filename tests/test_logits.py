@@ -1,5 +1,7 @@
 """Logits against independent references, for every format, backend and option that changes how they are computed."""
 
+import os
+import re
 from pathlib import Path
 
 import gguf
@@ -9,13 +11,14 @@ import pytest
 from onnx import TensorProto
 
 from support import llama
-from support.gguf_model import read_weights, write_gguf
-from support.llama import TINY, VARIANTS, WIDE, error, random_weights, some_tokens
+from support.gguf_model import as_stored, read_weights, write_gguf
+from support.llama import EXPERTS, TINY, VARIANTS, WIDE, WINDOWED, error, random_weights, some_tokens
 from support.onnx_model import MICROSOFT, Style, onnxruntime_logits, write_onnx
 from support.safetensors_model import write_safetensors
 
 EXACT, WITH_F16 = 1e-4, 2e-2
 F32_CACHE = ["--kv-cache", "f32"]
+EMBEDDING = "model.embed_tokens.weight"
 TARGETS = {"cpu": ["--backend", "cpu"], "gpu": [], "baseline": ["--baseline"]}
 
 on_each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
@@ -27,9 +30,9 @@ def measure(lanecast, model, config, weights, *options, prompt=21, count=6):
     return error(got, llama.logits(config, weights, tokens + generated)[prompt - 1 : -1])
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "windowed"])
 def test_the_reference_equals_transformers(variant):
-    config = VARIANTS[variant]
+    config = VARIANTS.get(variant, WINDOWED)
     want = np.load(Path(__file__).parent / "fixtures/transformers_logits.npz")[variant]
     assert error(llama.logits(config, random_weights(config), some_tokens(120))[:, :12], want) < 2e-5
 
@@ -54,12 +57,68 @@ def test_the_default_cache_is_f16(lanecast, tiny, target):
     assert 1e-5 < measure(lanecast, tiny, TINY, random_weights(TINY), *target) < WITH_F16
 
 
+def through(name):
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    return lambda x: gguf.dequantize(gguf.quantize(x.astype(np.float32), kind), kind)
+
+
 @on_each_target
-@pytest.mark.parametrize("formats", ["F16", "BF16", "Q4_0", "Q5_0", "Q8_0", "Q4_K", "Q6_K", "Q4_K,Q6_K,Q4_K,Q5_0"])
-def test_gguf_weight_formats(lanecast, tmp_path, formats, target):
-    weights = random_weights(WIDE)
-    model = write_gguf(tmp_path / "model.gguf", WIDE, weights, formats)
-    assert measure(lanecast, model, WIDE, read_weights(model, WIDE, list(weights)), *F32_CACHE, *target) < EXACT
+@pytest.mark.parametrize("cache", ["bf16", "q8_0", "q4_0"])
+def test_coarser_caches_round_as_gguf_does(lanecast, tmp_path, cache, target):
+    weights, tokens = random_weights(WIDE), some_tokens(21)
+    model = write_safetensors(tmp_path / "model", WIDE, weights)
+    generated, got = lanecast.logits(model, tokens, 6, "--kv-cache", cache, *target)
+    rounded, exact = (llama.logits(WIDE, weights, tokens + generated, it)[20:-1] for it in (through(cache), np.asarray))
+    print(error(got, rounded), error(got, exact))
+    assert error(got, rounded) < min(WITH_F16, error(got, exact) / 2)
+
+
+@on_each_target
+def test_a_mixtral_with_a_window(lanecast, tmp_path, target):
+    model = write_safetensors(tmp_path / "model", WINDOWED, random_weights(WINDOWED))
+    assert measure(lanecast, model, WINDOWED, random_weights(WINDOWED), *F32_CACHE, *target) < EXACT
+
+
+@on_each_target
+@pytest.mark.parametrize(("formats", "stacked"), [("Q4_K", True), ("IQ2_S", True), ("Q8_0", False)])
+def test_quantized_experts_and_a_shared_one(lanecast, tmp_path, formats, stacked, target):
+    config = WIDE | EXPERTS | {"intermediate_size": 256, "shared_expert": True}
+    model = write_gguf(tmp_path / "model.gguf", config, random_weights(config), formats, stacked=stacked)
+    weights = as_stored(config, random_weights(config), formats)
+    assert measure(lanecast, model, config, weights, *F32_CACHE, *target) < EXACT
+
+
+@pytest.mark.parametrize("config", [WIDE, WIDE | EXPERTS | {"num_experts_per_tok": 5}], ids=["dense", "experts"])
+def test_prompts_on_matrix_units(lanecast, tmp_path, config):
+    """All experts are chosen, since rounding could change a choice."""
+    if driver := os.environ.get("MATRIX_DRIVER"):
+        lanecast.env["VK_ICD_FILENAMES"] = driver
+    model = write_gguf(tmp_path / "model.gguf", config, random_weights(config), "Q4_0")
+    assert measure(lanecast, model, config, as_stored(config, random_weights(config), "Q4_0"), prompt=70) < 3e-3
+    for length, cache, wanted in [(32, "f16", True), (31, "f16", False), (32, "f32", False)]:
+        kernels = lanecast.json("bench", model, "-p", length, "-n", 1, "--kv-cache", cache)["prefill_kernels"]
+        assert ("attention_matrix" in kernels, any("matmul_matrix" in name for name in kernels)) == (wanted, wanted)
+
+
+def test_an_embedding_larger_than_a_binding(lanecast, tmp_path):
+    config = TINY | {"hidden_size": 896, "num_hidden_layers": 1}
+    weights = random_weights(config)
+    # A prime number of distinct rows, so that no two parts are alike.
+    rows = np.arange(151_936) % 293
+    model = write_gguf(tmp_path / "model.gguf", config, weights | {EMBEDDING: weights[EMBEDDING][rows]}, "Q8_0")
+    prompt = [0, 75_000, 140_900, 141_100, 151_935]
+    generated, got = lanecast.logits(model, prompt, 2, "--baseline", *F32_CACHE)
+    want = llama.logits(config, as_stored(config, weights, "Q8_0"), rows[prompt + generated].tolist())
+    assert error(got, want[4:-1, rows]) < EXACT
+    assert lanecast.json("inspect", model, "--baseline")["needs"]["dispatches"].count("gather.q8_0") == 2
+
+
+def test_only_the_caches_grow_with_the_context(lanecast, tmp_path):
+    config = TINY | {"max_position_embeddings": 32_768}
+    model = write_gguf(tmp_path / "model.gguf", config, random_weights(config))
+    short, long = (lanecast.json("inspect", model, "--baseline", "--context", size)["needs"] for size in (4096, 32_768))
+    # Two layers of keys and values, in two heads of 16 halves.
+    assert long["other_bytes"] - short["other_bytes"] == (32_768 - 4096) * 2 * 2 * 2 * 16 * 2
 
 
 def test_gguf_version_2(lanecast, tiny_gguf):
@@ -86,13 +145,13 @@ def test_rope_settings_as_transformers_5_writes_them(lanecast, tmp_path):
 
 @on_each_target
 @pytest.mark.parametrize("name", ["q8_0", "q4_0"])
-def test_quantizing_while_loading_equals_the_gguf_quantizer(lanecast, tiny, name, target):
-    kind = gguf.GGMLQuantizationType[name.upper()]
+def test_quantizing_while_loading_equals_the_gguf_quantizer(lanecast, tmp_path, name, target):
+    config, kept = TINY | EXPERTS if name == "q8_0" else TINY, re.compile("norm|moe.gate")
+    model = write_safetensors(tmp_path / "model", config, random_weights(config))
     weights = {
-        key: gguf.dequantize(gguf.quantize(weight, kind), kind) if weight.ndim == 2 else weight
-        for key, weight in random_weights(TINY).items()
+        key: weight if kept.search(key) else through(name)(weight) for key, weight in random_weights(config).items()
     }
-    assert measure(lanecast, tiny, TINY, weights, "--quantize", name, *F32_CACHE, *target) < EXACT
+    assert measure(lanecast, model, config, weights, "--quantize", name, *F32_CACHE, *target) < EXACT
 
 
 ONNX_STYLES = {

@@ -103,7 +103,8 @@ def test_all_the_node_cases(page, site, shard):
 
 
 def test_no_function_makes_a_number_of_nan(page, site):
-    ops = "Exp Log Sqrt Sin Cos Atan Tanh Sinh Erf Sigmoid Softplus Gelu Elu Mish".split()
+    ops = ["Exp", "Log", "Sqrt", "Sin", "Cos", "Atan", "Tanh", "Sinh", "Erf", "Sigmoid", "Softplus", "Gelu", "Mish"]
+    ops += ["Elu"]
     outputs, nodes = ", ".join(f"float[2] y{op}" for op in ops), " ".join(f"y{op} = {op} (x)" for op in ops)
     model = save(parse(f"(float[2] x) => ({outputs}) {{ {nodes} }}"), site / "model.onnx")
     [results] = run_session(page, model, [{"x": np.array([np.nan, 1], np.float32)}])

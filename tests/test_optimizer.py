@@ -107,7 +107,7 @@ def test_a_reply_does_not_depend_on_what_was_asked_before(page, site, style):
     };
     const start = () => load('/export/model.onnx', { kvCache: 'f32', backend: 'cpu', worker: false });
     const [used, replies] = [await start(), []];
-    for (const question of questions) replies.push([await answer(used, question), await answer(await start(), question)]);
+    for (const text of questions) replies.push([await answer(used, text), await answer(await start(), text)]);
     return replies;
     """
     used, fresh = zip(*run(page, script), strict=True)

@@ -42,7 +42,7 @@ def test_each_form_names_paris_in_few_dispatches(lanecast, forms, form):
         assert "Paris" in lanecast.output("chat", forms / form, "--prompt", QUESTION, "--temperature", 0, *options)
         dispatches = lanecast.json("bench", forms / form, "-p", 1, "-n", 1, *options)["dispatches_per_token"]
         print("dispatches", dispatches)
-        assert dispatches <= 30 * (per_layer + (form == "q4_k_m.gguf")) + 10
+        assert dispatches <= 30 * per_layer + 10
 
 
 def test_logits(lanecast, model, prompt, smollm2, smollm2_config):

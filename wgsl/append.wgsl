@@ -1,9 +1,9 @@
-// Copies tokens into a cache. `y` starts at the first position to write.
+// Copies one head of one token into a cache. `y` starts at the first position to write.
 
 fn run(group: vec3u, thread: u32) {
-    let at = locate_pair(group, thread);
-    if at.head < HEADS {
-        let pair = vec2f(x(at.batch, at.head, at.token, at.col), x(at.batch, at.head, at.token, at.col + 1u));
-        set_y2(at.batch, at.head, at.token, at.col, pair);
+    for (var col = 2u * thread; col < WIDTH; col += 2u * THREADS) {
+        let both = vec2f(x(group.z, group.x, group.y, col), x(group.z, group.x, group.y, col + 1u));
+        set_y2(group.z, group.x, group.y, col, both);
     }
+    flush_y(group.z, group.x, group.y, thread);
 }

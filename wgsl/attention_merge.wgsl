@@ -17,5 +17,5 @@ fn run(group: vec3u, thread: u32) {
         sum += fade * partial(group.z, group.y, split, col);
         mass += fade * partial(group.z, group.y, split, V_WIDTH + 1u);
     }
-    set_y(group.z / p.queries, group.y, group.z % p.queries, col, sum / normalizer(group.y, peak, mass));
+    finish(group.zyx, col, sum, peak, mass);
 }

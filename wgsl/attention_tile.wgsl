@@ -3,14 +3,13 @@
 //
 // The 64 threads form 8 teams of 8. A team owns four queries, the columns of its matrices. Its
 // members take four keys each while scoring, and four columns each while summing values.
+//
+// The host gives the products, `score` and `weigh`. They take and give each thread's block of a tile: four
+// tokens by four columns.
 
 const K_CHUNKS = (K_WIDTH + 31u) / 32u;
 const V_CHUNKS = (V_WIDTH + 31u) / 32u;
 
-// Four tokens by four columns each, indexed by `token / 4 * 8 + col / 4`.
-var<workgroup> tile_q: array<mat4x4f, 64>;
-var<workgroup> tile_kv: array<mat4x4f, 64>;
-var<workgroup> weights: array<mat4x4f, 64>;
 var<workgroup> exchange: array<vec4f, 64>;
 
 // Tokens past the end repeat the last one, and are masked or dropped later.
@@ -45,25 +44,19 @@ fn run(group: vec3u, thread: u32) {
         var scores = mat4x4f();
         for (var chunk = 0u; chunk < K_CHUNKS; chunk++) {
             let col = chunk * 32u + member * 4u;
-            tile_q[thread] = mat4x4f(
+            let own_queries = mat4x4f(
                 q4(batch, head, queries.x, col),
                 q4(batch, head, queries.y, col),
                 q4(batch, head, queries.z, col),
                 q4(batch, head, queries.w, col),
             );
-            tile_kv[thread] = mat4x4f(
+            let own_keys = mat4x4f(
                 k4(batch, kv_head, keys.x, col),
                 k4(batch, kv_head, keys.y, col),
                 k4(batch, kv_head, keys.z, col),
                 k4(batch, kv_head, keys.w, col),
             );
-            workgroupBarrier();
-            for (var i = 0u; i < 8u; i++) {
-                // Members start at different quads, which spreads their reads over the banks.
-                let quad = (i + member) % 8u;
-                scores += transpose(tile_kv[member * 8u + quad]) * tile_q[team * 8u + quad];
-            }
-            workgroupBarrier();
+            scores += score(own_queries, own_keys, thread);
         }
 
         // From here to the store of the weights, there is a column for each key.
@@ -72,8 +65,8 @@ fn run(group: vec3u, thread: u32) {
         for (var i = 0u; i < 4u; i++) {
             let key = own_key + i;
             for (var j = 0u; j < 4u; j++) {
-                let score = adjust(by_key[i][j], batch, head, queries[j], min(key, end - 1u));
-                by_key[i][j] = select(HIDDEN, score, key >= seen[j].x && key < seen[j].y);
+                let adjusted = adjust(by_key[i][j], batch, head, queries[j], min(key, end - 1u));
+                by_key[i][j] = select(HIDDEN, adjusted, key >= seen[j].x && key < seen[j].y);
             }
         }
         exchange[thread] = max(max(by_key[0], by_key[1]), max(by_key[2], by_key[3]));
@@ -89,23 +82,17 @@ fn run(group: vec3u, thread: u32) {
             by_key[i] = exp(by_key[i] - peak);
             mass += by_key[i];
         }
-        weights[thread] = transpose(by_key);
+        share_weights(transpose(by_key), thread);
 
         for (var chunk = 0u; chunk < V_CHUNKS; chunk++) {
             let col = chunk * 32u + member * 4u;
-            tile_kv[thread] = mat4x4f(
+            let own_values = mat4x4f(
                 v4(batch, kv_head, keys.x, col),
                 v4(batch, kv_head, keys.y, col),
                 v4(batch, kv_head, keys.z, col),
                 v4(batch, kv_head, keys.w, col),
             );
-            workgroupBarrier();
-            var sum = scale_columns(sums[chunk], fade);
-            for (var i = 0u; i < 8u; i++) {
-                sum += tile_kv[i * 8u + member] * weights[team * 8u + i];
-            }
-            sums[chunk] = sum;
-            workgroupBarrier();
+            sums[chunk] = scale_columns(sums[chunk], fade) + weigh(own_values, thread);
         }
     }
 

@@ -1,6 +1,6 @@
 // Flash attention for a few queries. The keys are split among workgroups, tile by tile, and
-// attention_merge.wgsl joins their results. A workgroup serves four query heads of one KV head, as
-// the components of a vec4, so they share its loads.
+// attention_merge.wgsl joins their results, unless there is only one split. A workgroup serves four query heads
+// of one KV head, as the components of a vec4, so they share its loads. The host gives `finish`.
 
 const K_QUADS = (K_WIDTH + 3u) / 4u;
 const V_QUADS = (V_WIDTH + 3u) / 4u;
@@ -73,11 +73,7 @@ fn run(group: vec3u, thread: u32) {
             for (var other = 0u; other < LANES; other++) {
                 sum += exchange[other * V_QUADS + col / 4u][col % 4u];
             }
-            set_partial(group.z, heads[i], split, col, sum);
-        }
-        if thread == 0u {
-            set_partial(group.z, heads[i], split, V_WIDTH, peak[i]);
-            set_partial(group.z, heads[i], split, V_WIDTH + 1u, mass[i]);
+            finish(vec3u(group.z, heads[i], split), col, sum, peak[i], mass[i]);
         }
         workgroupBarrier();
     }

@@ -30,10 +30,16 @@ fn run(group: vec3u, thread: u32) {
         if at.head < HEADS {
             set_y2(at.batch, at.head, at.token, at.col, rotated);
         } else {
-            let head = at.head - HEADS;
-            let value = vec2f(v(at.batch, head, at.token, at.col), v(at.batch, head, at.token, at.col + 1u));
-            set_keys2(at.batch, head, at.token, at.col, rotated);
-            set_values2(at.batch, head, at.token, at.col, value);
+            set_keys2(at.batch, at.head - HEADS, at.token, at.col, rotated);
         }
+    }
+    if group.x >= HEADS {
+        let head = group.x - HEADS;
+        flush_keys(at.batch, head, at.token, thread);
+        for (var col = 2u * thread; col < WIDTH; col += 2u * THREADS) {
+            let both = vec2f(v(at.batch, head, at.token, col), v(at.batch, head, at.token, col + 1u));
+            set_values2(at.batch, head, at.token, col, both);
+        }
+        flush_values(at.batch, head, at.token, thread);
     }
 }

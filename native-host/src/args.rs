@@ -168,7 +168,7 @@ pub struct Load {
     #[arg(long, default_value = "none", value_parser = one_of::<Quantize>(&["none", "q8_0", "q4_0"]))]
     quantize: Quantize,
     /// How keys and values are stored
-    #[arg(long, default_value = "f16", value_parser = one_of::<KvCache>(&["f32", "f16"]))]
+    #[arg(long, default_value = "f16", value_parser = one_of::<KvCache>(&["f32", "f16", "bf16", "q8_0", "q4_0"]))]
     kv_cache: KvCache,
     /// The most tokens in a prompt and its reply [default: the model's]
     #[arg(long, value_name = "N")]

@@ -78,6 +78,8 @@ fn lines(found: &Inspection) -> Vec<(&'static str, String)> {
             lines.extend((run.times > 1).then(|| ("", format!("  {} times:", run.times))));
             lines.extend(needs.dispatches[run.first].iter().map(|kernel| ("", format!("{indent}{kernel}"))));
         }
+        let prompt: Vec<_> = needs.prompt_kernels.iter().map(String::as_str).collect();
+        lines.extend((!prompt.is_empty()).then(|| ("for prompts", prompt.join(", "))));
     }
     lines.extend(found.problem.clone().filter(|_| found.unsupported.is_empty()).map(|problem| ("no plan", problem)));
     lines

@@ -20,7 +20,7 @@ export interface LoadOptions {
   /** Quantize float weights while they load. Default `none`. */
   quantize?: 'none' | 'q8_0' | 'q4_0';
   /** Default `f16`. */
-  kvCache?: 'f32' | 'f16';
+  kvCache?: 'f32' | 'f16' | 'bf16' | 'q8_0' | 'q4_0';
   /** The most tokens in a prompt and its reply. Default: the model's own. */
   context?: number;
   /** Optimizer passes to turn off, or `all`. */

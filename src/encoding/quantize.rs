@@ -3,7 +3,6 @@
 
 use half::{bf16, f16};
 
-use super::planes::low_nibbles;
 use super::{Encoding, UNIT};
 
 /// The encodings that can be written.
@@ -58,5 +57,6 @@ fn q8_0(block: &[f32; UNIT], out: &mut Vec<u8>) {
 
 fn q4_0(block: &[f32; UNIT], out: &mut Vec<u8>) {
     let inverse = write_scale(extreme(block) / -8.0, out);
-    out.extend(low_nibbles(&block.map(|weight| ((weight * inverse + 8.5) as u8).min(15))));
+    let codes = block.map(|weight| ((weight * inverse + 8.5) as u8).min(15));
+    out.extend((0..16).map(|j| codes[j] | codes[j + 16] << 4));
 }

@@ -5,7 +5,11 @@ use crate::report::Reporter;
 use crate::source::Location;
 
 /// Q4_K_M, then the nearest in size and quality.
-const GGUF_TAGS: [&str; 8] = ["Q4_K_M", "Q4_K_S", "Q4_0", "Q5_0", "Q6_K", "Q8_0", "F16", "BF16"];
+#[rustfmt::skip]
+const GGUF_TAGS: [&str; 14] = [
+    "Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_NL", "IQ4_XS", "Q4_1", "Q5_K_S", "Q5_K_M",
+    "Q5_0", "Q5_1", "Q6_K", "Q8_0", "F16", "BF16",
+];
 const ONNX_NAMES: [&str; 3] = ["model_q4.onnx", "model_q4f16.onnx", "model.onnx"];
 
 pub async fn model_path(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::{Tensor, Tensors};
-use crate::encoding::Encoding;
+use crate::encoding::{Encoding, FORMATS};
 use crate::error::{Result, bail, ensure, error};
 use crate::source::{File, Reader};
 use crate::weight::{Span, Weight};
@@ -100,14 +100,18 @@ pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
     ensure!(alignment.is_power_of_two(), InvalidModel, "general.alignment is {alignment}, not a power of two");
     let data = header.0.position().next_multiple_of(alignment.into());
     let mut tensors = Tensors::new();
-    for Entry { name, shape, kind, offset } in entries {
+    entries.sort_by_key(|entry| entry.offset);
+    for (index, entry) in entries.iter().enumerate() {
+        let Entry { name, shape, kind, .. } = entry;
         let within = |error: crate::Error| error.within(format_args!("tensor {name}"));
-        let weight = match encoding(kind) {
-            Ok(encoding) => Ok(stored(&file, &shape, encoding, data.saturating_add(offset)).map_err(within)?),
+        let weight = match encoding(*kind) {
+            Ok(encoding) => {
+                Ok(entry.weight(&file, data, alignment, encoding, entries.get(index + 1)).map_err(within)?)
+            }
             Err(error) => Err(within(error)),
         };
         ensure!(
-            tensors.insert(name.clone(), Tensor { shape, weight }).is_none(),
+            tensors.insert(name.clone(), Tensor { shape: shape.clone(), weight }).is_none(),
             InvalidModel,
             "there are two tensors called {name}"
         );
@@ -115,35 +119,20 @@ pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
     Ok(Gguf { metadata, tensors })
 }
 
-fn stored(file: &Rc<dyn File>, shape: &[u64], encoding: Encoding, offset: u64) -> Result<Weight> {
-    let (rows, cols) = Weight::measure(shape, encoding)?;
-    Weight::stored(shape, encoding, Span::new(file, offset, rows as u64 * encoding.row_bytes(cols) as u64)?)
-}
-
 fn encoding(kind: u32) -> Result<Encoding> {
-    #[rustfmt::skip]
-    const NAMES: [&str; 43] = [
-        "", "", "", "Q4_1", "", "", "", "Q5_1", "", "Q8_1", "Q2_K", "Q3_K", "", "Q5_K", "", "Q8_K", "IQ2_XXS",
-        "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8", "I16", "I32", "I64", "F64",
-        "IQ1_M", "", "", "", "", "TQ1_0", "TQ2_0", "", "", "", "MXFP4", "NVFP4", "Q1_0", "Q2_0",
-    ];
-    Ok(match kind {
-        0 => Encoding::F32,
-        1 => Encoding::F16,
-        2 => Encoding::Q4_0,
-        6 => Encoding::Q5_0,
-        8 => Encoding::Q8_0,
-        12 => Encoding::Q4_K,
-        14 => Encoding::Q6_K,
-        30 => Encoding::BF16,
-        _ => {
-            let name = NAMES.get(kind as usize).filter(|name| !name.is_empty()).unwrap_or(&"unknown");
-            bail!(
-                UnsupportedWeightFormat,
-                "weight format {kind} ({name}) is not supported; use F32, F16, BF16, Q4_0, Q5_0, Q8_0, Q4_K or Q6_K"
-            )
-        }
-    })
+    let name = match kind {
+        0 => return Ok(Encoding::F32),
+        1 => return Ok(Encoding::F16),
+        30 => return Ok(Encoding::BF16),
+        9 => "Q8_1",
+        15 => "Q8_K",
+        24..=28 => ["I8", "I16", "I32", "I64", "F64"][kind as usize - 24],
+        _ => "unknown",
+    };
+    let format = FORMATS.into_iter().find(|format| format.id == kind);
+    format
+        .map(Encoding::Blocks)
+        .ok_or_else(|| error!(UnsupportedWeightFormat, "weight format {kind} ({name}) is not supported"))
 }
 
 struct Entry {
@@ -151,6 +140,38 @@ struct Entry {
     shape: Vec<u64>,
     kind: u32,
     offset: u64,
+}
+
+impl Entry {
+    /// Tensors start at `data`, and `next` is the one after it there.
+    fn weight(
+        &self,
+        file: &Rc<dyn File>,
+        data: u64,
+        alignment: u32,
+        encoding: Encoding,
+        next: Option<&Self>,
+    ) -> Result<Weight> {
+        let (offset, (rows, cols)) = (self.offset, Weight::measure(&self.shape, encoding)?);
+        let bytes = rows as u64 * encoding.row_bytes(cols) as u64;
+        ensure!(
+            offset.is_multiple_of(alignment.into()),
+            InvalidModel,
+            "its {encoding:?} data starts at {offset}, which is no multiple of the alignment {alignment}"
+        );
+        let room = next.map_or(file.size().saturating_sub(data), |next| next.offset).saturating_sub(offset);
+        // Id 42 once had 34 bytes for 128 weights, where it now has 36.
+        let older = bytes / 36 * 34;
+        ensure!(
+            self.kind != 42 || room >= bytes || !(older..=older.next_multiple_of(alignment.into())).contains(&room),
+            UnsupportedWeightFormat,
+            "its Q2_0 is the older kind, in blocks of 128 weights; convert the model again, to blocks of 64"
+        );
+        if let Some(next) = next.filter(|_| room < bytes) {
+            bail!(InvalidModel, "its {bytes} bytes of {encoding:?} overlap tensor {}", next.name);
+        }
+        Weight::stored(&self.shape, encoding, Span::new(file, data.saturating_add(offset), bytes)?)
+    }
 }
 
 struct Header(Reader);

@@ -178,6 +178,27 @@ impl Graph {
         self.add(Op::MatMul(Product::default()), &[x, weight])
     }
 
+    /// The products of `x` with the matrices of `stack` that `route` has chosen.
+    pub fn experts(
+        &mut self,
+        x: Value,
+        route: Value,
+        stack: Weight,
+        gated: bool,
+        bias: Option<Value>,
+    ) -> Result<Value> {
+        let count = self.ty(self.inputs(route)[0]).width().unwrap_or(0);
+        let inputs = [x, self.matrix(stack, self.dtype(x))?, route].into_iter().chain(bias).collect::<Vec<_>>();
+        self.add(Op::Experts { form: Product { gated, biased: bias.is_some(), norm: None }, count }, &inputs)
+    }
+
+    /// The sum of each token's `results`, `[tokens, chosen, width]`, by its `weights`.
+    pub fn mix(&mut self, results: Value, weights: Value) -> Result<Value> {
+        let weights = self.unsqueeze(weights, 1)?;
+        let terms = self.transpose(results, &[0, 2, 1])?;
+        self.reduce(Reducer::Sum, self.dtype(results), self.sizes(terms).split_at(2).into(), terms * weights)
+    }
+
     /// RMSNorm.
     pub fn norm(&mut self, x: Value, gain: Value, epsilon: f32) -> Result<Value> {
         self.add(Op::Norm(Norm { epsilon: Float(epsilon), kind: NormKind::Rms }), &[x, gain])
@@ -209,8 +230,9 @@ impl Graph {
 
     pub fn cache(&mut self, mut ty: Type, index: usize, storage: Storage) -> Result<Value> {
         ty.shape[TOKEN_AXIS] = Symbol::Past.into();
-        // Halves are written in pairs, and a pair may not straddle two rows.
-        let storage = if ty.width().is_some_and(|width| width % 2 == 0) { storage } else { Storage::F32 };
+        // Narrow types are written in pairs, and are worth it only for what attention can read.
+        let fits = ty.width().is_some_and(|width| width % 2 == 0 && width <= Attention::MAX_WIDTH);
+        let storage = if fits { storage } else { Storage::F32 };
         self.add(Op::State { index, ty, storage }, &[])
     }
 
@@ -222,15 +244,8 @@ impl Graph {
     }
 
     pub fn attention(&mut self, form: Attention, qkv: [Value; 3], extras: Extras<Value>) -> Result<Value> {
-        let given = [extras.rows, extras.mask, extras.sinks];
+        let given = [extras.rows, extras.mask, extras.sinks, extras.slopes];
         let inputs: Vec<Value> = qkv.into_iter().chain(given.into_iter().flatten()).collect();
-        self.add(Op::Attention(Attention { extras: extras.take([(); 3]), ..form }), &inputs)
-    }
-
-    /// Causal attention of this step's queries, back in the shape `[batch, tokens, heads * width]`.
-    pub fn attend(&mut self, qkv: [Value; 3], scale: f32) -> Result<Value> {
-        let causal = Attention { offset: Symbol::Past.into(), after: Some(0), ..Attention::full(scale) };
-        let heads = self.attention(causal, qkv, Extras::NONE)?;
-        self.join_heads(heads)
+        self.add(Op::Attention(Attention { extras: extras.take([(); 4]), ..form }), &inputs)
     }
 }

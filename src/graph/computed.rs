@@ -66,7 +66,12 @@ impl Graph {
         (shape.iter().product::<usize>() <= MAX_GROWN || inputs.iter().any(|input| input.is_in_step)).then_some(())?;
         let (rows, cols) =
             Weight::measure(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>(), Encoding::F32).ok()?;
-        self.constant(Weight::computed(rows, cols, Tabulation { formula, shape, inputs }), ty.dtype, ty.shape).ok()
+        self.constant(
+            Weight::computed(rows, cols, Encoding::F32, Tabulation { formula, shape, inputs }),
+            ty.dtype,
+            ty.shape,
+        )
+        .ok()
     }
 
     fn elements(&self, value: Value) -> Option<Elements> {

@@ -1,6 +1,6 @@
 //! The settings of the ops that have several.
 
-use super::{Dim, Float, Formula, Op, Type};
+use super::{Dim, Float, Formula, Op, Symbol, Type};
 
 /// Over the last axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -131,22 +131,29 @@ pub struct Extras<T> {
     pub mask: Option<T>,
     /// `[heads]`: a score that joins the softmax and has no value.
     pub sinks: Option<T>,
+    /// `[heads]`: ALiBi. A score falls by this much for each position between its query and its key.
+    pub slopes: Option<T>,
 }
 
 impl<T> Extras<T> {
-    pub const NONE: Self = Self { rows: None, mask: None, sinks: None };
+    pub const NONE: Self = Self { rows: None, mask: None, sinks: None, slopes: None };
 
     /// Hands out `inputs` to those that are present.
     pub fn take<U>(&self, inputs: impl IntoIterator<Item = U>) -> Extras<U> {
         let mut inputs = inputs.into_iter();
         let mut next = |present: &Option<T>| present.as_ref().and_then(|_| inputs.next());
-        Extras { rows: next(&self.rows), mask: next(&self.mask), sinks: next(&self.sinks) }
+        Extras { rows: next(&self.rows), mask: next(&self.mask), sinks: next(&self.sinks), slopes: next(&self.slopes) }
     }
 }
 
 impl Attention {
     /// The vector kernel holds the queries in workgroup memory, which bounds the size of a head.
     pub const MAX_WIDTH: usize = 512;
+
+    /// Of a step's queries, on a cache.
+    pub fn causal(scale: f32) -> Self {
+        Self { offset: Symbol::Past.into(), after: Some(0), ..Self::full(scale) }
+    }
 
     /// Every query sees every key.
     pub fn full(scale: f32) -> Self {

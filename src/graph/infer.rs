@@ -8,6 +8,9 @@ use crate::error::{Result, bail, ensure, error};
 
 const MAX_RANK: usize = 12;
 
+/// A token's scores are ranked in workgroup memory.
+const MAX_EXPERTS: usize = 1024;
+
 /// Kernels count elements with an I32.
 const MAX_ELEMENTS: i64 = i32::MAX as i64;
 
@@ -64,6 +67,10 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
             vec![table.with([&indices.shape[..], &[cols.into()]].concat())]
         }
         (Op::MatMul(form), [x, weight, vectors @ ..]) => vec![product(form, x, weight, vectors)?],
+        (Op::Route { chosen, .. }, [scores]) => route(scores, *chosen)?,
+        (Op::Experts { form, count }, [x, stack, choices, bias @ ..]) => {
+            vec![experts(product(form, x, stack, bias)?, *count, choices)?]
+        }
         (Op::BatchMatMul, [a, b]) => vec![batch_product(a, b)?],
         (Op::Conv(conv), [x, weight, bias @ ..]) if bias.len() <= 1 => vec![convolution(conv, x, weight, bias)?],
         (Op::Softmax { .. }, [x]) if !x.shape.is_empty() => vec![(*x).clone()],
@@ -134,6 +141,26 @@ fn product(form: &Product, x: &Type, weight: &Type, vectors: &[&Type]) -> Result
     ensure!(fits && (!form.gated || rows % 2 == 0), Internal, "{form:?} does not take {weight:?} and {vectors:?}");
     let outputs = if form.gated { rows / 2 } else { rows };
     Ok(x.with([&x.shape[..x.shape.len() - 1], &[outputs.into()]].concat()))
+}
+
+fn route(scores: &Type, chosen: usize) -> Result<Vec<Type>> {
+    let ([tokens, _], Some(count), true) = (&scores.shape[..], scores.width(), scores.dtype.is_float()) else {
+        bail!(InvalidModel, "the router's scores must be floats of [tokens, experts], not {scores:?}");
+    };
+    ensure!((1..=count).contains(&chosen), InvalidModel, "cannot choose {chosen} of {count} experts");
+    ensure!(count <= MAX_EXPERTS, UnsupportedOp, "{count} experts are more than the supported {MAX_EXPERTS}");
+    Ok([DType::I32, DType::F32].map(|dtype| Type { dtype, shape: dims![tokens, chosen] }).into())
+}
+
+/// `all` is the product with the whole stack.
+fn experts(all: Type, count: usize, choices: &Type) -> Result<Type> {
+    let shape = match (&all.shape[..], &choices.shape[..]) {
+        ([tokens, rows, outputs], [same_tokens, chosen]) if tokens == same_tokens && (rows.is(1) || rows == chosen) => {
+            outputs.checked_div(&count.into()).map(|own| dims![tokens, chosen, own])
+        }
+        _ => None,
+    };
+    Ok(all.with(shape.ok_or_else(|| error!(InvalidModel, "{choices:?} cannot choose among {count} parts of {all:?}"))?))
 }
 
 impl Graph {
@@ -293,6 +320,7 @@ fn attention(form: &Attention, [q, k, v]: [&Type; 3], extras: &[&Type]) -> Resul
         ("lengths", extras.rows, DType::I32, dims![batch, 2]),
         ("mask", extras.mask, DType::F32, dims![batch, heads, queries, keys]),
         ("sinks", extras.sinks, DType::F32, dims![heads]),
+        ("slopes", extras.slopes, DType::F32, dims![heads]),
     ];
     for (name, ty, dtype, shape) in expected {
         if let Some(ty) = ty.filter(|ty| ty.dtype.widened() != dtype || !broadcasts(&ty.shape, &shape)) {

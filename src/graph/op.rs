@@ -27,13 +27,18 @@ pub enum Storage {
     F32,
     /// Two to a word, which needs no optional GPU feature.
     F16,
+    BF16,
+    /// Each 32 columns are an f32 scale and signed codes of this many bits, 8 or 4.
+    Codes(usize),
 }
 
 impl Storage {
+    /// What it is read as.
     pub fn dtype(self) -> DType {
         match self {
-            Self::F32 => DType::F32,
+            Self::F32 | Self::Codes(_) => DType::F32,
             Self::F16 => DType::F16,
+            Self::BF16 => DType::BF16,
         }
     }
 }
@@ -169,6 +174,18 @@ pub enum Op {
     Gather,
     /// `x, weight, bias?, gain?`: `x` times the transpose of a matrix.
     MatMul(Product),
+    /// `scores`, `[tokens, experts]`, to the I32 indices of the `chosen` best of each token, best first, and their
+    /// softmax weights. If `normalized`, the softmax is over those alone.
+    Route {
+        chosen: usize,
+        normalized: bool,
+    },
+    /// `x, stack, choices, bias?`: as `MatMul`, by the one of `count` stacked matrices that each of a `Route`'s choices
+    /// names. `x` is `[tokens, chosen or 1, cols]`.
+    Experts {
+        form: Product,
+        count: usize,
+    },
     /// `[.., m, k]` times `[.., k, n]`, with equal leading axes. Integers narrower than I32 give I32.
     BatchMatMul,
     /// `x, weight, bias?`, as `[batch, channels, d, h, w]` and `[outputs, channels / groups, d, h, w]`.

@@ -1,12 +1,15 @@
-//! Flash attention. Scores are never stored, so scratch does not grow with the context.
+//! Flash attention. Scores are never stored, and scratch has a bound that no context or batch moves.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Target, Tensor, wgsl};
+use super::{Count, Dispatch, Path, Target, Tensor, wgsl};
 use crate::error::{Result, ensure};
 use crate::graph::{self, Dim, Extras, dims};
 
 const MAX_WIDTH: usize = graph::Attention::MAX_WIDTH;
 const MAX_SPLITS: u32 = 32;
+
+/// This many workgroups fill a GPU, so the keys need no splitting.
+const ENOUGH_WORKGROUPS: i64 = 256;
 
 /// Further than any two tokens are apart, and small enough to add up in an I32.
 const UNBOUNDED: usize = 1 << 29;
@@ -30,36 +33,46 @@ impl Attention<'_> {
             UnsupportedOp,
             "attention heads of {width} are wider than the supported {MAX_WIDTH}"
         );
-        Ok(if target.is_vector(&self.q.shape[2]) { self.vector(target, scratch) } else { vec![self.tile()] })
+        Ok(match target.path(&self.q.shape[2]) {
+            Path::Vector => self.vector(target, scratch),
+            Path::Tile => self.tile("attention_tile", |kernel| kernel.code(wgsl!("lib/scalar_tiles"))),
+            Path::Matrix(units) => {
+                self.tile("attention_matrix", |kernel| kernel.matrix_units(units).code(wgsl!("lib/matrix_tiles")))
+            }
+        })
     }
 
     fn vector(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Vec<Dispatch> {
         const MERGE_THREADS: u32 = 64;
-        let Self { q, k, v, y, .. } = self;
+        let Self { q, k, v, .. } = self;
         let threads = v.width().div_ceil(4).next_power_of_two().max(64) as u32;
         let splits = Count { cap: MAX_SPLITS, ..Count::groups(&k.shape[2], threads) };
-        let rows = &q.shape[0] * &q.shape[2];
+        let (rows, teams) = (&q.shape[0] * &q.shape[2], k.size(1) * self.group().div_ceil(4));
+        let kernel = self.kernel("attention_vector", threads, wgsl!("attention_vector")).reductions(target);
+        let whole = |kernel| self.with_result(kernel).code(wgsl!("lib/finish_whole"));
+        if (&rows * teams).at(target.bounds) >= ENOUGH_WORKGROUPS {
+            return vec![whole(kernel).work(self.work(4)).launch([1.into(), teams.into(), rows.into()])];
+        }
         let partial = scratch(dims![&rows, q.size(1), MAX_SPLITS as usize, v.width() + 2]);
-        let split = self
-            .kernel("attention_vector", threads, wgsl!("attention_vector"))
-            .reductions(target)
-            .write("partial", &partial)
-            .launch([splits.clone(), (k.size(1) * self.group().div_ceil(4)).into(), (&rows).into()]);
-        let merge = self
-            .with_sinks(Kernel::new("attention_merge", MERGE_THREADS, wgsl!("attention_merge")))
+        let split = kernel.code(wgsl!("lib/finish_split")).write("partial", &partial).work(self.work(1));
+        let merge = whole(Kernel::new("attention_merge", MERGE_THREADS, wgsl!("attention_merge")))
             .constant("V_WIDTH", v.width())
-            .parameter("splits", splits)
+            .parameter("splits", splits.clone())
             .parameter("queries", &q.shape[2])
             .read("partial", &partial)
-            .write("y", y)
-            .launch([Count::groups(v.width(), MERGE_THREADS), q.size(1).into(), rows.into()]);
-        vec![split, merge]
+            .launch([Count::groups(v.width(), MERGE_THREADS), q.size(1).into(), (&rows).into()]);
+        vec![split.launch([splits, teams.into(), rows.into()]), merge]
     }
 
-    fn tile(&self) -> Dispatch {
-        let shape = &self.q.shape;
-        let kernel = self.with_sinks(self.kernel("attention_tile", 64, wgsl!("attention_tile"))).write("y", self.y);
-        kernel.launch([Count::groups(&shape[2], 32), (&shape[1]).into(), (&shape[0]).into()])
+    fn tile(&self, name: &str, with_products: impl FnOnce(Kernel) -> Kernel) -> Vec<Dispatch> {
+        let (kernel, shape) = (with_products(self.kernel(name, 64, wgsl!("attention_tile"))), &self.q.shape);
+        let grid = [Count::groups(&shape[2], 32), (&shape[1]).into(), (&shape[0]).into()];
+        vec![self.with_result(kernel).work(self.work(32)).launch(grid)]
+    }
+
+    /// Of this many queries with all the keys.
+    fn work(&self, queries: usize) -> Dim {
+        &self.k.shape[2] * (queries * (self.k.width() + self.v.width()))
     }
 
     fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
@@ -89,6 +102,8 @@ impl Attention<'_> {
             .parameter("keys", keys)
             .parameter("before", before)
             .parameter("after", after);
+        let kernel =
+            self.by_head(kernel.constant("SLOPED", self.extras.slopes.is_some()), "slopes", self.extras.slopes);
         let kernel = match self.extras.mask {
             Some(mask) => kernel.read("mask", &mask.expand(&[&self.q.shape[..3], &dims![keys]].concat())),
             None => kernel.code("fn mask(batch: u32, head: u32, query: u32, key: u32) -> f32 { return 0.0; }"),
@@ -102,12 +117,16 @@ impl Attention<'_> {
         kernel.code(&format!("fn row_bounds(batch: u32) -> vec2i {{ return vec2i({bounds}); }}"))
     }
 
-    /// Provides `normalizer`.
-    fn with_sinks(&self, kernel: Kernel) -> Kernel {
+    /// Provides `normalizer` and `set_y`.
+    fn with_result(&self, kernel: Kernel) -> Kernel {
         let kernel = kernel.code(wgsl!("lib/sinks")).constant("SINKS", self.extras.sinks.is_some());
-        match self.extras.sinks {
-            Some(sinks) => kernel.read("sinks", &sinks.expand(&self.q.shape[1..2])),
-            None => kernel.code("fn sinks(head: u32) -> f32 { return 0.0; }"),
+        self.by_head(kernel, "sinks", self.extras.sinks).write("y", self.y)
+    }
+
+    fn by_head(&self, kernel: Kernel, name: &str, tensor: Option<&Tensor>) -> Kernel {
+        match tensor {
+            Some(tensor) => kernel.read(name, &tensor.expand(&self.q.shape[1..2])),
+            None => kernel.code(&format!("fn {name}(head: u32) -> f32 {{ return 0.0; }}")),
         }
     }
 

@@ -1,13 +1,12 @@
 //! Writes a shader's prelude, so that each constant, parameter and binding is declared once for
 //! both Rust and WGSL.
-//!
-//! A tensor called `x` gets accessors that take one coordinate per axis: `x(..)`, `x4(..)`,
-//! `set_x(.., value)` or `set_x2(.., pair)`. They hide its strides and storage from the kernel.
 
 use super::print::type_name;
-use super::{Binding, BufferId, Count, Dispatch, Parameters, Target, Tensor, wgsl};
-use crate::encoding::UNIT;
-use crate::graph::DType;
+use super::{Binding, BufferId, Count, Dispatch, MatrixUnits, Parameters, Target, Tensor, wgsl};
+use crate::graph::{DType, Dim};
+
+const ENTRY: &str = "@compute @workgroup_size(THREADS) \
+    fn entry(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) { enter(id, thread); }\n";
 
 pub trait Literal {
     fn wgsl(self) -> String;
@@ -37,6 +36,8 @@ pub struct Kernel {
     threads: u32,
     source: String,
     uses_subgroups: bool,
+    uses_matrices: bool,
+    work: Dim,
     /// Each with the name and the element type of its array.
     bindings: Vec<(Binding, String, String)>,
     parameters: Vec<(String, Count)>,
@@ -49,6 +50,8 @@ impl Kernel {
             threads,
             source: String::new(),
             uses_subgroups: false,
+            uses_matrices: false,
+            work: (threads as usize).into(),
             bindings: Vec::new(),
             parameters: Vec::new(),
         };
@@ -93,85 +96,25 @@ impl Kernel {
         self.variant("subgroups").constant("ONE_SUBGROUP", one_subgroup).code(wgsl!("lib/reduce_subgroups"))
     }
 
+    /// Provides what `lib/matrix_units.wgsl` tells, and the types `Left`, `Right` and `Sums`.
+    pub fn matrix_units(mut self, MatrixUnits { side, largest_subgroup }: MatrixUnits) -> Self {
+        self.uses_matrices = true;
+        let (teams, matrix) = ((self.threads / largest_subgroup).min(4), format!("coop_mat{side}x{side}"));
+        self.constant("SIDE", side).constant("TEAMS", teams as usize).code(wgsl!("lib/matrix_units")).code(&format!(
+            "alias Left = {matrix}<f16, A>; alias Right = {matrix}<f16, B>; alias Sums = {matrix}<f32, C>;"
+        ))
+    }
+
+    /// About how many multiplications one workgroup does.
+    pub fn work(self, work: impl Into<Dim>) -> Self {
+        Self { work: work.into(), ..self }
+    }
+
     /// Binds a buffer as a plain array.
     pub fn array(mut self, name: &str, element: &str, buffer: BufferId, writable: bool) -> Self {
         self.bindings.push((Binding { buffer, writable }, name.into(), element.into()));
         let (binding, access) = (self.bindings.len(), if writable { "read_write" } else { "read" });
         self.code(&format!("@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;"))
-    }
-
-    pub fn read(self, name: &str, tensor: &Tensor) -> Self {
-        let (dtype, bits) = (tensor.element, 8 * tensor.element.bytes());
-        let signature = format!("{name}(%) -> {}", type_name(dtype));
-        if bits >= 32 {
-            return self.accessor(
-                name,
-                tensor,
-                type_name(dtype),
-                false,
-                &signature,
-                &format!("return {name}_data[at];"),
-            );
-        }
-        let field = format!("extractBits({name}_data[at / {0}u], at % {0}u * {bits}u, {bits}u)", 32 / bits);
-        let (word, value) = match dtype {
-            DType::F16 | DType::BF16 => ("u32", format!("from_{dtype}({field})")),
-            DType::Bool => ("u32", format!("i32({field} != 0u)")),
-            _ if dtype.is_signed() => ("i32", field),
-            _ => ("u32", format!("i32({field})")),
-        };
-        self.library(wgsl!("lib/scalar")).accessor(name, tensor, word, false, &signature, &format!("return {value};"))
-    }
-
-    /// Reads four columns from a multiple of four. Up to the next multiple of 32, columns past the end are zero.
-    pub fn read_quads(self, name: &str, tensor: &Tensor) -> Self {
-        let (width, last) = (tensor.width(), tensor.shape.len() - 1);
-        let signature = format!("{name}4(%) -> vec4f");
-        if !tensor.has_aligned_quads() {
-            let row = coordinates(last, "");
-            let columns = [0, 1, 2, 3].map(|i| format!("{name}({row}i{last} + {i}u)")).join(", ");
-            let body =
-                format!("return select(vec4f(), vec4f({columns}), i{last} + vec4u(0u, 1u, 2u, 3u) < vec4u({width}u));");
-            return self.read(name, tensor).function(&signature, tensor, &body);
-        }
-        let (element, value) = match tensor.element {
-            DType::F16 => ("vec2u", "vec4f(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
-            _ => ("vec4f", "quad"),
-        };
-        let guard = if width.is_multiple_of(UNIT) {
-            String::new()
-        } else {
-            format!("if i{last} >= {width}u {{ return vec4f(); }}")
-        };
-        let body = format!("{guard} let quad = {name}_data[at / 4u]; return {value};");
-        self.accessor(name, tensor, element, false, &signature, &body)
-    }
-
-    /// For widened types only.
-    pub fn write(self, name: &str, tensor: &Tensor) -> Self {
-        let element = type_name(tensor.element);
-        self.accessor(
-            name,
-            tensor,
-            element,
-            true,
-            &format!("set_{name}(%value: {element})"),
-            &format!("{name}_data[at] = value;"),
-        )
-    }
-
-    /// Writes two adjacent columns from an even one. The second is dropped if it is past the end.
-    /// Needs `lib/pairs.wgsl`.
-    pub fn write_pairs(self, name: &str, tensor: &Tensor) -> Self {
-        let (width, last) = (tensor.width(), tensor.shape.len() - 1);
-        let (element, body) = match tensor.element {
-            DType::F16 => ("u32", format!("{name}_data[at / 2u] = pack_f16(pair);")),
-            _ => (
-                "f32",
-                format!("{name}_data[at] = pair.x; if i{last} + 1u < {width}u {{ {name}_data[at + 1u] = pair.y; }}"),
-            ),
-        };
-        self.accessor(name, tensor, element, true, &format!("set_{name}2(%pair: vec2f)"), &body)
     }
 
     /// Binds a tensor, and defines a function whose body finds the element's index in `at`. A tensor that is
@@ -204,7 +147,7 @@ impl Kernel {
     }
 
     /// In `signature`, `%` stands for the tensor's coordinates.
-    fn function(self, signature: &str, tensor: &Tensor, body: &str) -> Self {
+    pub fn function(self, signature: &str, tensor: &Tensor, body: &str) -> Self {
         let signature = signature.replace('%', &coordinates(tensor.shape.len(), ": u32"));
         self.code(&format!("fn {signature} {{ {body} }}"))
     }
@@ -212,12 +155,14 @@ impl Kernel {
     pub fn launch(self, grid: [Count; 3]) -> Dispatch {
         let (names, values): (Vec<_>, _) = self.parameters.into_iter().unzip();
         let fields: String = names.iter().flat_map(|name| [name, ": u32, "]).collect();
+        let [directives, entry] =
+            if self.uses_matrices { ["enable f16, wgpu_cooperative_matrix;\n", ""] } else { ["", ENTRY] };
         let source = format!(
-            "struct Parameters {{ grid: vec3u, fold: u32, {fields}}}\n\
-             @group(0) @binding(0) var<uniform> p: Parameters;\n{}",
+            "{directives}struct Parameters {{ grid: vec3u, fold: u32, first_group: u32, end_group: u32, {fields}}}\n\
+             @group(0) @binding(0) var<uniform> p: Parameters;\n{entry}{}",
             self.source
         );
-        let parameters = Parameters { grid, values };
+        let parameters = Parameters { grid, values, work: self.work };
         Dispatch {
             name: self.name,
             source: source.into(),

@@ -111,6 +111,7 @@ impl Reduction<'_> {
         let kernel = Kernel::new("reduce", threads, wgsl!("reduce"))
             .constant("LANES", lanes)
             .parameter("outputs", outputs)
+            .work(&count * (threads as usize / lanes))
             .parameter("count", count)
             .formula("formula", self.formula, &inputs, space.len(), None)
             .reducer(self.reducer, self.dtype)?

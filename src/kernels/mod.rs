@@ -3,6 +3,7 @@
 //! A shader is a generated prelude, library files and a body. Sizes that change between runs
 //! reach it as parameters and never as text, so a new size compiles nothing.
 
+mod access;
 mod attention;
 mod builder;
 mod linear;
@@ -11,22 +12,27 @@ mod order;
 mod print;
 mod product;
 mod rope;
+mod route;
 mod rows;
 mod sample;
 mod tensor;
 mod tiles;
+mod units;
 
 pub use attention::Attention;
 pub use linear::LinearAttention;
 pub use map::{Epilogue, Reduction, map};
 pub use order::{merge, scatter, suppress};
-pub use product::{Product, WeightPart, gather};
+pub use product::{Product, Routing, gather};
 pub use rope::{Rotation, append};
+pub use route::{group, route};
 pub use rows::{cumulate, norm, softmax};
 pub use sample::{peaks_shape, sample};
 pub use tensor::{BufferId, Tensor};
 pub use tiles::{Convolution, batch_product};
+pub use units::WeightPart;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::graph::{Bindings, Dim};
@@ -34,19 +40,48 @@ use crate::graph::{Bindings, Dim};
 /// Up to this many tokens a step uses the vector kernels; above it, the tiled ones.
 pub const VECTOR_TOKENS: usize = 8;
 
+/// From this many, it uses matrix units if it may.
+pub const MATRIX_TOKENS: usize = 32;
+
+/// Cooperative matrices that multiply halves and sum in f32.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MatrixUnits {
+    /// 8 or 16.
+    pub side: usize,
+    /// At most 64.
+    pub largest_subgroup: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Path {
+    Vector,
+    Tile,
+    Matrix(MatrixUnits),
+}
+
 /// What kernels are chosen for.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
     /// The smallest size that a subgroup can have, if the device has them.
     pub subgroup_size: Option<u32>,
+    /// If the device has them, and the graph can bear their rounding.
+    pub matrix_units: Option<MatrixUnits>,
     /// The largest step that the dispatches will serve, and typical values of the free symbols.
     pub bounds: Bindings,
 }
 
 impl Target {
-    /// The one place that chooses between the vector and the tiled path.
+    /// The one place that chooses among the paths.
+    pub fn path(&self, tokens: &Dim) -> Path {
+        match (tokens.at(self.bounds) as usize, self.matrix_units) {
+            (..=VECTOR_TOKENS, _) => Path::Vector,
+            (MATRIX_TOKENS.., Some(units)) => Path::Matrix(units),
+            _ => Path::Tile,
+        }
+    }
+
     pub fn is_vector(&self, tokens: &Dim) -> bool {
-        tokens.at(self.bounds) <= VECTOR_TOKENS as i64
+        self.path(tokens) == Path::Vector
     }
 }
 
@@ -80,21 +115,28 @@ impl<T: Into<Dim>> From<T> for Count {
 pub struct Parameters {
     grid: [Count; 3],
     values: Vec<Count>,
+    work: Dim,
 }
 
 impl Parameters {
     pub fn words(&self) -> usize {
-        4 + self.values.len()
+        6 + self.values.len()
     }
 
-    /// Fills the block, and returns the workgroups to launch, folded as `wgsl/lib/entry.wgsl` expects.
-    pub fn write(&self, bindings: Bindings, block: &mut [u32]) -> [u32; 2] {
+    /// How many workgroups there are, and about how many multiplications each does.
+    pub fn load(&self, bindings: Bindings) -> (u32, u64) {
+        let groups = self.grid.iter().map(|count| count.at(bindings)).fold(1, u32::saturating_mul);
+        (groups, self.work.at(bindings).max(1) as u64)
+    }
+
+    /// Fills the block for some of the workgroups, and returns them folded as `wgsl/lib/entry.wgsl` expects.
+    pub fn write(&self, bindings: Bindings, groups: Range<u32>, block: &mut [u32]) -> [u32; 2] {
         const AXIS_LIMIT: u32 = 65_535;
-        let [x, y, z] = self.grid.each_ref().map(|count| count.at(bindings));
-        let total = x.saturating_mul(y).saturating_mul(z);
+        let ([x, y, z], total) = (self.grid.each_ref().map(|count| count.at(bindings)), groups.end - groups.start);
         let rows = total.div_ceil(AXIS_LIMIT).max(1);
         let fold = total.div_ceil(rows);
-        let words = [x, y, z, fold].into_iter().chain(self.values.iter().map(|count| count.at(bindings)));
+        let values = self.values.iter().map(|count| count.at(bindings));
+        let words = [x, y, z, fold, groups.start, groups.end].into_iter().chain(values);
         block.iter_mut().zip(words).for_each(|(slot, word)| *slot = word);
         [fold, rows]
     }
@@ -126,8 +168,8 @@ impl Dispatch {
 
 /// The text of a file in `wgsl/`.
 macro_rules! wgsl {
-    ($path:literal) => {
-        include_str!(concat!("../../wgsl/", $path, ".wgsl"))
+    ($($path:literal),*) => {
+        include_str!(concat!("../../wgsl/", $($path,)* ".wgsl"))
     };
 }
 

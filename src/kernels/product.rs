@@ -1,47 +1,70 @@
 //! The kernels that read weights by units: products and lookups.
 
-use std::ops::Range;
-
 use super::builder::Kernel;
-use super::{BufferId, Count, Dispatch, Epilogue, Target, Tensor, wgsl};
-use crate::encoding::{Encoding, UNIT};
+use super::{Count, Dispatch, Epilogue, Path, Target, Tensor, VECTOR_TOKENS, WeightPart, wgsl};
+use crate::encoding::UNIT;
 use crate::graph::{self, Dim};
-
-/// As many rows of a repacked weight as fit in one binding.
-#[derive(Clone, Debug)]
-pub struct WeightPart {
-    pub rows: Range<usize>,
-    pub cols: usize,
-    pub encoding: Encoding,
-    pub codes: BufferId,
-    /// Floats have no side plane.
-    pub side: Option<BufferId>,
-}
 
 pub struct Product<'a> {
     pub form: graph::Product,
-    /// `[tokens, cols]`
+    pub path: Path,
+    /// `[tokens, cols]`, or a row for each of y's.
     pub x: &'a Tensor,
     /// The bias and the gain, of which the form tells.
     pub vectors: &'a [Tensor],
-    /// `[tokens, outputs]`
+    /// The largest magnitude in each row of x, after any gain. The matrix path needs them.
+    pub peaks: Option<&'a Tensor>,
+    pub routing: Option<Routing<'a>>,
+    /// `[tokens, outputs]`, or with experts a row for each choice.
     pub y: &'a Tensor,
     pub epilogue: Option<&'a Epilogue<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Routing<'a> {
+    pub experts: usize,
+    /// How many rows of y there are for one of x.
+    pub choices: usize,
+    /// On the vector path, each row's expert. On the others, what `group` has made of those.
+    pub table: &'a Tensor,
 }
 
 impl Product<'_> {
     /// Writes the part's share of the outputs.
     pub fn dispatch(&self, target: &Target, part: &WeightPart) -> Dispatch {
-        let (tokens, rows) = (&self.x.shape[0], part.rows.len());
-        if target.is_vector(tokens) {
+        let (slots, cols, height) = (&self.y.shape[0], part.cols, self.height(part));
+        if self.path == Path::Vector {
             // At most four units for each thread, so that a long row's loads overlap.
-            let threads = part.cols.div_ceil(4 * UNIT).next_power_of_two().clamp(32, 128) as u32;
-            let kernel = self.common(Kernel::new("matvec", threads, wgsl!("matvec")), part).reductions(target);
-            kernel.launch([Count::groups(rows, 4), tokens.into(), 1.into()])
-        } else {
-            let kernel = self.common(Kernel::new("matmul", 128, wgsl!("matmul")), part).parameter("tokens", tokens);
-            kernel.launch([Count::groups(rows, 64), Count::groups(tokens, 64), 1.into()])
+            let threads = cols.div_ceil(4 * UNIT).next_power_of_two().clamp(32, 128) as u32;
+            let (kernel, rows, batch) = match self.routing.is_some() || slots.at(target.bounds) <= 1 {
+                true => (Kernel::new("matvec", threads, wgsl!("matvec")), 4, 1),
+                false => (Kernel::new("matbatch", threads, wgsl!("matbatch")), 2, VECTOR_TOKENS),
+            };
+            let kernel = self.common(kernel, part).code(wgsl!("lib/dots")).constant("BATCH", batch).reductions(target);
+            let grid = [Count::groups(height, rows), Count::groups(slots, batch as u32), 1.into()];
+            return kernel.work(rows as usize * batch * cols).launch(grid);
         }
+        let kernel = match (self.path, self.peaks) {
+            (Path::Matrix(units), Some(peaks)) => {
+                Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix")).matrix_units(units).read("peaks", peaks)
+            }
+            _ => Kernel::new("matmul", 128, wgsl!("matmul")),
+        };
+        // The grid has room for every token in every expert, so only a share of its tiles have work.
+        let (tokens, experts) = self.routing.map_or((slots.clone(), 1), |it| (&it.table.shape[1] - 1, it.experts));
+        let [filled, room] = [slots + 64 * experts, &tokens * experts].map(|count| count.at(target.bounds).max(1));
+        let work = Dim::int(64 * 64 * cols as i64 * filled.min(room) / room);
+        let grid = [Count::groups(height, 64), Count::groups(tokens, 64), experts.into()];
+        self.common(kernel, part).work(work).launch(grid)
+    }
+
+    /// The rows that a grid must cover: of one expert, or of the part.
+    fn height(&self, part: &WeightPart) -> usize {
+        if self.routing.is_some() { self.y.width() * self.rows_per_output() } else { part.rows.len() }
+    }
+
+    fn rows_per_output(&self) -> usize {
+        if self.form.gated { 2 } else { 1 }
     }
 
     fn common(&self, kernel: Kernel, part: &WeightPart) -> Kernel {
@@ -57,17 +80,41 @@ impl Product<'_> {
             }
             None => (kernel, ""),
         };
-        let rows_per_output = if gated { 2 } else { 1 };
-        with_weight(kernel, part)
+        let (y, first_row) = match (self.routing, self.rows_per_output()) {
+            (Some(_), _) => (self.y.clone(), rows.start),
+            (None, per) => (self.y.slice(1, rows.start / per, rows.len() / per), 0),
+        };
+        self.with_routing(kernel)
+            .units(part)
             .library(wgsl!("lib/scalar"))
             .code(wgsl!("lib/product"))
-            .code(&format!("fn gained(col: u32, quad: vec4f) -> vec4f {{ return quad{gain}; }}"))
+            .code(&format!("fn gained(col: u32, four: vec4f) -> vec4f {{ return four{gain}; }}"))
             .code(&format!("fn biased(row: u32, sum: f32) -> f32 {{ return sum{bias}; }}"))
             .constant("GATED", gated)
             .constant("NORMED", norm.is_some())
-            .constant("EPSILON", norm.map_or(0.0, |epsilon| epsilon.0))
+            .constant("EPSILON", norm.map_or(1.0, |epsilon| epsilon.0))
+            .parameter("height", self.height(part))
+            .parameter("first_row", first_row)
             .read_quads("x", self.x)
-            .result(&self.y.slice(1, rows.start / rows_per_output, rows.len() / rows_per_output), self.epilogue)
+            .result(&y, self.epilogue)
+    }
+
+    /// Provides a slot's expert, and an expert's slots.
+    fn with_routing(&self, kernel: Kernel) -> Kernel {
+        let kernel =
+            self.routing.into_iter().fold(kernel, |kernel, it| kernel.variant("experts").read("routes", it.table));
+        let [expert, count, slot] = match (self.routing, self.path) {
+            (None, _) => ["0u", "p.slots", "index"],
+            (Some(_), Path::Vector) => ["u32(routes(slot))", "0u", "0u"],
+            (Some(_), _) => ["0u", "u32(routes(expert, 0u))", "u32(routes(expert, 1u + index))"],
+        };
+        kernel.parameter("slots", &self.y.shape[0]).constant("CHOICES", self.routing.map_or(1, |it| it.choices)).code(
+            &format!(
+                "fn expert_of(slot: u32) -> u32 {{ return {expert}; }}\n\
+             fn slot_count(expert: u32) -> u32 {{ return {count}; }}\n\
+             fn slot_at(expert: u32, index: u32) -> u32 {{ return {slot}; }}"
+            ),
+        )
     }
 }
 
@@ -75,42 +122,12 @@ impl Product<'_> {
 pub fn gather(part: &WeightPart, all_rows: &Dim, indices: &Tensor, y: &Tensor) -> Dispatch {
     const THREADS: u32 = 32;
     let low_word = if indices.element.bytes() == 8 { ".x" } else { "" };
-    with_weight(Kernel::new("gather", THREADS, wgsl!("gather")), part)
+    Kernel::new("gather", THREADS, wgsl!("gather"))
+        .units(part)
         .parameter("first_row", part.rows.start)
         .parameter("all_rows", all_rows)
         .read("indices", indices)
         .code(&format!("fn row_of(token: u32) -> i32 {{ return i32(indices(token){low_word}); }}"))
         .write("y", y)
         .launch([Count::groups(part.cols.div_ceil(UNIT), THREADS), (&indices.shape[0]).into(), 1.into()])
-}
-
-/// Binds the planes, and provides `unit(row, index)`, `COLS`, `UNITS` and `p.rows`.
-fn with_weight(kernel: Kernel, part: &WeightPart) -> Kernel {
-    let mut kernel = kernel
-        .code(wgsl!("lib/unit"))
-        .constant("COLS", part.cols)
-        .constant("UNITS", part.cols.div_ceil(UNIT))
-        .parameter("rows", part.rows.len())
-        .array("codes", "vec4u", part.codes, false);
-    if let Some(side) = part.side {
-        let side_words = part.encoding.plane_bytes(part.cols)[1] / 4;
-        kernel = kernel.code(wgsl!("lib/codes")).constant("SIDE_WORDS", side_words).array("side", "u32", side, false);
-    }
-    match part.encoding {
-        Encoding::F32 | Encoding::Raw(_) => kernel.variant("f32").code(wgsl!("units/f32")),
-        Encoding::F16 => kernel.variant("f16").code(wgsl!("units/half")).constant("BF16", false),
-        Encoding::BF16 => kernel.variant("bf16").code(wgsl!("units/half")).constant("BF16", true),
-        Encoding::Q4_0 => kernel.variant("q4_0").code(wgsl!("units/q4_0")),
-        Encoding::Q5_0 => kernel.variant("q5_0").code(wgsl!("units/q5_0")),
-        Encoding::Q8_0 => kernel.variant("q8_0").code(wgsl!("units/q8_0")),
-        Encoding::Q4_K => kernel.variant("q4_k").code(wgsl!("units/q4_k")),
-        Encoding::Q6_K => kernel.variant("q6_k").code(wgsl!("units/q6_k")),
-        Encoding::NBits(layout) => kernel
-            .variant("nbits")
-            .code(wgsl!("units/nbits"))
-            .constant("BLOCK", layout.block)
-            .constant("BLOCKS", part.cols.div_ceil(layout.block))
-            .constant("HALF_SCALES", layout.half_scales)
-            .constant("ZERO_POINTS", layout.zero_points),
-    }
 }

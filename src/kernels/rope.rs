@@ -4,8 +4,6 @@ use super::builder::Kernel;
 use super::{Count, Dispatch, Target, Tensor, wgsl};
 use crate::graph::{Float, Rope, dims};
 
-const THREADS: u32 = 64;
-
 pub struct Rotation<'a> {
     pub form: Rope,
     pub cos: &'a Tensor,
@@ -14,7 +12,10 @@ pub struct Rotation<'a> {
 
 impl Rotation<'_> {
     pub fn rope(&self, q: &Tensor, y: &Tensor) -> Dispatch {
-        launch(self.kernel(Kernel::new("rope", THREADS, wgsl!("rope")), q, y), q)
+        const THREADS: u32 = 64;
+        let kernel = with_pairs(self.kernel(Kernel::new("rope", THREADS, wgsl!("rope")), q, y), q);
+        let pairs = q.size(1) * q.width().div_ceil(2);
+        kernel.launch([Count::groups(pairs, THREADS), (&q.shape[2]).into(), (&q.shape[0]).into()])
     }
 
     /// `keys` and `values` are the parts of the caches to write. `norm` has the epsilons and the gains.
@@ -25,8 +26,7 @@ impl Rotation<'_> {
         norm: Option<([Float; 2], &Tensor)>,
         [y, keys, values]: [&Tensor; 3],
     ) -> Dispatch {
-        let threads = if q.width() > 64 { 64 } else { 32 };
-        let kernel = self.kernel(Kernel::new("rope_append", threads, wgsl!("rope_append")), q, y);
+        let kernel = self.kernel(Kernel::new("rope_append", head_threads(q), wgsl!("rope_append")), q, y);
         let (kernel, [q_epsilon, k_epsilon]) = match norm {
             Some((epsilons, gains)) => (kernel.variant("normed").read("gains", gains).reductions(target), epsilons),
             None => (
@@ -61,13 +61,14 @@ impl Rotation<'_> {
 
 /// Copies `x` to `y`, a part of a cache.
 pub fn append(x: &Tensor, y: &Tensor) -> Dispatch {
-    launch(Kernel::new("append", THREADS, wgsl!("append")).read("x", x).write_pairs("y", y), x)
+    let kernel =
+        with_pairs(Kernel::new("append", head_threads(x), wgsl!("append")), x).read("x", x).write_pairs("y", y);
+    kernel.launch([x.size(1).into(), (&x.shape[2]).into(), (&x.shape[0]).into()])
 }
 
-/// A thread for each pair of columns of `x`.
-fn launch(kernel: Kernel, x: &Tensor) -> Dispatch {
-    let pairs = x.size(1) * x.width().div_ceil(2);
-    with_pairs(kernel, x).launch([Count::groups(pairs, THREADS), (&x.shape[2]).into(), (&x.shape[0]).into()])
+/// For a workgroup that takes one head.
+fn head_threads(x: &Tensor) -> u32 {
+    if x.width() > 64 { 64 } else { 32 }
 }
 
 fn with_pairs(kernel: Kernel, x: &Tensor) -> Kernel {

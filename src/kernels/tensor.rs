@@ -15,6 +15,8 @@ pub struct Tensor {
     pub buffer: BufferId,
     /// As it is stored. Kernels write widened types only, except to a state.
     pub element: DType,
+    /// Of a cache in `Storage::Codes`. Its offset and strides count as if it were of floats.
+    pub code_bits: Option<usize>,
     pub shape: Vec<Dim>,
     pub strides: Vec<Dim>,
     pub offset: Dim,
@@ -23,7 +25,7 @@ pub struct Tensor {
 impl Tensor {
     pub fn dense(buffer: BufferId, element: DType, shape: &[Dim]) -> Self {
         let strides = (1..=shape.len()).map(|axis| Dim::product(&shape[axis..])).collect();
-        Self { buffer, element, shape: shape.to_vec(), strides, offset: Dim::ZERO }
+        Self { buffer, element, code_bits: None, shape: shape.to_vec(), strides, offset: Dim::ZERO }
     }
 
     /// Dense, with the axes stored in `order`, outermost first.
@@ -49,13 +51,13 @@ impl Tensor {
 
     pub fn is_dense(&self) -> bool {
         let runs = self.runs();
-        runs.len() <= 1 && runs.iter().all(|(_, stride)| stride.is(1))
+        self.code_bits.is_none() && runs.len() <= 1 && runs.iter().all(|(_, stride)| stride.is(1))
     }
 
     /// Whether each row can be read as whole, aligned groups of four.
     pub fn has_aligned_quads(&self) -> bool {
         let Some((innermost, outer)) = self.strides.split_last() else { return false };
-        matches!(self.element, DType::F32 | DType::F16)
+        matches!(self.element, DType::F32 | DType::F16 | DType::BF16)
             && innermost.is(1)
             && self.width().is_multiple_of(4)
             && outer.iter().chain([&self.offset]).all(|dim| dim.is_multiple_of(4))

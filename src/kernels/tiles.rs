@@ -39,7 +39,11 @@ impl Convolution<'_> {
         let common = |kernel: Kernel| self.window(kernel).parameter("inputs", &inputs).parameter("rows", &outputs);
         if outputs.at(target.bounds) < 8 && weight.shape[1].at(target.bounds) <= 4096 {
             let kernel = common(Kernel::new("conv_direct", THREADS, wgsl!("conv_direct")));
-            return kernel.launch([Count::groups(&y.shape[1] * &y.shape[2], THREADS), (&y.shape[0]).into(), 1.into()]);
+            return kernel.work(&weight.shape[1] * THREADS as usize).launch([
+                Count::groups(&y.shape[1] * &y.shape[2], THREADS),
+                (&y.shape[0]).into(),
+                1.into(),
+            ]);
         }
         let grid = [&y.shape[2], &outputs, &(&y.shape[0] * form.groups)];
         tiled(common(Kernel::new("conv", 256, wgsl!("conv"))), [true, false], &weight.shape[1], grid)
@@ -85,5 +89,6 @@ fn tiled(kernel: Kernel, along_depth: [bool; 2], depth: &Dim, [cols, rows, batch
         .constant("LEFT_ALONG_DEPTH", along_depth[0])
         .constant("RIGHT_ALONG_DEPTH", along_depth[1])
         .parameter("depth", depth)
+        .work(depth * (64 * 64))
         .launch([Count::groups(cols, 64), Count::groups(rows, 64), batches.into()])
 }

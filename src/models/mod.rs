@@ -37,7 +37,7 @@ pub struct Options {
 
 /// Whether a `config.json` describes an architecture that we can build.
 pub fn is_known(config: &serde_json::Value) -> bool {
-    config["model_type"] == "llama"
+    matches!(config["model_type"].as_str(), Some("llama" | "mixtral"))
 }
 
 pub async fn decoder(file: &ModelFile, location: &Location, options: Options) -> Result<Decoder> {

@@ -103,7 +103,7 @@ pub fn epilogue(sweep: &mut Sweep, y: Value) -> Option<()> {
         ty: ty.clone(),
     };
     let inputs = [graph.inputs(source), &inputs[..slot], &inputs[slot + 1..]].concat();
-    // A quantized weight takes two bindings.
+    // A weight may need the lookup grids too.
     sweep.require(
         inputs.len() + usize::from(matches!(then.op, Op::MatMul(_))) <= MAX_INPUTS,
         "together they read more tensors than a shader can",

@@ -67,10 +67,7 @@ pub fn gate_up(sweep: &mut Sweep, y: Value) -> Option<()> {
     let parts = [Projection::of(sweep, gate)?, Projection::of(sweep, up)?];
     let [gate, up] = &parts;
     sweep.require(gate.x == up.x, "the projections have different inputs")?;
-    sweep.require(
-        gate.weight.is_like(&up.weight) && gate.weight.rows == up.weight.rows,
-        "the weights differ in format or size",
-    )?;
+    sweep.require(gate.weight.rows == up.weight.rows, "the weights differ in size")?;
     sweep.require(parts.iter().all(|part| part.owns_weight(sweep)), SHARED_WEIGHT)?;
     let row = Expr::index(0);
     let bias = (&row % 2).select(up.bias_at(&row / 2), gate.bias_at(&row / 2));
@@ -78,8 +75,7 @@ pub fn gate_up(sweep: &mut Sweep, y: Value) -> Option<()> {
     sweep.fuse(y, &leaves, |graph| joined(graph, &parts, gate.weight.interleave(&up.weight), true, bias))
 }
 
-/// Three projections of `x` as slices of one wider product. If their formats differ, as in
-/// Q4_K_M files, those that share one are still joined.
+/// Three projections of `x` as slices of one wider product.
 pub fn qkv(sweep: &mut Sweep, y: Value) -> Option<()> {
     // A shader could not read more biases than this, were they not constants.
     const MAX_JOINED: usize = 6;
@@ -92,9 +88,9 @@ pub fn qkv(sweep: &mut Sweep, y: Value) -> Option<()> {
         .collect();
     (parts.len() >= 3).then_some(())?;
     sweep.require(own.owns_weight(sweep), SHARED_WEIGHT)?;
-    parts.retain(|part| part.weight.is_like(&own.weight) && part.owns_weight(sweep) && !sweep.is_replaced(part.y));
+    parts.retain(|part| part.owns_weight(sweep) && !sweep.is_replaced(part.y));
     parts.drain(..parts.len().saturating_sub(MAX_JOINED));
-    sweep.require(parts.len() >= 2, "no other weight has its format")?;
+    sweep.require(parts.len() >= 2, SHARED_WEIGHT)?;
 
     let starts: Vec<_> = (0..parts.len())
         .map(|index| Dim::from(parts[..index].iter().map(|part| part.weight.rows).sum::<usize>()))

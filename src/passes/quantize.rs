@@ -1,18 +1,20 @@
 //! Quantizing at load. It changes results, so it is the caller's choice and not one of the passes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::encoding::{Conversion, UNIT};
 use crate::error::Result;
 use crate::graph::{Graph, Op};
 
 /// Converts the float weights of products and lookups. Those whose rows are no whole number of
-/// blocks stay as they are, as do norms and position tables.
+/// blocks stay as they are, as do norms, position tables and routers.
 pub fn quantize(mut graph: Graph, to: Conversion) -> Result<Graph> {
     let mut replacements = HashMap::new();
-    for node in graph.nodes().to_vec() {
+    let routes = graph.nodes().iter().filter(|node| matches!(*node.op, Op::Route { .. }));
+    let routers: HashSet<_> = routes.map(|node| graph.base(node.inputs[0]).node).collect();
+    for (index, node) in graph.nodes().to_vec().into_iter().enumerate() {
         let constant = match *node.op {
-            Op::MatMul(_) => node.inputs[1],
+            Op::MatMul(_) | Op::Experts { .. } if !routers.contains(&index) => node.inputs[1],
             Op::Gather => node.inputs[0],
             _ => continue,
         };

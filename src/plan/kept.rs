@@ -1,22 +1,22 @@
-//! The buffers that outlive a step, and that both programs share.
+//! The buffers that outlive a step, and that all programs share.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::Size;
-use crate::encoding::{Conversion, Encoding};
-use crate::graph::{Bindings, DType, Dim, Numbers, Storage, TOKEN_AXIS, Type};
+use super::caches::{stored_width, token_bytes};
+use crate::encoding::{Conversion, Encoding, GRIDS};
+use crate::graph::{Bindings, DType, Dim, Numbers, Storage, TOKEN_AXIS, Type, dims};
 use crate::kernels::{BufferId, Tensor, WeightPart};
 use crate::weight::Weight;
 
-/// Rows of a weight, and the kept buffers that they go to.
+/// Rows of a weight, and the kept buffer that they go to.
 pub struct Upload {
     pub weight: Weight,
     pub rows: Range<usize>,
     pub buffer: usize,
-    /// Whether the rows are repacked into planes. If so, `buffer` takes the codes.
+    /// Whether the rows are repacked, as `Weight::packing` tells.
     pub repacked: bool,
-    pub side: Option<usize>,
 }
 
 #[derive(Default)]
@@ -25,7 +25,11 @@ pub struct Kept {
     uploads: Vec<Upload>,
     /// The buffer of each input, by the input's index.
     pub inputs: HashMap<usize, usize>,
-    states: HashMap<usize, usize>,
+    /// The buffer of each state's first head, and of each other that starts one.
+    states: HashMap<(usize, usize), usize>,
+    heads_per_buffer: usize,
+    /// The buffer for `GRIDS`, if a weight needs them.
+    pub grids: Option<usize>,
     /// The buffers of the states that are zero before the first token.
     pub recurrent: BTreeMap<usize, usize>,
     plain: HashMap<Weight, usize>,
@@ -40,8 +44,8 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub(super) fn new(binding_limit: u64) -> Self {
-        Self { binding_limit, ..Self::default() }
+    pub(super) fn new(binding_limit: u64, heads_per_buffer: usize) -> Self {
+        Self { binding_limit, heads_per_buffer, ..Self::default() }
     }
 
     /// Hands over the weights, keeping no reference to their files and what those have buffered.
@@ -82,14 +86,21 @@ impl Kept {
         Some((self.literal_buffer?, bytes))
     }
 
-    /// A state as it is after the step. Tokens are its outermost axis, so that it grows, and is
-    /// cut back, without anything moving.
-    pub(super) fn state(&mut self, index: usize, ty: &Type, storage: Storage) -> Tensor {
-        let mut shape = ty.shape.clone();
-        shape[TOKEN_AXIS] = Dim::total();
-        let bytes = Dim::product(&shape) * storage.dtype().bytes();
-        let buffer = *self.states.entry(index).or_insert_with(|| allocate(&mut self.sizes, bytes));
-        Tensor::ordered(BufferId::Kept(buffer), storage.dtype(), &shape, &[TOKEN_AXIS, 0, 1, 3])
+    /// A state as it is after the step, in runs of heads that each fit a binding. Tokens are its outermost
+    /// axis, so that it grows, and is cut back, without anything moving.
+    pub(super) fn state(&mut self, index: usize, ty: &Type, storage: Storage) -> Vec<Tensor> {
+        let heads = ty.shape[1].fixed().unwrap_or(1).max(1);
+        let step = heads.div_ceil(heads.div_ceil(self.heads_per_buffer));
+        let run = |first: usize| {
+            let own = if step < heads { step.min(heads - first).into() } else { ty.shape[1].clone() };
+            let shape = dims![&ty.shape[0], &own, Dim::total(), stored_width(ty, storage)];
+            let bytes = token_bytes(ty, storage) * own * Dim::total();
+            let buffer = *self.states.entry((index, first)).or_insert_with(|| allocate(&mut self.sizes, bytes));
+            let stored = Tensor::ordered(BufferId::Kept(buffer), storage.dtype(), &shape, &[TOKEN_AXIS, 0, 1, 3]);
+            let code_bits = if let Storage::Codes(bits) = storage { Some(bits) } else { None };
+            Tensor { code_bits, ..stored.slice(3, 0, &ty.shape[3]) }
+        };
+        (0..heads).step_by(step).map(run).collect()
     }
 
     pub(super) fn recurrent(&mut self, index: usize, ty: &Type) -> Tensor {
@@ -108,7 +119,7 @@ impl Kept {
         };
         let buffer = *self.plain.entry(weight.clone()).or_insert_with(|| {
             let buffer = allocate(&mut self.sizes, Dim::from(weight.rows) * weight.row_bytes());
-            self.uploads.push(Upload { rows: 0..weight.rows, weight, buffer, repacked: false, side: None });
+            self.uploads.push(Upload { rows: 0..weight.rows, weight, buffer, repacked: false });
             buffer
         });
         Tensor::dense(BufferId::Kept(buffer), element, &ty.shape)
@@ -117,9 +128,7 @@ impl Kept {
     /// A constant as planes, split by rows where one binding is too small.
     pub(super) fn parts(&mut self, weight: &Weight) -> Vec<WeightPart> {
         if !self.parts.contains_key(weight) {
-            let widest = weight.encoding.plane_bytes(weight.cols)[0] as u64;
-            // An even number keeps each gate row with its up row.
-            let step = ((self.binding_limit / widest).min(weight.rows as u64 + 1) as usize & !1).max(2);
+            let step = weight.rows_within(self.binding_limit);
             let parts = (0..weight.rows)
                 .step_by(step)
                 .map(|start| self.part(weight, start..weight.rows.min(start + step)))
@@ -130,17 +139,15 @@ impl Kept {
     }
 
     fn part(&mut self, weight: &Weight, rows: Range<usize>) -> WeightPart {
-        let [code_bytes, side_bytes] = weight.encoding.plane_bytes(weight.cols);
-        let buffer = allocate(&mut self.sizes, Dim::from(rows.len()) * code_bytes);
-        let side = (side_bytes > 0).then(|| allocate(&mut self.sizes, Dim::from(rows.len()) * side_bytes));
-        self.uploads.push(Upload { weight: weight.clone(), rows: rows.clone(), buffer, repacked: true, side });
-        WeightPart {
-            rows,
-            cols: weight.cols,
-            encoding: weight.encoding,
-            codes: BufferId::Kept(buffer),
-            side: side.map(BufferId::Kept),
-        }
+        let packing = weight.packing(rows.clone());
+        let buffer = allocate(&mut self.sizes, Dim::int(packing.bytes.cast_signed()));
+        self.uploads.push(Upload { weight: weight.clone(), rows: rows.clone(), buffer, repacked: true });
+        let has_grid = |encoding| matches!(encoding, Encoding::Blocks(format) if format.grid.is_some());
+        let grids =
+            packing.members.iter().any(|member| has_grid(member.encoding)).then(|| {
+                BufferId::Kept(*self.grids.get_or_insert_with(|| allocate(&mut self.sizes, GRIDS.len().into())))
+            });
+        WeightPart { rows, cols: weight.cols, packing, buffer: BufferId::Kept(buffer), grids }
     }
 }
 

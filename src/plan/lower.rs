@@ -4,20 +4,22 @@ use std::collections::HashSet;
 
 use super::places::Lowering;
 use super::{Kept, Program, scratch};
-use crate::error::{Result, error};
-use crate::graph::{
-    self, Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Symbol, TOKEN_AXIS, Then, Type, Value, View, dims,
-};
-use crate::kernels::{
-    self, Attention, BufferId, Convolution, Epilogue, Product, Reduction, Rotation, Target, Tensor, WeightPart,
-};
+use crate::error::{Result, bail};
+use crate::graph::{Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Then, Type, Value, View, dims};
+use crate::kernels::{self, BufferId, Convolution, Epilogue, Reduction, Rotation, Target, Tensor};
 
 pub fn program(graph: &Graph, target: Target, kept: &mut Kept) -> Result<Program> {
-    let (places, dispatches, scratch) = Default::default();
-    let mut lowering = Lowering { graph, target, kept, places, dispatches, scratch };
+    let (places, groups, dispatches, scratch) = Default::default();
+    let mut lowering = Lowering { graph, target, kept, places, groups, dispatches, scratch };
     let mut sources = HashSet::new();
     for (index, node) in graph.nodes().iter().enumerate() {
-        let (first, places) = (lowering.dispatches.len(), lowering.node(&node.op, &node.inputs, &node.outputs, None)?);
+        let first = lowering.dispatches.len();
+        let places = match lowering.on_caches(node)? {
+            Some(places) => places,
+            None => {
+                lowering.node(&node.op, &node.inputs, &node.outputs, None)?.into_iter().map(|it| vec![it]).collect()
+            }
+        };
         // Unrolled loops have thousands of dispatches of a few shaders.
         for dispatch in &mut lowering.dispatches[first..] {
             dispatch.source = sources.get(&dispatch.source).unwrap_or(&dispatch.source).clone();
@@ -50,9 +52,6 @@ impl Lowering<'_> {
             // How a constant is stored depends on who reads it.
             Op::Constant { .. } | Op::Literal { .. } => return Ok(Vec::new()),
             Op::Input { index, stored, .. } => self.kept.input(*index, *stored, shape),
-            Op::State { index, storage, .. } => {
-                self.kept.state(*index, ty, *storage).slice(TOKEN_AXIS, 0, Symbol::Past)
-            }
             Op::Recurrent { index, .. } => self.kept.recurrent(*index, ty),
             Op::Then(then) => self.then(then, inputs)?,
             Op::View(view) => {
@@ -90,9 +89,14 @@ impl Lowering<'_> {
                 self.dispatches.push(kernels::suppress(&args, &y));
                 y
             }
-            Op::Concat { axis } => self.concat(inputs, *axis, ty),
+            Op::Concat { axis } => {
+                let parts = self.places_of(inputs);
+                self.concat(&parts, *axis, ty)
+            }
             Op::Gather => self.gather(inputs, ty)?,
             Op::MatMul(form) => self.product(inputs, *form, ty, epilogue)?,
+            Op::Route { normalized, .. } => return Ok(self.route(inputs[0], *normalized, outputs)),
+            Op::Experts { form, count } => self.experts(inputs, *form, *count, ty)?,
             Op::BatchMatMul => self.batch_product(inputs, ty, epilogue)?,
             Op::Conv(form) => self.convolution(inputs, form, ty, epilogue),
             Op::Norm(form) | Op::AddNorm(form) => return Ok(self.norm(inputs, *form, outputs, epilogue)),
@@ -101,16 +105,9 @@ impl Lowering<'_> {
                 self.dispatches.push(Rotation { form: *form, cos: &places[1], sin: &places[2] }.rope(&places[0], &y));
                 y
             }
-            Op::Append => self.append(inputs),
-            Op::RopeAppend { rope, epsilons } => return Ok(self.rope_append(inputs, *rope, *epsilons)),
             Op::LinearAttention(form) => return self.linear_attention(inputs, form, outputs),
-            Op::Attention(form) => {
-                let (places, y) = (self.places_of(inputs), self.by_token(shape));
-                let [q, k, v] = [0, 1, 2].map(|input| &places[input]);
-                let attention = Attention { q, k, v, y: &y, form, extras: form.extras.take(&places[3..]) };
-                let dispatches = attention.dispatches(&target, |shape| self.dense(DType::F32, &shape))?;
-                self.dispatches.extend(dispatches);
-                y
+            Op::State { .. } | Op::Append | Op::RopeAppend { .. } | Op::Attention(_) => {
+                bail!(Internal, "{op:?} is lowered with the caches")
             }
             Op::Sample { position } => {
                 let [logits, settings, tokens] = [0, 1, 2].map(|input| self.flat(inputs[input]));
@@ -131,7 +128,7 @@ impl Lowering<'_> {
         Ok(Tensor::dense(y[0].buffer, then.ty.dtype.widened(), &then.ty.shape))
     }
 
-    fn reduce(
+    pub(super) fn reduce(
         &mut self,
         formula: &Formula,
         reducer: Reducer,
@@ -157,39 +154,6 @@ impl Lowering<'_> {
             }
             self.dispatches.push(kernels::merge(descending, run, &x, order.as_ref(), &rows)?);
             order = Some(rows.clone());
-        }
-        Ok(y)
-    }
-
-    fn concat(&mut self, inputs: &[Value], axis: usize, ty: &Type) -> Tensor {
-        let (y, mut start) = (self.dense(ty.dtype, &ty.shape), Dim::ZERO);
-        for part in self.places_of(inputs) {
-            self.copy(&part, &y.slice(axis, &start, &part.shape[axis]));
-            start = start + &part.shape[axis];
-        }
-        y
-    }
-
-    fn gather(&mut self, inputs: &[Value], ty: &Type) -> Result<Tensor> {
-        let (indices, y) = (self.flat(inputs[1]), self.dense(ty.dtype, &ty.shape));
-        let rows = self.rows(&y);
-        for part in self.parts(inputs[0])? {
-            self.dispatches.push(kernels::gather(&part, &self.graph.shape(inputs[0])[0], &indices, &rows));
-        }
-        Ok(y)
-    }
-
-    fn product(
-        &mut self,
-        inputs: &[Value],
-        form: graph::Product,
-        ty: &Type,
-        epilogue: Option<&Epilogue>,
-    ) -> Result<Tensor> {
-        let (([x, rows], y), vectors) = (self.by_rows(inputs[0], ty), self.places_of(&inputs[2..]));
-        for part in self.parts(inputs[1])? {
-            self.dispatches
-                .push(Product { form, x: &x, vectors: &vectors, y: &rows, epilogue }.dispatch(&self.target, &part));
         }
         Ok(y)
     }
@@ -240,21 +204,5 @@ impl Lowering<'_> {
     fn output(&mut self, value: Value) -> Tensor {
         let place = self.place(value);
         if place.is_dense() && place.element == place.element.widened() { place } else { self.dense_copy(&place) }
-    }
-
-    fn parts(&mut self, value: Value) -> Result<Vec<WeightPart>> {
-        let weight = self.graph.weight(value).ok_or_else(|| error!(Internal, "a weight is not a constant"))?;
-        Ok(self.kept.parts(weight))
-    }
-
-    fn flat(&mut self, value: Value) -> Tensor {
-        let x = self.place(value);
-        self.joined(&x, 0)
-    }
-
-    /// Allocates a result. Returns `x` and the result as `[rows, width]`, and the result in its own shape.
-    fn by_rows(&mut self, x: Value, result: &Type) -> ([Tensor; 2], Tensor) {
-        let (x, y) = (self.place(x), self.dense(result.dtype, &result.shape));
-        ([self.rows(&x), self.rows(&y)], y)
     }
 }

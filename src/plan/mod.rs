@@ -1,17 +1,19 @@
 //! A graph as flat lists of dispatches over numbered buffers, ready to be replayed.
 //!
-//! A decoder has two programs over the same weights and states: one of vector kernels for short
-//! steps, and one of tiled kernels for prompts. Any other graph has no steps, and one program.
+//! A decoder has several programs over the same weights and states: for one token, for a few, and for
+//! prompts. Any other graph has no steps, and one program.
 
+mod caches;
 mod kept;
 mod lower;
 mod places;
+mod products;
 mod scratch;
 mod states;
 
 use crate::error::{Result, error};
-use crate::graph::{Bindings, Dim, Graph};
-use crate::kernels::{Dispatch, Target, Tensor, VECTOR_TOKENS};
+use crate::graph::{Bindings, DType, Dim, Graph, Op, Storage};
+use crate::kernels::{Dispatch, MATRIX_TOKENS, MatrixUnits, Target, Tensor, VECTOR_TOKENS};
 pub use kept::{Kept, Upload};
 
 /// What planning needs to know of a device.
@@ -20,6 +22,16 @@ pub struct Capabilities {
     pub subgroup_size: Option<u32>,
     /// The most bytes in one binding.
     pub binding_limit: u64,
+    pub matrix_units: Option<MatrixUnits>,
+    /// The most multiplications in one submission, so that no driver's watchdog takes it for a hang.
+    pub work_limit: u64,
+}
+
+impl Capabilities {
+    /// With no optional feature. The slowest GPUs need under a second for its work limit.
+    pub fn plain(binding_limit: u64) -> Self {
+        Self { subgroup_size: None, binding_limit, matrix_units: None, work_limit: 1 << 34 }
+    }
 }
 
 /// The bytes that a buffer needs: the largest of these, over all that it holds in turn.
@@ -27,10 +39,13 @@ pub struct Capabilities {
 pub struct Size(Vec<Dim>);
 
 impl Size {
+    pub fn exactly(&self, bounds: Bindings) -> u64 {
+        self.0.iter().map(|bytes| bytes.at(bounds)).fold(0, i64::max).cast_unsigned()
+    }
+
+    /// Shaders may see any buffer as an array of `vec4`.
     pub fn at(&self, bounds: Bindings) -> u64 {
-        let bytes = self.0.iter().map(|bytes| bytes.at(bounds)).max().unwrap_or(0);
-        // Shaders may see any buffer as an array of `vec4`.
-        (bytes.max(1) as u64).next_multiple_of(16)
+        self.exactly(bounds).max(1).next_multiple_of(16)
     }
 }
 
@@ -53,14 +68,17 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
-        let mut kept = Kept::new(capabilities.binding_limit);
-        let mut lengths = vec![wanted.new.min(VECTOR_TOKENS), wanted.new];
+        let Capabilities { subgroup_size, binding_limit, .. } = capabilities;
+        let mut kept = Kept::new(binding_limit, caches::heads_per_buffer(graph, wanted, binding_limit));
+        let matrix_units = capabilities.matrix_units.filter(|_| bears_halves(graph));
+        let below_matrix = matrix_units.map_or(wanted.new, |_| MATRIX_TOKENS - 1);
+        let mut lengths = [1, VECTOR_TOKENS, below_matrix, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
-        let target = |new| Target { subgroup_size: capabilities.subgroup_size, bounds: Bindings { new, ..wanted } };
+        let target = |new| Target { subgroup_size, matrix_units, bounds: Bindings { new, ..wanted } };
         let programs =
             lengths.into_iter().map(|new| lower::program(graph, target(new), &mut kept)).collect::<Result<_>>()?;
         let mut plan = Self { kept, programs, bounds: wanted };
-        plan.fit(capabilities.binding_limit)?;
+        plan.fit(binding_limit)?;
         Ok(plan)
     }
 
@@ -95,4 +113,20 @@ impl Plan {
     pub fn largest_buffer(&self, bounds: Bindings) -> u64 {
         self.sizes(bounds).max().unwrap_or(0)
     }
+}
+
+/// Matrix units round their operands to f16. That is no loss to a graph whose caches are as coarse, or that
+/// has none and is of f16 itself.
+fn bears_halves(graph: &Graph) -> bool {
+    let storages = graph
+        .nodes()
+        .iter()
+        .filter_map(|node| if let Op::State { storage, .. } = *node.op { Some(storage) } else { None });
+    let is_heavy = |op: &Op| matches!(op, Op::MatMul(_) | Op::Experts { .. } | Op::Attention(_));
+    let mut heavy = graph
+        .nodes()
+        .iter()
+        .filter(|node| if let Op::Then(then) = &*node.op { is_heavy(&then.op) } else { is_heavy(&node.op) });
+    let coarse = storages.map(|storage| matches!(storage, Storage::F16 | Storage::Codes(_))).reduce(|a, b| a && b);
+    coarse.unwrap_or_else(|| heavy.all(|node| graph.dtype(node.inputs[0]) == DType::F16))
 }

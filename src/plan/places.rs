@@ -3,14 +3,17 @@
 use std::collections::HashMap;
 
 use super::{Kept, Size};
-use crate::graph::{DType, Dim, Formula, Graph, Op, Value, View, dims};
+use crate::graph::{DType, Dim, Formula, Graph, Op, Type, Value, View, dims};
 use crate::kernels::{self, BufferId, Dispatch, Target, Tensor};
 
 pub struct Lowering<'a> {
     pub graph: &'a Graph,
     pub target: Target,
     pub kept: &'a mut Kept,
-    pub places: HashMap<Value, Tensor>,
+    /// A cache that is too large for a binding has one for each run of its heads. All else has one.
+    pub places: HashMap<Value, Vec<Tensor>>,
+    /// The slots of each expert, for the choices that have been grouped.
+    pub groups: HashMap<Value, Tensor>,
     pub dispatches: Vec<Dispatch>,
     pub scratch: Vec<Size>,
 }
@@ -20,8 +23,20 @@ impl Lowering<'_> {
         match self.graph.op(value) {
             Op::Constant { weight, ty } => self.kept.plain(weight, ty),
             Op::Literal { values, .. } => self.kept.literal(values, self.graph.ty(value)),
-            _ => self.places[&value].clone(),
+            _ => match &self.places[&value].clone()[..] {
+                [whole] => whole.clone(),
+                runs => self.concat(runs, 1, self.graph.ty(value)),
+            },
         }
+    }
+
+    pub fn concat(&mut self, parts: &[Tensor], axis: usize, ty: &Type) -> Tensor {
+        let (y, mut start) = (self.dense(ty.dtype, &ty.shape), Dim::ZERO);
+        for part in parts {
+            self.copy(part, &y.slice(axis, &start, &part.shape[axis]));
+            start = start + &part.shape[axis];
+        }
+        y
     }
 
     pub fn places_of(&mut self, values: &[Value]) -> Vec<Tensor> {
@@ -68,5 +83,16 @@ impl Lowering<'_> {
     pub fn rows(&mut self, x: &Tensor) -> Tensor {
         let (outer, width) = x.shape.split_at(x.shape.len() - 1);
         self.view(x, &View::Reshape(dims![Dim::product(outer), &width[0]]))
+    }
+
+    pub fn flat(&mut self, value: Value) -> Tensor {
+        let x = self.place(value);
+        self.joined(&x, 0)
+    }
+
+    /// Allocates a result. Returns `x` and the result as `[rows, width]`, and the result in its own shape.
+    pub fn by_rows(&mut self, x: Value, result: &Type) -> ([Tensor; 2], Tensor) {
+        let (x, y) = (self.place(x), self.dense(result.dtype, &result.shape));
+        ([self.rows(&x), self.rows(&y)], y)
     }
 }

@@ -10,7 +10,7 @@ use super::Model;
 use crate::backend::AdapterInfo;
 use crate::error::{Result, ensure};
 use crate::graph::Sampling;
-use crate::kernels::VECTOR_TOKENS;
+use crate::kernels::MATRIX_TOKENS;
 
 const GREEDY: Sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
 
@@ -47,8 +47,8 @@ impl Model {
             "the benchmark needs a context of {longest} tokens, and the model has {context}"
         );
 
-        // Drivers finish compiling a pipeline when it first runs, so both programs run once before.
-        self.seconds(0, (VECTOR_TOKENS + 1).min(longest - 1).max(1), 2).await?;
+        // Drivers finish compiling a pipeline when it first runs, so the programs run once before.
+        self.seconds(0, prefill_tokens.clamp(1, MATRIX_TOKENS), 2).await?;
         let mut rate = async |tokens: usize, new, generated| match tokens {
             0 => Ok(0.0),
             _ => self.seconds(depth, new, generated).await.map(|seconds| tokens as f64 / seconds),

@@ -1,6 +1,6 @@
 //! What a model is and what running it would take, from its header.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 
@@ -57,6 +57,8 @@ pub struct Needs {
     pub other_bytes: u64,
     /// The kernel of each, in order.
     pub dispatches: Vec<String>,
+    /// The kernels of a decoder's longest step.
+    pub prompt_kernels: BTreeSet<String>,
     pub passes: Vec<Outcome>,
     #[serde(skip)]
     pub outline: Vec<Part>,
@@ -150,7 +152,7 @@ async fn abilities(options: &LoadOptions) -> Result<(Capabilities, Hardware)> {
         Err(error) if options.backend != Backend::Auto => Err(error),
         _ => {
             let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
-            Ok((Capabilities { subgroup_size: None, binding_limit }, Hardware::Other))
+            Ok((Capabilities::plain(binding_limit), Hardware::Other))
         }
     }
 }
@@ -159,13 +161,14 @@ impl Needs {
     fn of(Prepared { optimized, bounds, inputs, outputs }: Prepared, capabilities: Capabilities) -> Result<Self> {
         let mut plan = Plan::new(&optimized.graph, capabilities, bounds)?;
         let uploads = plan.kept.take_uploads();
-        let buffers = uploads.iter().flat_map(|upload| upload.side.into_iter().chain([upload.buffer]));
-        let weight_bytes = buffers.map(|buffer| plan.kept.sizes[buffer].at(plan.bounds)).sum();
+        let weight_bytes = uploads.iter().map(|upload| plan.kept.sizes[upload.buffer].at(plan.bounds)).sum();
+        let longest = plan.programs[1..].last().into_iter();
         Ok(Self {
             context: Some(plan.bounds.past).filter(|&context| context > 0),
             weight_bytes,
             other_bytes: plan.sizes(plan.bounds).sum::<u64>() - weight_bytes,
             dispatches: plan.programs[0].dispatches.iter().map(|dispatch| dispatch.name.clone()).collect(),
+            prompt_kernels: longest.flat_map(|program| &program.dispatches).map(|it| it.name.clone()).collect(),
             outline: outline(&optimized.graph, &inputs, &outputs),
             passes: optimized.outcomes,
         })

@@ -40,6 +40,9 @@ pub enum KvCache {
     F32,
     #[default]
     F16,
+    BF16,
+    Q8_0,
+    Q4_0,
 }
 
 impl KvCache {
@@ -47,6 +50,9 @@ impl KvCache {
         match self {
             Self::F32 => Storage::F32,
             Self::F16 => Storage::F16,
+            Self::BF16 => Storage::BF16,
+            Self::Q8_0 => Storage::Codes(8),
+            Self::Q4_0 => Storage::Codes(4),
         }
     }
 }

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use pollster::block_on;
 
 use crate::backend::{Data, Device, Place, Session, Step};
-use crate::encoding::Encoding;
+use crate::encoding::{Encoding, FORMATS, Format, Zeros};
 use crate::graph::{Bindings, DType, Dim, Graph, Op, Scalar, Value, dims};
 use crate::report::Reporter;
 use crate::weight::{Span, Weight};
@@ -17,49 +17,53 @@ pub fn uniform(rng: &mut fastrand::Rng) -> f32 {
     rng.f32() * 2.0 - 1.0
 }
 
+pub fn format(name: &str) -> Encoding {
+    Encoding::Blocks(FORMATS.into_iter().find(|format| format.name == name).unwrap())
+}
+
 /// Random codes, with scales that keep the weights near 1.
 pub fn weight(encoding: Encoding, rows: usize, cols: usize, seed: u64) -> Weight {
     let rng = &mut fastrand::Rng::with_seed(seed);
-    let shape = [rows as u64, cols as u64];
-    let (scale_offsets, size): (&[usize], f32) = match encoding {
-        Encoding::F32 | Encoding::F16 | Encoding::BF16 => {
-            return Weight::stored(&shape, encoding, floats(encoding, rows * cols, 1.0, rng)).unwrap();
-        }
+    let data = match encoding {
+        Encoding::F32 | Encoding::F16 | Encoding::BF16 => floats(encoding, rows * cols, 1.0, rng),
+        Encoding::Raw(size) => bytes(rows * cols * size, rng),
+        Encoding::Blocks(format) => (0..rows * cols / format.weights).flat_map(|_| tame_block(format, rng)).collect(),
         Encoding::NBits(layout) => {
-            let [codes, _, zero_points] = layout.sections(cols).map(|length| Span::of_bytes(bytes(rows * length, rng)));
-            let scale_type = if layout.half_scales { Encoding::F16 } else { Encoding::F32 };
-            let scales = floats(scale_type, rows * cols.div_ceil(layout.block), 0.1, rng);
-            let sections = [codes, scales].into_iter().chain(layout.zero_points.then_some(zero_points));
-            return Weight::nbits(shape, layout, sections.collect()).unwrap();
+            let ([code_bytes, _, zero_bytes], blocks) = (layout.sections(cols), cols.div_ceil(layout.block));
+            let row = |_| {
+                let zeros = match layout.zeros {
+                    Zeros::Floats(kind) => floats(kind.encoding(), blocks, 3.0, rng),
+                    _ => bytes(zero_bytes, rng),
+                };
+                [bytes(code_bytes, rng), floats(layout.scales.encoding(), blocks, 0.1, rng), zeros].concat()
+            };
+            (0..rows).flat_map(row).collect()
         }
-        Encoding::Raw(size) => {
-            return Weight::stored(&shape, encoding, Span::of_bytes(bytes(rows * cols * size, rng))).unwrap();
-        }
-        Encoding::Q4_0 | Encoding::Q5_0 => (&[0], 0.1),
-        Encoding::Q8_0 => (&[0], 0.01),
-        Encoding::Q4_K => (&[0, 2], 0.002),
-        Encoding::Q6_K => (&[208], 0.0005),
     };
-    let mut data = bytes(rows * encoding.row_bytes(cols), rng);
-    for block in data.chunks_mut(encoding.row_bytes(encoding.row_multiple())) {
-        for &at in scale_offsets {
-            block[at..at + 2].copy_from_slice(&f16::from_f32(uniform(rng) * size).to_le_bytes());
-        }
-    }
-    Weight::stored(&shape, encoding, Span::of_bytes(data)).unwrap()
+    Weight::stored(&[rows as u64, cols as u64], encoding, Span::of_bytes(data)).unwrap()
+}
+
+/// Random bytes, drawn until their weights are of a common size.
+fn tame_block(format: &'static Format, rng: &mut fastrand::Rng) -> Vec<u8> {
+    let mut weights = vec![0.0; format.weights];
+    let is_tame = |block: &Vec<u8>| {
+        Encoding::Blocks(format).decode_row(block, &mut weights);
+        weights.iter().all(|weight| weight.abs() < 4.0) && weights.iter().any(|weight| weight.abs() > 0.25)
+    };
+    std::iter::repeat_with(|| bytes(format.bytes, rng)).find(is_tame).unwrap()
 }
 
 fn bytes(count: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
     (0..count).map(|_| rng.u8(..)).collect()
 }
 
-fn floats(encoding: Encoding, count: usize, size: f32, rng: &mut fastrand::Rng) -> Span {
+fn floats(encoding: Encoding, count: usize, size: f32, rng: &mut fastrand::Rng) -> Vec<u8> {
     let encode = |value: f32| match encoding {
         Encoding::F16 => f16::from_f32(value).to_le_bytes().to_vec(),
         Encoding::BF16 => bf16::from_f32(value).to_le_bytes().to_vec(),
         _ => value.to_le_bytes().to_vec(),
     };
-    Span::of_bytes((0..count).flat_map(|_| encode(uniform(rng) * size)).collect())
+    (0..count).flat_map(|_| encode(uniform(rng) * size)).collect()
 }
 
 impl Graph {

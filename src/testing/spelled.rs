@@ -1,12 +1,18 @@
 //! Blocks as exports spell them: one op to a node, and constants as inputs.
 
 use crate::encoding::Encoding;
-use crate::graph::{DType, Dim, Expr, Graph, Math, Op, Reducer, Value, dims};
+use crate::graph::{Attention, DType, Dim, Expr, Extras, Graph, Math, Op, Reducer, Value, dims};
 use crate::testing::weight;
 
 impl Graph {
     pub fn node(&mut self, expr: Expr) -> Value {
         self.map(expr).unwrap()
+    }
+
+    /// Causal, and back in the shape `[batch, tokens, heads * width]`.
+    pub fn attend(&mut self, qkv: [Value; 3], scale: f32) -> Value {
+        let heads = self.attention(Attention::causal(scale), qkv, Extras::NONE).unwrap();
+        self.join_heads(heads).unwrap()
     }
 
     pub fn plus(&mut self, a: Value, b: Value, swap: bool) -> Value {

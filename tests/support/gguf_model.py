@@ -1,22 +1,30 @@
 """Writes and reads Llamas as GGUF, with the gguf package as the reference for every weight format."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gguf
 import numpy as np
-from gguf import GGMLQuantizationType as Format
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from support.formats import LAYOUTS, decode, encode
 from support.llama import Config, Weights, frequencies, plain_frequencies
 from support.vocabulary import TEMPLATE, tiny_tokenizer
 
 
-def write_gguf(path: Path, config: Config, weights: Weights, formats: str = "F32", architecture: str = "llama") -> Path:
-    """The matrices take the comma-separated `formats` in turn."""
+def write_gguf(
+    path: Path,
+    config: Config,
+    weights: Weights,
+    formats: str = "F32",
+    architecture: str = "llama",
+    stacked: bool = True,
+) -> Path:
+    """The matrices take the comma-separated `formats` in turn. Older files do not have their experts `stacked`."""
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -36,27 +44,58 @@ def write_gguf(path: Path, config: Config, weights: Weights, formats: str = "F32
     add_byte_level_vocabulary(writer, tiny_tokenizer(), "gpt-2")
     writer.add_eos_token_id(2)
     writer.add_chat_template(TEMPLATE)
+    if experts := config.get("num_local_experts"):
+        writer.add_expert_count(experts)
+        writer.add_expert_used_count(config["num_experts_per_tok"])
 
-    kinds = [Format[name] for name in formats.split(",")]
-    for index, (name, weight) in enumerate(weights.items()):
-        kind = kinds[index % len(kinds)] if weight.ndim == 2 else Format.F32
-        if "q_proj" in name or "k_proj" in name:
-            weight = swap_rows(weight, (2, config["head_dim"] // 2))
-        writer.add_tensor(gguf_name(config)(name), encode(weight, kind, index), raw_dtype=kind)
+    tensors: dict[str, Any] = {}
+    for name, (kind, data) in encode_all(config, weights, formats).items():
+        if found := re.fullmatch(r"model.layers.(\d+).block_sparse_moe.experts.(\w+).(w\d).weight", name):
+            part = {"w1": "gate", "w2": "down", "w3": "up"}[found[3]]
+            if stacked and found[2] != "shared":
+                name = f"blk.{found[1]}.ffn_{part}_exps.weight"
+                tensors[name] = kind, np.stack([*tensors.get(name, (kind, []))[1], data])
+            else:
+                tensors[f"blk.{found[1]}.ffn_{part}{'_shexp' if found[2] == 'shared' else '.' + found[2]}.weight"] = (
+                    kind,
+                    data,
+                )
+        else:
+            tensors[gguf_name(config)(name)] = kind, data
+    for name, (kind, data) in tensors.items():
+        number, block, size = LAYOUTS[kind]
+        shape = [*data.shape[:-1], data.shape[-1] // size * block]
+        writer.add_tensor(name, data.view(np.int8), shape, cast(gguf.GGMLQuantizationType, number))
     finish(writer)
     return path
+
+
+def encode_all(config: Config, weights: Weights, formats: str) -> dict[str, tuple[str, NDArray[Any]]]:
+    kinds, tensors = formats.split(","), {}
+    for index, (name, weight) in enumerate(weights.items()):
+        kind = kinds[index % len(kinds)] if weight.ndim == 2 and "moe.gate" not in name else "F32"
+        if "q_proj" in name or "k_proj" in name:
+            weight = swap_rows(weight, (2, config["head_dim"] // 2))
+        tensors[name] = kind, encode(kind, weight, index)
+    return tensors
+
+
+def as_stored(config: Config, weights: Weights, formats: str) -> Weights:
+    """What the file that `write_gguf` makes of these has in it."""
+    return {
+        name: unswapped(config, name, decode(*tensor)) for name, tensor in encode_all(config, weights, formats).items()
+    }
 
 
 def read_weights(path: Path, config: Config, names: list[str]) -> Weights:
     """Dequantized, under their transformers names."""
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-    weights = {}
-    for name in names:
-        tensor = tensors[gguf_name(config)(name)]
-        weights[name] = gguf.dequantize(tensor.data, tensor.tensor_type)
-        if "q_proj" in name or "k_proj" in name:
-            weights[name] = swap_rows(weights[name], (config["head_dim"] // 2, 2))
-    return weights
+    found = {name: tensors[gguf_name(config)(name)] for name in names}
+    return {name: unswapped(config, name, gguf.dequantize(it.data, it.tensor_type)) for name, it in found.items()}
+
+
+def unswapped(config: Config, name: str, weight: NDArray[Any]) -> NDArray[Any]:
+    return swap_rows(weight, (config["head_dim"] // 2, 2)) if "q_proj" in name or "k_proj" in name else weight
 
 
 def gguf_name(config: Config) -> Callable[[str], str]:
@@ -67,20 +106,6 @@ def gguf_name(config: Config) -> Callable[[str], str]:
 def swap_rows(weight: NDArray[Any], head: tuple[int, int]) -> NDArray[Any]:
     """Between RoPE's two orders: pairs half a head apart, and pairs side by side."""
     return weight.reshape(-1, *head, *weight.shape[1:]).swapaxes(1, 2).reshape(weight.shape)
-
-
-def encode(weight: NDArray[Any], kind: Format, seed: int) -> NDArray[Any]:
-    # The package cannot quantize to these, so they get random blocks. Each has its f16 factors at these offsets.
-    factors = {Format.Q4_K: {0: 1 / 200, 2: 7.5 / 200}, Format.Q6_K: {208: 1 / 1400}, Format.Q3_K: {}}
-    if kind not in factors:
-        return np.asarray(gguf.quantize(weight, kind))
-    block, size = gguf.GGML_QUANT_SIZES[kind]
-    random = np.random.default_rng(seed)
-    blocks = random.integers(0, 256, (weight.size // block, size), np.uint8)
-    for offset, factor in factors[kind].items():
-        scales = random.uniform(0.8, 1.2, (len(blocks), 1)) * factor * weight.std()
-        blocks[:, offset : offset + 2] = scales.astype(np.float16).view(np.uint8)
-    return blocks.reshape(len(weight), -1)
 
 
 def add_byte_level_vocabulary(writer: gguf.GGUFWriter, tokenizer: Tokenizer, pre: str) -> None:

@@ -1,5 +1,6 @@
 """Random Llamas, and their logits in float64. test_logits.py checks this reference against transformers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,16 @@ LLAMA3_SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+EXPERTS = {"model_type": "mixtral", "num_local_experts": 5, "num_experts_per_tok": 2}
 VARIANTS: dict[str, Config] = {
     "plain": TINY,
     "llama3": TINY | {"rope_scaling": LLAMA3_SCALING, "tie_word_embeddings": False},
     "odd": TINY
     | {"hidden_size": 54, "intermediate_size": 77, "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 10}
     | {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+    "mixtral": TINY | EXPERTS,
 }
+WINDOWED: Config = TINY | EXPERTS | {"sliding_window": 9}
 # Rows that are whole blocks of every weight format.
 WIDE: Config = TINY | {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
 
@@ -55,6 +59,14 @@ def random_weights(config: Config) -> Weights:
     for layer in range(config["num_hidden_layers"]):
         prefix = f"model.layers.{layer}."
         for name, shape in shapes.items():
+            if name.startswith("mlp") and (count := config.get("num_local_experts")):
+                part = {"mlp.gate": "w1", "mlp.down": "w2", "mlp.up": "w3"}[name]
+                weights[f"{prefix}block_sparse_moe.gate.weight"] = random.normal(0, hidden**-0.5, (count, hidden))
+                for expert in [*range(count), *["shared"] * config.get("shared_expert", False)]:
+                    weights[f"{prefix}block_sparse_moe.experts.{expert}.{part}.weight"] = random.normal(
+                        0, 1.3 / shape[1] ** 0.5, shape
+                    )
+                continue
             weights[f"{prefix}{name}_proj.weight"] = random.normal(0, 1.3 / shape[1] ** 0.5, shape)
             if config.get("attention_bias"):
                 weights[f"{prefix}{name}_proj.bias"] = random.normal(0, 0.3, shape[0])
@@ -80,7 +92,25 @@ def frequencies(config: Config) -> NDArray[Any]:
     return np.asarray(kept * plain + (1 - kept) * slow)
 
 
-def logits(config: Config, weights: Weights, tokens: list[int]) -> NDArray[Any]:
+def silu(x: Any) -> Any:
+    return x / (1 + np.exp(-x))
+
+
+def mixture(config: Config, weights: Weights, prefix: str, x: Any) -> Any:
+    def expert(name: object) -> Any:
+        gate, down, up = (weights[f"{prefix}experts.{name}.w{part}.weight"] for part in "123")
+        return (silu(x @ gate.T) * (x @ up.T)) @ down.T
+
+    scores = x @ weights[f"{prefix}gate.weight"].T
+    shares = np.exp(scores) * (scores >= np.sort(scores)[:, -config["num_experts_per_tok"], None])
+    mixed = sum(share[:, None] * expert(index) for index, share in enumerate(shares.T / shares.sum(-1)))
+    return mixed + expert("shared") if config.get("shared_expert") else mixed
+
+
+def logits(
+    config: Config, weights: Weights, tokens: list[int], cached: Callable[[Any], Any] = np.asarray
+) -> NDArray[Any]:
+    """`cached` rounds keys and values."""
     count, width = len(tokens), config["head_dim"]
     angles = np.outer(np.arange(count), frequencies(config))
 
@@ -100,14 +130,17 @@ def logits(config: Config, weights: Weights, tokens: list[int]) -> NDArray[Any]:
         prefix = f"model.layers.{layer}."
         x = norm(stream, prefix + "input_layernorm")
         q, k, v = (linear(x, f"{prefix}self_attn.{name}").reshape(count, -1, width).swapaxes(0, 1) for name in "qkv")
-        k, v = (np.repeat(heads, len(q) // len(heads), 0) for heads in (k, v))
-        scores = rotate(q) @ rotate(k).swapaxes(1, 2) / width**0.5 + np.triu(np.full((count, count), -np.inf), 1)
+        k, v = (np.repeat(cached(heads), len(q) // len(heads), 0) for heads in (rotate(k), v))
+        seen = np.triu(np.tri(count), 1 - config.get("sliding_window", count))
+        scores = np.where(seen, rotate(q) @ k.swapaxes(1, 2) / width**0.5, -np.inf)
         attention = np.exp(scores - scores.max(-1, keepdims=True))
         attended = (attention / attention.sum(-1, keepdims=True)) @ v
         stream += linear(attended.swapaxes(0, 1).reshape(count, -1), prefix + "self_attn.o")
         x = norm(stream, prefix + "post_attention_layernorm")
-        gate = linear(x, prefix + "mlp.gate")
-        stream += linear(gate / (1 + np.exp(-gate)) * linear(x, prefix + "mlp.up"), prefix + "mlp.down")
+        if "num_local_experts" in config:
+            stream += mixture(config, weights, prefix + "block_sparse_moe.", x)
+        else:
+            stream += linear(silu(linear(x, prefix + "mlp.gate")) * linear(x, prefix + "mlp.up"), prefix + "mlp.down")
     return np.asarray(norm(stream, "model.norm") @ weights.get("lm_head.weight", embedding).T)
 
 

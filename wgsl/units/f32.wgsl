@@ -1,13 +1,13 @@
-fn floats16(at: u32) -> mat4x4f {
+fn f32_16(rows: u32, row: u32, first: u32) -> mat4x4f {
+    const QUADS = (COLS + 3u) / 4u;
     return mat4x4f(
-        bitcast<vec4f>(codes[at]),
-        bitcast<vec4f>(codes[at + 1u]),
-        bitcast<vec4f>(codes[at + 2u]),
-        bitcast<vec4f>(codes[at + 3u]),
+        bitcast<vec4f>(quad_of_row(rows, row, first, QUADS, 8u)),
+        bitcast<vec4f>(quad_of_row(rows, row, first + 1u, QUADS, 8u)),
+        bitcast<vec4f>(quad_of_row(rows, row, first + 2u, QUADS, 8u)),
+        bitcast<vec4f>(quad_of_row(rows, row, first + 3u, QUADS, 8u)),
     );
 }
 
-fn unit(row: u32, index: u32) -> Unit {
-    let at = (row * UNITS + index) * 8u;
-    return Unit(floats16(at), floats16(at + 4u), vec2f(1.0), vec2f());
+fn unit_f32(row: u32, index: u32, rows: u32) -> Unit {
+    return Unit(f32_16(rows, row, 8u * index), f32_16(rows, row, 8u * index + 4u), vec2f(1.0), vec2f());
 }

@@ -1,24 +1,18 @@
 // F16 and BF16. Neither needs the shader-f16 feature.
 
-fn floats2(word: u32) -> vec2f {
-    if BF16 {
-        return bitcast<vec2f>(vec2u(word << 16u, word & 0xffff0000u));
-    }
-    return unpack2x16float(word);
-}
-
-fn floats16(at: u32) -> mat4x4f {
-    let a = codes[at];
-    let b = codes[at + 1u];
+fn half_16(rows: u32, row: u32, first: u32, brain: bool) -> mat4x4f {
+    const QUADS = (COLS + 7u) / 8u;
+    let a = quad_of_row(rows, row, first, QUADS, 4u);
+    let b = quad_of_row(rows, row, first + 1u, QUADS, 4u);
     return mat4x4f(
-        vec4f(floats2(a.x), floats2(a.y)),
-        vec4f(floats2(a.z), floats2(a.w)),
-        vec4f(floats2(b.x), floats2(b.y)),
-        vec4f(floats2(b.z), floats2(b.w)),
+        vec4f(halves(a.x, brain), halves(a.y, brain)),
+        vec4f(halves(a.z, brain), halves(a.w, brain)),
+        vec4f(halves(b.x, brain), halves(b.y, brain)),
+        vec4f(halves(b.z, brain), halves(b.w, brain)),
     );
 }
 
-fn unit(row: u32, index: u32) -> Unit {
-    let at = (row * UNITS + index) * 4u;
-    return Unit(floats16(at), floats16(at + 2u), vec2f(1.0), vec2f());
+fn unit_half(row: u32, index: u32, brain: bool, rows: u32) -> Unit {
+    let low = half_16(rows, row, 4u * index, brain);
+    return Unit(low, half_16(rows, row, 4u * index + 2u, brain), vec2f(1.0), vec2f());
 }

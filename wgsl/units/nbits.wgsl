@@ -1,28 +1,73 @@
-// ONNX's 4-bit blocks. Side plane: a scale for each block, then a nibble of zero point for each.
+// ONNX's blocks, as `encoding::NBits` describes them. All of a Blocks is constant where this is called.
 
-// The scale and offset of the block that holds a column.
-fn factors(row: u32, col: u32) -> vec2f {
-    let block = min(col / BLOCK, BLOCKS - 1u);
-    var scale: f32;
-    if HALF_SCALES {
-        scale = side_f16(row, block);
-    } else {
-        scale = bitcast<f32>(side_word(row, block));
-    }
-    var zero = 8u;
-    if ZERO_POINTS {
-        let nibble = BLOCKS * select(8u, 4u, HALF_SCALES) + block;
-        zero = (side_word(row, nibble / 8u) >> (4u * (nibble % 8u))) & 15u;
-    }
-    return vec2f(scale, -scale * f32(zero));
+struct Blocks {
+    bits: u32,
+    size: u32,
+    is_signed: bool,
+    scales: u32,
+    zeros: u32,
+    // If `zeros` is CONSTANT.
+    zero: f32,
 }
 
-fn unit(row: u32, index: u32) -> Unit {
-    let words = codes[row * UNITS + index];
-    let low = factors(row, index * 32u);
-    var high = low;
-    if BLOCK == 16u {
-        high = factors(row, index * 32u + 16u);
+const F32 = 0u;
+const F16 = 1u;
+const BF16 = 2u;
+const PACKED = 3u;
+const CONSTANT = 4u;
+
+fn float_at(plane: u32, index: u32, kind: u32) -> f32 {
+    if kind == F32 {
+        return bitcast<f32>(word(plane, index));
     }
-    return Unit(bytes16(nibbles(words, 0u)), bytes16(nibbles(words, 1u)), vec2f(low.x, high.x), vec2f(low.y, high.y));
+    return halves(pair(plane, index), kind == BF16).x;
+}
+
+// Signed codes are made unsigned by flipping their top bits, which adds this to each.
+fn shift_of(blocks: Blocks) -> u32 {
+    return select(0u, 1u << (blocks.bits - 1u), blocks.is_signed);
+}
+
+// The scale and offset of the block that holds a column.
+fn nbits_factors(row: u32, col: u32, blocks: Blocks, scales: u32, zeros: u32) -> vec2f {
+    let count = (COLS + blocks.size - 1u) / blocks.size;
+    let block = min(col / blocks.size, count - 1u);
+    var zero = blocks.zero + f32(shift_of(blocks));
+    if blocks.zeros == PACKED {
+        let packed = byte(zeros, row * ((count * blocks.bits + 7u) / 8u) + block * blocks.bits / 8u);
+        zero = f32(extractBits(packed, block * blocks.bits % 8u, blocks.bits) ^ shift_of(blocks));
+    } else if blocks.zeros != CONSTANT {
+        zero += float_at(zeros, row * count + block, blocks.zeros);
+    }
+    return float_at(scales, row * count + block, blocks.scales) * vec2f(1.0, -zero);
+}
+
+// `at` counts runs of 16 codes.
+fn nbits_16(codes: u32, at: u32, blocks: Blocks) -> mat4x4f {
+    let flip = shift_of(blocks) * (0xffffffffu / ((1u << blocks.bits) - 1u));
+    if blocks.bits == 2u {
+        return crumbs_in_order(word(codes, at) ^ flip);
+    }
+    if blocks.bits == 8u {
+        return bytes16(quad(codes, at) ^ vec4u(flip));
+    }
+    let both = quad(codes, at / 2u) ^ vec4u(flip);
+    let own = select(both.xy, both.zw, at % 2u == 1u);
+    return mat4x4f(
+        vec4f(fields(own.x, 4u)),
+        vec4f(fields(own.x >> 16u, 4u)),
+        vec4f(fields(own.y, 4u)),
+        vec4f(fields(own.y >> 16u, 4u)),
+    );
+}
+
+fn unit_nbits(row: u32, index: u32, blocks: Blocks, codes: u32, scales: u32, zeros: u32) -> Unit {
+    let low = nbits_factors(row, index * 32u, blocks, scales, zeros);
+    var high = low;
+    if blocks.size == 16u {
+        high = nbits_factors(row, index * 32u + 16u, blocks, scales, zeros);
+    }
+    let at = 2u * (row * UNITS + index);
+    let factors = transpose(mat2x2f(low, high));
+    return Unit(nbits_16(codes, at, blocks), nbits_16(codes, at + 1u, blocks), factors[0], factors[1]);
 }

@@ -1,7 +1,4 @@
-// Side plane: an f16 scale for each unit.
-
-fn unit(row: u32, index: u32) -> Unit {
-    let words = codes[row * UNITS + index];
-    let scale = vec2f(side_f16(row, index));
-    return Unit(bytes16(nibbles(words, 0u)), bytes16(nibbles(words, 1u)), scale, -8.0 * scale);
+fn unit_q4_0(at: u32, codes: u32, scales: u32) -> Unit {
+    let words = quad(codes, at);
+    return centred(nibbles(words, 0u), nibbles(words, 1u), vec2f(half(scales, at)), 8.0);
 }

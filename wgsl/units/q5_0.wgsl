@@ -1,13 +1,7 @@
-// Side plane: a word of fifth bits for each unit, then an f16 scale for each.
-
-fn codes16(words: vec4u, fifth: u32, half: u32) -> mat4x4f {
-    let bits = (vec4u(fifth >> (4u * half)) >> vec4u(0u, 1u, 2u, 3u)) & vec4u(0x01010101u);
-    return bytes16(nibbles(words, half) | (bits << vec4u(4u)));
-}
-
-fn unit(row: u32, index: u32) -> Unit {
-    let words = codes[row * UNITS + index];
-    let fifth = side_word(row, index);
-    let scale = vec2f(side_f16(row, 2u * UNITS + index));
-    return Unit(codes16(words, fifth, 0u), codes16(words, fifth, 1u), scale, -16.0 * scale);
+fn unit_q5_0(at: u32, codes: u32, fifths: u32, scales: u32) -> Unit {
+    let words = quad(codes, at);
+    let fifth = word(fifths, at);
+    let low = nibbles(words, 0u) | (flags_in_order(fifth) << vec4u(4u));
+    let high = nibbles(words, 1u) | (flags_in_order(fifth >> 16u) << vec4u(4u));
+    return centred(low, high, vec2f(half(scales, at)), 16.0);
 }

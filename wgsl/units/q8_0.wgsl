@@ -1,8 +1,5 @@
-// Side plane: an f16 scale for each unit. Flipping the sign bits makes the codes unsigned.
-
-fn unit(row: u32, index: u32) -> Unit {
-    let at = (row * UNITS + index) * 2u;
+fn unit_q8_0(at: u32, codes: u32, scales: u32) -> Unit {
+    // Flipping the sign bits makes the codes unsigned.
     let signs = vec4u(0x80808080u);
-    let scale = vec2f(side_f16(row, index));
-    return Unit(bytes16(codes[at] ^ signs), bytes16(codes[at + 1u] ^ signs), scale, -128.0 * scale);
+    return centred(quad(codes, 2u * at) ^ signs, quad(codes, 2u * at + 1u) ^ signs, vec2f(half(scales, at)), 128.0);
 }

@@ -4,6 +4,7 @@
 mod array;
 mod elements;
 mod linear;
+mod matrix;
 mod ops;
 mod products;
 mod sample;
@@ -17,12 +18,13 @@ use ndarray::{Axis, Slice};
 use super::{Data, Session, Step, transfer};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{
-    Bindings, DType, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type, Value, View,
+    Bindings, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type, Value, View,
 };
 use crate::report::Reporter;
 use crate::weight::Weight;
 use array::{Array, Floats};
-use ops::Matrix;
+use matrix::Matrix;
+use ops::stored;
 
 /// A failed allocation cannot be caught, so larger tensors are refused.
 const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 << 29 };
@@ -50,10 +52,9 @@ impl Interpreter {
         let mut last_use = vec![0; graph.nodes().len()];
         for (index, node) in graph.nodes().iter().enumerate() {
             node.inputs.iter().for_each(|input| last_use[input.node] = index);
-            if let Op::Constant { weight, .. } = &*node.op
-                && !weights.contains_key(weight)
-            {
-                missing.insert(weight.clone(), Vec::new());
+            if let Op::Constant { weight, .. } = &*node.op {
+                let lacking = weight.members().iter().filter(|member| !weights.contains_key(member));
+                missing.extend(lacking.map(|member| (member.clone(), Vec::new())));
             }
         }
         graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
@@ -116,7 +117,7 @@ impl Interpreter {
         }
         let (ty, count) = (&outputs[0], Dim::product(&outputs[0].shape).at(at));
         ensure!(count <= MAX_ELEMENTS, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
-        let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul(_), 1));
+        let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul(_) | Op::Experts { .. }, 1));
         let (inner, rest) = inputs.split_at(if let Op::Then(then) = op { then.operands } else { 0 });
         let tensors = rest.iter().enumerate().filter(|&(index, _)| !is_matrix(index));
         let mut args = tensors.map(|(_, &input)| self.array(input, values)).collect::<Result<Vec<_>>>()?;
@@ -164,6 +165,8 @@ impl Interpreter {
             (Op::MatMul(form), _, [x, vectors @ ..]) => {
                 self.matrix(inputs[1])?.multiply(x, *form, vectors, shape)?.into()
             }
+            (Op::Route { chosen, normalized }, _, [scores]) => return ops::route(scores, *chosen, *normalized, shape),
+            (Op::Experts { form, count }, ..) => self.matrix(inputs[1])?.experts(*form, *count, args, shape)?.into(),
             (Op::BatchMatMul, ..) => products::batch_product(dtype, args, shape)?,
             (Op::Conv(form), ..) => products::convolution(form, at, dtype, args, shape)?,
             (Op::Softmax { log }, _, [x]) => ops::softmax(x, *log).into(),
@@ -212,15 +215,16 @@ impl Interpreter {
         let shape: Vec<usize> = ty.shape.iter().flat_map(Dim::fixed).collect();
         let array = self.matrix(value).and_then(|matrix| match ty.dtype.is_float() {
             true => matrix.decode(&shape).map(Array::from),
-            false => Array::collect(ty.dtype, &shape, ty.dtype.decode(matrix.data)),
+            false => Array::collect(ty.dtype, &shape, ty.dtype.decode(matrix.data[0])),
         });
         let array = array.ok_or_else(|| error!(Internal, "a value of {ty:?} was never computed"))?;
         Ok(self.constants.entry(value.node).or_insert(array).clone())
     }
 
     fn matrix(&self, value: Value) -> Option<Matrix<'_>> {
-        let (weight, data) = self.weights.get_key_value(self.graph.weight(value)?)?;
-        Some(Matrix { weight, data })
+        let weight = self.graph.weight(value)?;
+        let data = weight.members().iter().map(|member| Some(&self.weights.get(member)?[..]));
+        Some(Matrix { weight, data: data.collect::<Option<_>>()? })
     }
 
     /// Cut to `shape`. Positions that were never written are zero, as on a GPU.
@@ -236,13 +240,6 @@ impl Interpreter {
     fn append(&self, source: Value, state: &Floats, x: &Floats) -> Option<Array> {
         let &Op::State { storage, .. } = self.graph.op(source) else { return None };
         Array::concat(TOKEN_AXIS, &[state.clone(), stored(x, storage)].map(Array::Floats))
-    }
-}
-
-fn stored(x: &Floats, storage: Storage) -> Floats {
-    match storage {
-        Storage::F32 => x.clone(),
-        Storage::F16 => x.mapv(|value| Scalar::from(value).cast(DType::F32, DType::F16).float()).into(),
     }
 }
 

@@ -1,55 +1,41 @@
 //! The ops on floats, written as their definitions read.
 
-use ndarray::{Array1, Array2, ArrayD, ArrayView1, s};
+use ndarray::{Array1, ArrayD, s};
 
 use super::{Array, Floats};
-use crate::graph::{Attention, Bindings, Extras, Norm, NormKind, Product, Rope};
-use crate::weight::Weight;
+use crate::encoding::UNIT;
+use crate::graph::{Attention, Bindings, DType, Extras, Norm, NormKind, Rope, Scalar, Storage};
 
-pub struct Matrix<'a> {
-    pub weight: &'a Weight,
-    pub data: &'a [u8],
+/// What comes back from a cache that `x` is put in.
+pub fn stored(x: &Floats, storage: Storage) -> Floats {
+    let Storage::Codes(bits) = storage else {
+        return x.mapv(|value| Scalar::from(value).cast(DType::F32, storage.dtype()).float()).into();
+    };
+    let (mut y, most) = (x.to_owned(), ((1 << (bits - 1)) - 1) as f32);
+    for mut row in y.rows_mut() {
+        for mut block in row.axis_chunks_iter_mut(ndarray::Axis(0), UNIT) {
+            let further =
+                |best: f32, &value: &f32| if value.abs() > best.abs() || value.is_nan() { value } else { best };
+            let extreme = block.iter().fold(0.0, further);
+            let scale = if bits == 8 { extreme.abs() / most } else { extreme / -(most + 1.0) };
+            block.mapv_inplace(|value| scale * (value / scale).round_ties_even().min(most));
+        }
+    }
+    y.into()
 }
 
-impl Matrix<'_> {
-    fn decode_row(&self, row: usize, out: &mut [f32]) {
-        let row_bytes = self.weight.row_bytes();
-        self.weight.encoding.decode_row(&self.data[row * row_bytes..][..row_bytes], out);
+/// The indices of each row's best scores, and their weights.
+pub fn route(scores: &Floats, chosen: usize, normalized: bool, shape: &[usize]) -> Option<Vec<Array>> {
+    let (mut choices, mut weights) = (Vec::new(), Vec::new());
+    for row in scores.rows() {
+        let mut order: Vec<usize> = (0..row.len()).collect();
+        order.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+        let shares: Vec<f32> = order.iter().map(|&expert| (row[expert] - row[order[0]]).exp()).collect();
+        let total: f32 = shares[..if normalized { chosen } else { row.len() }].iter().sum();
+        choices.extend(order[..chosen].iter().map(|&expert| expert as i64));
+        weights.extend(shares[..chosen].iter().map(|share| share / total));
     }
-
-    fn rows(&self, rows: impl Iterator<Item = usize>, shape: &[usize]) -> Option<ArrayD<f32>> {
-        let mut values = vec![0.0; shape.iter().product()];
-        rows.zip(values.chunks_mut(self.weight.cols)).for_each(|(row, out)| self.decode_row(row, out));
-        ArrayD::from_shape_vec(shape, values).ok()
-    }
-
-    pub fn decode(&self, shape: &[usize]) -> Option<ArrayD<f32>> {
-        self.rows(0..self.weight.rows, shape)
-    }
-
-    pub fn gather(&self, indices: &Array, shape: &[usize]) -> Option<ArrayD<f32>> {
-        self.rows(indices.ints()?.iter().map(|index| index.rem_euclid(self.weight.rows as i64) as usize), shape)
-    }
-
-    pub fn multiply(&self, x: &Floats, form: Product, vectors: &[&Floats], shape: &[usize]) -> Option<ArrayD<f32>> {
-        let Weight { rows, cols, .. } = *self.weight;
-        let normed = form
-            .norm
-            .zip(vectors.last())
-            .map(|(epsilon, gain)| norm(x, &[gain], Norm { epsilon, kind: NormKind::Rms }).into_shared());
-        let x = normed.as_ref().unwrap_or(x);
-        let x = x.as_standard_layout().into_shape_with_order((x.len() / cols, cols)).ok()?;
-        let (mut y, mut weights) = (Array2::zeros((x.nrows(), rows)), vec![0.0; cols]);
-        for (row, mut column) in y.columns_mut().into_iter().enumerate() {
-            self.decode_row(row, &mut weights);
-            column.iter_mut().zip(x.rows()).for_each(|(y, x)| *y = x.dot(&ArrayView1::from(&weights)));
-        }
-        vectors.first().filter(|_| form.biased).inspect(|bias| y += **bias);
-        if form.gated {
-            y = y.slice(s![.., ..;2]).mapv(|gate| gate * (1.0 / (1.0 + (-gate).exp()))) * y.slice(s![.., 1..;2]);
-        }
-        y.to_shape(shape).ok().map(|y| y.into_owned())
-    }
+    Some(vec![ArrayD::from_shape_vec(shape, choices).ok()?.into(), ArrayD::from_shape_vec(shape, weights).ok()?.into()])
 }
 
 pub fn softmax(x: &Floats, log: bool) -> ArrayD<f32> {
@@ -107,7 +93,7 @@ pub fn attention(
     let (mut y, group, keys) = (ArrayD::zeros(shape), q.shape()[1] / k.shape()[1], k.shape()[2]);
     let rows = extras.rows.and_then(|rows| rows.ints()?.broadcast((shape[0], 2)));
     let mask = extras.mask.and_then(|mask| mask.floats()?.broadcast((shape[0], shape[1], shape[2], keys)));
-    let sinks = extras.sinks.and_then(|sinks| sinks.floats()?.broadcast(shape[1]));
+    let [sinks, slopes] = [extras.sinks, extras.slopes].map(|by_head| by_head?.floats()?.broadcast(shape[1]));
     for (batch, head, query) in ndarray::indices((shape[0], shape[1], shape[2])) {
         let (offset, valid) =
             rows.map_or((form.offset.at(at), keys as i64), |rows| (rows[[batch, 0]], rows[[batch, 1]]));
@@ -117,6 +103,8 @@ pub fn attention(
         let [k, v] = [k, v].map(|cache| cache.slice(s![batch, head / group, seen.clone(), ..]));
         let mut scores: Array1<f32> = k.dot(&q.slice(s![batch, head, query, ..])) * form.scale.0;
         form.softcap.inspect(|cap| scores.mapv_inplace(|score| cap.0 * (score / cap.0).tanh()));
+        let distances = seen.clone().map(|key| (key as i64 - position).abs() as f32);
+        slopes.inspect(|slopes| scores.iter_mut().zip(distances).for_each(|(score, far)| *score -= slopes[head] * far));
         mask.inspect(|mask| scores += &mask.slice(s![batch, head, query, seen.clone()]));
         let sink = sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
         let peak = scores.fold(sink.max(f32::MIN), |peak, &score| peak.max(score));

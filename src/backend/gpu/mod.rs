@@ -5,6 +5,7 @@ mod device;
 mod pipelines;
 mod readback;
 mod replay;
+mod schedule;
 mod upload;
 
 pub use buffer::Buffer;

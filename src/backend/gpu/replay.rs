@@ -1,4 +1,5 @@
-//! Replays a plan. A step writes one uniform buffer, encodes one compute pass and submits it.
+//! Replays a plan. A step writes one uniform buffer, encodes one compute pass and submits it,
+//! unless it is too long for one submission.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -8,14 +9,19 @@ use async_trait::async_trait;
 
 use super::pipelines::Pipeline;
 use super::readback::{Readback, STEPS_IN_FLIGHT};
+use super::schedule::{Submission, schedule};
 use super::upload::Weights;
 use super::{Buffer, Gpu};
 use crate::backend::{Data, Session, Step};
+use crate::encoding::GRIDS;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, Graph};
 use crate::kernels::{BufferId, Parameters};
 use crate::plan::{Plan, Program, Size};
 use crate::report::Reporter;
+
+#[cfg(test)]
+mod sentinels;
 
 /// Buffers are first sized for a past of this many tokens, which then doubles as needed.
 const FIRST_CAPACITY: usize = 1024;
@@ -78,6 +84,7 @@ impl Replay {
         replay.reserve(capacity).await?;
         weights.upload(&replay.gpu, uploads, &replay.memory.kept, reporter).await?;
         replay.write_literals(capacity);
+        replay.plan.kept.grids.inspect(|&buffer| replay.gpu.write(&replay.memory.kept[buffer], 0, GRIDS));
         Ok(replay)
     }
 
@@ -162,19 +169,32 @@ impl Replay {
         Ok(())
     }
 
+    /// Submits all but the last part of the step.
     fn encode(&self, encoder: &mut wgpu::CommandEncoder, program: usize, at: Bindings) {
         let Compiled { steps, blocks, uniforms } = &self.compiled[program];
+        let loads: Vec<_> = blocks.iter().map(|(block, _)| block.load(at)).collect();
+        let submissions = schedule(steps.iter().map(|&(_, block)| loads[block]), self.gpu.capabilities.work_limit);
         let mut words = vec![0; uniforms.size() as usize / 4];
-        let grids: Vec<_> = blocks.iter().map(|(block, range)| block.write(at, &mut words[range.clone()])).collect();
-        self.gpu.write(uniforms, 0, bytemuck::cast_slice(&words));
+        for (index, Submission { dispatches, groups }) in submissions.into_iter().enumerate() {
+            if index > 0 {
+                let next = self.gpu.device.create_command_encoder(&Default::default());
+                self.gpu.queue.submit([std::mem::replace(encoder, next).finish()]);
+            }
+            let write = |((block, range), &(all, _)): (&(Parameters, Range<usize>), _)| {
+                block.write(at, groups.clone().unwrap_or(0..all), &mut words[range.clone()])
+            };
+            let grids: Vec<_> = blocks.iter().zip(&loads).map(write).collect();
+            self.gpu.write(uniforms, 0, bytemuck::cast_slice(&words));
 
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for ((pipeline, block), bind_group) in steps.iter().zip(&self.memory.bind_groups[program]) {
-            let [x, y] = grids[*block];
-            if x > 0 {
-                pass.set_pipeline(&pipeline.compute);
-                pass.set_bind_group(0, bind_group, &[]);
-                pass.dispatch_workgroups(x, y, 1);
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            for dispatch in dispatches {
+                let (pipeline, block) = &steps[dispatch];
+                let [x, y] = grids[*block];
+                if x > 0 {
+                    pass.set_pipeline(&pipeline.compute);
+                    pass.set_bind_group(0, &self.memory.bind_groups[program][dispatch], &[]);
+                    pass.dispatch_workgroups(x, y, 1);
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::backend::transfer;
 use crate::error::Result;
 use crate::plan::Upload;
 use crate::report::Reporter;
-use crate::weight::Weight;
+use crate::weight::{Member, Weight};
 
 /// Writes wait in staging memory until they have run, so the queue is drained this often.
 const STAGED_BYTES: usize = 64 << 20;
@@ -19,24 +19,29 @@ const STAGED_BYTES: usize = 64 << 20;
 /// Rows of a weight, and whether they are repacked.
 type Key = (Weight, Range<usize>, bool);
 
-/// The buffers of each upload that has been made.
+/// The buffer of each upload that has been made.
 #[derive(Default)]
-pub struct Weights(HashMap<Key, Vec<Rc<Buffer>>>);
+pub struct Weights(HashMap<Key, Rc<Buffer>>);
 
 fn key(upload: &Upload) -> Key {
     (upload.weight.clone(), upload.rows.clone(), upload.repacked)
 }
 
-fn destinations(upload: &Upload) -> impl Iterator<Item = usize> {
-    [upload.buffer].into_iter().chain(upload.side)
+type Rows<'a> = (&'a Weight, Range<usize>);
+
+/// What is read for an upload, and the first byte of each plane that it goes to.
+fn members(Upload { weight, rows, repacked, .. }: &Upload) -> Vec<(Rows<'_>, Vec<u64>)> {
+    if !repacked {
+        return vec![((weight, rows.clone()), vec![0])];
+    }
+    let members = weight.packing(rows.clone()).members.into_iter();
+    members.map(|Member { index, rows, starts, .. }| ((&weight.members()[index], rows), starts)).collect()
 }
 
 impl Weights {
     /// The buffers that need no upload, by their index among the kept ones.
     pub(super) fn resident(&self, uploads: &[Upload]) -> HashMap<usize, Rc<Buffer>> {
-        let known =
-            uploads.iter().filter_map(|upload| Some(destinations(upload).zip(self.0.get(&key(upload))?.clone())));
-        known.flatten().collect()
+        uploads.iter().filter_map(|upload| Some((upload.buffer, self.0.get(&key(upload))?.clone()))).collect()
     }
 
     pub(super) async fn upload(
@@ -50,20 +55,29 @@ impl Weights {
         if uploads.is_empty() {
             return Ok(());
         }
-        let wanted: Vec<_> = uploads.iter().map(|upload| (&upload.weight, upload.rows.clone())).collect();
+        let all = uploads
+            .iter()
+            .flat_map(|upload| members(upload).into_iter().map(move |(read, starts)| (read, (upload, starts))));
+        let (wanted, places): (Vec<_>, Vec<_>) = all.unzip();
         let mut staged = 0;
         transfer::stream(&wanted, reporter, async |index, first_row, data| {
-            let Upload { weight, rows, buffer, repacked, side } = &uploads[index];
-            let write = |buffer: usize, row_bytes: usize, data: &[u8]| {
-                gpu.write(&buffers[buffer], (first_row - rows.start) as u64 * row_bytes as u64, data);
+            let ((weight, rows), (upload, starts)) = (&wanted[index], &places[index]);
+            let write = |plane: usize, row_bytes: usize, data: &[u8]| {
+                gpu.write(
+                    &buffers[upload.buffer],
+                    starts[plane] + (first_row - rows.start) as u64 * row_bytes as u64,
+                    data,
+                );
             };
-            if *repacked {
-                let planes = weight.encoding.repack(&data, weight.cols);
-                let [code_bytes, side_bytes] = weight.encoding.plane_bytes(weight.cols);
-                write(*buffer, code_bytes, &planes.codes);
-                side.inspect(|&side| write(side, side_bytes, &planes.side));
+            if upload.repacked {
+                let planes = weight
+                    .encoding
+                    .plane_bytes(weight.cols)
+                    .into_iter()
+                    .zip(weight.encoding.repack(&data, weight.cols));
+                planes.enumerate().for_each(|(plane, (row_bytes, data))| write(plane, row_bytes, &data));
             } else {
-                write(*buffer, weight.row_bytes(), &data);
+                write(0, weight.row_bytes(), &data);
             }
             staged += data.len();
             if staged >= STAGED_BYTES {
@@ -74,8 +88,7 @@ impl Weights {
         })
         .await?;
         drain(gpu).await?;
-        let filled = |upload| destinations(upload).map(|buffer| buffers[buffer].clone()).collect();
-        self.0.extend(uploads.iter().map(|upload| (key(upload), filled(upload))));
+        self.0.extend(uploads.iter().map(|upload| (key(upload), buffers[upload.buffer].clone())));
         Ok(())
     }
 }

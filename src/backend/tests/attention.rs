@@ -1,14 +1,20 @@
-use super::{Case, on_gpu};
+use super::{Adapter, Case};
 use crate::graph::{
-    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Rope, Storage, Symbol::New, TOKEN_AXIS,
-    Value, dims,
+    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Rope, Storage,
+    Symbol::{New, Past},
+    TOKEN_AXIS, Value, dims,
 };
+use crate::plan::{Capabilities, Plan};
+use crate::testing::error;
 
 const BOTH_PATHS: [&str; 3] = ["attention_vector", "attention_merge", "attention_tile"];
 
-/// A device may round to f16 towards zero where the interpreter rounds to nearest.
-fn tolerance(storage: Storage) -> f32 {
-    if storage == Storage::F16 { 2e-3 } else { 1e-5 }
+const STORAGES: [Storage; 5] = [Storage::F32, Storage::F16, Storage::BF16, Storage::Codes(8), Storage::Codes(4)];
+
+/// A device may round to f16 towards zero where the interpreter rounds to nearest, and its division
+/// may put a value that is near a tie on the next code.
+pub fn tolerance(storage: Storage) -> f32 {
+    if matches!(storage, Storage::F16 | Storage::Codes(_)) { 2e-3 } else { 1e-5 }
 }
 
 fn heads(graph: &mut Graph, count: usize, width: usize) -> Value {
@@ -16,7 +22,7 @@ fn heads(graph: &mut Graph, count: usize, width: usize) -> Value {
     graph.split_heads(x, count).unwrap()
 }
 
-fn cached(graph: &mut Graph, x: Value, storage: Storage, op: Op) -> Value {
+pub fn cached(graph: &mut Graph, x: Value, storage: Storage, op: Op) -> Value {
     let state = graph.state_for(x, graph.updates.len(), storage).unwrap();
     let all = graph.add(op, &[state, x]).unwrap();
     graph.updates.push(all);
@@ -30,10 +36,11 @@ fn causal([q_heads, kv_heads, k_width, v_width]: [usize; 4], storage: Storage, s
         let x = heads(&mut graph, kv_heads, width);
         cached(&mut graph, x, storage, Op::Append)
     });
-    graph.outputs = vec![graph.attend([q, k, v], 1.0 / (k_width as f32).sqrt()).unwrap()];
+    graph.outputs = vec![graph.attend([q, k, v], 1.0 / (k_width as f32).sqrt())];
     Case { tolerance: tolerance(storage), ..Case::new(graph, steps, &[&BOTH_PATHS[..], &["append"]].concat()) }
 }
 
+/// Whether heads or tokens are outermost in the result shows only at some ratios.
 #[test]
 fn head_ratios_and_sizes() {
     let shapes = [[2, 2, 16, 16], [4, 2, 40, 72], [9, 3, 64, 64], [6, 1, 80, 80], [8, 1, 6, 7], [1, 1, 512, 512]];
@@ -44,7 +51,7 @@ fn head_ratios_and_sizes() {
 
 #[test]
 fn thirty_three_queries_on_513_keys() {
-    for storage in [Storage::F32, Storage::F16] {
+    for storage in STORAGES {
         causal([2, 1, 32, 32], storage, &[(480, 0), (33, 480), (1, 513)]).check();
     }
 }
@@ -80,7 +87,7 @@ fn windows_masks_caps_and_sinks() {
         let mask =
             graph.map_to(DType::F32, (bias.less(-1.0) | Expr::index(2).equals(1)).select(f32::NEG_INFINITY, bias));
         let rows = graph.tabulate(DType::I32, &dims![3, 2], Expr::index(1).select(&row * 70 + 2, &row * 60 - 3));
-        let extras = Extras { rows: rows.ok(), mask: mask.ok(), sinks: with_sinks.then_some(sinks) };
+        let extras = Extras { rows: rows.ok(), mask: mask.ok(), sinks: with_sinks.then_some(sinks), slopes: None };
         let form = Attention { before, after, softcap: with_sinks.then_some(Float(1.5)), ..Attention::full(0.3) };
         let shifted = Attention { offset: Dim::int(145) - New, ..form.clone() };
         graph.outputs = vec![
@@ -97,9 +104,13 @@ fn rotations_alone_and_into_a_cache() {
         (false, 64, 32, Storage::F16),
         (true, 64, 32, Storage::F32),
         (false, 10, 3, Storage::F32),
-        (true, 22, 5, Storage::F16),
+        (true, 22, 5, Storage::BF16),
+        (false, 160, 80, Storage::Codes(8)),
+        (true, 40, 10, Storage::Codes(4)),
     ];
-    for ((interleaved, width, pairs, storage), per_column) in forms.into_iter().zip([false, true, true, false]) {
+    for ((interleaved, width, pairs, storage), per_column) in
+        forms.into_iter().zip([false, true, true, false, false, true])
+    {
         let (mut graph, rope) = (Graph::default(), Rope { interleaved, per_column });
         let [q, k, v] = [3, 2, 2].map(|count| heads(&mut graph, count, width));
         let [cos, sin] = graph.angles(if per_column { 2 * pairs } else { pairs });
@@ -138,7 +149,7 @@ fn norms_of_the_heads_before_their_rotation() {
 
 #[test]
 fn a_state_that_is_not_written_in_place_is_copied() {
-    for storage in [Storage::F32, Storage::F16] {
+    for storage in STORAGES {
         let mut graph = Graph::default();
         let x = heads(&mut graph, 3, 6);
         graph.outputs = vec![cached(&mut graph, x, storage, Op::Concat { axis: TOKEN_AXIS })];
@@ -150,7 +161,98 @@ fn a_state_that_is_not_written_in_place_is_copied() {
 #[test]
 fn steps_and_context_shrink_to_fit_a_binding() {
     // A token takes 1 KiB of queries and 128 bytes of cache.
-    let graph = causal([4, 1, 64, 64], Storage::F16, &[]).graph;
-    let session = on_gpu(&graph, Bindings::step(512, 10_000), true, Some(300 << 10));
-    assert_eq!(session.bounds(), Bindings::step(256, 2400 - 256));
+    let case = Case { binding_limit: Some(300 << 10), ..causal([4, 1, 64, 64], Storage::F16, &[(512, 10_000)]) };
+    assert_eq!(case.on_gpu(Adapter::Baseline).bounds(), Bindings::step(256, 2400 - 256));
+}
+
+#[test]
+fn a_cache_larger_than_a_binding_is_split_by_heads() {
+    for (storage, token_bytes) in [(Storage::F32, 128), (Storage::Codes(8), 36)] {
+        let mut graph = Graph::default();
+        let ([q, k, v], [cos, sin]) = ([6, 3, 3].map(|count| heads(&mut graph, count, 32)), graph.angles(2));
+        let [keys, values] = [0, 1].map(|index| graph.state_for(k, index, storage).unwrap());
+        let op = Op::RopeAppend { rope: Rope::by_pairs(false), epsilons: None };
+        let fused = graph.add(op, &[q, k, v, cos, sin, keys, values]).unwrap();
+        graph.updates = vec![fused.port(1), fused.port(2)];
+        let values = cached(&mut graph, v, storage, Op::Append);
+        let (mask, sinks) = (graph.floats(dims![6, 1, Dim::total()]), graph.floats(dims![6]));
+        let extras = Extras { mask: Some(mask), sinks: Some(sinks), ..Extras::NONE };
+        graph.outputs = vec![
+            graph.attend([fused, fused.port(1), fused.port(2)], 0.2),
+            graph.attention(Attention::causal(0.2), [q, fused.port(1), values], extras).unwrap(),
+        ];
+        let steps: Vec<_> = (0..30).map(|turn| (50, turn * 50)).chain([(1, 1500), (2, 1900)]).collect();
+        let kernels = [&BOTH_PATHS[..], &["rope_append", "append", "map"]].concat();
+        // It holds two of the three heads.
+        let binding_limit = Some(2 * 1950 * token_bytes);
+        let case = Case { binding_limit, tolerance: tolerance(storage), ..Case::new(graph, &steps, &kernels) };
+        let session = case.on_gpu(Adapter::Baseline);
+        assert_eq!(session.bounds(), case.bounds());
+        assert_eq!(session.kernels(1).iter().filter(|&&name| name == "rope_append").count(), 2);
+        case.check();
+    }
+}
+
+#[test]
+fn a_cache_filled_over_turns_equals_a_fresh_one() {
+    for storage in [Storage::F16, Storage::Codes(4)] {
+        let mut graph = Graph::default();
+        let position = Expr::index(2) + Dim::from(Past);
+        let [q, k, v] = [(4, 0.7), (2, 1.3), (2, 2.9)].map(|(count, pitch)| {
+            let wave = ((&position + Expr::index(1) * 7.0) * pitch * (Expr::index(3) + 1.0)).sin();
+            graph.tabulate(DType::F32, &dims![1, count, New, 40], wave).unwrap()
+        });
+        let [k, v] = [k, v].map(|x| cached(&mut graph, x, storage, Op::Append));
+        graph.outputs = vec![graph.attend([q, k, v], 0.3)];
+        let [fresh, turns] =
+            [&[(1100, 0)][..], &[(500, 0), (1, 500), (560, 501), (5, 1061), (34, 1066)]].map(|steps| {
+                let case = Case::new(graph.clone(), steps, &[]);
+                case.run(&mut *case.on_gpu(Adapter::Subgroups)).concat()
+            });
+        assert!(error(&turns, &fresh) < 1e-5);
+    }
+}
+
+#[test]
+fn a_row_that_is_all_masked_gives_zeros() {
+    let mut graph = Graph::default();
+    let inputs = [2, 1, 1].map(|count| graph.floats(dims![1, count, New, 16]));
+    let mask = graph.numbers(DType::F32, &[1], [f32::NEG_INFINITY]).ok();
+    graph.outputs = vec![graph.attention(Attention::full(0.3), inputs, Extras { mask, ..Extras::NONE }).unwrap()];
+    let case = Case::new(graph, &[(3, 0), (40, 0)], &[]);
+    assert!(case.run(&mut *case.on_gpu(Adapter::Baseline)).concat().iter().all(|value| value.float() == 0.0));
+}
+
+#[test]
+fn a_long_dispatch_is_cut_into_submissions() {
+    Case { work_limit: Some(300_000), ..causal([4, 2, 32, 32], Storage::F32, &[(200, 0), (8, 200), (1, 208)]) }.check();
+}
+
+/// It is also more workgroups than an axis of the grid takes.
+#[test]
+fn a_large_batch_needs_no_scratch() {
+    let mut graph = Graph::default();
+    let inputs = [1, 3, 3].map(|tokens| graph.floats(dims![66_000, 1, tokens, 4]));
+    graph.outputs = vec![graph.attention(Attention::full(0.5), inputs, Extras::NONE).unwrap()];
+    Case { adapters: vec![Adapter::Subgroups], ..Case::new(graph, &[(1, 0)], &["attention_vector"]) }.check();
+}
+
+#[test]
+fn scratch_does_not_grow_with_the_context() {
+    let graph = causal([4, 2, 64, 64], Storage::F16, &[]).graph;
+    let [short, long] = [4096, 32_768].map(|past| {
+        let plan = Plan::new(&graph, Capabilities::plain(128 << 20), Bindings::step(512, past)).unwrap();
+        plan.sizes(plan.bounds).skip(plan.kept.sizes.len()).sum::<u64>()
+    });
+    assert_eq!(short, long);
+}
+
+#[test]
+#[ignore = "needs matrix units"]
+fn thirty_three_queries_on_513_keys_on_matrix_units() {
+    for storage in [Storage::F16, Storage::Codes(8), Storage::Codes(4)] {
+        let case = causal([2, 1, 80, 40], storage, &[(480, 0), (33, 480)]);
+        let kernels = vec!["append".into(), "attention_matrix".into()];
+        Case { adapters: vec![Adapter::MatrixUnits], kernels, ..case }.check();
+    }
 }

@@ -1,4 +1,4 @@
-use super::{Case, on_gpu, run_step};
+use super::{Adapter, Case, run_step};
 use crate::backend::Data;
 use crate::graph::{
     Bindings, DType, Dim, Expr, Float, Graph, Math, Norm, NormKind, Op, Reducer, Symbol::New, Value, View, dims,
@@ -40,7 +40,13 @@ fn on_the_gpu(function: impl Fn([Value; 2]) -> Expr, a: &[f32], b: &[f32]) -> Ve
     let inputs = [a, b].map(|values| graph.floats(dims![values.len()]));
     graph.outputs = vec![graph.map_to(DType::F32, function(inputs)).unwrap()];
     let at = Bindings::default();
-    run_step(&mut *on_gpu(&graph, at, true, None), at, &[(0, Data::of(a)), (1, Data::of(b))], 1)[0].values()
+    run_step(
+        &mut *Case::new(graph, &[(at.new, at.past)], &[]).on_gpu(Adapter::Baseline),
+        at,
+        &[(0, Data::of(a)), (1, Data::of(b))],
+        1,
+    )[0]
+    .values()
 }
 
 /// Against the standard library in f64, element by element.

@@ -17,7 +17,7 @@ fn after_a_product_with_a_weight_in_parts() {
     let mut graph = Graph::default();
     let x = graph.floats(dims![New, 160]);
     let y = graph.projection(x, Encoding::F32, 150);
-    check(graph, y, &["matvec.f32.then", "matmul.f32.then"], Some(48 << 10));
+    check(graph, y, &["matvec.f32.then", "matbatch.f32.then", "matmul.f32.then"], Some(48 << 10));
 }
 
 #[test]

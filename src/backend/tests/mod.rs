@@ -2,16 +2,18 @@
 //! against transformers, onnxruntime and gguf in `tests/`.
 //!
 //! Every shader met here is also validated with naga and, if `LANECAST_SHADERS` names a folder,
-//! saved there for the browser tests to compile.
+//! saved there for the browser tests to compile. Every step is checked for writes past the end of its values.
 
 mod attention;
 mod elementwise;
 mod epilogues;
+mod experts;
 mod integers;
 mod linear;
 mod order;
 mod products;
 mod sampling;
+mod sweep;
 mod tiles;
 
 use std::collections::BTreeSet;
@@ -20,10 +22,21 @@ use std::ops::Range;
 
 use pollster::block_on;
 
+use super::gpu::{Gpu, Replay};
 use super::{Backend, Device, Session};
 use crate::graph::{Bindings, Graph, Scalar};
+use crate::kernels::MatrixUnits;
 use crate::plan::{Capabilities, Plan};
+use crate::report::Reporter;
 use crate::testing::{bounds, error, load, run, run_step};
+
+/// What of the GPU a run uses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Adapter {
+    Baseline,
+    Subgroups,
+    MatrixUnits,
+}
 
 struct Case {
     graph: Graph,
@@ -32,7 +45,9 @@ struct Case {
     /// The kernels that the steps must use between them, without `.subgroups`.
     kernels: Vec<String>,
     tolerance: f32,
+    adapters: Vec<Adapter>,
     binding_limit: Option<u64>,
+    work_limit: Option<u64>,
     /// Integer inputs are drawn from this, and then wrapped to their type.
     integers: Range<i64>,
 }
@@ -40,7 +55,16 @@ struct Case {
 impl Case {
     fn new(graph: Graph, steps: &[(usize, usize)], kernels: &[&str]) -> Self {
         let kernels = kernels.iter().map(|name| name.to_string()).collect();
-        Self { graph, steps: steps.to_vec(), kernels, tolerance: 1e-5, binding_limit: None, integers: 0..1 }
+        Self {
+            graph,
+            steps: steps.to_vec(),
+            kernels,
+            tolerance: 1e-5,
+            adapters: vec![Adapter::Subgroups, Adapter::Baseline],
+            binding_limit: None,
+            work_limit: None,
+            integers: 0..1,
+        }
     }
 
     fn bounds(&self) -> Bindings {
@@ -51,11 +75,10 @@ impl Case {
         run(session, &self.graph, &self.steps, self.integers.clone())
     }
 
-    /// Runs on the GPU with subgroups and without.
     fn check(&self) {
         let expected = self.run(&mut *load(Device::cpu(), &self.graph, self.bounds()));
-        for baseline in [false, true] {
-            let mut session = on_gpu(&self.graph, self.bounds(), baseline, self.binding_limit);
+        for &adapter in &self.adapters {
+            let mut session = self.on_gpu(adapter);
             let used = self.steps.iter().flat_map(|&(new, _)| session.kernels(new));
             let used: BTreeSet<_> = used.map(|name| name.replace(".subgroups", "")).collect();
             assert_eq!(used, self.kernels.iter().cloned().collect());
@@ -63,23 +86,30 @@ impl Case {
                 let error = error(got, want);
                 let output = self.graph.ty(self.graph.outputs[index % self.graph.outputs.len()]);
                 let step = self.steps[index / self.graph.outputs.len()];
-                assert!(
-                    error <= self.tolerance,
-                    "{used:?}, {output:?}, step {step:?}, baseline {baseline}: off by {error}"
-                );
+                assert!(error <= self.tolerance, "{used:?}, {output:?}, step {step:?}, {adapter:?}: off by {error}");
             }
         }
     }
-}
 
-fn on_gpu(graph: &Graph, bounds: Bindings, baseline: bool, binding_limit: Option<u64>) -> Box<dyn Session> {
-    let mut gpu = block_on(super::gpu::Gpu::open(Backend::Auto, baseline, false)).unwrap();
-    assert_eq!(gpu.info.subgroups, !baseline, "these tests need an adapter with subgroups");
-    gpu.capabilities.binding_limit = binding_limit.unwrap_or(gpu.capabilities.binding_limit);
-    validate_shaders(graph, gpu.capabilities, bounds);
-    // The variants for subgroups as wide as a workgroup, which this adapter may not be able to run.
-    validate_shaders(graph, Capabilities { subgroup_size: Some(64), ..gpu.capabilities }, bounds);
-    load(Device::on(gpu.into()), graph, bounds)
+    fn on_gpu(&self, adapter: Adapter) -> Box<dyn Session> {
+        let mut gpu = block_on(Gpu::open(Backend::Auto, adapter == Adapter::Baseline, false)).unwrap();
+        let (own, graph, bounds) = (&mut gpu.capabilities, &self.graph, self.bounds());
+        own.matrix_units = own.matrix_units.filter(|_| adapter == Adapter::MatrixUnits);
+        let has = [own.subgroup_size.is_some(), own.matrix_units.is_some()];
+        assert_eq!(
+            has,
+            [adapter != Adapter::Baseline, adapter == Adapter::MatrixUnits],
+            "this adapter lacks {adapter:?}"
+        );
+        own.binding_limit = self.binding_limit.unwrap_or(own.binding_limit);
+        own.work_limit = self.work_limit.unwrap_or(own.work_limit);
+        validate_shaders(graph, *own, bounds);
+        // The variants for wider subgroups and matrices, which this adapter may not be able to run.
+        let matrix_units = own.matrix_units.and(Some(MatrixUnits { side: 16, largest_subgroup: 32 }));
+        validate_shaders(graph, Capabilities { subgroup_size: Some(64), matrix_units, ..*own }, bounds);
+        let replay = block_on(Replay::load(gpu.into(), graph, bounds, &mut Default::default(), &Reporter::new(|_| {})));
+        Box::new(replay.unwrap().guarded())
+    }
 }
 
 fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings) {
@@ -92,6 +122,8 @@ fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings)
             naga::front::wgsl::parse_str(source).unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
         let mut features = Features::default();
         features.set(Features::SUBGROUP, capabilities.subgroup_size.is_some());
+        let on_matrices = source.starts_with("enable");
+        features.set(Features::COOPERATIVE_MATRIX | Features::SHADER_FLOAT16, on_matrices);
         Validator::new(ValidationFlags::all(), features)
             .validate(&module)
             .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));

@@ -1,68 +1,104 @@
-use super::Case;
-use crate::encoding::{Encoding, NBits};
+use super::{Adapter, Case};
+use crate::encoding::Conversion::{BF16, F16, F32};
+use crate::encoding::{Encoding, FORMATS, NBits, Zeros};
 use crate::graph::{DType, Float, Graph, Op, Product, Symbol::New, dims};
-use crate::testing::weight;
+use crate::testing::{format, weight};
+use crate::weight::Weight;
 
-/// A product and a lookup, on the vector path and on the tiled one.
-fn case(encoding: Encoding, name: &str, [rows, cols]: [usize; 2], gated: bool) -> Case {
-    let mut graph = Graph::default();
-    let (x, indices) = (graph.floats(dims![1, New, cols]), graph.test_input(DType::I32, dims![New]));
-    let matrix = graph.matrix(weight(encoding, rows, cols, 3), DType::F32).unwrap();
+/// A product on each path, and a lookup.
+fn case(weight: Weight, name: &str, gated: bool) -> Case {
+    let (mut graph, rows) = (Graph::default(), weight.rows as i64);
+    let (x, indices) = (graph.floats(dims![1, New, weight.cols]), graph.test_input(DType::I32, dims![New]));
+    let matrix = graph.matrix(weight, DType::F32).unwrap();
     graph.outputs = vec![
         graph.add(Op::MatMul(Product { gated, ..Product::default() }), &[x, matrix]).unwrap(),
         graph.add(Op::Gather, &[matrix, indices]).unwrap(),
     ];
     let variant = if gated { ".gated" } else { "" };
-    let kernels = [&format!("matvec{variant}.{name}"), &format!("matmul{variant}.{name}"), &format!("gather.{name}")];
-    Case {
-        integers: -(rows as i64)..rows as i64,
-        ..Case::new(graph, &[(1, 0), (8, 0), (9, 0), (67, 0)], &kernels.map(String::as_str))
-    }
-}
-
-fn check_format(encoding: Encoding, name: &str, cols: [usize; 2]) {
-    case(encoding, name, [67, cols[0]], false).check();
-    case(encoding, name, [70, cols[1]], true).check();
+    let mut kernels = ["matvec", "matbatch", "matmul"].map(|path| format!("{path}{variant}.{name}")).to_vec();
+    kernels.push(format!("gather.{name}"));
+    Case { integers: -rows..rows, kernels, ..Case::new(graph, &[(1, 0), (2, 0), (8, 0), (9, 0), (67, 0)], &[]) }
 }
 
 #[test]
 fn float_weights() {
-    check_format(Encoding::F32, "f32", [37, 64]);
-    check_format(Encoding::F16, "f16", [100, 1]);
-    check_format(Encoding::BF16, "bf16", [1120, 35]);
-}
-
-#[test]
-fn weights_in_blocks_of_32() {
-    check_format(Encoding::Q4_0, "q4_0", [96, 4128]);
-    check_format(Encoding::Q5_0, "q5_0", [160, 64]);
-    check_format(Encoding::Q8_0, "q8_0", [32, 224]);
-}
-
-#[test]
-fn weights_in_blocks_of_256() {
-    check_format(Encoding::Q4_K, "q4_k", [768, 256]);
-    check_format(Encoding::Q6_K, "q6_k", [768, 512]);
-}
-
-#[test]
-fn onnx_blocks() {
-    let layouts = [(16, true, true, 75), (32, false, false, 96), (32, true, false, 160), (128, false, true, 300)];
-    for (index, (block, half_scales, zero_points, cols)) in layouts.into_iter().enumerate() {
-        let layout = NBits { block, half_scales, zero_points, signed: index < 2 };
-        case(Encoding::NBits(layout), "nbits", [10, cols], index % 2 == 1).check();
+    for (encoding, name, cols) in
+        [(Encoding::F32, "f32", [37, 64]), (Encoding::F16, "f16", [100, 1]), (Encoding::BF16, "bf16", [4128, 35])]
+    {
+        case(weight(encoding, 67, cols[0], 3), name, false).check();
+        case(weight(encoding, 70, cols[1], 3), name, true).check();
     }
 }
 
 #[test]
+fn every_block_format() {
+    for (index, format) in FORMATS.into_iter().enumerate() {
+        let (gated, adapter) = (index % 3 == 0, [Adapter::Subgroups, Adapter::Baseline][index % 2]);
+        let weight = weight(Encoding::Blocks(format), 67 + usize::from(gated), 3 * format.weights, 3);
+        Case { adapters: vec![adapter], ..case(weight, &format.name.to_lowercase(), gated) }.check();
+    }
+}
+
+#[test]
+fn onnx_blocks() {
+    let layouts = [
+        (4, 16, F16, Zeros::Packed, 75),
+        (4, 32, F32, Zeros::Constant(0), 96),
+        (2, 16, BF16, Zeros::Packed, 80),
+        (8, 128, F32, Zeros::Floats(F16), 300),
+    ];
+    for (index, (bits, block, scales, zeros, cols)) in layouts.into_iter().enumerate() {
+        let layout = NBits { bits, block, padded: index % 2 == 1, signed: index < 2, scales, zeros };
+        case(weight(Encoding::NBits(layout), 10, cols, 3), &format!("{bits}-bit"), index % 2 == 1).check();
+    }
+}
+
+#[test]
+fn weights_of_several_formats_in_one_product() {
+    let [a, b, c] = [(format("IQ2_S"), 35), (Encoding::F16, 35), (format("Q6_K"), 9)]
+        .map(|(encoding, rows)| weight(encoding, rows, 256, 3));
+    case(a.interleave(&b), "iq2_s+f16", true).check();
+    case(Weight::stack(vec![a, b, c]), "iq2_s+f16+q6_k", false).check();
+}
+
+#[test]
 fn a_weight_larger_than_a_binding_is_split_by_rows() {
-    for gated in [false, true] {
-        // 67 of these rows would fit, but a gate must stay with its up.
-        let case = Case { binding_limit: Some(67 * 512), ..case(Encoding::Q8_0, "q8_0", [150, 512], gated) };
-        let case = Case { steps: vec![(1, 0), (13, 0)], ..case };
-        let session = super::on_gpu(&case.graph, case.bounds(), true, case.binding_limit);
-        assert_eq!(session.kernels(1).len(), 2 * 3);
+    let [a, b] = [(Encoding::Q8_0, 75), (Encoding::Q4_0, 75)].map(|(encoding, rows)| weight(encoding, rows, 512, 3));
+    let mut stacked = case(Weight::stack(vec![a.clone(), b.clone()]), "q8_0+q4_0", false);
+    stacked.kernels =
+        ["q8_0", "q8_0+q4_0", "q4_0"].iter().flat_map(|name| case(a.clone(), name, false).kernels).collect();
+    for case in [stacked, case(a.interleave(&b), "q8_0+q4_0", true)] {
+        // 67 of the wider rows would fit, but a gate must stay with its up.
+        let case = Case { binding_limit: Some(67 * 544 + 64), steps: vec![(1, 0), (3, 0), (13, 0)], ..case };
+        assert_eq!(case.on_gpu(Adapter::Baseline).kernels(1).len(), 2 * 3);
         case.check();
+    }
+}
+
+#[test]
+fn a_weight_grows_by_at_most_a_twentieth() {
+    for encoding in FORMATS.map(Encoding::Blocks).into_iter().chain([Encoding::F32, Encoding::F16, Encoding::BF16]) {
+        let cols = encoding.row_multiple().max(72).next_multiple_of(encoding.row_multiple());
+        let bytes = weight(encoding, 64, cols, 0).packing(0..64).bytes;
+        assert!(bytes as f64 <= 1.05 * (64 * encoding.row_bytes(cols)) as f64, "{encoding:?}");
+    }
+}
+
+/// Halves could hold neither the first input nor the second.
+#[test]
+#[ignore = "needs matrix units"]
+fn products_on_matrix_units() {
+    let both = Product { gated: true, biased: true, norm: Some(Float(1e-20)) };
+    for (scale, form, variant) in [(1e7, Product::default(), ""), (1e-8, both, ".normed.gated.biased")] {
+        let mut graph = Graph::default();
+        let x = graph.test_input(DType::F16, dims![New, 256]);
+        let [a, b] = [format("IQ3_S"), Encoding::BF16].map(|encoding| weight(encoding, 67, 256, 3));
+        let mut inputs = vec![graph.node(x * scale), graph.matrix(a.interleave(&b), DType::F16).unwrap()];
+        inputs.extend([134, 256].map(|width| graph.gain(width)).into_iter().filter(|_| form.biased));
+        graph.outputs = vec![graph.add(Op::MatMul(form), &inputs).unwrap()];
+        let case =
+            Case::new(graph, &[(32, 0), (67, 0)], &["map", "reduce", &format!("matmul_matrix{variant}.iq3_s+bf16")]);
+        Case { adapters: vec![Adapter::MatrixUnits], tolerance: 1e-3, ..case }.check();
     }
 }
 
@@ -75,8 +111,8 @@ fn a_norm_before_and_a_bias_after() {
         let inputs = [x, matrix, graph.gain(134), graph.gain(cols)];
         graph.outputs =
             vec![graph.add(Op::MatMul(Product { gated, biased: true, norm: Some(Float(0.3)) }), &inputs).unwrap()];
-        let kernels =
-            ["matvec", "matmul"].map(|name| format!("{name}.normed{}.biased.f32", if gated { ".gated" } else { "" }));
+        let kernels = ["matvec", "matbatch", "matmul"]
+            .map(|name| format!("{name}.normed{}.biased.f32", if gated { ".gated" } else { "" }));
         Case { binding_limit, ..Case::new(graph, &[(1, 0), (8, 0), (67, 0)], &kernels.each_ref().map(String::as_str)) }
             .check();
     }
@@ -85,9 +121,9 @@ fn a_norm_before_and_a_bias_after() {
 #[test]
 fn a_grid_of_more_than_65535_workgroups_is_folded() {
     let mut graph = Graph::default();
-    let x = graph.floats(dims![New, 32]);
-    graph.outputs = vec![graph.project(x, weight(Encoding::Q4_0, 4 * 22_001, 32, 5)).unwrap()];
-    Case::new(graph, &[(3, 0)], &["matvec.q4_0"]).check();
+    let x = graph.floats(dims![New, 4]);
+    graph.outputs = vec![graph.project(x, weight(Encoding::F16, 2 * 66_001, 4, 5)).unwrap()];
+    Case::new(graph, &[(3, 0)], &["matbatch.f16"]).check();
 }
 
 #[test]
@@ -96,5 +132,5 @@ fn the_input_may_be_an_unaligned_view() {
     let wide = graph.floats(dims![New, 70]);
     let x = graph.slice(wide, 1, 3, 64).unwrap();
     graph.outputs = vec![graph.project(x, weight(Encoding::Q4_0, 5, 64, 5)).unwrap()];
-    Case::new(graph, &[(2, 0), (11, 0)], &["matvec.q4_0", "matmul.q4_0"]).check();
+    Case::new(graph, &[(2, 0), (11, 0)], &["matbatch.q4_0", "matmul.q4_0"]).check();
 }

@@ -1,4 +1,4 @@
-use super::{load, on_gpu, run_step};
+use super::{Adapter, Case, load, run_step};
 use crate::backend::{Data, Device, Session};
 use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Sampling, dims};
 use crate::testing::uniform;
@@ -16,8 +16,8 @@ fn sessions(vocabulary: usize) -> [Box<dyn Session>; 3] {
     ];
     graph.outputs = vec![graph.add(Op::Sample { position: Dim::total() }, &inputs).unwrap()];
     let bounds = Bindings::step(1, 1000);
-    let sessions =
-        [load(Device::cpu(), &graph, bounds), on_gpu(&graph, bounds, false, None), on_gpu(&graph, bounds, true, None)];
+    let on_gpu = |adapter| Case::new(graph.clone(), &[(bounds.new, bounds.past)], &[]).on_gpu(adapter);
+    let sessions = [load(Device::cpu(), &graph, bounds), on_gpu(Adapter::Subgroups), on_gpu(Adapter::Baseline)];
     assert_eq!(sessions[1].kernels(1), ["sample_peaks.subgroups", "sample.subgroups"]);
     assert_eq!(sessions[2].kernels(1), ["sample_peaks", "sample"]);
     sessions

@@ -21,11 +21,15 @@ pub struct Config {
     pub layers: usize,
     pub hidden: usize,
     pub feed_forward: usize,
+    /// How many there are and how many a token uses, if the feed-forward blocks have experts.
+    pub experts: Option<[usize; 2]>,
     pub heads: usize,
     pub kv_heads: usize,
     /// The width of one head.
     pub head: usize,
     pub context: usize,
+    /// How many tokens a token sees, itself included.
+    pub window: Option<usize>,
     pub epsilon: f32,
     /// RoPE's angle per position, for each rotated pair.
     pub frequencies: Vec<f32>,
@@ -38,6 +42,9 @@ struct Json {
     num_hidden_layers: usize,
     hidden_size: usize,
     intermediate_size: usize,
+    num_local_experts: Option<usize>,
+    num_experts_per_tok: Option<usize>,
+    sliding_window: Option<usize>,
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
@@ -73,8 +80,10 @@ impl Config {
         );
         let optional = |key: &str| metadata.count(key).map(|count| count.map(|count| count as usize));
         let count = |key| required(key, optional);
-        let experts = optional("llama.expert_count")?.unwrap_or(0);
-        ensure!(experts == 0, UnsupportedArchitecture, "llama with {experts} experts is not supported");
+        let experts = match optional("llama.expert_count")? {
+            None | Some(0) => None,
+            Some(all) => Some([all, count("llama.expert_used_count")?]),
+        };
 
         let (hidden, heads) = (count("llama.embedding_length")?, count("llama.attention.head_count")?);
         let head = optional("llama.attention.key_length")?.unwrap_or(hidden / heads.max(1));
@@ -104,6 +113,8 @@ impl Config {
             layers: count("llama.block_count")?,
             hidden,
             feed_forward: count("llama.feed_forward_length")?,
+            experts,
+            window: None,
             heads,
             kv_heads: optional("llama.attention.head_count_kv")?.unwrap_or(heads),
             head,
@@ -120,9 +131,10 @@ impl Config {
         ensure!(
             known,
             UnsupportedArchitecture,
-            "config.json has the model_type {}, which is not supported; llama is",
+            "config.json has the model_type {}, which is not supported; llama and mixtral are",
             config["model_type"]
         );
+        let is_mixtral = config["model_type"] == "mixtral";
         let json: Json =
             serde_json::from_value(config).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))?;
         let activation = json.hidden_act.as_deref().unwrap_or("silu");
@@ -134,17 +146,19 @@ impl Config {
 
         let head = json.head_dim.unwrap_or(json.hidden_size / json.num_attention_heads.max(1));
         let rope = json.rope_scaling.or(json.rope_parameters).unwrap_or_default();
-        let frequencies = base_frequencies(rope.rope_theta.or(json.rope_theta), head)?;
+        let frequencies = base_frequencies(rope.rope_theta.or(json.rope_theta).or(is_mixtral.then_some(1e6)), head)?;
         Self {
             naming: Naming::Safetensors,
             layers: json.num_hidden_layers,
             hidden: json.hidden_size,
             feed_forward: json.intermediate_size,
+            experts: is_mixtral.then(|| [json.num_local_experts.unwrap_or(8), json.num_experts_per_tok.unwrap_or(2)]),
+            window: json.sliding_window.filter(|_| is_mixtral),
             heads: json.num_attention_heads,
             kv_heads: json.num_key_value_heads.unwrap_or(json.num_attention_heads),
             head,
             context: json.max_position_embeddings.unwrap_or(2048),
-            epsilon: json.rms_norm_eps.unwrap_or(1e-6),
+            epsilon: json.rms_norm_eps.unwrap_or(if is_mixtral { 1e-5 } else { 1e-6 }),
             frequencies: frequencies
                 .into_iter()
                 .map(|frequency| Ok(rope.scale(frequency)? as f32))

@@ -1,6 +1,7 @@
 //! The Llama architecture, once for GGUF and safetensors. It is spelled in plain ops: the passes fuse them.
 
 mod config;
+mod experts;
 
 pub use config::Config;
 use config::Naming;
@@ -8,7 +9,7 @@ use config::Naming;
 use super::{Decoder, Options, tokens_input};
 use crate::error::{Result, ensure, error};
 use crate::format::Tensors;
-use crate::graph::{DType, Graph, Math, Op, Rope, Storage, TOKEN_AXIS, Value, dims};
+use crate::graph::{Attention, DType, Extras, Graph, Math, Op, Rope, Storage, TOKEN_AXIS, Value, dims};
 use crate::weight::Weight;
 
 /// A position table is one buffer, and must fit the smallest binding that WebGPU allows.
@@ -44,7 +45,10 @@ pub fn build(config: &Config, tensors: &Tensors, options: Options) -> Result<Dec
         let attended = model.attention(x, rotation)?;
         stream = model.graph.map(stream + attended)?;
         let x = model.norm(stream, FEED_FORWARD_NORM)?;
-        let fed = model.feed_forward(x)?;
+        let fed = match config.experts {
+            Some(counts) => model.experts(x, counts)?,
+            None => model.feed_forward(x, [GATE, UP, DOWN], config.feed_forward)?,
+        };
         stream = model.graph.map(stream + fed)?;
     }
     let x = model.norm(stream, OUTPUT_NORM)?;
@@ -85,7 +89,10 @@ impl Builder<'_> {
         let q = self.graph.add(rope.clone(), &[q?, cos, sin])?;
         let k = self.graph.add(rope, &[k?, cos, sin])?;
         let (keys, values) = (self.remember(k)?, self.remember(v?)?);
-        let attended = self.graph.attend([q, keys, values], 1.0 / (head as f32).sqrt())?;
+        let before = self.config.window.map(|window| window.saturating_sub(1));
+        let form = Attention { before, ..Attention::causal(1.0 / (head as f32).sqrt()) };
+        let attended = self.graph.attention(form, [q, keys, values], Extras::NONE)?;
+        let attended = self.graph.join_heads(attended)?;
         self.linear(attended, ATTENTION_OUTPUT, [hidden, heads * head])
     }
 
@@ -97,13 +104,12 @@ impl Builder<'_> {
         Ok(all)
     }
 
-    fn feed_forward(&mut self, x: Value) -> Result<Value> {
-        let &Config { hidden, feed_forward, .. } = self.config;
-        let gate = self.linear(x, GATE, [feed_forward, hidden])?;
-        let up = self.linear(x, UP, [feed_forward, hidden])?;
+    fn feed_forward(&mut self, x: Value, [gate, up, down]: [Name; 3], inner: usize) -> Result<Value> {
+        let hidden = self.config.hidden;
+        let (gate, up) = (self.linear(x, gate, [inner, hidden])?, self.linear(x, up, [inner, hidden])?);
         let activated = self.graph.map(gate.silu())?;
         let gated = self.graph.map(activated * up)?;
-        self.linear(gated, DOWN, [hidden, feed_forward])
+        self.linear(gated, down, [hidden, inner])
     }
 
     fn norm(&mut self, x: Value, name: Name) -> Result<Value> {
@@ -128,8 +134,11 @@ impl Builder<'_> {
     /// Has a row for each token, however many there are.
     fn vocabulary_matrix(&self, name: Name) -> Result<Weight> {
         let name = self.name(name, "weight");
-        let rows = self.tensors.get(&name).and_then(|tensor| tensor.shape.first()).map_or(0, |&rows| rows as usize);
-        self.weight(&name, &[rows, self.config.hidden])
+        self.weight(&name, &[self.rows(&name).unwrap_or(0), self.config.hidden])
+    }
+
+    fn rows(&self, name: &str) -> Option<usize> {
+        Some(*self.tensors.get(name)?.shape.first()? as usize)
     }
 
     fn weight(&self, name: &str, shape: &[usize]) -> Result<Weight> {

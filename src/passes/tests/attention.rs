@@ -180,14 +180,14 @@ fn the_cache_is_written_in_place_with_the_norms_and_the_rotations() {
             let all = graph.concat(&[state, x], TOKEN_AXIS).unwrap();
             graph.updates.push(all);
         }
-        graph.outputs = vec![graph.attend([q, graph.updates[0], graph.updates[1]], 0.2).unwrap()];
+        graph.outputs = vec![graph.attend([q, graph.updates[0], graph.updates[1]], 0.2)];
         let appending = fires("kv-cache", &graph, 2);
         assert_eq!(ops(&fires("rope-cache", &appending, 1)), "RopeAppend Attention");
         let mut shared = graph.clone();
         shared.outputs.push(k);
         declines("rope-cache", &after("kv-cache", &shared).0, "another reader");
         let turned_back = graph.add(Op::Rope(Rope::by_pairs(normed)), &[v, sin, cos]).unwrap();
-        graph.outputs = vec![graph.attend([turned_back, graph.updates[0], graph.updates[1]], 0.2).unwrap()];
+        graph.outputs = vec![graph.attend([turned_back, graph.updates[0], graph.updates[1]], 0.2)];
         declines("rope-cache", &after("kv-cache", &graph).0, "different tables");
         graph.updates.swap(0, 1);
         declines("kv-cache", &graph, "next step's cache");

@@ -1,9 +1,12 @@
 use super::*;
 use crate::encoding::Conversion;
-use crate::encoding::Encoding::{self, BF16, F16, F32, Q4_0, Q8_0};
+use crate::encoding::Encoding::{self, BF16, F16, F32};
 use crate::graph::{Expr, Product, Scalar};
 use crate::testing::weight;
 use crate::weight::{Span, Weight};
+
+const Q4_0: Encoding = Encoding::Q4_0;
+const Q8_0: Encoding = Encoding::Q8_0;
 
 fn encodings(graph: &Graph) -> Vec<Encoding> {
     (0..graph.nodes().len()).filter_map(|node| Some(graph.weight(Value { node, port: 0 })?.encoding)).collect()
@@ -99,7 +102,7 @@ fn a_bias_joins_its_product() {
 }
 
 #[test]
-fn gate_up_needs_one_input_one_format_and_no_other_reader() {
+fn gate_up_needs_one_input_and_no_other_reader() {
     for (mut graph, x, swap) in variants() {
         let stranger = graph.node(x.sin());
         let [gate, up, other_format, other_input] =
@@ -115,31 +118,24 @@ fn gate_up_needs_one_input_one_format_and_no_other_reader() {
         let biased = graph.with_bias(up, swap);
         gated(&mut graph, biased);
         assert_eq!(ops(&fires("gate-up", &fires("matmul-bias", &graph, 1), 1)), "MatMul");
-        for (up, why) in [(other_format, "format"), (other_input, "different inputs")] {
-            gated(&mut graph, up);
-            declines("gate-up", &graph, why);
-        }
+        gated(&mut graph, other_format);
+        assert_eq!(ops(&fires("gate-up", &graph, 1)), "MatMul");
+        gated(&mut graph, other_input);
+        declines("gate-up", &graph, "different inputs");
     }
 }
 
 #[test]
-fn qkv_joins_the_projections_that_share_a_format() {
-    let cases = [
-        ([F16, F16, F16], "MatMul"),
-        ([Q4_0, Q8_0, Q4_0], "MatMul MatMul"),
-        ([Q8_0, Q4_0, Q4_0], "MatMul MatMul"),
-        ([F32; 3], "MatMul"),
-    ];
-    for ((formats, expected), (mut graph, x, swap)) in cases.into_iter().zip(variants()) {
+fn qkv_joins_projections_of_any_formats() {
+    let cases = [[F16, F16, F16], [Q4_0, Q8_0, Q4_0], [Q8_0, Q4_0, Q4_0], [F32, Q4_0, BF16]];
+    for (formats, (mut graph, x, swap)) in cases.into_iter().zip(variants()) {
         let [q, k, v] = [0, 1, 2].map(|index| graph.projection(x, formats[index], 9 - index));
         graph.outputs = vec![graph.with_bias(q, swap), k, graph.with_bias(v, swap)];
-        assert_eq!(ops(&fires("qkv", &fires("matmul-bias", &graph, 2), 1)), expected);
+        assert_eq!(ops(&fires("qkv", &fires("matmul-bias", &graph, 2), 1)), "MatMul");
         graph.outputs = vec![q, k];
         declines("qkv", &graph, "");
         graph.outputs = vec![q, k, v, graph.inputs(k)[1], graph.inputs(v)[1]];
         declines("qkv", &graph, "stored twice");
-        graph.outputs = [F16, Q4_0, Q8_0].map(|encoding| graph.projection(x, encoding, 4)).into();
-        declines("qkv", &graph, "format");
     }
 }
 

@@ -7,12 +7,14 @@ mod control;
 mod conv;
 mod einsum;
 mod elementwise;
+mod experts;
 mod gather;
 mod generate;
 mod grouped_attention;
 mod linear_attention;
 mod loss;
 mod matmul;
+mod nbits;
 mod norm;
 mod pack;
 mod pool;
@@ -48,7 +50,7 @@ const FAMILIES: [(&str, &[&[Operator]]); 13] = [
     ("Reductions", &[reduce::OPS, loss::OPS]),
     ("Shapes", &[shape::OPS, slice::OPS, generate::OPS]),
     ("Indexing", &[gather::OPS, scatter::OPS, select::OPS]),
-    ("Products", &[matmul::OPS, einsum::OPS]),
+    ("Products", &[matmul::OPS, einsum::OPS, experts::OPS]),
     ("Convolution and pooling", &[conv::OPS, pool::OPS]),
     ("Resampling", &[resize::OPS, sample::OPS]),
     ("Normalization", &[norm::OPS]),

@@ -1,0 +1,68 @@
+//! For tests: a session that finds writes past the end of a scratch value.
+
+use async_trait::async_trait;
+
+use super::Replay;
+use crate::backend::gpu::readback::Readback;
+use crate::backend::{Data, Place, Session, Step};
+use crate::error::Result;
+use crate::graph::Bindings;
+
+/// A NaN, so that reading what was never written shows too.
+const SENTINEL: u32 = 0x7fc0_dead;
+const MARGIN: u64 = 256;
+
+pub struct Guarded(Replay);
+
+impl Replay {
+    pub fn guarded(mut self) -> Guarded {
+        for (program, buffers) in self.plan.programs.iter().zip(&mut self.memory.scratch) {
+            let largest = Bindings { new: program.max_new, ..self.plan.bounds };
+            *buffers = program.scratch.iter().map(|size| self.gpu.storage(size.at(largest) + MARGIN).into()).collect();
+        }
+        self.memory = self.allocate(self.memory.capacity);
+        Guarded(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl Session for Guarded {
+    fn bounds(&self) -> Bindings {
+        self.0.bounds()
+    }
+
+    fn steps_in_flight(&self) -> usize {
+        1
+    }
+
+    fn kernels(&self, new: usize) -> Vec<&str> {
+        self.0.kernels(new)
+    }
+
+    async fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let (at, gpu, program) = (step.at, self.0.gpu.clone(), self.0.program_for(step.at.new).unwrap());
+        let buffers = self.0.memory.scratch[program].clone();
+        for buffer in &buffers {
+            gpu.write(buffer, 0, bytemuck::cast_slice(&vec![SENTINEL; buffer.size() as usize / 4]));
+        }
+        self.0.submit(step).await?;
+
+        let ends = self.0.plan.programs[program].scratch.iter().map(|size| size.exactly(at));
+        let tails: Vec<_> =
+            buffers.iter().zip(ends).map(|(buffer, end)| (&**buffer, end..buffer.size(), Place::Host)).collect();
+        let mut readback = Readback::new(&gpu);
+        readback.submit(&gpu, gpu.device.create_command_encoder(&Default::default()), &tails);
+        for tail in readback.receive(&gpu).await?.unwrap_or_default() {
+            assert!(
+                tail.values::<u32>().iter().all(|&word| word == SENTINEL),
+                "{:?} wrote past an end",
+                self.kernels(at.new)
+            );
+        }
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
+        self.0.receive().await
+    }
+}

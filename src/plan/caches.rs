@@ -1,0 +1,143 @@
+//! The ops on KV caches. A cache that would outgrow a binding lies in several buffers, each with a run of its
+//! heads, and these ops then have their dispatches once for each run.
+
+use super::places::Lowering;
+use crate::encoding::UNIT;
+use crate::error::Result;
+use crate::graph::{
+    self, Bindings, DType, Dim, Extras, Float, Graph, Node, Norm, NormKind, Op, Rope, Storage, Symbol, TOKEN_AXIS,
+    Type, Value, View, dims,
+};
+use crate::kernels::{self, Attention, Rotation, Tensor};
+
+/// Each head's codes are whole blocks.
+pub fn stored_width(ty: &Type, storage: Storage) -> Dim {
+    match (storage, ty.width()) {
+        (Storage::Codes(_), Some(width)) => width.next_multiple_of(UNIT).into(),
+        _ => ty.shape[3].clone(),
+    }
+}
+
+/// Of one head of a cache.
+pub fn token_bytes(ty: &Type, storage: Storage) -> Dim {
+    match (storage, ty.width()) {
+        (Storage::Codes(bits), Some(width)) => &ty.shape[0] * (width.div_ceil(UNIT) * 4 * (bits + 1)),
+        _ => &ty.shape[0] * &ty.shape[3] * storage.dtype().bytes(),
+    }
+}
+
+/// The same for all of a graph's caches, so that keys and values are split alike.
+pub fn heads_per_buffer(graph: &Graph, bounds: Bindings, binding_limit: u64) -> usize {
+    let heads = graph.nodes().iter().filter_map(|node| match &*node.op {
+        Op::State { ty, storage, .. } => Some((token_bytes(ty, *storage) * Dim::total()).at(bounds) as u64),
+        _ => None,
+    });
+    (binding_limit / heads.fold(1, u64::max)).max(1) as usize
+}
+
+/// `x` in as many runs of heads as a cache has. It may have several heads for each of the cache's.
+pub fn by_runs(x: &Tensor, runs: &[Tensor]) -> Vec<Tensor> {
+    if runs.len() == 1 {
+        return vec![x.clone()];
+    }
+    let (group, mut end) = (x.size(1) / runs.iter().map(|run| run.size(1)).sum::<usize>(), 0);
+    let slice = |run: &Tensor| {
+        end += group * run.size(1);
+        x.slice(1, end - group * run.size(1), group * run.size(1))
+    };
+    runs.iter().map(slice).collect()
+}
+
+/// Where `x` goes at the end of each run of a cache, and the runs with it.
+fn extend(runs: &[Tensor], x: &Tensor) -> (Vec<Tensor>, Vec<Tensor>) {
+    let (past, new) = (&runs[0].shape[TOKEN_AXIS], &x.shape[TOKEN_AXIS]);
+    runs.iter().map(|run| (run.slice(TOKEN_AXIS, past, new), run.slice(TOKEN_AXIS, 0, past + new))).unzip()
+}
+
+impl Lowering<'_> {
+    /// The runs of each output, if it is one of these ops.
+    pub(super) fn on_caches(&mut self, Node { op, inputs, outputs, .. }: &Node) -> Result<Option<Vec<Vec<Tensor>>>> {
+        Ok(Some(match &**op {
+            Op::State { index, ty, storage } => {
+                vec![
+                    self.kept
+                        .state(*index, ty, *storage)
+                        .iter()
+                        .map(|run| run.slice(TOKEN_AXIS, 0, Symbol::Past))
+                        .collect(),
+                ]
+            }
+            Op::Append => {
+                let x = self.place(inputs[1]);
+                let (tails, whole) = extend(&self.places[&inputs[0]], &x);
+                self.dispatches
+                    .extend(by_runs(&x, &tails).iter().zip(&tails).map(|(x, tail)| kernels::append(x, tail)));
+                vec![whole]
+            }
+            Op::RopeAppend { rope, epsilons } => self.rope_append(inputs, *rope, *epsilons),
+            Op::Attention(form) => vec![vec![self.attention(inputs, form, &outputs[0])?]],
+            _ => return Ok(None),
+        }))
+    }
+
+    fn rope_append(&mut self, inputs: &[Value], form: Rope, mut epsilons: Option<[Float; 2]>) -> Vec<Vec<Tensor>> {
+        let (mut places, gains) = (self.places_of(&inputs[..5]), inputs.get(7).map(|&gains| self.place(gains)));
+        // The gains fit among the bindings only where two of the others share one.
+        let shares = |(a, b): (usize, usize)| places[a].buffer == places[b].buffer;
+        if let Some(gains) = gains.as_ref().filter(|_| ![(0, 1), (0, 2), (1, 2)].into_iter().any(shares)) {
+            for (side, epsilon) in epsilons.take().into_iter().flatten().enumerate() {
+                places[side] = self.norm_heads(&places[side], epsilon, &gains.slice(0, side, 1));
+            }
+        }
+        let ([q, k, v, cos, sin], y) = (std::array::from_fn(|input| &places[input]), self.by_token(&places[0].shape));
+        let [(new_keys, keys), (new_values, values)] = [5, 6].map(|input| extend(&self.places[&inputs[input]], k));
+        let [q, k, v, rotated] = [q, k, v, &y].map(|x| by_runs(x, &keys));
+        for run in 0..keys.len() {
+            let (from, to) = ([&q[run], &k[run], &v[run]], [&rotated[run], &new_keys[run], &new_values[run]]);
+            self.dispatches.push(Rotation { form, cos, sin }.rope_append(
+                &self.target,
+                from,
+                epsilons.zip(gains.as_ref()),
+                to,
+            ));
+        }
+        vec![vec![y], keys, values]
+    }
+
+    fn norm_heads(&mut self, x: &Tensor, epsilon: Float, gain: &Tensor) -> Tensor {
+        let (x, gain) = (self.view(x, &View::Transpose(vec![0, 2, 1, 3])), self.joined(gain, 0));
+        let y = self.dense(DType::F32, &x.shape);
+        let (rows, form) = ([self.rows(&x), self.rows(&y)], Norm { epsilon, kind: NormKind::Rms });
+        self.dispatches.push(kernels::norm(&self.target, form, rows.each_ref(), &[gain], None, None));
+        self.view(&y, &View::Transpose(vec![0, 2, 1, 3]))
+    }
+
+    fn attention(&mut self, inputs: &[Value], form: &graph::Attention, ty: &Type) -> Result<Tensor> {
+        let runs = [1, 2].map(|input| self.places.get(&inputs[input]).filter(|runs| runs.len() > 1).cloned());
+        let [k, v] = match runs {
+            [Some(k), Some(v)] => [k, v],
+            _ => [1, 2].map(|input| vec![self.place(inputs[input])]),
+        };
+        let (q, y, target) = (self.place(inputs[0]), self.by_token(&ty.shape), self.target);
+        let Extras { rows, mask, sinks, slopes } = form.extras.take(self.places_of(&inputs[3..]));
+        let masks = mask.map(|mask| by_runs(&mask.expand(&[&q.shape[..3], &k[0].shape[2..3]].concat()), &k));
+        let [sinks, slopes] = [sinks, slopes].map(|by_head| {
+            let runs = by_runs(&by_head?.expand(&dims![1, &q.shape[1]]), &k);
+            runs.iter().map(|run| run.reshape(&run.shape[1..])).collect::<Option<Vec<_>>>()
+        });
+        for (run, (q, y)) in by_runs(&q, &k).iter().zip(&by_runs(&y, &k)).enumerate() {
+            let [mask, sinks, slopes] = [&masks, &sinks, &slopes].map(|runs| runs.as_ref().map(|runs| &runs[run]));
+            let attention = Attention {
+                q,
+                k: &k[run],
+                v: &v[run],
+                y,
+                form,
+                extras: Extras { rows: rows.as_ref(), mask, sinks, slopes },
+            };
+            let dispatches = attention.dispatches(&target, |shape| self.dense(DType::F32, &shape))?;
+            self.dispatches.extend(dispatches);
+        }
+        Ok(y)
+    }
+}

@@ -18,6 +18,11 @@ def codes(dtype, *shape):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
+def seven_bits(*shape):
+    """On processors without VNNI, onnxruntime's products of unsigned and wider signed bytes saturate."""
+    return codes(np.int8, *shape) // 2
+
+
 def scales(*shape):
     return rng.uniform(0.01, 0.03, shape).astype(np.float32)
 
@@ -175,14 +180,14 @@ CASES = [
     recurrent("LSTM", 4, 2, input_forget=1),
     forward("LSTM", 4, clip=0.9),
     forward("GRU", 3, direction="reverse"),
-    case("MatMulInteger", codes(u8, 2, 20, 900), codes(i8, 900, 70), codes(u8), codes(i8, 70)),
+    case("MatMulInteger", codes(u8, 2, 20, 900), seven_bits(900, 70), codes(u8), codes(i8, 70)),
     case("ConvInteger", codes(u8, 1, 40, 9, 9), codes(u8, 12, 40, 3, 3), codes(u8), codes(u8), pads=[1] * 4),
     case(
         "QLinearConv",
         codes(u8, 1, 4, 9, 9),
         scales(),
         codes(u8),
-        codes(i8, 9, 4, 3, 3),
+        seven_bits(9, 4, 3, 3),
         scales(9),
         np.zeros(9, i8),
         scales() * 9,
@@ -223,7 +228,7 @@ CASES = [
     ms("FusedGemm", floats(9, 20), floats(20, 11), floats(11), activation="LeakyRelu", activation_alpha=0.3),
     ms("FusedConv", floats(1, 3, 8, 8), floats(9, 3, 3, 3), floats(9), floats(1, 9, 6, 6), activation="Relu"),
     ms("FusedConv", floats(1, 3, 8, 8), floats(9, 3, 3, 3), activation="Clip", activation_params=[-1.0, 2.0]),
-    ms("DynamicQuantizeMatMul", floats(2, 9, 40), codes(i8, 40, 30), scales(30), codes(i8, 30), floats(30)),
+    ms("DynamicQuantizeMatMul", floats(2, 9, 40), seven_bits(40, 30), scales(30), codes(i8, 30), floats(30)),
     ms(
         "MatMulIntegerToFloat",
         codes(u8, 2, 9, 40),
@@ -239,7 +244,7 @@ CASES = [
         codes(u8, 9, 40),
         scales(),
         codes(u8),
-        codes(i8, 30, 40),
+        seven_bits(30, 40),
         scales(30),
         np.zeros(30, i8),
         codes(i8, 30).astype(np.int32),

@@ -57,8 +57,6 @@ def reference_session(model: onnx.ModelProto | Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Otherwise, on some processors, sums of products of bytes saturate at 16 bits.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
 
 

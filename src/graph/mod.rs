@@ -20,8 +20,11 @@ mod scalar;
 mod stored;
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
+
+use foldhash::fast::FixedState;
+use smallvec::SmallVec;
 
 pub(crate) use dim::dims;
 pub use dim::{Bindings, Dim, Symbol};
@@ -49,7 +52,7 @@ pub struct Value {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub op: Rc<Op>,
-    pub inputs: Vec<Value>,
+    pub inputs: SmallVec<[Value; 3]>,
     pub outputs: Rc<[Type]>,
     op_hash: u64,
 }
@@ -63,7 +66,7 @@ impl Hash for Node {
 #[derive(Clone, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
-    existing: HashMap<Node, usize>,
+    existing: HashMap<Node, usize, FixedState>,
     pub outputs: Vec<Value>,
     /// For each state, the value that it has in the next step.
     pub updates: Vec<Value>,
@@ -87,9 +90,8 @@ impl Graph {
             Some(Folded::Known(op)) => self.add(op, &[]),
             Some(Folded::Viewed(value, view)) => self.view(value, view),
             None => {
-                let mut hasher = DefaultHasher::new();
-                op.hash(&mut hasher);
-                Ok(self.insert(Node { op, inputs: inputs.to_vec(), outputs: outputs.into(), op_hash: hasher.finish() }))
+                let op_hash = FixedState::default().hash_one(&op);
+                Ok(self.insert(Node { op, inputs: inputs.into(), outputs: outputs.into(), op_hash }))
             }
         }
     }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::{Graph, Node, Value};
 use crate::error::{Result, ensure};
 
@@ -15,6 +17,8 @@ impl Graph {
         let next = |value: &Value| is_touched[value.node].then(|| replacements.get(value).copied())?;
         let resolve = |value| std::iter::successors(Some(value), next).last().unwrap_or(value);
         let mut graph = Self { positions: self.positions, guards: self.guards.clone(), ..Self::default() };
+        graph.nodes.reserve(self.nodes.len());
+        graph.existing.reserve(self.nodes.len());
         // The first output of each node that has been copied.
         let mut copies: Vec<Option<Value>> = vec![None; self.nodes.len()];
         let copy_of = |copies: &[Option<Value>], value: Value| {
@@ -28,7 +32,8 @@ impl Graph {
             while let Some(&index) = path.last() {
                 ensure!(path.len() <= self.nodes.len(), Internal, "a rewrite made the graph cyclic");
                 let node = &self.nodes[index];
-                match node.inputs.iter().map(|&input| copy_of(&copies, input)).collect::<Result<Vec<_>, _>>() {
+                match node.inputs.iter().map(|&input| copy_of(&copies, input)).collect::<Result<SmallVec<[_; 3]>, _>>()
+                {
                     Err(missing) => path.push(missing),
                     Ok(inputs) => {
                         let is_same = |(old, new): (&Value, &Value)| {

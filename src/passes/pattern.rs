@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 
+use foldhash::fast::FixedState;
+
 use super::Sweep;
 use crate::graph::{Binary, DType, Expr, Graph, Op, Term, Unary, Value};
 
@@ -12,7 +14,7 @@ pub type Pattern<const N: usize> = fn([Value; N]) -> Expr;
 
 /// Each pattern's expression, so that it is built once and not for each node.
 #[derive(Default)]
-pub struct Patterns(HashMap<(usize, usize), Expr>);
+pub struct Patterns(HashMap<(usize, usize), Expr, FixedState>);
 
 /// A place in the graph.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +27,8 @@ enum Place {
 
 /// What the variables stand for so far.
 type Bound<const N: usize> = [Option<Place>; N];
+
+type Accept<'a, const N: usize> = &'a mut dyn FnMut(Bound<N>);
 
 impl Sweep {
     pub fn matches<const N: usize>(&mut self, value: Value, pattern: Pattern<N>) -> Vec<[Value; N]> {
@@ -39,7 +43,9 @@ impl Sweep {
             DType::F16 => 2f32.powi(-11),
             _ => 1e-6,
         };
-        let found = Matcher { graph: &self.graph, tolerance }.find(expr, Place::Value(value), [None; N]);
+        let mut found = Vec::new();
+        Matcher { graph: &self.graph, tolerance }
+            .find(expr, Place::Value(value), [None; N], &mut |bound| found.push(bound));
         let mut value_of = |place: Option<Place>| match place? {
             Place::Value(value) => Some(value),
             Place::Constant(number) => self.graph.numbers(DType::F32, &[], [number]).ok(),
@@ -62,47 +68,54 @@ struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    fn find<const N: usize>(&self, pattern: &Expr, place: Place, mut bound: Bound<N>) -> Vec<Bound<N>> {
+    /// Hands `accept` each way in which `place` is `pattern`.
+    fn find<const N: usize>(&self, pattern: &Expr, place: Place, mut bound: Bound<N>, accept: Accept<N>) {
         let holds = match (pattern.term(), place) {
             (Term::Element(_), Place::Step(..)) => false,
             (Term::Element(variable), _) => *bound[variable.node].get_or_insert(place) == place,
             (Term::Constant(wanted), _) => self
                 .number(place)
                 .is_some_and(|found| (found - wanted.float()).abs() <= self.tolerance * wanted.float().abs()),
-            _ => return self.find_operation(pattern, place, bound).unwrap_or_default(),
+            _ => return self.find_operation(pattern, place, bound, accept),
         };
-        if holds { vec![bound] } else { Vec::new() }
+        if holds {
+            accept(bound);
+        }
     }
 
-    fn find_operation<const N: usize>(&self, pattern: &Expr, place: Place, bound: Bound<N>) -> Option<Vec<Bound<N>>> {
-        let (Place::Value(map) | Place::Step(map, _)) = place else { return None };
-        let Op::Map { formula, .. } = self.graph.op(map) else { return None };
+    fn find_all<const N: usize>(&self, pairs: &[(&Expr, Place)], bound: Bound<N>, accept: Accept<N>) {
+        match pairs {
+            [] => accept(bound),
+            [(pattern, place), rest @ ..] => {
+                self.find(pattern, *place, bound, &mut |bound| self.find_all(rest, bound, accept))
+            }
+        }
+    }
+
+    fn find_operation<const N: usize>(&self, pattern: &Expr, place: Place, bound: Bound<N>, accept: Accept<N>) {
+        let (Place::Value(map) | Place::Step(map, _)) = place else { return };
+        let Op::Map { formula, .. } = self.graph.op(map) else { return };
         let steps = formula.steps();
         let step = &steps[if let Place::Step(_, step) = place { step } else { steps.len() - 1 }];
-        let operand = |step: usize| match steps[step].term {
+        let at = |step: usize| match steps[step].term {
             Term::Element(input) => Place::Value(self.graph.inputs(map)[input]),
             Term::Constant(number) => Place::Constant(number.float()),
             _ => Place::Step(map, step),
         };
-        let all = |pairs: &[(&Expr, usize)]| {
-            pairs.iter().fold(vec![bound], |found, &(pattern, step)| {
-                found.into_iter().flat_map(|bound| self.find(pattern, operand(step), bound)).collect()
-            })
-        };
+        let mut all = |pairs: &[(&Expr, Place)]| self.find_all(pairs, bound, accept);
         match (pattern.term(), &step.term) {
-            (Term::Cast(to, x), &Term::Cast(own, y)) if *to == own => Some(all(&[(x, y)])),
-            (Term::Unary(Unary::IsNan, x), &Term::Unary(Unary::IsNan, y)) => Some(all(&[(x, y)])),
-            _ if step.dtype != DType::F32 => None,
-            (Term::Unary(op, x), &Term::Unary(own, y)) if *op == own => Some(all(&[(x, y)])),
+            (Term::Cast(to, x), &Term::Cast(own, y)) if *to == own => all(&[(x, at(y))]),
+            (Term::Unary(Unary::IsNan, x), &Term::Unary(Unary::IsNan, y)) => all(&[(x, at(y))]),
+            _ if step.dtype != DType::F32 => {}
+            (Term::Unary(op, x), &Term::Unary(own, y)) if *op == own => all(&[(x, at(y))]),
             (Term::Binary(op, a, b), &Term::Binary(own, c, d)) if *op == own => {
-                let mut found = all(&[(a, c), (b, d)]);
+                all(&[(a, at(c)), (b, at(d))]);
                 if matches!(op, Binary::Add | Binary::Mul) && c != d {
-                    found.extend(all(&[(a, d), (b, c)]));
+                    all(&[(a, at(d)), (b, at(c))]);
                 }
-                Some(found)
             }
-            (Term::Select(a, b, c), &Term::Select(d, e, f)) => Some(all(&[(a, d), (b, e), (c, f)])),
-            _ => None,
+            (Term::Select(a, b, c), &Term::Select(d, e, f)) => all(&[(a, at(d)), (b, at(e)), (c, at(f))]),
+            _ => {}
         }
     }
 

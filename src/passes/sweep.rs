@@ -5,12 +5,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use smallvec::SmallVec;
+
 use super::pattern::Patterns;
 use super::{Hardware, Rule};
 use crate::error::Result;
 use crate::graph::{Graph, Op, Value, View};
 
 pub const READ_ELSEWHERE: &str = "a value within it has another reader, or is an output";
+
+/// Which output is read, and by whom. `None` is the graph's caller.
+type Read = (usize, Option<Value>);
 
 pub struct Sweep {
     /// A rule adds nodes to it. The nodes they replace stay until the sweep ends.
@@ -19,8 +24,8 @@ pub struct Sweep {
     /// Whether the cost model is overruled.
     pub is_forced: bool,
     pub(super) patterns: Patterns,
-    /// For each node that was there when the sweep began, which output is read by whom. `None` is the graph's caller.
-    readers: Vec<Vec<(usize, Option<Value>)>>,
+    /// For each node that was there when the sweep began.
+    readers: Vec<SmallVec<[Read; 2]>>,
     replacements: HashMap<Value, Value>,
     near_miss: Option<String>,
 }
@@ -35,8 +40,8 @@ impl Sweep {
     }
 
     fn find_readers(&mut self) {
-        self.readers.iter_mut().for_each(Vec::clear);
-        self.readers.resize(self.graph.nodes().len(), Vec::new());
+        self.readers.iter_mut().for_each(SmallVec::clear);
+        self.readers.resize(self.graph.nodes().len(), SmallVec::new());
         let nodes = self.graph.nodes().iter().enumerate();
         let reads = nodes
             .flat_map(|(node, reader)| reader.inputs.iter().map(move |&input| (input, Some(Value { node, port: 0 }))));

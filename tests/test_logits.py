@@ -94,7 +94,7 @@ def test_prompts_on_matrix_units(lanecast, tmp_path, config):
     if driver := os.environ.get("MATRIX_DRIVER"):
         lanecast.env["VK_ICD_FILENAMES"] = driver
     model = write_gguf(tmp_path / "model.gguf", config, random_weights(config), "Q4_0")
-    assert measure(lanecast, model, config, as_stored(config, random_weights(config), "Q4_0"), prompt=70) < 3e-3
+    assert measure(lanecast, model, config, as_stored(config, random_weights(config), "Q4_0"), prompt=70) < WITH_F16
     for length, cache, wanted in [(32, "f16", True), (31, "f16", False), (32, "f32", False)]:
         kernels = lanecast.json("bench", model, "-p", length, "-n", 1, "--kv-cache", cache)["prefill_kernels"]
         assert ("attention_matrix" in kernels, any("matmul_matrix" in name for name in kernels)) == (wanted, wanted)

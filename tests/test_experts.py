@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.formats import unpacked
 from support.graphs import MICROSOFT, assert_same, reference, single_node
 from support.llama import silu
 
@@ -78,10 +79,6 @@ def test_moe(lanecast, tokens, form, with_fc3, biased, in_onnxruntime):
     check(lanecast, "MoE", inputs, define(x, scores, weights, biases, form), in_onnxruntime, **form)
 
 
-def unpack(packed, bits):
-    return (packed[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1).reshape(*packed.shape[:-1], -1)
-
-
 @pytest.mark.parametrize("normalized", [0, 1])
 @pytest.mark.parametrize(
     ("bits", "block", "with_zeros", "with_shares", "in_onnxruntime"),
@@ -112,9 +109,9 @@ def test_qmoe(lanecast, bits, block, with_zeros, with_shares, in_onnxruntime, no
             floats(*blocks) / 2 ** (bits + 2),
         )
         zeros = rng.integers(0, 256, (*blocks[:-1], -(-blocks[-1] * bits // 8)), np.uint8)
-        zero = unpack(zeros, bits)[..., : blocks[-1]] if with_zeros else np.full(blocks, 2 ** (bits - 1))
+        zero = unpacked(zeros, bits)[..., : blocks[-1]] if with_zeros else np.full(blocks, 2 ** (bits - 1))
         zero, scale = (np.repeat(it.reshape(EXPERTS, rows, -1), block or cols, -1) for it in (zero, scales))
-        weights.append((unpack(codes, bits) - zero) * scale)
+        weights.append((unpacked(codes, bits) - zero) * scale)
         biases.append(floats(EXPERTS, rows))
         points.append(zeros if with_zeros else None)
         inputs += [codes, scales, biases[-1]]

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from support import llama
 from support.browser import run
-from support.formats import BLOCKS, FORMATS, decode, random_blocks
+from support.formats import BLOCKS, FORMATS, decode, random_blocks, unpacked
 from support.gguf_model import as_stored, write_gguf
 from support.graphs import MICROSOFT, assert_same, parse, reference, single_node
 from support.llama import WIDE, error, random_weights, some_tokens
@@ -71,10 +71,6 @@ def codes(*shape):
 
 def scales(*shape):
     return rng.uniform(-0.03, 0.03, shape).astype(np.float32)
-
-
-def unpacked(packed, bits):
-    return (packed[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1).reshape(*packed.shape[:-1], -1)
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])

@@ -47,3 +47,8 @@ def encode(name: str, weight: NDArray[Any], seed: int) -> NDArray[Any]:
         return np.asarray(gguf.quantize(weight, gguf.GGMLQuantizationType[name]).view(np.uint8))
     rng, kinds = np.random.default_rng(seed), blocks_of_size(name, 2.0 ** round(np.log2(weight.std())))
     return kinds[rng.integers(len(kinds), size=weight.size // LAYOUTS[name][1])].reshape(*weight.shape[:-1], -1)
+
+
+def unpacked(packed: NDArray[Any], bits: int) -> NDArray[Any]:
+    """ONNX's codes, from bytes that have them lowest bits first."""
+    return np.asarray(packed[..., None] >> np.arange(0, 8, bits) & (1 << bits) - 1).reshape(*packed.shape[:-1], -1)

@@ -97,6 +97,17 @@ need_matrix_driver() {
   export MATRIX_DRIVER
 }
 
+# Sets LLAMA_BENCH to llama.cpp's benchmark with the Vulkan backend, where conda-forge has one.
+need_llama_bench() {
+  [ -n "${LLAMA_BENCH:-}" ] && return
+  export LLAMA_BENCH=$tools/llama-vulkan/bin/llama-bench
+  [ -x "$LLAMA_BENCH" ] && return
+  step "Installing llama.cpp"
+  # The build named for the CPU has the Vulkan backend. The solver would otherwise prefer CUDA where there is any.
+  micromamba create -q -y -p "$tools/llama-vulkan" -c conda-forge 'llama.cpp=9222=cpu*' >&2 ||
+    echo "warning: llama.cpp is not installed; set LLAMA_BENCH to compare with it" >&2
+}
+
 # build_module FEATURE NAME
 build_module() {
   cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"

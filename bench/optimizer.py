@@ -1,6 +1,6 @@
 """Times the optimizer in wasm, on Llamas spelled in primitives, of about 5,000 and 50,000 nodes.
 
-Run from tests/, after scripts/test: python -m bench.optimizer
+After scripts/build: python -m bench.optimizer
 """
 
 import re
@@ -9,12 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import sync_playwright
 
-from support.browser import launch, run_onnx
-from support.cli import ROOT
-from support.graphs import parse
-from support.server import Server
+from bench import browser, options
+from bench.server import serve
 
 NORM = """
 $_squares = Pow ($_in, two) $_mean = ReduceMean <axes = [-1]> ($_squares) $_shifted = Add ($_mean, epsilon)
@@ -47,26 +45,26 @@ def llama(layers: int) -> onnx.ModelProto:
     weights |= {"two": np.array(2, np.float32), "epsilon": np.array(1e-3, np.float32)}
     weights |= {"split": np.array([1, 4, 2, 16]), "join": np.array([1, 4, 32])}
     inputs = "float[1, 4, 32] a0_in, float[4, 16] cos, float[4, 16] sin, float[4, 4] mask"
-    return parse(f"({inputs}) => (float[1, 4, 32] a{layers}_in) {{ {body} }}", 14, "", **weights)
-
-
-def measure(browser: Browser, server: Server) -> str:
-    """The first graph that a fresh page optimizes, so the compiler has not warmed up."""
-    with browser.new_page() as page:
-        page.goto(f"{server.url}/app/index.html")
-        with page.expect_console_message(lambda message: "optimized" in message.text, timeout=0) as said:
-            run_onnx(page, "ort.env.logLevel = 'verbose'; ort.InferenceSession.create('/model.onnx');")
-        return said.value.text
+    header = '<ir_version: 10, opset_import: ["": 14]>'
+    model = onnx.parser.parse_model(f"{header} main ({inputs}) => (float[1, 4, 32] a{layers}_in) {{ {body} }}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright, launch(playwright) as browser:
-        Path(folder, "app").symlink_to(ROOT / "www/dist")
-        server = Server(Path(folder))
+    """Each graph is the first that a fresh page optimizes, so the compiler has not warmed up."""
+    found = options.parse([])
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serve(page=browser.PAGE, lanecast=found.package, models=Path(folder)) as origin,
+        sync_playwright() as playwright,
+    ):
+        chromium = browser.Chromium(playwright, found.chromium, browser.FLAGS, origin, found.timeout)
         for layers in [96, 960]:
             onnx.save(model := llama(layers), Path(folder, "model.onnx"))
             for _ in range(3):
-                print(f"{len(model.graph.node)} ONNX nodes: {measure(browser, server)}")
+                outcome = chromium.run({"module": "lanecast", "task": "optimize", "url": "/models/model.onnx"})
+                print(f"{len(model.graph.node)} ONNX nodes: {outcome['message']}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,48 @@
+"""Runs lanecast beside its peers. See README.md."""
+
+import json
+import shlex
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from bench import browser, machine, native
+from bench.comparison import Comparison
+from bench.options import parse
+from bench.report import Setting, report
+from bench.results import Problem, Results
+from bench.server import serve
+from bench.web import MODULES, Web
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(arguments)
+    command, today = shlex.join(["scripts/bench", *arguments]), datetime.now(UTC).date().isoformat()
+    setting, results = Setting(command, today, machine.hardware(), machine.versions(options)), Results([])
+    has_gpu = native.has_gpu(options)
+    with (
+        tempfile.TemporaryDirectory(prefix="lanecast-bench-") as models,
+        serve(page=browser.PAGE, lanecast=options.package, peers=options.node_modules, models=Path(models)) as origin,
+        sync_playwright() as playwright,
+    ):
+        chromium = browser.Chromium(playwright, options.chromium, browser.flags(has_gpu), origin, options.timeout)
+        # A browser that does not work shows in each of its engines' cells.
+        with suppress(Problem):
+            setting.f16 = bool(MODULES.keys() & options.engines) and chromium.run({"task": "adapter"})["f16"]
+        web = Web(options, chromium)
+        for result in Comparison(options, web, Path(models), has_gpu, setting.f16, setting.versions).run():
+            results.all.append(result)
+            # A long run that is cut short keeps what it has.
+            if options.json:
+                rows = [{key: value for key, value in vars(it).items() if key != "output"} for it in results.all]
+                options.json.write_text(json.dumps(asdict(setting) | {"results": rows}, indent=1))
+    print(report(setting, results))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

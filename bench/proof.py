@@ -41,6 +41,13 @@ def placed(log: str) -> str:
     return f"{counts['WebGpu']} of {sum(counts.values())} nodes on WebGPU"
 
 
+def captured(log: str) -> str:
+    """onnxruntime-web can accept the option, and yet run without it."""
+    if "will use the graph capture feature" not in log:
+        raise Problem("no proof of graph capture: its log does not say that it is on")
+    return "graph capture on"
+
+
 def dispatched(count: int, least: int) -> str:
     if count < least:
         raise unproven(f"{count} compute dispatches, where the work needs at least {least}")

@@ -81,8 +81,8 @@ class Web:
 
     def placement(self, result: Result, job: dict[str, Any]) -> str:
         if (key := (result.engine, result.model)) not in self.placements:
-            log = self.chromium.run(job | {"module": "session", "task": "place"})["log"]
-            self.placements[key] = proof.placed("\n".join(log))
+            log = "\n".join(self.chromium.run(job | {"module": "session", "task": "place"})["log"])
+            self.placements[key] = proof.placed(log) + (f"; {proof.captured(log)}" if job["capture"] else "")
         return self.placements[key]
 
     def job(self, result: Result, model: Path) -> dict[str, Any]:

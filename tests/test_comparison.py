@@ -48,6 +48,7 @@ load_tensors: offloaded 3/3 layers to GPU
 load_tensors:       WebGPU model buffer size =     0.20 MiB
 """
 ALL_PLACED = "VerifyEachNodeIsAssignedToAnEp]  All nodes placed on [WebGpuExecutionProvider]. Number of nodes: 17"
+CAPTURED = "This session will use the graph capture feature as requested by the user with WebGpuExecutionProvider."
 SHAPES_ON_CPU = """
 VerifyEachNodeIsAssignedToAnEp]  Node(s) placed on [WebGpuExecutionProvider]. Number of nodes: 18
 VerifyEachNodeIsAssignedToAnEp]   MatMulNBits (node6)
@@ -166,6 +167,12 @@ def test_logs_that_prove_gpu_use():
 def test_what_proves_nothing(check, arguments, cause):
     with pytest.raises(Problem, match=f"no proof of GPU use: .*{cause}"):
         check(*arguments)
+
+
+def test_graph_capture_must_show_in_the_log():
+    assert proof.captured(CAPTURED) == "graph capture on"
+    with pytest.raises(Problem, match="no proof of graph capture"):
+        proof.captured(f"config_options: {{   enableGraphCapture: true }}\n{ALL_PLACED}")
 
 
 def test_a_program_that_fails_hangs_or_is_missing_is_a_problem(tmp_path):

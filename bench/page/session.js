@@ -23,7 +23,8 @@ export async function open(job, options, locate = async (url) => url) {
   const ort = await library(job);
   const files = job.shards.map(async (path) => ({ path, data: await locate(new URL(path, job.url).href) }));
   return ort.InferenceSession.create(await locate(job.url), {
-    executionProviders: ['webgpu'],
+    // Given as a string, the provider is not told of graph capture.
+    executionProviders: [{ name: 'webgpu' }],
     externalData: await Promise.all(files),
     enableGraphCapture: job.capture,
     ...options,

@@ -26,7 +26,7 @@ mod text;
 mod web;
 mod weight;
 
-pub use backend::{AdapterInfo, Backend, Data, Place, adapters};
+pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters};
 pub use error::{Code, Error, Result};
 pub use graph::DType;
 pub use report::{Report, Reporter};

@@ -1,8 +1,11 @@
 """What `bench` and `devices` report. Speed itself is not tested."""
 
+import gguf
+import numpy as np
 import pytest
 
 from support.gguf_model import write_gguf
+from support.graphs import parse
 from support.llama import WIDE, random_weights
 from support.onnx_model import Style, write_onnx
 
@@ -48,3 +51,36 @@ def test_the_interpreter_is_a_device_with_no_dispatches(lanecast, tiny):
     assert lanecast.output("devices").splitlines()[-1] == "cpu: CPU interpreter"
     result = lanecast.json("bench", tiny, *SHORT, "--backend", "cpu")
     assert (result["backend"], result["dispatches_per_token"]) == ("cpu", 0)
+
+
+def test_a_token_reads_each_weight_and_the_cache_once(lanecast, tmp_path):
+    model = write_gguf(tmp_path / "model.gguf", WIDE, random_weights(WIDE), "Q4_0")
+    result = lanecast.json("bench", model, "-p", 20, "-n", 1, "--depth", 100, "--runs", 3, "--sampled", "--profile")
+    assert sorted(result["prefill_runs"])[1] == result["prefill_tokens_per_second"]
+    assert len(result["decode_runs"]) == 3
+
+    weights = sum(int(tensor.n_bytes) for tensor in gguf.GGUFReader(model).tensors)
+    cache = 101 * WIDE["num_hidden_layers"] * 2 * WIDE["num_key_value_heads"] * WIDE["head_dim"] * 2
+    kernels, bandwidth = result["profile"]["decode"], result["profile"]["bandwidth_bytes_per_second"]
+    # The rest is activations, which count for more in so narrow a model than in a real one.
+    assert weights + cache < sum(kernel["bytes"] for kernel in kernels) < 1.1 * (weights + cache)
+    assert {kernel["kernel"]: kernel["dispatches"] for kernel in kernels} == result["decode_kernels"]
+    times = [kernel["gpu_seconds"] for kernel in kernels]
+    assert times == sorted(times, reverse=True)
+    assert kernels[0]["bandwidth_share"] == pytest.approx(kernels[0]["bytes"] / times[0] / bandwidth)
+    assert "attention_tile" in [kernel["kernel"] for kernel in result["profile"]["prefill"]]
+
+    memory = result["memory"]
+    assert memory["cache_bytes"] == cache // 101 * 120
+    assert memory["peak_bytes"] - memory["scratch_bytes"] <= 1.1 * (memory["weight_bytes"] + memory["cache_bytes"])
+    assert result["tuning"]["measured"] != result["software"]
+
+
+def test_the_profile_of_any_graph_and_what_has_none(lanecast, tiny):
+    graph = parse("(float[300, 7] x) => (float[300, 7] y) { y = Softmax (x) }", 13)
+    run = lanecast.graph_arguments(graph, {"x": np.ones((300, 7), np.float32)})
+    *_, heading, row = lanecast.output(*run, "--profile").splitlines()
+    assert heading.endswith("one run")
+    assert row.split()[1:5] == ["100.0%", "1", "300", f"{2 * 300 * 7 * 4 / 1e6:.3f}"]
+    for option in [["--baseline"], ["--backend", "cpu"]]:
+        lanecast.fails("INVALID_ARGUMENT", "timestamp queries", "bench", tiny, *SHORT, "--profile", *option)

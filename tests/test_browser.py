@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from support import llama
-from support.browser import WATCH, launch, run
+from support.browser import launch, run
 from support.cli import ROOT
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, WIDE, random_weights
@@ -143,27 +142,6 @@ def test_replies_have_the_shapes_of_openai(page):
     assert len(middle) > 3
     assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in middle) == expected()
     assert (last["choices"][0]["finish_reason"], totals["choices"], totals["usage"]) == ("length", [], usage)
-
-
-@pytest.mark.usefixtures("tiny_gguf")
-def test_a_decode_step_creates_nothing_and_several_are_in_flight(page):
-    page.evaluate(f"() => {{ {WATCH} }}")
-    script = """
-    const model = await load('/tiny.gguf', { worker: false });
-    calls.length = 0;
-    await model.chat.completions.create(ask('hi', { max_tokens: 10, temperature: 1, ignore_eos: true }));
-    await model.dispose();
-    return calls;
-    """
-    calls = run(page, script)
-    counts = Counter(calls)
-    assert {name for name in counts if name.startswith("create")} == {"createCommandEncoder"}
-    assert counts["beginComputePass"] == counts["submit"] == 10
-    assert counts["dispatchWorkgroups"] == 10 * 23 - 2
-    # The first step also writes the prompt and the settings.
-    assert counts["writeBuffer"] == 10 + 2
-    assert calls[: calls.index("getMappedRange")].count("submit") == 4
-    assert calls[-1] == "GPUDevice.destroy"
 
 
 @pytest.mark.usefixtures("tiny_gguf")

@@ -1,21 +1,30 @@
 // Joins the splits of attention_vector.wgsl. Each has left its weighted sum of values, then its
-// largest score, then its sum of weights.
+// largest score, then its sum of weights. A workgroup takes COLUMNS of a head, and its lanes share out the splits.
+
+const LANES = THREADS / COLUMNS;
+
+var<workgroup> exchange: array<vec3f, THREADS>;
+
+// Each is a weighted sum, a sum of weights, and the score that has a weight of 1.
+fn join(a: vec3f, b: vec3f) -> vec3f {
+    let peak = max(a.z, b.z);
+    return vec3f(a.xy * exp(a.z - peak) + b.xy * exp(b.z - peak), peak);
+}
 
 fn run(group: vec3u, thread: u32) {
-    let col = group.x * THREADS + thread;
-    if col >= V_WIDTH {
-        return;
+    let col = group.x * COLUMNS + thread % COLUMNS;
+    var own = vec3f(0.0, 0.0, LOWEST);
+    for (var split = thread / COLUMNS; split < p.splits; split += LANES) {
+        let sum = partial(group.z, group.y, split, min(col, V_WIDTH - 1u));
+        let peak = partial(group.z, group.y, split, V_WIDTH);
+        own = join(own, vec3f(sum, partial(group.z, group.y, split, V_WIDTH + 1u), peak));
     }
-    var peak = LOWEST;
-    for (var split = 0u; split < p.splits; split++) {
-        peak = max(peak, partial(group.z, group.y, split, V_WIDTH));
+    exchange[thread] = own;
+    workgroupBarrier();
+    if thread < COLUMNS && col < V_WIDTH {
+        for (var lane = 1u; lane < LANES; lane++) {
+            own = join(own, exchange[lane * COLUMNS + thread]);
+        }
+        finish(group.zyx, col, own.x, own.z, own.y);
     }
-    var sum = 0.0;
-    var mass = 0.0;
-    for (var split = 0u; split < p.splits; split++) {
-        let fade = exp(partial(group.z, group.y, split, V_WIDTH) - peak);
-        sum += fade * partial(group.z, group.y, split, col);
-        mass += fade * partial(group.z, group.y, split, V_WIDTH + 1u);
-    }
-    finish(group.zyx, col, sum, peak, mass);
 }

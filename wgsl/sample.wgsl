@@ -1,50 +1,75 @@
 // Draws a token in one workgroup, without sorting.
 //
-// A token's key is its distance below the highest logit, in 24 bits. Each filter keeps the tokens
-// up to some key, and top-k and top-p find theirs by a radix select. Those that are left race:
-// each arrives after an exponential time divided by its weight, so the first is a fair draw.
+// A token's key is its distance below the highest logit, in 24 bits, and each filter keeps the keys below some
+// end. The winner of the race among all tokens follows from sample_peaks.wgsl. If a filter drops it, those likelier
+// than it race again, with the same times. So top-p needs no threshold, only the weight above a winner, and that
+// is mostly one pass, over the blocks that reach so high. Top-k finds its end by a radix select.
 
 const BLOCKS = (VOCABULARY + THREADS - 1u) / THREADS;
+// A thread reads a span of 16 logits at a time.
+const SPANS = (VOCABULARY + 15u) / 16u;
 const LAST_KEY = 0xffffffu;
 // Tokens less likely than this, relative to the likeliest, are never drawn.
 const NEGLIGIBLE = 1e-11;
-const WHOLE = 0x1p31f;
 
 var<workgroup> bins: array<atomic<u32>, THREADS>;
+var<workgroup> verdict: u32;
 var<private> top: f32;
 
-fn key_of_gap(gap: f32) -> u32 {
-    return u32(min(gap * 65536.0, f32(LAST_KEY)));
+fn key_of(gap: f32) -> u32 {
+    return min(u32(min(gap, 256.0) * 65536.0), LAST_KEY);
 }
 
-// The key of this thread's token in a block, if it can be within `cut`; else more than `cut`.
-fn key_in(block: u32, thread: u32, cut: u32) -> u32 {
-    let token = block * THREADS + thread;
-    if key_of_gap(top - peaks(block, 0u)) > cut || token >= VOCABULARY {
-        return LAST_KEY + 1u;
+// Whether some of a span's keys may be below `end`.
+fn reaches(span: u32, end: u32) -> bool {
+    return key_of(top - peaks(span * 16u / THREADS, 0u)) < end;
+}
+
+// Negative past the end of the vocabulary.
+fn four_gaps(first: u32) -> vec4f {
+    let gaps = top - max(spans4(first), vec4f(LOWEST));
+    return select(vec4f(-1.0), gaps, first + vec4u(0u, 1u, 2u, 3u) < vec4u(VOCABULARY));
+}
+
+fn gaps_of(span: u32) -> mat4x4f {
+    let first = span * 16u;
+    return mat4x4f(four_gaps(first), four_gaps(first + 4u), four_gaps(first + 8u), four_gaps(first + 12u));
+}
+
+fn is_below(gap: f32, end: u32) -> bool {
+    return gap >= 0.0 && key_of(gap) < end;
+}
+
+// An end that at least `count` tokens are below, from the best key of each thread's blocks.
+fn rough_end(own: u32, count: u32, thread: u32) -> u32 {
+    atomicStore(&bins[thread], own);
+    workgroupBarrier();
+    var as_good = 0u;
+    for (var other = 0u; other < THREADS; other++) {
+        as_good += u32(atomicLoad(&bins[other]) <= own);
     }
-    return key_of_gap(top - logits(token));
+    workgroupBarrier();
+    return u32(-max_across(vec4f(-f32(select(LAST_KEY, own, as_good >= count))), thread).x) + 1u;
 }
 
-fn weight_of(token: u32) -> f32 {
-    return exp((logits(token) - top) / settings(0u));
-}
-
-// The lowest key up to which the tokens amount to `goal`. A token counts its weight times
-// `per_weight`, plus `per_token`.
-fn radix_select(cut: u32, goal: u32, per_weight: f32, per_token: f32, thread: u32) -> u32 {
+// The lowest end that `count` tokens are below, if that is lower than `end`.
+fn radix_select(end: u32, count: u32, thread: u32) -> u32 {
     var prefix = 0u;
-    var missing = goal;
+    var missing = count;
     for (var digit = 0u; digit < 3u; digit++) {
         let shift = 16u - 8u * digit;
-        let upper = min(cut, prefix | ((256u << shift) - 1u));
+        let upper = min(end, prefix + (256u << shift));
         atomicStore(&bins[thread], 0u);
         workgroupBarrier();
-        for (var block = 0u; block < BLOCKS; block++) {
-            let key = key_in(block, thread, upper);
-            if prefix <= key && key <= upper {
-                let amount = round(weight_of(block * THREADS + thread) * per_weight + per_token);
-                atomicAdd(&bins[(key >> shift) & 255u], u32(amount));
+        for (var span = thread; span < SPANS; span += THREADS) {
+            if reaches(span, upper) {
+                let gaps = gaps_of(span);
+                for (var i = 0u; i < 16u; i++) {
+                    let gap = gaps[i / 4u][i % 4u];
+                    if is_below(gap, upper) && key_of(gap) >= prefix {
+                        atomicAdd(&bins[(key_of(gap) >> shift) & 255u], 1u);
+                    }
+                }
             }
         }
         workgroupBarrier();
@@ -59,60 +84,84 @@ fn radix_select(cut: u32, goal: u32, per_weight: f32, per_token: f32, thread: u3
         prefix |= bin << shift;
         workgroupBarrier();
     }
-    return min(prefix, cut);
+    return min(prefix + 1u, end);
 }
 
-fn total_weight(cut: u32, thread: u32) -> f32 {
+fn weight_below(end: u32, thread: u32) -> f32 {
     var sum = 0.0;
-    for (var block = 0u; block < BLOCKS; block++) {
-        if key_in(block, thread, cut) <= cut {
-            sum += weight_of(block * THREADS + thread);
+    for (var span = thread; span < SPANS; span += THREADS) {
+        if reaches(span, end) {
+            let gaps = gaps_of(span);
+            for (var i = 0u; i < 16u; i++) {
+                let gap = gaps[i / 4u][i % 4u];
+                sum += select(0.0, weight_of(abs(gap)), is_below(gap, end));
+            }
         }
     }
     return sum_across(vec4f(sum), thread).x;
 }
 
-fn scramble(seed: u32) -> u32 {
-    let a = (seed ^ (seed >> 16u)) * 0x85ebca6bu;
-    let b = (a ^ (a >> 13u)) * 0xc2b2ae35u;
-    return b ^ (b >> 16u);
+fn faster(best: vec2f, speed: f32, token: f32) -> vec2f {
+    return select(best, vec2f(speed, token), speed > best.x);
 }
 
-fn exponential(bits: u32) -> f32 {
-    let u = min((f32(bits) + 0.5) * 0x1p-32f, 0.9999999);
-    // The short times decide the race, and there `log` is not accurate enough.
-    return select(-log(1.0 - u), u * (1.0 + u * (0.5 + u / 3.0)), u < 0.02);
-}
-
-fn race(cut: u32, thread: u32) -> f32 {
-    let seed = u32(settings(4u)) | (u32(settings(5u)) << 16u);
-    let stream = scramble(scramble(seed) + p.position);
+fn race(end: u32, thread: u32) -> f32 {
     var best = vec2f(LOWEST, 0.0);
-    for (var block = 0u; block < BLOCKS; block++) {
-        if key_in(block, thread, cut) <= cut {
-            let token = block * THREADS + thread;
-            let speed = weight_of(token) / exponential(scramble(stream + token * 0x9e3779b9u));
-            if speed > best.x {
-                best = vec2f(speed, f32(token));
+    for (var span = thread; span < SPANS; span += THREADS) {
+        if reaches(span, end) {
+            let gaps = gaps_of(span);
+            for (var i = 0u; i < 16u; i++) {
+                let gap = gaps[i / 4u][i % 4u];
+                if is_below(gap, end) {
+                    best = faster(best, weight_of(gap) / time_of(span * 16u + i), f32(span * 16u + i));
+                }
             }
         }
     }
     return best_across(best.x, best.y, thread).y;
 }
 
-fn draw(thread: u32) -> f32 {
+// The first thread's opinion, in a form that may decide about barriers.
+fn agreed(opinion: bool, thread: u32) -> bool {
+    if thread == 0u {
+        verdict = u32(opinion);
+    }
+    return workgroupUniformLoad(&verdict) == 1u;
+}
+
+// `own_peak` is the highest logit of this thread's blocks.
+fn draw(own_peak: f32, thread: u32) -> f32 {
     let temperature = settings(0u);
     let top_k = u32(settings(1u));
     let top_p = settings(2u);
     let min_p = settings(3u);
-    var cut = key_of_gap(-temperature * log(NEGLIGIBLE));
+    var total = 0.0;
+    var best = vec2f(LOWEST, 0.0);
+    for (var block = thread; block < BLOCKS; block += THREADS) {
+        let weight = weight_of(top - peaks(block, 0u));
+        total += weight * peaks(block, 2u);
+        best = faster(best, weight * peaks(block, 3u), peaks(block, 4u));
+    }
+    var token = best_across(best.x, best.y, thread).y;
+    var end = key_of(-temperature * log(NEGLIGIBLE)) + 1u;
     if top_k > 0u {
-        cut = radix_select(cut, top_k, 0.0, 1.0, thread);
+        end = radix_select(min(end, rough_end(key_of(top - own_peak), top_k, thread)), top_k, thread);
+        total = weight_below(end, thread);
+    } else {
+        total = sum_across(vec4f(total), thread).x;
     }
-    if top_p < 1.0 {
-        cut = radix_select(cut, u32(top_p * WHOLE), WHOLE / total_weight(cut, thread), 0.0, thread);
+    end = min(end, key_of(max(0.0, -temperature * log(max(min_p, NEGLIGIBLE)))) + 1u);
+    // The end falls in each round, and the likeliest token is always kept.
+    loop {
+        let key = key_of(top - max(logits(u32(token)), LOWEST));
+        let above = weight_below(select(0u, key, key < end && top_p < 1.0), thread);
+        if agreed(key == 0u || (key < end && above < top_p * total), thread) {
+            break;
+        }
+        end = min(end, key);
+        token = race(end, thread);
     }
-    return race(min(cut, key_of_gap(max(0.0, -temperature * log(max(min_p, NEGLIGIBLE))))), thread);
+    return token;
 }
 
 fn run(group: vec3u, thread: u32) {
@@ -127,7 +176,9 @@ fn run(group: vec3u, thread: u32) {
     top = best.x;
     var token = best.y;
     if settings(0u) > 0.0 {
-        token = select(draw(thread), NO_TOKEN, best.y == NO_TOKEN);
+        if agreed(token != NO_TOKEN, thread) {
+            token = draw(own.x, thread);
+        }
     }
     if thread == 0u {
         set_tokens(0u, i32(token));

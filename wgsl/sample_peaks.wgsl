@@ -1,14 +1,24 @@
-// The highest logit of each block of the vocabulary, and its token. With these, sample.wgsl need
-// not read the blocks that cannot matter.
+// Sums up each block of the vocabulary, so that sample.wgsl seldom has to read it: its highest logit and that
+// token; and unless the draw is greedy, its weight relative to that token, and its fastest token's speed and id.
 
 fn run(group: vec3u, thread: u32) {
     let token = min(group.x * THREADS + thread, VOCABULARY - 1u);
-    let logit = logits(token);
     // By the bits, since WGSL may assume that a float is finite.
-    let finite = (bitcast<u32>(logit) & 0x7f800000u) != 0x7f800000u;
-    let best = best_across(select(LOWEST, max(logit, LOWEST), finite), select(NO_TOKEN, f32(token), finite), thread);
+    let finite = (bitcast<u32>(logits(token)) & 0x7f800000u) != 0x7f800000u;
+    let logit = select(LOWEST, max(logits(token), LOWEST), finite);
+    let best = best_across(logit, select(NO_TOKEN, f32(token), finite), thread);
     if thread == 0u {
         set_peaks(group.x, 0u, best.x);
         set_peaks(group.x, 1u, best.y);
+    }
+    if settings(0u) > 0.0 {
+        let weight = select(0.0, weight_of(best.x - logit), token == group.x * THREADS + thread);
+        let total = sum_across(vec4f(weight), thread).x;
+        let fastest = best_across(weight / time_of(token), f32(token), thread);
+        if thread == 0u {
+            set_peaks(group.x, 2u, total);
+            set_peaks(group.x, 3u, fastest.x);
+            set_peaks(group.x, 4u, fastest.y);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -73,6 +74,9 @@ pub struct Run {
     /// Where to write <index>.npy for each output, in the graph's order
     #[arg(long, value_name = "DIR")]
     pub output_dir: PathBuf,
+    /// Run it once more, and show the GPU time and the bytes of each kernel
+    #[arg(long)]
+    pub profile: bool,
     #[command(flatten)]
     pub load: Load,
 }
@@ -113,6 +117,15 @@ pub struct Bench {
     /// Tokens in the cache before either starts
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub depth: usize,
+    /// Sample with a temperature of 0.7 and a top-p of 0.95, instead of greedily
+    #[arg(long)]
+    pub sampled: bool,
+    /// Report the medians of this many runs
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub runs: NonZeroUsize,
+    /// Also show the GPU time and the bytes of each kernel
+    #[arg(long)]
+    pub profile: bool,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

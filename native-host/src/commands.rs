@@ -3,11 +3,11 @@
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
-use lanecast::{Code, Completion, DType, Error, Message, Model, OpenModel, Prompt, Result, Text, Workload};
+use lanecast::{Code, Completion, DType, Error, Message, Model, OpenModel, Prompt, Result, Text};
 
-use crate::args::{Bench, Chat, Command, Complete, Generate, Tokenize};
+use crate::args::{Chat, Command, Complete, Generate, Tokenize};
 use crate::disk::io_error;
-use crate::{console, graphs, host, npy};
+use crate::{bench, console, graphs, host, npy};
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
@@ -16,12 +16,12 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Run(args) => graphs::run(args).await,
         Command::Inspect(args) => graphs::inspect(args).await,
         Command::Tokenize(args) => tokenize(args).await,
-        Command::Bench(args) => bench(args).await,
+        Command::Bench(args) => bench::bench(args).await,
         Command::Devices { json } => devices(json).await,
     }
 }
 
-async fn open(model: &str) -> Result<OpenModel> {
+pub async fn open(model: &str) -> Result<OpenModel> {
     let reporter = console::reporter();
     OpenModel::open(host::locate(model, &reporter).await?, &reporter).await
 }
@@ -33,7 +33,7 @@ async fn chat(Chat { prompt, system, generate, load }: Chat) -> Result<()> {
     // Also before an interactive chat, so that a missing template shows before the download.
     let first =
         opened.text.chat_prompt(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
-    let mut model = opened.load(&load.options()).await?;
+    let mut model = opened.load(&load.options(), host::store()).await?;
     if prompt.is_some() {
         return reply(&mut model, &first, &generate, None).await.map(drop);
     }
@@ -63,7 +63,7 @@ async fn complete(Complete { prompt, tokens, logits, generate, load }: Complete)
         None => Prompt::from_tokens(tokens.iter().map(id).collect::<Result<_>>()?),
     };
     let output = logits.as_deref().map(npy::Output::create).transpose()?;
-    let mut model = opened.load(&load.options()).await?;
+    let mut model = opened.load(&load.options(), host::store()).await?;
     let mut rows = Vec::new();
     let completion = reply(&mut model, &prompt, &generate, output.is_some().then_some(&mut rows)).await?;
     let bytes: Vec<u8> = rows.into_iter().flat_map(f32::to_le_bytes).collect();
@@ -111,21 +111,6 @@ fn read_text(path: &Path) -> Result<String> {
         |_| Error::new(Code::InvalidArgument, format!("{} is not UTF-8 text; save it as UTF-8", path.display()));
     let text = String::from_utf8(std::fs::read(path).map_err(io_error(path))?).map_err(not_utf8)?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
-}
-
-async fn bench(Bench { prefill, decode, depth, json, load }: Bench) -> Result<()> {
-    let mut model = open(&load.model).await?.load(&load.options()).await?;
-    let result = model.bench(Workload { prefill_tokens: prefill, decode_tokens: decode, depth }).await?;
-    if json {
-        return console::print_json(&result);
-    }
-    console::print(&format!(
-        "adapter     {}\n\
-         prefill     {:.1} tokens/s over {prefill} tokens\n\
-         decode      {:.1} tokens/s over {decode} tokens\n\
-         dispatches  {} a token\n",
-        result.adapter, result.prefill_tokens_per_second, result.decode_tokens_per_second, result.dispatches_per_token,
-    ))
 }
 
 async fn devices(json: bool) -> Result<()> {

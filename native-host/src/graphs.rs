@@ -8,27 +8,35 @@ use lanecast::{Code, Error, Inspection, OnnxModel, Place, Result};
 use crate::args::{Inspect, Run};
 use crate::disk::io_error;
 use crate::repeats::repeats;
-use crate::{console, host, npy, svg};
+use crate::{bench, console, host, npy, svg};
 
-pub async fn run(Run { input, output_dir, load }: Run) -> Result<()> {
+pub async fn run(Run { input, output_dir, profile, load }: Run) -> Result<()> {
     let feeds = input.into_iter().map(|(name, path)| Ok((name, npy::read(&path)?))).collect::<Result<Vec<_>>>()?;
     let reporter = console::reporter();
     let model = OnnxModel::open(host::locate(&load.model, &reporter).await?, &HashMap::new(), &reporter).await?;
     model.ports.check(&feeds)?;
     let fetches: Vec<_> = model.ports.outputs.iter().map(|port| (port.name.clone(), Place::Host)).collect();
     std::fs::create_dir_all(&output_dir).map_err(io_error(&output_dir))?;
-    let outputs = model.start(&load.options()).await?.run(feeds, &fetches).await?;
+    let mut session = model.start(&load.options()).await?;
+    let outputs = session.run(feeds.clone(), &fetches).await?;
     for (index, (tensor, (name, _))) in outputs.iter().zip(&fetches).enumerate() {
         let (path, data) = (output_dir.join(format!("{index}.npy")), tensor.data.bytes().unwrap_or_default());
         npy::Output::create(&path)?.write(tensor.dtype, &tensor.shape, data)?;
         console::print(&format!("{}  {}{:?}  {name:?}\n", path.display(), tensor.dtype, tensor.shape))?;
+    }
+    if profile {
+        let (bandwidth, kernels) = session.profile(feeds, &fetches).await?;
+        bench::print_bandwidth(bandwidth)?;
+        bench::print_kernels("one run", &kernels)?;
     }
     Ok(())
 }
 
 pub async fn inspect(Inspect { json, graph, load }: Inspect) -> Result<()> {
     let reporter = console::reporter();
-    let found = lanecast::inspect(host::locate(&load.model, &reporter).await?, &load.options(), &reporter).await?;
+    let found =
+        lanecast::inspect(host::locate(&load.model, &reporter).await?, &load.options(), host::store(), &reporter)
+            .await?;
     if let Some(path) = graph {
         let no_plan = || {
             Error::new(

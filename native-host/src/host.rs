@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use lanecast::{Host, HubOptions, Location, Reporter, Result};
+use lanecast::{Host, HubOptions, Location, Reporter, Result, Store};
 
 use crate::disk::{self, DiskStore};
 use crate::http::Client;
@@ -20,9 +20,12 @@ pub async fn locate(model: &str, reporter: &Reporter) -> Result<Location> {
         offline: variable("HF_HUB_OFFLINE")
             .is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())),
     };
+    let host = Host { http: Rc::new(Client::new()), store: store(), hub, reporter: reporter.clone() };
+    Location::remote(model, &host).await
+}
+
+pub fn store() -> Rc<dyn Store> {
     let root = env::var_os("LANECAST_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
     let root = root.unwrap_or_else(|| dirs::cache_dir().unwrap_or_else(env::temp_dir).join("lanecast"));
-    let host =
-        Host { http: Rc::new(Client::new()), store: Rc::new(DiskStore { root }), hub, reporter: reporter.clone() };
-    Location::remote(model, &host).await
+    Rc::new(DiskStore { root })
 }

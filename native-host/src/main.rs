@@ -1,6 +1,7 @@
 //! The `lanecast` binary: the library's host on a desktop or server.
 
 mod args;
+mod bench;
 mod commands;
 mod console;
 mod disk;

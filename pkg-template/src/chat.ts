@@ -36,7 +36,7 @@ export async function createCompletion(
     model,
   };
   if (request.stream) return stream(queue, json, heading, request.stream_options?.include_usage, options?.signal);
-  const reply = await queue.chat(json, () => {}, [options?.signal]);
+  const reply = await queue.run((engine, call) => engine.chat(json, () => {}, call), [options?.signal]);
   const message = { role: 'assistant', content: reply.text } as const;
   return {
     ...heading,
@@ -101,7 +101,7 @@ async function stream(
     ended = true;
     wake();
   };
-  const reply = queue.chat(request, arrive, [signal, left.signal]);
+  const reply = queue.run((engine, call) => engine.chat(request, arrive, call), [signal, left.signal]);
   reply.then(end, end);
   const hasText = async (): Promise<boolean> => {
     if (texts.length === 0 && !ended) {

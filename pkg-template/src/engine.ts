@@ -1,5 +1,7 @@
 // What the public API needs of an engine, whether it runs here or in a worker.
 
+import type { Benchmark } from './bench-types.js';
+
 export interface Adapter {
   /** Its name, where the browser tells it. */
   adapter: string;
@@ -29,5 +31,6 @@ export type Source = string | Blob[];
 export interface Engine {
   load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
   chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply>;
+  bench(request: string, signal: AbortSignal): Promise<Benchmark>;
   dispose(): Promise<void>;
 }

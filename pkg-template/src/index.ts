@@ -1,3 +1,4 @@
+import type { Benchmark, Workload } from './bench-types.js';
 import { createCompletion } from './chat.js';
 import type { ChatCompletions, ChatRequest, RequestOptions } from './chat-types.js';
 import type { Adapter, Engine, Report, Source } from './engine.js';
@@ -6,6 +7,7 @@ import { toJson } from './json.js';
 import { Queue } from './queue.js';
 import { WorkerEngine } from './worker-engine.js';
 
+export type { Benchmark, Workload } from './bench-types.js';
 export type { ChatCompletion, ChatCompletionChunk, ChatMessage, ChatRequest } from './chat-types.js';
 export { type ErrorCode, LanecastError } from './error.js';
 
@@ -44,6 +46,8 @@ export interface Model {
   readonly device: Readonly<Adapter>;
   /** The most tokens that a prompt and its reply can have together. */
   readonly context: number;
+  /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
+  bench(workload?: Workload, options?: RequestOptions): Promise<Benchmark>;
   /** Stops what is running, and frees the GPU's memory. */
   dispose(): Promise<void>;
 }
@@ -70,6 +74,10 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       chat: { completions: { create } as ChatCompletions },
       device: adapter,
       context,
+      bench: async (workload, call) => {
+        const json = toJson(workload ?? {});
+        return queue.run((engine, signal) => engine.bench(json, signal), [call?.signal]);
+      },
       dispose: () => queue.dispose(),
     };
   } catch (thrown) {

@@ -4,7 +4,7 @@ import type { Source } from './engine.js';
 import type { Failure } from './error.js';
 
 export type Call =
-  { kind: 'load'; source: Source; request: string } | { kind: 'chat'; request: string } | { kind: 'dispose' };
+  { kind: 'load'; source: Source; request: string } | { kind: 'chat' | 'bench'; request: string } | { kind: 'dispose' };
 
 export type ToWorker = Call | { kind: 'abort' };
 

@@ -1,4 +1,4 @@
-import type { Engine, Reply } from './engine.js';
+import type { Engine } from './engine.js';
 import { aborted, disposed, type LanecastError } from './error.js';
 import { onAbort } from './signals.js';
 
@@ -13,7 +13,7 @@ export class Queue {
   }
 
   /** Rejects as soon as a signal aborts, even while the call waits for its turn. */
-  chat(request: string, onText: (text: string) => void, signals: (AbortSignal | undefined)[]): Promise<Reply> {
+  run<T>(work: (engine: Engine, signal: AbortSignal) => Promise<T>, signals: (AbortSignal | undefined)[]): Promise<T> {
     return new Promise((resolve, reject) => {
       const call = new AbortController();
       const abortWith = (error: LanecastError) => (): void => {
@@ -25,7 +25,7 @@ export class Queue {
         ...signals.map((signal) => onAbort(signal, abortWith(aborted()))),
       ];
       this.#last = this.#last.then(async () => {
-        if (!call.signal.aborted) await this.#engine.chat(request, onText, call.signal).then(resolve, reject);
+        if (!call.signal.aborted) await work(this.#engine, call.signal).then(resolve, reject);
         for (const stopListening of listeners) stopListening();
       });
     });

@@ -1,3 +1,4 @@
+import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
 import { disposed, toError } from './error.js';
 import { onAbort } from './signals.js';
@@ -39,10 +40,17 @@ export class WasmEngine implements Engine {
     return { adapter: this.#model.adapter(), context: this.#model.context() };
   }
 
-  async chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
-    const model = this.#model;
-    if (!model) throw disposed();
-    return abortable(signal, (cancel) => model.chat(request, onText, cancel));
+  chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
+    return abortable(signal, (cancel) => this.#loaded().chat(request, onText, cancel));
+  }
+
+  bench(request: string, signal: AbortSignal): Promise<Benchmark> {
+    return abortable(signal, (cancel) => this.#loaded().bench(request, cancel));
+  }
+
+  #loaded(): wasm.Engine {
+    if (!this.#model) throw disposed();
+    return this.#model;
   }
 
   async dispose(): Promise<void> {

@@ -1,3 +1,4 @@
+import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
 import { LanecastError, toError } from './error.js';
 import type { Call, FromWorker, ToWorker } from './protocol.js';
@@ -34,6 +35,10 @@ export class WorkerEngine implements Engine {
 
   chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
     return this.#call({ kind: 'chat', request }, onText, signal);
+  }
+
+  bench(request: string, signal: AbortSignal): Promise<Benchmark> {
+    return this.#call({ kind: 'bench', request }, () => {}, signal);
   }
 
   async dispose(): Promise<void> {

@@ -18,6 +18,8 @@ function run(call: Call, signal: AbortSignal): Promise<unknown> {
       return engine.load(call.source, call.request, update, signal);
     case 'chat':
       return engine.chat(call.request, update, signal);
+    case 'bench':
+      return engine.bench(call.request, signal);
     case 'dispose':
       return engine.dispose();
   }

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
 use crate::report::Reporter;
-pub use gpu::Gpu;
+pub use gpu::{Gpu, KernelProfile, Tuning};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,17 +103,33 @@ pub struct Step<'a> {
     pub outputs: &'a [Place],
 }
 
+/// What a session takes of a GPU's memory.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Footprint {
+    /// The most that the device's buffers have held at once.
+    pub peak_bytes: u64,
+    pub weight_bytes: u64,
+    pub cache_bytes: u64,
+    /// What does not grow with the context: intermediate values, inputs, and the caches' least spare room.
+    pub scratch_bytes: u64,
+}
+
 /// A graph with its weights and states on a device. Steps run in the order they are submitted.
 #[async_trait(?Send)]
 pub trait Session {
     /// The largest step, and the longest past, that it can run.
     fn bounds(&self) -> Bindings;
 
-    /// How many steps are worth submitting before the first is received.
-    fn steps_in_flight(&self) -> usize;
+    /// The most steps that are worth submitting before the first is received.
+    fn most_in_flight(&self) -> usize;
 
     /// The kernel of each dispatch in a step of `new` tokens.
     fn kernels(&self, new: usize) -> Vec<&str>;
+
+    /// With that many tokens in its caches. `None` unless it is on a GPU.
+    fn footprint(&self, _tokens: usize) -> Option<Footprint> {
+        None
+    }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()>;
 
@@ -158,7 +174,11 @@ impl Device {
     }
 
     pub fn hardware(&self) -> Hardware {
-        if let Self::Gpu(gpu, _) = self { gpu.hardware } else { Hardware::Other }
+        self.gpu().map(|gpu| gpu.tuning.get().hardware).unwrap_or_default()
+    }
+
+    pub fn gpu(&self) -> Option<&Rc<Gpu>> {
+        if let Self::Gpu(gpu, _) = self { Some(gpu) } else { None }
     }
 
     /// Streams in the weights that are missing. The session's bounds may be below `wanted`.

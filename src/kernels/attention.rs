@@ -6,10 +6,13 @@ use crate::error::{Result, ensure};
 use crate::graph::{self, Dim, Extras, dims};
 
 const MAX_WIDTH: usize = graph::Attention::MAX_WIDTH;
-const MAX_SPLITS: u32 = 32;
+const MAX_SPLITS: i64 = 256;
 
 /// This many workgroups fill a GPU, so the keys need no splitting.
 const ENOUGH_WORKGROUPS: i64 = 256;
+
+/// Where they are split, it is among about this many: each waits for memory most of the time.
+const SPLIT_WORKGROUPS: i64 = 2048;
 
 /// Further than any two tokens are apart, and small enough to add up in an I32.
 const UNBOUNDED: usize = 1 << 29;
@@ -43,25 +46,31 @@ impl Attention<'_> {
     }
 
     fn vector(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Vec<Dispatch> {
-        const MERGE_THREADS: u32 = 64;
+        const MERGE_COLUMNS: u32 = 16;
         let Self { q, k, v, .. } = self;
         let threads = v.width().div_ceil(4).next_power_of_two().max(64) as u32;
-        let splits = Count { cap: MAX_SPLITS, ..Count::groups(&k.shape[2], threads) };
         let (rows, teams) = (&q.shape[0] * &q.shape[2], k.size(1) * self.group().div_ceil(4));
         let kernel = self.kernel("attention_vector", threads, wgsl!("attention_vector")).reductions(target);
         let whole = |kernel| self.with_result(kernel).code(wgsl!("lib/finish_whole"));
-        if (&rows * teams).at(target.bounds) >= ENOUGH_WORKGROUPS {
+        let unsplit = (&rows * teams).at(target.bounds).max(1);
+        if unsplit >= ENOUGH_WORKGROUPS {
             return vec![whole(kernel).work(self.work(4)).launch([1.into(), teams.into(), rows.into()])];
         }
-        let partial = scratch(dims![&rows, q.size(1), MAX_SPLITS as usize, v.width() + 2]);
-        let split = kernel.code(wgsl!("lib/finish_split")).write("partial", &partial).work(self.work(1));
-        let merge = whole(Kernel::new("attention_merge", MERGE_THREADS, wgsl!("attention_merge")))
+        let split_bytes = (&rows * (4 * q.size(1) * (v.width() + 2))).at(target.bounds).max(1);
+        let fitting = target.binding_limit.cast_signed() / split_bytes;
+        let cap = (SPLIT_WORKGROUPS / unsplit).min(fitting).clamp(1, MAX_SPLITS) as u32;
+        let splits = Count { cap, ..Count::groups(&k.shape[2], threads) };
+        let partial = scratch(dims![&rows, q.size(1), cap as usize, v.width() + 2]);
+        let split = kernel.code(wgsl!("lib/finish_split")).uncounted(|it| it.write("partial", &partial));
+        let merge = whole(Kernel::new("attention_merge", 8 * MERGE_COLUMNS, wgsl!("attention_merge")))
+            .constant("COLUMNS", MERGE_COLUMNS as usize)
             .constant("V_WIDTH", v.width())
             .parameter("splits", splits.clone())
             .parameter("queries", &q.shape[2])
-            .read("partial", &partial)
-            .launch([Count::groups(v.width(), MERGE_THREADS), q.size(1).into(), (&rows).into()]);
-        vec![split.launch([splits, teams.into(), rows.into()]), merge]
+            .uncounted(|it| it.read("partial", &partial))
+            .launch([Count::groups(v.width(), MERGE_COLUMNS), q.size(1).into(), (&rows).into()]);
+        let keys_each = (k.shape[2].at(target.bounds) as usize / cap as usize).max(threads as usize);
+        vec![split.work(4 * keys_each * (k.width() + v.width())).launch([splits, teams.into(), rows.into()]), merge]
     }
 
     fn tile(&self, name: &str, with_products: impl FnOnce(Kernel) -> Kernel) -> Vec<Dispatch> {
@@ -77,6 +86,7 @@ impl Attention<'_> {
 
     fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
         self.with_scores(Kernel::new(name, threads, body))
+            .fixed_indices()
             .constant("K_WIDTH", self.k.width())
             .constant("V_WIDTH", self.v.width())
             .constant("GROUP", self.group())

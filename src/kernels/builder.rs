@@ -37,7 +37,9 @@ pub struct Kernel {
     source: String,
     uses_subgroups: bool,
     uses_matrices: bool,
+    has_fixed_indices: bool,
     work: Dim,
+    bits: Dim,
     /// Each with the name and the element type of its array.
     bindings: Vec<(Binding, String, String)>,
     parameters: Vec<(String, Count)>,
@@ -51,7 +53,9 @@ impl Kernel {
             source: String::new(),
             uses_subgroups: false,
             uses_matrices: false,
+            has_fixed_indices: false,
             work: (threads as usize).into(),
+            bits: Dim::ZERO,
             bindings: Vec::new(),
             parameters: Vec::new(),
         };
@@ -110,6 +114,21 @@ impl Kernel {
         Self { work: work.into(), ..self }
     }
 
+    /// Vouches for what `Dispatch::has_fixed_indices` tells.
+    pub fn fixed_indices(self) -> Self {
+        Self { has_fixed_indices: true, ..self }
+    }
+
+    /// Counts bytes that it reads other than through an accessor.
+    pub fn reads(self, bytes: Dim) -> Self {
+        Self { bits: bytes * 8 + &self.bits, ..self }
+    }
+
+    /// For a tensor that is mostly unused, and so is left out of the count of bytes.
+    pub fn uncounted(self, bind: impl FnOnce(Self) -> Self) -> Self {
+        Self { bits: self.bits.clone(), ..bind(self) }
+    }
+
     /// Binds a buffer as a plain array.
     pub fn array(mut self, name: &str, element: &str, buffer: BufferId, writable: bool) -> Self {
         self.bindings.push((Binding { buffer, writable }, name.into(), element.into()));
@@ -129,6 +148,7 @@ impl Kernel {
         body: &str,
     ) -> Self {
         let mut at = format!("p.{name}_offset");
+        self.bits = tensor.bits() + &self.bits;
         self = self.parameter(&format!("{name}_offset"), &tensor.offset);
         for (axis, stride) in tensor.strides.iter().enumerate() {
             if axis + 1 == tensor.strides.len() && stride.is(1) {
@@ -167,6 +187,8 @@ impl Kernel {
             name: self.name,
             source: source.into(),
             uses_subgroups: self.uses_subgroups,
+            has_fixed_indices: self.has_fixed_indices,
+            bits: self.bits,
             bindings: self.bindings.into_iter().map(|(binding, ..)| binding).collect(),
             parameters,
         }

@@ -15,6 +15,7 @@ mod rope;
 mod route;
 mod rows;
 mod sample;
+mod target;
 mod tensor;
 mod tiles;
 mod units;
@@ -28,6 +29,7 @@ pub use rope::{Rotation, append};
 pub use route::{group, route};
 pub use rows::{cumulate, norm, softmax};
 pub use sample::{peaks_shape, sample};
+pub use target::{MATRIX_TOKENS, MatrixUnits, Path, Shape, Shapes, Target, VECTOR_TOKENS};
 pub use tensor::{BufferId, Tensor};
 pub use tiles::{Convolution, batch_product};
 pub use units::WeightPart;
@@ -36,54 +38,6 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::graph::{Bindings, Dim};
-
-/// Up to this many tokens a step uses the vector kernels; above it, the tiled ones.
-pub const VECTOR_TOKENS: usize = 8;
-
-/// From this many, it uses matrix units if it may.
-pub const MATRIX_TOKENS: usize = 32;
-
-/// Cooperative matrices that multiply halves and sum in f32.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct MatrixUnits {
-    /// 8 or 16.
-    pub side: usize,
-    /// At most 64.
-    pub largest_subgroup: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Path {
-    Vector,
-    Tile,
-    Matrix(MatrixUnits),
-}
-
-/// What kernels are chosen for.
-#[derive(Clone, Copy, Debug)]
-pub struct Target {
-    /// The smallest size that a subgroup can have, if the device has them.
-    pub subgroup_size: Option<u32>,
-    /// If the device has them, and the graph can bear their rounding.
-    pub matrix_units: Option<MatrixUnits>,
-    /// The largest step that the dispatches will serve, and typical values of the free symbols.
-    pub bounds: Bindings,
-}
-
-impl Target {
-    /// The one place that chooses among the paths.
-    pub fn path(&self, tokens: &Dim) -> Path {
-        match (tokens.at(self.bounds) as usize, self.matrix_units) {
-            (..=VECTOR_TOKENS, _) => Path::Vector,
-            (MATRIX_TOKENS.., Some(units)) => Path::Matrix(units),
-            _ => Path::Tile,
-        }
-    }
-
-    pub fn is_vector(&self, tokens: &Dim) -> bool {
-        self.path(tokens) == Path::Vector
-    }
-}
 
 /// A number that a shader or a grid needs at each step: `min(ceil(dim / per), cap)`.
 /// A negative one wraps, for the shader to read as an I32.
@@ -155,11 +109,20 @@ pub struct Dispatch {
     /// Its entry point is `entry`. The parameters are binding 0, and `bindings` follow.
     pub source: Rc<str>,
     uses_subgroups: bool,
+    /// Whether it needs no checks: its loops count up to a size, and no data indexes its own arrays.
+    pub has_fixed_indices: bool,
+    /// Of each tensor and weight that it binds, once.
+    bits: Dim,
     pub bindings: Vec<Binding>,
     pub parameters: Parameters,
 }
 
 impl Dispatch {
+    /// What it must read and write if caches spare it every second look.
+    pub fn bytes(&self, bindings: Bindings) -> u64 {
+        self.bits.at(bindings).cast_unsigned() / 8
+    }
+
     /// Browsers require a directive that naga rejects.
     pub fn browser_source(&self) -> String {
         format!("{}{}", if self.uses_subgroups { "enable subgroups;\n" } else { "" }, self.source)

@@ -1,7 +1,7 @@
 //! The kernels that read weights by units: products and lookups.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Epilogue, Path, Target, Tensor, VECTOR_TOKENS, WeightPart, wgsl};
+use super::{Count, Dispatch, Epilogue, Path, Shape, Target, Tensor, VECTOR_TOKENS, WeightPart, wgsl};
 use crate::encoding::UNIT;
 use crate::graph::{self, Dim};
 
@@ -32,30 +32,46 @@ pub struct Routing<'a> {
 impl Product<'_> {
     /// Writes the part's share of the outputs.
     pub fn dispatch(&self, target: &Target, part: &WeightPart) -> Dispatch {
+        if self.path == Path::Vector { self.by_vectors(target, part) } else { self.by_tiles(target, part) }
+    }
+
+    fn by_vectors(&self, target: &Target, part: &WeightPart) -> Dispatch {
         let (slots, cols, height) = (&self.y.shape[0], part.cols, self.height(part));
-        if self.path == Path::Vector {
-            // At most four units for each thread, so that a long row's loads overlap.
-            let threads = cols.div_ceil(4 * UNIT).next_power_of_two().clamp(32, 128) as u32;
-            let (kernel, rows, batch) = match self.routing.is_some() || slots.at(target.bounds) <= 1 {
-                true => (Kernel::new("matvec", threads, wgsl!("matvec")), 4, 1),
-                false => (Kernel::new("matbatch", threads, wgsl!("matbatch")), 2, VECTOR_TOKENS),
-            };
-            let kernel = self.common(kernel, part).code(wgsl!("lib/dots")).constant("BATCH", batch).reductions(target);
-            let grid = [Count::groups(height, rows), Count::groups(slots, batch as u32), 1.into()];
-            return kernel.work(rows as usize * batch * cols).launch(grid);
-        }
-        let kernel = match (self.path, self.peaks) {
+        let (name, body, Shape { rows, units }, batch) = match self.routing.is_some() || slots.at(target.bounds) <= 1 {
+            true => ("matvec", wgsl!("matvec"), target.shape(height.saturating_mul(cols)), 1),
+            false => ("matbatch", wgsl!("matbatch"), Shape { rows: 2, units: 4 }, VECTOR_TOKENS),
+        };
+        let threads = cols.div_ceil(units as usize * UNIT).next_power_of_two().clamp(32, 128) as u32;
+        let read =
+            self.routing.map_or(part.bytes(part.rows.len()), |it| slots * part.bytes(part.rows.len() / it.experts));
+        self.common(Kernel::new(name, threads, body), part)
+            .code(wgsl!("lib/dots"))
+            .constant("ROWS", rows as usize)
+            .constant("BATCH", batch)
+            .reductions(target)
+            .reads(read)
+            .work(rows as usize * batch * cols)
+            .launch([Count::groups(height, rows), Count::groups(slots, batch as u32), 1.into()])
+    }
+
+    fn by_tiles(&self, target: &Target, part: &WeightPart) -> Dispatch {
+        let (slots, height) = (&self.y.shape[0], Dim::from(self.height(part)));
+        let (tokens, experts) = self.routing.map_or((slots.clone(), 1), |it| (&it.table.shape[1] - 1, it.experts));
+        let (kernel, side) = match (self.path, self.peaks) {
             (Path::Matrix(units), Some(peaks)) => {
-                Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix")).matrix_units(units).read("peaks", peaks)
+                (Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix")).matrix_units(units).read("peaks", peaks), 64)
             }
-            _ => Kernel::new("matmul", 128, wgsl!("matmul")),
+            _ => {
+                let side = target.tile_side([&height, &tokens, &experts.into()], &part.cols.into());
+                (Kernel::new("matmul", 128, wgsl!("matmul")).constant("SIDE", side as usize), side)
+            }
         };
         // The grid has room for every token in every expert, so only a share of its tiles have work.
-        let (tokens, experts) = self.routing.map_or((slots.clone(), 1), |it| (&it.table.shape[1] - 1, it.experts));
-        let [filled, room] = [slots + 64 * experts, &tokens * experts].map(|count| count.at(target.bounds).max(1));
-        let work = Dim::int(64 * 64 * cols as i64 * filled.min(room) / room);
-        let grid = [Count::groups(height, 64), Count::groups(tokens, 64), experts.into()];
-        self.common(kernel, part).work(work).launch(grid)
+        let [filled, room] =
+            [slots + side as usize * experts, &tokens * experts].map(|count| count.at(target.bounds).max(1));
+        let work = Dim::int(i64::from(side * side) * part.cols as i64 * filled.min(room) / room);
+        let grid = [Count::groups(height, side), Count::groups(tokens, side), experts.into()];
+        self.common(kernel, part).reads(part.bytes(part.rows.len())).work(work).launch(grid)
     }
 
     /// The rows that a grid must cover: of one expert, or of the part.
@@ -85,6 +101,7 @@ impl Product<'_> {
             (None, per) => (self.y.slice(1, rows.start / per, rows.len() / per), 0),
         };
         self.with_routing(kernel)
+            .fixed_indices()
             .units(part)
             .library(wgsl!("lib/scalar"))
             .code(wgsl!("lib/product"))
@@ -125,6 +142,7 @@ pub fn gather(part: &WeightPart, all_rows: &Dim, indices: &Tensor, y: &Tensor) -
     Kernel::new("gather", THREADS, wgsl!("gather"))
         .units(part)
         .parameter("first_row", part.rows.start)
+        .reads(&indices.shape[0] * part.bytes(1))
         .parameter("all_rows", all_rows)
         .read("indices", indices)
         .code(&format!("fn row_of(token: u32) -> i32 {{ return i32(indices(token){low_word}); }}"))

@@ -8,7 +8,7 @@ use crate::graph::{Dim, NO_TOKEN, dims};
 const THREADS: u32 = 256;
 
 pub fn peaks_shape(logits: &Tensor) -> Vec<Dim> {
-    dims![logits.width().div_ceil(THREADS as usize), 2]
+    dims![logits.width().div_ceil(THREADS as usize), 5]
 }
 
 /// `logits`, `settings` and `tokens` have one axis; `peaks` is scratch of `peaks_shape`.
@@ -17,16 +17,18 @@ pub fn sample(target: &Target, position: &Dim, [logits, settings, peaks, tokens]
         Kernel::new(name, THREADS, body)
             .reductions(target)
             .code(wgsl!("lib/best"))
+            .code(wgsl!("lib/race"))
             .constant("VOCABULARY", logits.width())
             .constant("NO_TOKEN", NO_TOKEN as f32)
+            .parameter("position", position)
+            .read("settings", settings)
             .read("logits", logits)
     };
     let blocks = Count::groups(logits.width(), THREADS);
     [
         kernel("sample_peaks", wgsl!("sample_peaks")).write("peaks", peaks).launch([blocks, 1.into(), 1.into()]),
         kernel("sample", wgsl!("sample"))
-            .parameter("position", position)
-            .read("settings", settings)
+            .uncounted(|kernel| kernel.read_quads("spans", logits))
             .read("peaks", peaks)
             .write("tokens", tokens)
             .launch([1.into(), 1.into(), 1.into()]),

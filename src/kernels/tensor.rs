@@ -40,6 +40,12 @@ impl Tensor {
         Dim::product(&self.shape)
     }
 
+    /// As it is stored: a repeated element counts once, and a code has its share of the scale.
+    pub fn bits(&self) -> Dim {
+        let distinct = self.shape.iter().zip(&self.strides).filter(|(_, stride)| !stride.is(0)).map(|(size, _)| size);
+        Dim::product(distinct) * self.code_bits.map_or(8 * self.element.bytes(), |bits| bits + 1)
+    }
+
     /// The size of an axis that shape inference has found to be fixed.
     pub fn size(&self, axis: usize) -> usize {
         self.shape[axis].fixed().unwrap_or_default()

@@ -5,7 +5,7 @@ use super::{Count, Dispatch, Epilogue, Target, Tensor, wgsl};
 use crate::graph::{Conv, Dim};
 
 /// `a` is `[outer, inner, rows, depth]`, `b` is `[outer, inner, depth, cols]`.
-pub fn batch_product(a: &Tensor, b: &Tensor, y: &Tensor, epilogue: Option<&Epilogue>) -> Dispatch {
+pub fn batch_product(target: &Target, [a, b, y]: [&Tensor; 3], epilogue: Option<&Epilogue>) -> Dispatch {
     let kernel = Kernel::new("batch_matmul", 256, wgsl!("batch_matmul"))
         .element_type(y.element)
         .parameter("rows", &y.shape[2])
@@ -15,7 +15,7 @@ pub fn batch_product(a: &Tensor, b: &Tensor, y: &Tensor, epilogue: Option<&Epilo
         .read("b", b)
         .result(y, epilogue);
     let grid = [&y.shape[3], &y.shape[2], &(&y.shape[0] * &y.shape[1])];
-    tiled(kernel, [a.strides[3].is(1), b.strides[2].is(1)], &a.shape[3], grid)
+    tiled(kernel, target, [a.strides[3].is(1), b.strides[2].is(1)], &a.shape[3], grid)
 }
 
 pub struct Convolution<'a> {
@@ -46,7 +46,7 @@ impl Convolution<'_> {
             ]);
         }
         let grid = [&y.shape[2], &outputs, &(&y.shape[0] * form.groups)];
-        tiled(common(Kernel::new("conv", 256, wgsl!("conv"))), [true, false], &weight.shape[1], grid)
+        tiled(common(Kernel::new("conv", 256, wgsl!("conv"))), target, [true, false], &weight.shape[1], grid)
     }
 
     fn window(&self, kernel: Kernel) -> Kernel {
@@ -83,12 +83,15 @@ impl Convolution<'_> {
 }
 
 /// `along_depth` tells of each matrix whether its elements lie side by side in that direction.
-fn tiled(kernel: Kernel, along_depth: [bool; 2], depth: &Dim, [cols, rows, batches]: [&Dim; 3]) -> Dispatch {
+fn tiled(kernel: Kernel, target: &Target, along_depth: [bool; 2], depth: &Dim, grid: [&Dim; 3]) -> Dispatch {
+    let ([cols, rows, batches], side) = (grid, target.tile_side(grid, depth));
     kernel
         .code(wgsl!("lib/tiles"))
+        .fixed_indices()
+        .constant("SIDE", side as usize)
         .constant("LEFT_ALONG_DEPTH", along_depth[0])
         .constant("RIGHT_ALONG_DEPTH", along_depth[1])
         .parameter("depth", depth)
-        .work(depth * (64 * 64))
-        .launch([Count::groups(cols, 64), Count::groups(rows, 64), batches.into()])
+        .work(depth * (side * side) as usize)
+        .launch([Count::groups(cols, side), Count::groups(rows, side), batches.into()])
 }

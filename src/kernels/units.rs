@@ -3,6 +3,7 @@
 use super::builder::Kernel;
 use super::{BufferId, wgsl};
 use crate::encoding::{Conversion, Encoding, NBits, UNIT, Zeros};
+use crate::graph::Dim;
 use crate::weight::Packing;
 
 /// As many rows of a repacked weight as fit in one binding.
@@ -14,6 +15,13 @@ pub struct WeightPart {
     pub buffer: BufferId,
     /// It holds `encoding::GRIDS`, if a format needs them.
     pub grids: Option<BufferId>,
+}
+
+impl WeightPart {
+    /// Of that many rows, on average.
+    pub(super) fn bytes(&self, rows: usize) -> Dim {
+        Dim::int((self.packing.bytes * rows as u64 / self.rows.len() as u64).cast_signed())
+    }
 }
 
 macro_rules! decoders {

@@ -1,25 +1,30 @@
 //! Whether the fusions that can lose are worth it. No other code weighs a device or a width.
 
+use serde::{Deserialize, Serialize};
+
 use crate::graph::{Binary, Graph, Op, Step, Term, Unary, Value};
 
-/// As much of a device as the model tells apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Hardware {
-    DiscreteGpu,
-    /// Integrated, emulated or, as in a browser, not told.
-    #[default]
-    Other,
+/// Where `norm-matmul` pays on a device. It saves a dispatch in which one workgroup walks the whole width, and costs
+/// each of the products' workgroups the gain and a second reduction. By default it pays nowhere, as others have found
+/// on Apple's GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub norm_from_width: usize,
+    pub norm_up_to_weights: usize,
 }
 
-/// Whether products with `rows` outputs in all should do the RMSNorm of their input, `width` wide.
-///
-/// That saves a dispatch in which one workgroup walks the whole width, and costs each of the products'
-/// workgroups a second reduction. The limits follow what others have published, not measurements of these
-/// kernels: a loss on Apple's GPUs, and on an H200 a loss at a width of 896 and a gain from 1,536.
-pub fn norm_belongs_in_products(hardware: Hardware, width: usize, rows: usize) -> bool {
-    // A feed-forward block has up to this many rows for each column. A vocabulary has far more.
-    const MAX_ROWS_PER_COLUMN: usize = 12;
-    hardware == Hardware::DiscreteGpu && width >= 1536 && rows <= MAX_ROWS_PER_COLUMN * width
+impl Hardware {
+    /// Others have found, on an H200, a loss at a width of 896 and a gain from 1,536.
+    pub const DISCRETE: Self = Self { norm_from_width: 1536, norm_up_to_weights: 64 << 20 };
+
+    /// Whether products with `rows` outputs in all should do the RMSNorm of their input, `width` wide.
+    pub fn norm_belongs_in_products(self, width: usize, rows: usize) -> bool {
+        // A feed-forward block has up to this many rows for each column. A vocabulary has far more.
+        const MAX_ROWS_PER_COLUMN: usize = 12;
+        width >= self.norm_from_width
+            && rows <= MAX_ROWS_PER_COLUMN * width
+            && rows.saturating_mul(width) <= self.norm_up_to_weights
+    }
 }
 
 /// Whether computing a Map again for each reader beats a dispatch that stores it: it is short, plain

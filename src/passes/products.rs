@@ -1,6 +1,6 @@
 //! What joins a product with a weight: its bias, its siblings, the norm before it and the addition after it.
 
-use super::{Sweep, cost, elementwise};
+use super::{Sweep, elementwise};
 use crate::error::Result;
 use crate::graph::{DType, Dim, Expr, Graph, Math, Norm, NormKind, Op, Product, Value, dims};
 use crate::weight::Weight;
@@ -125,7 +125,7 @@ pub fn norm(sweep: &mut Sweep, normed: Value) -> Option<()> {
     sweep.readers(normed).find_map(product)?;
     let (products, width) = (sweep.readers(normed).map(product).collect::<Option<Vec<_>>>(), graph.ty(x).width()?);
     let products = sweep.expect(products, "not only products read the norm")?;
-    let pays = cost::norm_belongs_in_products(sweep.hardware, width, products.iter().map(|&(_, _, rows)| rows).sum());
+    let pays = sweep.hardware.norm_belongs_in_products(width, products.iter().map(|&(_, _, rows)| rows).sum());
     sweep.require(pays || sweep.is_forced, "the cost model expects a loss on this device at this width")?;
     for (y, form, _) in products {
         sweep.replace([y], |graph| {

@@ -54,6 +54,11 @@ impl Kept {
         std::mem::take(&mut self.uploads)
     }
 
+    /// The buffers of the KV caches.
+    pub fn caches(&self) -> impl Iterator<Item = usize> {
+        self.states.values().copied()
+    }
+
     pub(super) fn input(&mut self, index: usize, stored: DType, shape: &[Dim]) -> Tensor {
         let bytes = Dim::product(shape) * stored.bytes();
         let buffer = *self.inputs.entry(index).or_insert_with(|| allocate(&mut self.sizes, bytes));

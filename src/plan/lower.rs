@@ -180,7 +180,7 @@ impl Lowering<'_> {
             let (outer, inner) = batch.split_at(batch.len().saturating_sub(1));
             self.view(tensor, &View::Reshape(dims![Dim::product(outer), Dim::product(inner), &matrix[0], &matrix[1]]))
         });
-        self.dispatches.push(kernels::batch_product(&a, &b, &batches, epilogue));
+        self.dispatches.push(kernels::batch_product(&self.target, [&a, &b, &batches], epilogue));
         Ok(y)
     }
 

@@ -13,7 +13,7 @@ mod states;
 
 use crate::error::{Result, error};
 use crate::graph::{Bindings, DType, Dim, Graph, Op, Storage};
-use crate::kernels::{Dispatch, MATRIX_TOKENS, MatrixUnits, Target, Tensor, VECTOR_TOKENS};
+use crate::kernels::{Dispatch, MATRIX_TOKENS, MatrixUnits, Shapes, Target, Tensor, VECTOR_TOKENS};
 pub use kept::{Kept, Upload};
 
 /// What planning needs to know of a device.
@@ -23,6 +23,7 @@ pub struct Capabilities {
     /// The most bytes in one binding.
     pub binding_limit: u64,
     pub matrix_units: Option<MatrixUnits>,
+    pub shapes: Shapes,
     /// The most multiplications in one submission, so that no driver's watchdog takes it for a hang.
     pub work_limit: u64,
 }
@@ -30,7 +31,7 @@ pub struct Capabilities {
 impl Capabilities {
     /// With no optional feature. The slowest GPUs need under a second for its work limit.
     pub fn plain(binding_limit: u64) -> Self {
-        Self { subgroup_size: None, binding_limit, matrix_units: None, work_limit: 1 << 34 }
+        Self { subgroup_size: None, binding_limit, matrix_units: None, shapes: Shapes::default(), work_limit: 1 << 34 }
     }
 }
 
@@ -68,13 +69,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
-        let Capabilities { subgroup_size, binding_limit, .. } = capabilities;
+        let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
         let mut kept = Kept::new(binding_limit, caches::heads_per_buffer(graph, wanted, binding_limit));
         let matrix_units = capabilities.matrix_units.filter(|_| bears_halves(graph));
         let below_matrix = matrix_units.map_or(wanted.new, |_| MATRIX_TOKENS - 1);
         let mut lengths = [1, VECTOR_TOKENS, below_matrix, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
-        let target = |new| Target { subgroup_size, matrix_units, bounds: Bindings { new, ..wanted } };
+        let target =
+            |new| Target { subgroup_size, matrix_units, shapes, binding_limit, bounds: Bindings { new, ..wanted } };
         let programs =
             lengths.into_iter().map(|new| lower::program(graph, target(new), &mut kept)).collect::<Result<_>>()?;
         let mut plan = Self { kept, programs, bounds: wanted };

@@ -63,13 +63,22 @@ impl Cache {
 
     /// Tells whether the entry was stored.
     pub async fn put(&self, path: &str, data: &[u8]) -> bool {
-        let stored = self.store.put(path, &[data, &crc32fast::hash(data).to_le_bytes()]).await;
+        let stored = self.write(path, data).await;
         if let Err(error) = &stored
             && !self.warned.replace(true)
         {
             self.reporter.warn(format!("the model will not be cached: {}", error.message));
         }
         stored.is_ok()
+    }
+
+    /// For what is not worth a warning.
+    pub async fn put_if_possible(&self, path: &str, data: &[u8]) {
+        _ = self.write(path, data).await;
+    }
+
+    async fn write(&self, path: &str, data: &[u8]) -> Result<()> {
+        self.store.put(path, &[data, &crc32fast::hash(data).to_le_bytes()]).await
     }
 
     /// What is known about the address that `folder` stands for.

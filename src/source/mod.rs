@@ -20,6 +20,7 @@ use crate::error::{Result, ensure};
 use crate::report::Reporter;
 
 pub use cache::Store;
+pub(crate) use cache::{Cache, digest};
 pub use http::{Body, Http, Request, Response};
 pub use hub::HubOptions;
 pub use location::Location;

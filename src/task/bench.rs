@@ -1,25 +1,42 @@
-//! Measures prefill and greedy decode, through the same engine that generates.
+//! Measures prefill and decode, through the same engine that generates.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use web_time::Instant;
 
 use super::Model;
-use crate::backend::AdapterInfo;
+use super::engine::Engine;
+use crate::backend::{AdapterInfo, Footprint, Gpu, KernelProfile, Tuning};
 use crate::error::{Result, ensure};
 use crate::graph::Sampling;
-use crate::kernels::MATRIX_TOKENS;
 
 const GREEDY: Sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
+const SAMPLED: Sampling = Sampling { temperature: 0.7, top_p: 0.95, ..GREEDY };
 
-#[derive(Clone, Copy, Debug, Serialize)]
+/// A profile is the mean of at most this many decode steps.
+const PROFILED_STEPS: usize = 16;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Workload {
+    #[serde(rename(deserialize = "prefill"))]
     pub prefill_tokens: usize,
+    #[serde(rename(deserialize = "decode"))]
     pub decode_tokens: usize,
     /// Tokens in the cache before either starts.
     pub depth: usize,
+    pub sampled: bool,
+    pub runs: usize,
+    #[serde(skip_serializing)]
+    pub profile: bool,
+}
+
+impl Default for Workload {
+    fn default() -> Self {
+        Self { prefill_tokens: 512, decode_tokens: 128, depth: 0, sampled: false, runs: 1, profile: false }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -28,61 +45,133 @@ pub struct Benchmark {
     pub adapter: AdapterInfo,
     #[serde(flatten)]
     pub workload: Workload,
+    /// The medians of the runs.
     pub prefill_tokens_per_second: f64,
     pub decode_tokens_per_second: f64,
+    pub prefill_runs: Vec<f64>,
+    pub decode_runs: Vec<f64>,
+    /// What the host spends on a decode step, other than waiting.
+    pub host_seconds_per_token: f64,
     pub dispatches_per_token: usize,
     /// How often each kernel is dispatched in one step.
     pub prefill_kernels: BTreeMap<String, usize>,
     pub decode_kernels: BTreeMap<String, usize>,
+    pub memory: Option<Footprint>,
+    pub tuning: Option<Tuning>,
+    pub profile: Option<Profile>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Profile {
+    pub bandwidth_bytes_per_second: f64,
+    /// Of the whole prompt, and of one token.
+    pub prefill: Vec<KernelProfile>,
+    pub decode: Vec<KernelProfile>,
+}
+
+/// Tokens to take in after `depth` cached ones, and tokens to generate from there.
+#[derive(Clone, Copy)]
+struct Task {
+    depth: usize,
+    new: usize,
+    generated: usize,
+    sampling: Sampling,
 }
 
 impl Model {
     pub async fn bench(&mut self, workload: Workload) -> Result<Benchmark> {
-        let Workload { prefill_tokens, decode_tokens, depth } = workload;
-        let (longest, context) =
-            (depth.saturating_add(prefill_tokens.max(decode_tokens)).saturating_add(1), self.context());
+        let Workload { prefill_tokens, decode_tokens, depth, sampled, runs, profile } = workload;
+        let (tokens, context) = (depth.saturating_add(prefill_tokens.max(decode_tokens)), self.context());
+        ensure!(runs > 0, InvalidArgument, "a benchmark needs at least one run");
         ensure!(
-            longest <= context,
+            tokens < context,
             ContextOverflow,
-            "the benchmark needs a context of {longest} tokens, and the model has {context}"
+            "the benchmark needs a context of {} tokens, and the model has {context}",
+            tokens.saturating_add(1)
         );
+        let profiled = profile.then(|| Gpu::for_profile(self.gpu.as_ref())).transpose()?;
 
-        // Drivers finish compiling a pipeline when it first runs, so the programs run once before.
-        self.seconds(0, prefill_tokens.clamp(1, MATRIX_TOKENS), 2).await?;
-        let mut rate = async |tokens: usize, new, generated| match tokens {
-            0 => Ok(0.0),
-            _ => self.seconds(depth, new, generated).await.map(|seconds| tokens as f64 / seconds),
-        };
-        let prefill_tokens_per_second = rate(prefill_tokens, prefill_tokens, 1).await?;
-        let decode_tokens_per_second = rate(decode_tokens, 1, decode_tokens).await?;
+        let (engine, sampling) = (&mut self.engine, if sampled { SAMPLED } else { GREEDY });
+        let prefill = Task { depth, new: prefill_tokens, generated: 1, sampling };
+        let decode = Task { depth, new: 1, generated: decode_tokens, sampling };
+        // Drivers finish compiling a pipeline when it first runs, and the cache may have to grow.
+        Task { new: prefill_tokens.max(1), generated: 2, ..prefill }.time(engine).await?;
+        let (mut prefill_runs, mut decode_runs, mut host) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in (0..runs).filter(|_| prefill_tokens > 0) {
+            prefill_runs.push(prefill_tokens as f64 / prefill.time(engine).await?.0);
+        }
+        for _ in (0..runs).filter(|_| decode_tokens > 0) {
+            let (seconds, waited) = decode.time(engine).await?;
+            decode_runs.push(decode_tokens as f64 / seconds);
+            host.push((seconds - waited) / decode_tokens as f64);
+        }
+        let memory = engine.footprint(tokens);
+
+        let mut profile = None;
+        if let Some(gpu) = profiled {
+            let bandwidth = gpu.bandwidth().await?;
+            let mut kernels = async |task: Task| match task.new.min(task.generated) {
+                0 => Ok(Vec::new()),
+                _ => {
+                    task.fill(engine).await?;
+                    gpu.profile(task.generated, bandwidth, task.run(engine)).await
+                }
+            };
+            let (prefill, decode) = (
+                kernels(prefill).await?,
+                kernels(Task { generated: decode_tokens.min(PROFILED_STEPS), ..decode }).await?,
+            );
+            profile = Some(Profile { bandwidth_bytes_per_second: bandwidth, prefill, decode });
+        }
 
         let tally = |new| {
             let mut counts = BTreeMap::new();
-            self.engine.kernels(new).into_iter().for_each(|name| *counts.entry(name.into()).or_default() += 1);
+            engine.kernels(new).into_iter().for_each(|name| *counts.entry(name.into()).or_default() += 1);
             counts
         };
         Ok(Benchmark {
             adapter: self.adapter.clone(),
             workload,
-            prefill_tokens_per_second,
-            decode_tokens_per_second,
-            dispatches_per_token: self.engine.kernels(1).len(),
+            prefill_tokens_per_second: median(&prefill_runs),
+            decode_tokens_per_second: median(&decode_runs),
+            prefill_runs,
+            decode_runs,
+            host_seconds_per_token: median(&host),
+            dispatches_per_token: engine.kernels(1).len(),
             prefill_kernels: tally(prefill_tokens),
             decode_kernels: tally(1),
+            memory,
+            tuning: self.gpu.as_ref().map(|gpu| gpu.tuning.get()),
+            profile,
         })
     }
+}
 
-    /// The time to take in `new` tokens after `depth` cached ones, and to read back `generated`.
-    async fn seconds(&mut self, depth: usize, new: usize, generated: usize) -> Result<f64> {
-        let vocabulary = self.engine.vocabulary as u64;
-        let prompt: Vec<u32> =
-            (0..(depth + new) as u64).map(|position| (position * 7919 % vocabulary) as u32).collect();
-        self.engine.forget_from(depth);
-        if depth > 0 {
-            self.engine.run(&prompt[..depth], 1, GREEDY, false, |_, _| ControlFlow::Continue(())).await?;
-        }
-        let start = Instant::now();
-        self.engine.run(&prompt, generated, GREEDY, false, |_, _| ControlFlow::Continue(())).await?;
-        Ok(start.elapsed().as_secs_f64())
+impl Task {
+    /// The seconds until the last token has been read back, and how many of them the host only waited.
+    async fn time(self, engine: &mut Engine) -> Result<(f64, f64)> {
+        self.fill(engine).await?;
+        let (start, waited) = (Instant::now(), engine.waited);
+        self.run(engine).await?;
+        Ok((start.elapsed().as_secs_f64(), (engine.waited - waited).as_secs_f64()))
     }
+
+    /// Leaves just `depth` tokens in the cache.
+    async fn fill(self, engine: &mut Engine) -> Result<()> {
+        engine.forget_from(self.depth);
+        if self.depth == 0 { Ok(()) } else { Self { new: 0, generated: 1, ..self }.run(engine).await }
+    }
+
+    async fn run(self, engine: &mut Engine) -> Result<()> {
+        let token = |position: usize| (position as u64 * 7919 % engine.vocabulary as u64) as u32;
+        let prompt: Vec<u32> = (0..self.depth + self.new).map(token).collect();
+        engine.run(&prompt, self.generated, self.sampling, false, |_, _| ControlFlow::Continue(())).await
+    }
+}
+
+/// Zero if there are none.
+fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted.get(values.len() / 2).map_or(0.0, |upper| upper.midpoint(sorted[(values.len() - 1) / 2]))
 }

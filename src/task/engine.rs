@@ -5,10 +5,14 @@
 //! prompt overwrites. A recurrent state cannot be cut back, so with one, that prompt starts over.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
+
+use web_time::Instant;
 
 use super::LoadOptions;
+use super::pace::Pace;
 use super::switches::{self, Switches};
-use crate::backend::{Data, Device, Place, Session, Step};
+use crate::backend::{Data, Device, Footprint, Place, Session, Step};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Symbol, dims};
 use crate::models::{Decoder, SAMPLING_INPUT, TOKENS_INPUT};
@@ -23,6 +27,9 @@ const MAX_EXACT: usize = 1 << 24;
 
 pub struct Engine {
     session: Box<dyn Session>,
+    pace: Pace,
+    /// For results, in all.
+    pub waited: Duration,
     switches: Switches,
     /// The switches of the last prompt, and the first position after it that had others.
     prompt_flags: Vec<i32>,
@@ -49,6 +56,8 @@ impl Engine {
         let is_recurrent = graph.nodes().iter().any(|node| matches!(*node.op, Op::Recurrent { .. }));
         let session = device.load(graph, bounds, reporter).await?;
         Ok(Self {
+            pace: Pace::new(session.most_in_flight()),
+            waited: Duration::ZERO,
             session,
             switches,
             prompt_flags: Vec::new(),
@@ -67,6 +76,10 @@ impl Engine {
 
     pub fn kernels(&self, new: usize) -> Vec<&str> {
         self.session.kernels(new.min(self.session.bounds().new))
+    }
+
+    pub fn footprint(&self, tokens: usize) -> Option<Footprint> {
+        self.session.footprint(tokens)
     }
 
     /// Makes the next prompt be computed from `position` on, even if the cache has more of it.
@@ -95,9 +108,9 @@ impl Engine {
             return Ok(());
         }
         self.prefill(prompt, sampling, outputs).await?;
-        let mut submitted = 1;
+        let (mut submitted, mut last_result) = (1, None);
         for received in 0..budget {
-            while submitted < budget.min(received + self.session.steps_in_flight()) {
+            while submitted < budget.min(received + self.pace.in_flight()) {
                 let at = Bindings::step(1, self.cached);
                 let flags = self.switches.at(at).await?;
                 if flags != self.prompt_flags {
@@ -107,7 +120,7 @@ impl Engine {
                 self.cached += 1;
                 submitted += 1;
             }
-            let results = self.session.receive().await?.ok_or_else(|| error!(Internal, "a step gave no result"))?;
+            let results = self.receive(&mut last_result).await?;
             let token: i32 = results[0].values()[0];
             if token == NO_TOKEN {
                 self.cached = 0;
@@ -124,6 +137,18 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// `last` is when the result before it came.
+    async fn receive(&mut self, last: &mut Option<Instant>) -> Result<Vec<Data>> {
+        let start = Instant::now();
+        let results = self.session.receive().await?.ok_or_else(|| error!(Internal, "a step gave no result"))?;
+        let now = Instant::now();
+        self.waited += now - start;
+        if let Some(last) = last.replace(now) {
+            self.pace.record(now - last);
+        }
+        Ok(results)
     }
 
     fn check(&self, prompt: &[u32]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What a model is and what running it would take, from its header.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use serde::Serialize;
 
@@ -17,7 +18,7 @@ use crate::models::onnx::{Model, Unsupported, unsupported};
 use crate::passes::{Hardware, Optimized, Outcome};
 use crate::plan::{Capabilities, Plan};
 use crate::report::Reporter;
-use crate::source::Location;
+use crate::source::{Cache, Location, Store};
 
 #[derive(Serialize)]
 pub struct Inspection {
@@ -64,7 +65,12 @@ pub struct Needs {
     pub outline: Vec<Part>,
 }
 
-pub async fn inspect(location: Location, options: &LoadOptions, reporter: &Reporter) -> Result<Inspection> {
+pub async fn inspect(
+    location: Location,
+    options: &LoadOptions,
+    store: Rc<dyn Store>,
+    reporter: &Reporter,
+) -> Result<Inspection> {
     options.check()?;
     let file = forget_if_damaged(&location, format::open(&location, models::is_known, reporter).await).await?;
     let (format, weights, onnx, unsupported) = match &file.content {
@@ -76,7 +82,7 @@ pub async fn inspect(location: Location, options: &LoadOptions, reporter: &Repor
             ("onnx", weights, Some(OnnxGraph::of(header)), unsupported(header))
         }
     };
-    let (capabilities, hardware) = abilities(options).await?;
+    let (capabilities, hardware) = abilities(options, &Cache::new(store, reporter.clone())).await?;
     let needs =
         prepare(&file, &location, options, hardware).await.and_then(|prepared| Needs::of(prepared, capabilities));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
@@ -146,13 +152,16 @@ async fn prepare(file: &ModelFile, location: &Location, options: &LoadOptions, h
 }
 
 /// Those of the device that would run it. With none, those of a plain one.
-async fn abilities(options: &LoadOptions) -> Result<(Capabilities, Hardware)> {
+async fn abilities(options: &LoadOptions, cache: &Cache) -> Result<(Capabilities, Hardware)> {
     match Device::open(options.backend, options.baseline).await {
-        Ok(Device::Gpu(gpu, _)) => Ok((gpu.capabilities, gpu.hardware)),
+        Ok(Device::Gpu(gpu, _)) => {
+            gpu.recall_tuning(cache).await;
+            Ok((gpu.capabilities, gpu.tuning.get().hardware))
+        }
         Err(error) if options.backend != Backend::Auto => Err(error),
         _ => {
             let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
-            Ok((Capabilities::plain(binding_limit), Hardware::Other))
+            Ok((Capabilities::plain(binding_limit), Hardware::default()))
         }
     }
 }

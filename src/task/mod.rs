@@ -7,14 +7,17 @@ mod inspect;
 mod onnx;
 mod options;
 mod outline;
+mod pace;
 mod switches;
 
-use crate::backend::{AdapterInfo, Device};
+use std::rc::Rc;
+
+use crate::backend::{AdapterInfo, Device, Gpu};
 use crate::error::{Code, Result};
 use crate::format::{self, ModelFile};
 use crate::models;
 use crate::report::Reporter;
-use crate::source::Location;
+use crate::source::{Cache, Location, Store};
 use crate::text::Text;
 pub use bench::{Benchmark, Workload};
 use engine::Engine;
@@ -37,6 +40,7 @@ pub struct Model {
     pub text: Text,
     pub adapter: AdapterInfo,
     engine: Engine,
+    gpu: Option<Rc<Gpu>>,
 }
 
 impl OpenModel {
@@ -49,7 +53,8 @@ impl OpenModel {
         Ok(Self { text, file, location, reporter: reporter.clone() })
     }
 
-    pub async fn load(self, options: &LoadOptions) -> Result<Model> {
+    /// `store` keeps what is measured of the GPU.
+    pub async fn load(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
         let Self { text, file, location, reporter } = self;
         options.check()?;
         let decoder =
@@ -58,8 +63,11 @@ impl OpenModel {
         drop(file);
 
         let device = Device::open(options.backend, options.baseline).await?;
-        let adapter = device.info();
+        let (adapter, gpu) = (device.info(), device.gpu().cloned());
         warn_if_software(&device, &reporter);
+        if let Some(gpu) = &gpu {
+            gpu.tune(&Cache::new(store, reporter.clone())).await;
+        }
         let wanted = options.context.unwrap_or(decoder.context);
         let engine = Engine::load(decoder, device, options, &reporter).await?;
         if engine.context() < wanted {
@@ -68,7 +76,7 @@ impl OpenModel {
                 engine.context()
             ));
         }
-        Ok(Model { text, adapter, engine })
+        Ok(Model { text, adapter, engine, gpu })
     }
 }
 
@@ -91,6 +99,11 @@ impl Model {
     /// The most tokens that a prompt and its reply can have together.
     pub fn context(&self) -> usize {
         self.engine.context()
+    }
+
+    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
+    pub(crate) fn gpu(&self) -> Option<Rc<Gpu>> {
+        self.gpu.clone()
     }
 
     pub fn logits_width(&self) -> usize {

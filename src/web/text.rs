@@ -2,6 +2,7 @@
 
 use std::future::Future;
 use std::pin::pin;
+use std::rc::Rc;
 use std::task::Poll;
 
 use futures::future::{Either, select};
@@ -10,9 +11,11 @@ use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
+use super::opfs::Opfs;
 use super::{files, host, parse, reporter, to_js};
+use crate::backend::Gpu;
 use crate::error::{Result, error};
-use crate::{Backend, GenerateOptions, HubOptions, LoadOptions, Location, Message, Model, OpenModel, Reporter};
+use crate::{GenerateOptions, HubOptions, LoadOptions, Location, Message, Model, OpenModel, Reporter};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,6 +34,12 @@ struct ChatRequest {
 }
 
 #[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(thread_local_v2, js_namespace = navigator, js_name = userAgent)]
+    static USER_AGENT: js_sys::JsString;
+}
+
+#[wasm_bindgen]
 pub struct Engine(Model);
 
 /// `source` is a name or a list of blobs. Settling `cancel` stops the load.
@@ -43,7 +52,7 @@ pub async fn load(source: JsValue, request: String, on_report: Function, cancel:
         let opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
         // Nothing here works on token ids alone, so say so before the download.
         opened.text.tokenizer()?;
-        opened.load(&request.options).await
+        opened.load(&request.options, Rc::new(Opfs)).await
     };
     unless(cancel, load).await.map(Engine)
 }
@@ -61,17 +70,18 @@ impl Engine {
     /// The caller runs one of these at a time.
     pub async fn chat(&mut self, request: String, on_text: Function, cancel: Promise) -> Result<JsValue> {
         let ChatRequest { messages, options } = parse(&request)?;
-        let (prompt, backend) = (self.0.text.chat_prompt(&messages)?, self.0.adapter.backend);
+        let (prompt, gpu) = (self.0.text.chat_prompt(&messages)?, self.0.gpu());
         let generation = self.0.generate(&prompt, &options, |piece| {
             if !piece.text.is_empty() {
                 _ = on_text.call1(&JsValue::NULL, &piece.text.into());
             }
         });
-        let completion = match backend {
-            Backend::Cpu => unless(cancel, sharing_the_thread(generation)).await,
-            _ => unless(cancel, generation).await,
-        };
-        Ok(to_js(&completion?))
+        Ok(to_js(&unless(cancel, drive(gpu, generation)).await?))
+    }
+
+    pub async fn bench(&mut self, request: String, cancel: Promise) -> Result<JsValue> {
+        let (workload, gpu) = (parse(&request)?, self.0.gpu());
+        Ok(to_js(&unless(cancel, drive(gpu, self.0.bench(workload))).await?))
     }
 }
 
@@ -91,6 +101,20 @@ async fn unless<T>(cancel: Promise, work: impl Future<Output = Result<T>>) -> Re
         Either::Left(_) => Err(error!(Aborted, "the call was aborted")),
         Either::Right((outcome, _)) => outcome,
     }
+}
+
+/// Runs a model's work as its backend and this browser need.
+async fn drive<T>(gpu: Option<Rc<Gpu>>, work: impl Future<Output = T>) -> T {
+    let Some(gpu) = gpu else { return sharing_the_thread(work).await };
+    // Firefox looks for finished work every 100 ms, and at each submission.
+    let nudging = async {
+        while USER_AGENT.with(|agent| agent.includes("Firefox", 0)) {
+            gloo::timers::future::TimeoutFuture::new(4).await;
+            gpu.nudge();
+        }
+        std::future::pending().await
+    };
+    futures_lite::future::or(work, nudging).await
 }
 
 /// The CPU backend never waits for the browser, so without these pauses no event would be handled.

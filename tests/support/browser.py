@@ -10,12 +10,18 @@ from playwright.sync_api import Browser, Page, Playwright
 
 from support.graphs import Array, Feeds
 
-# Records every wasm memory, and counts calls on the GPU, in the page's own context.
+# Records every wasm memory, and counts calls on the GPU and out of wasm, in the page's own context.
 WATCH = """
 globalThis.memories = [];
 const instantiate = WebAssembly.instantiateStreaming;
-WebAssembly.instantiateStreaming = async (...args) => {
-  const result = await instantiate(...args);
+globalThis.imported = 0;
+WebAssembly.instantiateStreaming = async (source, imports) => {
+  for (const module of Object.values(imports)) {
+    for (const [name, call] of Object.entries(module)) {
+      if (typeof call === 'function') module[name] = (...args) => (imported++, call(...args));
+    }
+  }
+  const result = await instantiate(source, imports);
   memories.push(result.instance.exports.memory);
   return result;
 };

@@ -249,7 +249,7 @@ impl Session for Interpreter {
         self.bounds
     }
 
-    fn steps_in_flight(&self) -> usize {
+    fn most_in_flight(&self) -> usize {
         1
     }
 

@@ -1,18 +1,36 @@
-//! A buffer that is freed when it is dropped, which in a browser wgpu's own are not.
+//! A buffer that is counted, and freed when it is dropped, which in a browser wgpu's own are not.
 
+use std::cell::Cell;
 use std::ops::Deref;
+use std::rc::Rc;
+
+/// The bytes in a device's buffers.
+#[derive(Default)]
+pub struct Ledger {
+    pub live: Cell<u64>,
+    pub peak: Cell<u64>,
+}
 
 pub struct Buffer {
     raw: wgpu::Buffer,
+    /// Kept here, since in a browser wgpu asks JavaScript for it.
+    size: u64,
     owned: bool,
+    ledger: Rc<Ledger>,
 }
 
 impl Buffer {
-    pub(super) fn new(device: &wgpu::Device, bytes: u64, usage: wgpu::BufferUsages) -> Self {
+    pub(super) fn new(device: &wgpu::Device, ledger: &Rc<Ledger>, bytes: u64, usage: wgpu::BufferUsages) -> Self {
         // Shaders may see any buffer as an array of `vec4`.
         let size = bytes.max(1).next_multiple_of(16);
         let raw = device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
-        Self { raw, owned: true }
+        ledger.live.update(|live| live + size);
+        ledger.peak.update(|peak| peak.max(ledger.live.get()));
+        Self { raw, size, owned: true, ledger: ledger.clone() }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     /// Leaves it to the caller to destroy.
@@ -32,6 +50,7 @@ impl Deref for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        self.ledger.live.update(|live| live - self.size);
         if self.owned {
             self.raw.destroy();
         }

@@ -1,11 +1,15 @@
 //! Finds an adapter, and turns the device's failures into errors.
 
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use futures::channel::oneshot;
 
-use super::Buffer;
+use super::buffer::Ledger;
 use super::pipelines::Pipelines;
+use super::profiler::Profiler;
+use super::{Buffer, Tuning};
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Error, Result, error};
 use crate::kernels::MatrixUnits;
@@ -64,13 +68,17 @@ pub async fn adapters() -> Vec<AdapterInfo> {
 pub struct Gpu {
     pub info: AdapterInfo,
     pub capabilities: Capabilities,
-    pub hardware: Hardware,
+    pub tuning: Cell<Tuning>,
+    /// What tells this adapter from others. `None` if it is not to be tuned.
+    pub(super) identity: Option<String>,
     /// Whether a page may use the device too. Then a stray error need not be ours, so each of
     /// our calls is checked, and only the loss of the device is a fault.
     pub(super) is_shared: bool,
     pub device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
-    pub(super) pipelines: Pipelines,
+    pub(in crate::backend) pipelines: Pipelines,
+    pub(super) ledger: Rc<Ledger>,
+    pub(super) profiler: RefCell<Option<Profiler>>,
     /// The first failure that no call was waiting for. After it, no result can be trusted.
     fault: Arc<OnceLock<Error>>,
 }
@@ -82,7 +90,7 @@ impl Gpu {
         if !baseline {
             required_limits.max_buffer_size = adapter.limits().max_buffer_size;
             required_limits.max_storage_buffer_binding_size = adapter.limits().max_storage_buffer_binding_size;
-            required_features = adapter.features() & wgpu::Features::SUBGROUP;
+            required_features = adapter.features() & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY);
         }
         let (matrix_units, mut experimental_features) =
             (matrix_units(&adapter).filter(|_| !baseline), Default::default());
@@ -117,8 +125,22 @@ impl Gpu {
         let plain = Capabilities::plain(binding_limit / 16 * 16);
         let work_limit = plain.work_limit * if is_discrete { 8 } else { 1 };
         let capabilities = Capabilities { subgroup_size, matrix_units, work_limit, ..plain };
-        let hardware = if is_discrete { Hardware::DiscreteGpu } else { Hardware::Other };
-        Ok(Self { info, capabilities, hardware, is_shared, device, queue, pipelines: Pipelines::default(), fault })
+        let hardware = if is_discrete { Hardware::DISCRETE } else { Hardware::default() };
+        // A browser names no adapter, so there the limits and features stand in.
+        let identity = format!("{:?} {:?} {:?}", adapter.get_info(), adapter.limits(), adapter.features());
+        Ok(Self {
+            capabilities,
+            tuning: Tuning { hardware, ..Tuning::default() }.into(),
+            identity: (!baseline && !info.software).then_some(identity),
+            is_shared,
+            device,
+            queue,
+            pipelines: Pipelines::new(info.backend),
+            ledger: Rc::default(),
+            profiler: RefCell::default(),
+            fault,
+            info,
+        })
     }
 
     /// Runs `create` and waits to hear whether the device accepted what it made.
@@ -153,13 +175,35 @@ impl Gpu {
         value.map_err(|_| error!(Gpu, "the device dropped a request"))
     }
 
+    /// Waits until all that has been submitted or written has run.
+    pub(super) async fn drain(&self) -> Result<()> {
+        let (sender, mut done) = oneshot::channel();
+        let submission = self.queue.submit([]);
+        self.queue.on_submitted_work_done(move || _ = sender.send(()));
+        self.wait(submission, &mut done).await
+    }
+
+    /// An empty submission.
+    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
+    pub fn nudge(&self) {
+        self.queue.submit([]);
+    }
+
     fn healthy(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 
+    pub(super) fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    pub(super) fn buffer(&self, bytes: u64, usage: wgpu::BufferUsages) -> Buffer {
+        Buffer::new(&self.device, &self.ledger, bytes, usage)
+    }
+
     pub(super) fn storage(&self, bytes: u64) -> Buffer {
         use wgpu::BufferUsages as Usage;
-        Buffer::new(&self.device, bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
+        self.buffer(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST)
     }
 
     /// The size for a buffer that replaces one that was outgrown: what grew once will grow again.

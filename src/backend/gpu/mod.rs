@@ -1,14 +1,21 @@
 //! The wgpu backend: WebGPU in a browser; Vulkan, Metal or DX12 natively.
 
 mod buffer;
+mod compiled;
 mod device;
+mod memory;
 mod pipelines;
+mod probe;
+mod profiler;
 mod readback;
 mod replay;
 mod schedule;
+mod tuning;
 mod upload;
 
 pub use buffer::Buffer;
 pub use device::{Gpu, adapters};
+pub use profiler::KernelProfile;
 pub use replay::Replay;
+pub use tuning::Tuning;
 pub use upload::Weights;

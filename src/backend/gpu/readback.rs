@@ -10,8 +10,8 @@ use super::{Buffer, Gpu};
 use crate::backend::{Data, Place};
 use crate::error::{Result, error};
 
-/// Waiting for one readback costs as much as hundreds of dispatches; this many hide it.
-pub const STEPS_IN_FLIGHT: usize = 4;
+/// Enough for 300 tokens a second where a readback takes 100 ms.
+pub const MOST_IN_FLIGHT: usize = 32;
 
 /// An output of a step that has been submitted.
 enum Output {
@@ -25,19 +25,25 @@ pub struct Readback {
 }
 
 impl Readback {
-    pub fn new(gpu: &Gpu) -> Self {
-        Self { idle: (0..STEPS_IN_FLIGHT).map(|_| staging(gpu, 16)).collect(), pending: VecDeque::new() }
+    /// With buffers for that many tokens.
+    pub fn new(gpu: &Gpu, tokens: usize) -> Self {
+        Self { idle: (0..tokens).map(|_| staging(gpu, 16)).collect(), pending: VecDeque::new() }
     }
 
     /// Submits the encoder, with copies of `outputs` at its end.
-    pub fn submit(&mut self, gpu: &Gpu, mut encoder: wgpu::CommandEncoder, outputs: &[(&Buffer, Range<u64>, Place)]) {
-        let copies = outputs.iter().map(|(buffer, range, place)| {
+    pub fn submit<'a>(
+        &mut self,
+        gpu: &Gpu,
+        mut encoder: wgpu::CommandEncoder,
+        outputs: impl Iterator<Item = (&'a Buffer, Range<u64>, Place)>,
+    ) {
+        let copies = outputs.map(|(buffer, range, place)| {
             let length = range.end - range.start;
-            let copy = if *place == Place::Host { self.take(gpu, length) } else { gpu.storage(length) };
+            let copy = if place == Place::Host { self.take(gpu, length) } else { gpu.storage(length) };
             if length > 0 {
                 encoder.copy_buffer_to_buffer(buffer, range.start, &copy, 0, length);
             }
-            (copy, length, *place)
+            (copy, length, place)
         });
         let copies: Vec<_> = copies.collect();
         let submission = gpu.queue.submit([encoder.finish()]);
@@ -57,7 +63,7 @@ impl Readback {
 
     /// The smallest idle buffer that is large enough. One that outputs have outgrown is dropped.
     fn take(&mut self, gpu: &Gpu, bytes: u64) -> Buffer {
-        self.idle.sort_by_key(|buffer| buffer.size());
+        self.idle.sort_unstable_by_key(Buffer::size);
         match self.idle.iter().position(|buffer| buffer.size() >= bytes) {
             Some(index) => self.idle.remove(index),
             None => staging(gpu, gpu.with_headroom(bytes, self.idle.pop().as_ref())),
@@ -99,5 +105,5 @@ async fn read(
 }
 
 fn staging(gpu: &Gpu, bytes: u64) -> Buffer {
-    Buffer::new(&gpu.device, bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
+    gpu.buffer(bytes, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
 }

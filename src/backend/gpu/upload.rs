@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use futures::channel::oneshot;
-
 use super::{Buffer, Gpu};
 use crate::backend::transfer;
 use crate::error::Result;
@@ -50,6 +48,7 @@ impl Weights {
         mut uploads: Vec<Upload>,
         buffers: &[Rc<Buffer>],
         reporter: &Reporter,
+        mut after_a_piece: impl FnMut(),
     ) -> Result<()> {
         uploads.retain(|upload| !self.0.contains_key(&key(upload)));
         if uploads.is_empty() {
@@ -79,23 +78,22 @@ impl Weights {
             } else {
                 write(0, weight.row_bytes(), &data);
             }
+            after_a_piece();
             staged += data.len();
             if staged >= STAGED_BYTES {
                 staged = 0;
-                drain(gpu).await?;
+                gpu.drain().await?;
             }
             Ok(())
         })
         .await?;
-        drain(gpu).await?;
-        self.0.extend(uploads.iter().map(|upload| (key(upload), buffers[upload.buffer].clone())));
+        gpu.drain().await?;
+        self.adopt(&uploads, buffers);
         Ok(())
     }
-}
 
-async fn drain(gpu: &Gpu) -> Result<()> {
-    let (sender, mut done) = oneshot::channel();
-    let submission = gpu.queue.submit([]);
-    gpu.queue.on_submitted_work_done(move || _ = sender.send(()));
-    gpu.wait(submission, &mut done).await
+    /// Takes the buffers to hold those weights.
+    pub(super) fn adopt(&mut self, uploads: &[Upload], buffers: &[Rc<Buffer>]) {
+        self.0.extend(uploads.iter().map(|upload| (key(upload), buffers[upload.buffer].clone())));
+    }
 }

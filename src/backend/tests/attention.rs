@@ -29,7 +29,7 @@ pub fn cached(graph: &mut Graph, x: Value, storage: Storage, op: Op) -> Value {
     all
 }
 
-fn causal([q_heads, kv_heads, k_width, v_width]: [usize; 4], storage: Storage, steps: &[(usize, usize)]) -> Case {
+pub fn causal([q_heads, kv_heads, k_width, v_width]: [usize; 4], storage: Storage, steps: &[(usize, usize)]) -> Case {
     let mut graph = Graph::default();
     let q = heads(&mut graph, q_heads, k_width);
     let [k, v] = [k_width, v_width].map(|width| {
@@ -56,12 +56,13 @@ fn thirty_three_queries_on_513_keys() {
     }
 }
 
-/// It doubles twice, has more key tiles than splits, and is then cut back.
+/// It grows twice, has more key tiles than splits for two queries, and is then cut back.
 #[test]
 fn a_cache_that_grows_over_many_turns() {
     let mut steps: Vec<_> = (0..6).map(|turn| (400, turn * 400)).collect();
     steps.extend([(1, 2400), (2, 2401), (1, 70), (12, 71)]);
-    causal([2, 1, 8, 8], Storage::F32, &steps).check();
+    let adapters = vec![Adapter::Trusting, Adapter::Baseline];
+    Case { adapters, ..causal([8, 8, 8, 8], Storage::F32, &steps) }.check();
 }
 
 #[test]

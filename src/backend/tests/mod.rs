@@ -5,6 +5,7 @@
 //! saved there for the browser tests to compile. Every step is checked for writes past the end of its values.
 
 mod attention;
+mod counts;
 mod elementwise;
 mod epilogues;
 mod experts;
@@ -22,10 +23,10 @@ use std::ops::Range;
 
 use pollster::block_on;
 
-use super::gpu::{Gpu, Replay};
+use super::gpu::{Gpu, Replay, Tuning};
 use super::{Backend, Device, Session};
 use crate::graph::{Bindings, Graph, Scalar};
-use crate::kernels::MatrixUnits;
+use crate::kernels::{MatrixUnits, Shapes};
 use crate::plan::{Capabilities, Plan};
 use crate::report::Reporter;
 use crate::testing::{bounds, error, load, run, run_step};
@@ -36,6 +37,8 @@ enum Adapter {
     Baseline,
     Subgroups,
     MatrixUnits,
+    /// With subgroups, and without the checks that a release build drops.
+    Trusting,
 }
 
 struct Case {
@@ -48,6 +51,7 @@ struct Case {
     adapters: Vec<Adapter>,
     binding_limit: Option<u64>,
     work_limit: Option<u64>,
+    shapes: Shapes,
     /// Integer inputs are drawn from this, and then wrapped to their type.
     integers: Range<i64>,
 }
@@ -63,6 +67,7 @@ impl Case {
             adapters: vec![Adapter::Subgroups, Adapter::Baseline],
             binding_limit: None,
             work_limit: None,
+            shapes: Shapes::default(),
             integers: 0..1,
         }
     }
@@ -93,6 +98,8 @@ impl Case {
 
     fn on_gpu(&self, adapter: Adapter) -> Box<dyn Session> {
         let mut gpu = block_on(Gpu::open(Backend::Auto, adapter == Adapter::Baseline, false)).unwrap();
+        gpu.pipelines.trusts_shaders = adapter == Adapter::Trusting;
+        gpu.tuning.set(Tuning { shapes: self.shapes, ..Tuning::default() });
         let (own, graph, bounds) = (&mut gpu.capabilities, &self.graph, self.bounds());
         own.matrix_units = own.matrix_units.filter(|_| adapter == Adapter::MatrixUnits);
         let has = [own.subgroup_size.is_some(), own.matrix_units.is_some()];
@@ -103,6 +110,7 @@ impl Case {
         );
         own.binding_limit = self.binding_limit.unwrap_or(own.binding_limit);
         own.work_limit = self.work_limit.unwrap_or(own.work_limit);
+        own.shapes = self.shapes;
         validate_shaders(graph, *own, bounds);
         // The variants for wider subgroups and matrices, which this adapter may not be able to run.
         let matrix_units = own.matrix_units.and(Some(MatrixUnits { side: 16, largest_subgroup: 32 }));

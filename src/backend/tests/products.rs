@@ -2,6 +2,7 @@ use super::{Adapter, Case};
 use crate::encoding::Conversion::{BF16, F16, F32};
 use crate::encoding::{Encoding, FORMATS, NBits, Zeros};
 use crate::graph::{DType, Float, Graph, Op, Product, Symbol::New, dims};
+use crate::kernels::{Shape, Shapes};
 use crate::testing::{format, weight};
 use crate::weight::Weight;
 
@@ -36,6 +37,23 @@ fn every_block_format() {
         let (gated, adapter) = (index % 3 == 0, [Adapter::Subgroups, Adapter::Baseline][index % 2]);
         let weight = weight(Encoding::Blocks(format), 67 + usize::from(gated), 3 * format.weights, 3);
         Case { adapters: vec![adapter], ..case(weight, &format.name.to_lowercase(), gated) }.check();
+    }
+}
+
+/// The widths leave a ragged end for each shape and each side of a tile.
+#[test]
+fn every_shape_of_a_vector_and_every_side_of_a_tile() {
+    for (rows, units, cols, tokens) in [(2, 1, 2080, 20), (4, 2, 300, 300), (8, 2, 290, 1030)] {
+        let mut graph = Graph::default();
+        let (x, matrix) = (graph.floats(dims![New, cols]), weight(Encoding::F16, 134, cols, 3));
+        let inputs = [x, graph.matrix(matrix, DType::F32).unwrap(), graph.gain(134), graph.gain(cols)];
+        let form = Product { gated: rows == 8, biased: true, norm: Some(Float(0.3)) };
+        graph.outputs = vec![graph.add(Op::MatMul(form), &inputs).unwrap()];
+        let variant = if form.gated { "normed.gated.biased.f16" } else { "normed.biased.f16" };
+        let kernels = ["matvec", "matmul"].map(|name| format!("{name}.{variant}")).to_vec();
+        let shapes = Shapes { small: Shape { rows, units }, ..Shapes::default() };
+        let adapters = vec![Adapter::Trusting, Adapter::Baseline];
+        Case { kernels, shapes, adapters, ..Case::new(graph, &[(1, 0), (tokens, 0)], &[]) }.check();
     }
 }
 

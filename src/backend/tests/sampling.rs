@@ -67,6 +67,8 @@ fn the_gpu_draws_the_tokens_that_the_interpreter_draws() {
         Sampling { temperature: 0.7, top_p: 0.3, seed: 1, ..ALL },
         Sampling { temperature: 2.0, top_k: 1 << 24, min_p: 0.5, ..ALL },
         Sampling { top_p: 0.0, ..ALL },
+        Sampling { top_k: 300, top_p: 0.5, ..ALL },
+        Sampling { temperature: 1e-6, top_p: 0.9, ..ALL },
     ];
     let mut rng = fastrand::Rng::with_seed(11);
     // The last has more blocks than the workgroup has threads.
@@ -86,6 +88,10 @@ fn greedy_takes_the_first_of_equals_and_no_logit_may_be_infinite() {
         let mut logits = vec![-3.0; 1001];
         (logits[300], logits[301], logits[1000]) = (-1.0, -1.0, -1.0);
         assert_eq!(draw(&mut *session, &logits, GREEDY, 0), 300);
+        let mut lowest = vec![f32::MIN; 1001];
+        assert!(draw(&mut *session, &lowest, Sampling { top_p: 0.5, ..ALL }, 0) >= 0);
+        lowest[9] = f32::MAX;
+        assert_eq!(draw(&mut *session, &lowest, Sampling { top_k: 5, top_p: 0.5, ..ALL }, 0), 9);
         for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
             logits[777] = bad;
             assert_eq!([GREEDY, ALL].map(|sampling| draw(&mut *session, &logits, sampling, 0)), [NO_TOKEN; 2]);

@@ -1,4 +1,4 @@
-use super::Case;
+use super::{Adapter, Case};
 use crate::graph::{Conv, DType, Dim, Graph, Op, Symbol::New, dims};
 
 #[test]
@@ -12,6 +12,19 @@ fn products_of_tensors_in_any_layout() {
         graph.outputs = factors.map(|factors| graph.add(Op::BatchMatMul, &factors).unwrap()).into();
         Case { integers: -128..128, ..Case::new(graph, &[(2, 0), (9, 0), (131, 0)], &["reduce", "batch_matmul"]) }
             .check();
+    }
+}
+
+#[test]
+fn deep_products_on_small_tiles() {
+    for (dtype, rows) in [(DType::F32, 37), (DType::I8, 290)] {
+        let mut graph = Graph::default();
+        let [a, b] = [dims![2, rows, 301], dims![2, 301, 70]].map(|shape| graph.test_input(dtype, shape));
+        let [turned_a, turned_b] = [a, b].map(|x| graph.transpose(x, &[0, 2, 1]).unwrap());
+        graph.outputs =
+            [[a, b], [turned_b, turned_a]].map(|factors| graph.add(Op::BatchMatMul, &factors).unwrap()).into();
+        let adapters = vec![Adapter::Trusting, Adapter::Baseline];
+        Case { integers: -128..128, adapters, ..Case::new(graph, &[(1, 0)], &["batch_matmul"]) }.check();
     }
 }
 

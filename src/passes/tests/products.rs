@@ -159,12 +159,12 @@ fn a_norm_goes_into_the_products_after_it_and_its_sum_into_the_one_before() {
 
 #[test]
 fn the_cost_model_weighs_the_device_and_the_widths_and_can_be_overruled() {
-    use Hardware::{DiscreteGpu, Other};
     for (hardware, width, rows, pays) in [
-        (DiscreteGpu, 1536, 64, true),
-        (DiscreteGpu, 896, 64, false),
-        (DiscreteGpu, 1536, 20_000, false),
-        (Other, 2048, 64, false),
+        (Hardware::DISCRETE, 1536, 64, true),
+        (Hardware::DISCRETE, 896, 64, false),
+        (Hardware::DISCRETE, 1536, 20_000, false),
+        (Hardware { norm_up_to_weights: 1 << 16, ..Hardware::DISCRETE }, 1536, 64, false),
+        (Hardware::default(), 2048, 64, false),
     ] {
         let mut graph = Graph::default();
         let x = graph.floats(dims![1, New, width]);

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use web_time::{SystemTime, UNIX_EPOCH};
 
 use super::{LoadOptions, forget_if_damaged};
-use crate::backend::{Data, Device, Place};
+use crate::backend::{Data, Device, Gpu, KernelProfile, Place};
 use crate::error::{Code, Result, bail};
 use crate::format::{self, Content};
 use crate::graph::{Bindings, DType, Graph, Guards};
@@ -143,6 +143,17 @@ impl OnnxSession {
         }
         self.traces.drain(..self.traces.len().saturating_sub(KEPT_TRACES));
         outcome
+    }
+
+    /// The device's bandwidth, and what each kernel takes of it in one more run.
+    pub async fn profile(
+        &mut self,
+        feeds: Vec<(String, Tensor)>,
+        fetches: &[(String, Place)],
+    ) -> Result<(f64, Vec<KernelProfile>)> {
+        let gpu = Gpu::for_profile(self.loader.device.gpu())?;
+        let bandwidth = gpu.bandwidth().await?;
+        Ok((bandwidth, gpu.profile(1, bandwidth, self.run(feeds, fetches)).await?))
     }
 
     fn fetches(&self, fetches: &[(String, Place)]) -> Result<Vec<(usize, Place)>> {

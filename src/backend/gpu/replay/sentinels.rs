@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::Replay;
+use super::{Replay, Stage};
 use crate::backend::gpu::readback::Readback;
 use crate::backend::{Data, Place, Session, Step};
 use crate::error::Result;
@@ -16,11 +16,11 @@ pub struct Guarded(Replay);
 
 impl Replay {
     pub fn guarded(mut self) -> Guarded {
-        for (program, buffers) in self.plan.programs.iter().zip(&mut self.memory.scratch) {
+        for (program, stage) in self.plan.programs.iter().zip(&mut self.stages) {
             let largest = Bindings { new: program.max_new, ..self.plan.bounds };
-            *buffers = program.scratch.iter().map(|size| self.gpu.storage(size.at(largest) + MARGIN).into()).collect();
+            let scratch = program.scratch.iter().map(|size| self.gpu.storage(size.at(largest) + MARGIN).into());
+            *stage = Stage { scratch: scratch.collect(), ..Stage::default() };
         }
-        self.memory = self.allocate(self.memory.capacity);
         Guarded(self)
     }
 }
@@ -31,7 +31,7 @@ impl Session for Guarded {
         self.0.bounds()
     }
 
-    fn steps_in_flight(&self) -> usize {
+    fn most_in_flight(&self) -> usize {
         1
     }
 
@@ -41,17 +41,16 @@ impl Session for Guarded {
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
         let (at, gpu, program) = (step.at, self.0.gpu.clone(), self.0.program_for(step.at.new).unwrap());
-        let buffers = self.0.memory.scratch[program].clone();
+        let buffers = self.0.stages[program].scratch.clone();
         for buffer in &buffers {
             gpu.write(buffer, 0, bytemuck::cast_slice(&vec![SENTINEL; buffer.size() as usize / 4]));
         }
         self.0.submit(step).await?;
 
         let ends = self.0.plan.programs[program].scratch.iter().map(|size| size.exactly(at));
-        let tails: Vec<_> =
-            buffers.iter().zip(ends).map(|(buffer, end)| (&**buffer, end..buffer.size(), Place::Host)).collect();
-        let mut readback = Readback::new(&gpu);
-        readback.submit(&gpu, gpu.device.create_command_encoder(&Default::default()), &tails);
+        let tails = buffers.iter().zip(ends).map(|(buffer, end)| (&**buffer, end..buffer.size(), Place::Host));
+        let mut readback = Readback::new(&gpu, 0);
+        readback.submit(&gpu, gpu.encoder(), tails);
         for tail in readback.receive(&gpu).await?.unwrap_or_default() {
             assert!(
                 tail.values::<u32>().iter().all(|&word| word == SENTINEL),

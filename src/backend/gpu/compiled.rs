@@ -1,0 +1,141 @@
+//! A program with its pipelines. A step writes one uniform buffer and encodes one compute pass, unless it
+//! is too long for one submission.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::pipelines::Pipeline;
+use super::schedule::{Submission, schedule};
+use super::{Buffer, Gpu};
+use crate::graph::Bindings;
+use crate::kernels::{BufferId, Parameters};
+use crate::plan::Program;
+
+/// Blocks of parameters start at multiples of this: WebGPU's offset alignment.
+const BLOCK_WORDS: usize = 64;
+
+pub struct Compiled {
+    /// For each dispatch, its pipeline and the index of its block.
+    steps: Vec<(Rc<Pipeline>, usize)>,
+    /// Layers mostly have equal parameters, so there are far fewer of these than dispatches.
+    blocks: Vec<Block>,
+    words: Vec<u32>,
+    uniforms: Buffer,
+}
+
+struct Block {
+    parameters: Parameters,
+    words: Range<usize>,
+    /// In the step that is being encoded: the workgroups, the work of each, and their folded grid.
+    load: (u32, u64),
+    grid: [u32; 2],
+}
+
+impl Compiled {
+    pub fn new(gpu: &Gpu, program: &Program) -> Self {
+        let (mut blocks, mut known, mut end) = (Vec::new(), HashMap::new(), 0);
+        let steps = program.dispatches.iter().map(|dispatch| {
+            let block = *known.entry(&dispatch.parameters).or_insert_with(|| {
+                let (start, parameters) = (end, dispatch.parameters.clone());
+                end += parameters.words().next_multiple_of(BLOCK_WORDS);
+                blocks.push(Block { parameters, words: start..end, load: (0, 0), grid: [0; 2] });
+                blocks.len() - 1
+            });
+            (gpu.pipelines.get(&gpu.device, dispatch), block)
+        });
+        let steps = steps.collect();
+        let uniforms = gpu.buffer(end as u64 * 4, wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST);
+        Self { steps, blocks, words: vec![0; end], uniforms }
+    }
+
+    pub fn bind<'a>(
+        &'a self,
+        gpu: &Gpu,
+        program: &Program,
+        buffer: impl Fn(BufferId) -> &'a Buffer,
+    ) -> Vec<wgpu::BindGroup> {
+        let groups = program.dispatches.iter().zip(&self.steps).map(|(dispatch, (pipeline, block))| {
+            let words = &self.blocks[*block].words;
+            let parameters = wgpu::BufferBinding {
+                buffer: &self.uniforms,
+                offset: words.start as u64 * 4,
+                size: wgpu::BufferSize::new(words.len() as u64 * 4),
+            };
+            let storage = dispatch.bindings.iter().map(|binding| buffer(binding.buffer).as_entire_binding());
+            let resources = [wgpu::BindingResource::Buffer(parameters)].into_iter().chain(storage);
+            let entries: Vec<_> =
+                resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
+            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout: &pipeline.layout,
+                entries: &entries,
+            })
+        });
+        groups.collect()
+    }
+
+    /// Submits all but the last part of the step.
+    pub fn encode(
+        &mut self,
+        gpu: &Gpu,
+        encoder: &mut wgpu::CommandEncoder,
+        program: &Program,
+        bind_groups: &[wgpu::BindGroup],
+        at: Bindings,
+    ) {
+        for (index, Submission { dispatches, groups }) in self.prepare(at, gpu.capabilities.work_limit).enumerate() {
+            if index > 0 {
+                gpu.queue.submit([std::mem::replace(encoder, gpu.encoder()).finish()]);
+            }
+            // A dispatch that runs in parts has its block written for each, and then as it was.
+            let cut = groups.as_ref().map(|_| self.steps[dispatches.start].1);
+            if let Some((block, groups)) = cut.zip(groups.clone()) {
+                self.blocks[block].write(at, groups, &mut self.words);
+            }
+            gpu.write(&self.uniforms, 0, bytemuck::cast_slice(&self.words));
+
+            let launch = |pass: &mut wgpu::ComputePass, dispatch: usize| {
+                let (pipeline, block) = &self.steps[dispatch];
+                let [x, y] = self.blocks[*block].grid;
+                pass.set_pipeline(&pipeline.compute);
+                pass.set_bind_group(0, &bind_groups[dispatch], &[]);
+                pass.dispatch_workgroups(x, y, 1);
+            };
+            let groups_of = |dispatch: usize| self.blocks[self.steps[dispatch].1].load.0;
+            let dispatches = dispatches.filter(|&dispatch| groups_of(dispatch) > 0);
+            if let Some(profiler) = &mut *gpu.profiler.borrow_mut() {
+                for dispatch in dispatches {
+                    let is_first_part = groups.as_ref().is_none_or(|groups| groups.start == 0);
+                    let whole = is_first_part.then(|| (groups_of(dispatch), program.dispatches[dispatch].bytes(at)));
+                    launch(
+                        &mut profiler.pass(&gpu.device, encoder, &program.dispatches[dispatch].name, whole),
+                        dispatch,
+                    );
+                }
+            } else {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                dispatches.for_each(|dispatch| launch(&mut pass, dispatch));
+            }
+            if let Some(block) = cut {
+                self.blocks[block].write_whole(at, &mut self.words);
+            }
+        }
+    }
+
+    fn prepare(&mut self, at: Bindings, work_limit: u64) -> impl Iterator<Item = Submission> + use<> {
+        self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
+        schedule(self.steps.iter().map(|&(_, block)| self.blocks[block].load), work_limit).into_iter()
+    }
+}
+
+impl Block {
+    fn write_whole(&mut self, at: Bindings, words: &mut [u32]) {
+        self.load = self.parameters.load(at);
+        self.write(at, 0..self.load.0, words);
+    }
+
+    fn write(&mut self, at: Bindings, groups: Range<u32>, words: &mut [u32]) {
+        self.grid = self.parameters.write(at, groups, &mut words[self.words.clone()]);
+    }
+}

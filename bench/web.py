@@ -15,6 +15,7 @@ from bench.results import LANECAST_WEB, NO_SAMPLER, ORT, ORT_CAPTURE, WLLAMA, Pr
 
 MODULES = {LANECAST_WEB: "lanecast", ORT: "onnxruntime", ORT_CAPTURE: "onnxruntime", WLLAMA: "wllama"}
 READBACK_DELAY = 100
+VISIT_CONTEXT = 2048
 # Between two engines' outputs. It leaves room for products in f16.
 MOST_ERROR = 1e-2
 
@@ -38,10 +39,11 @@ class Web:
     def visit(self, result: Result, model: Path) -> None:
         """Each profile is visited twice, by a new browser each time."""
         times: dict[str, list[float]] = {"cold": [], "cached": []}
+        layers = SHAPES[result.model].layers
         for _ in range(self.options.visits):
             with new_profile() as profile:
                 for samples in times.values():
-                    outcome = self.run(result, model, SHAPES[result.model].layers, profile, task="visit")
+                    outcome = self.run(result, model, layers, profile, task="visit", context=VISIT_CONTEXT)
                     samples.append(outcome["elapsed"])
         result.record(**times)
 

@@ -9,6 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     NotFound,
+    AccessDenied,
     EmptyFile,
     TruncatedFile,
     UnknownFormat,
@@ -26,6 +27,7 @@ pub enum Code {
     NoAdapter,
     OutOfMemory,
     Gpu,
+    DeviceLost,
     NonFiniteLogits,
     Aborted,
     Internal,

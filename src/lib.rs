@@ -30,7 +30,10 @@ pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters};
 pub use error::{Code, Error, Result};
 pub use graph::DType;
 pub use report::{Report, Reporter};
-pub use source::{Body, File, Folder, Host, Http, HubOptions, Location, Request, Response, Store};
+pub use source::{
+    Body, CachedFile, CachedModel, File, Folder, Host, Http, HubOptions, Location, Request, Response, STALL, Store,
+    cached_models, decode_text, remove_cached,
+};
 pub use task::{
     Benchmark, Completion, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
     OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, inspect,

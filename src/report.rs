@@ -1,5 +1,6 @@
 //! What a load tells its caller on the way.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 #[derive(Clone, Debug, serde::Serialize)]
@@ -16,26 +17,42 @@ pub enum Report {
 }
 
 #[derive(Clone)]
-pub struct Reporter(Rc<dyn Fn(Report)>);
+pub struct Reporter {
+    listener: Rc<dyn Fn(Report)>,
+    /// The size of a file whose weights had to be fetched to read its header, or 0.
+    scanned: Rc<Cell<u64>>,
+}
 
 impl Reporter {
     pub fn new(listener: impl Fn(Report) + 'static) -> Self {
-        Self(Rc::new(listener))
+        Self { listener: Rc::new(listener), scanned: Rc::default() }
+    }
+
+    /// For a file that has its weights within its header. Reading that counts as nine tenths of the load.
+    pub(crate) fn scanning(&self, position: u64, size: u64) {
+        self.scanned.set(size);
+        (self.listener)(Report::Progress { loaded: position / 10 * 9, total: size });
     }
 
     pub(crate) fn progress(&self, loaded: u64, total: u64) {
-        self.0(Report::Progress { loaded, total });
+        let (loaded, total) = match self.scanned.get() {
+            0 => (loaded, total),
+            size => {
+                (size - (u128::from(size / 10) * u128::from(total - loaded) / u128::from(total.max(1))) as u64, size)
+            }
+        };
+        (self.listener)(Report::Progress { loaded, total });
     }
 
     pub(crate) fn note(&self, message: String) {
-        self.0(Report::Note { message });
+        (self.listener)(Report::Note { message });
     }
 
     pub(crate) fn detail(&self, message: String) {
-        self.0(Report::Detail { message });
+        (self.listener)(Report::Detail { message });
     }
 
     pub(crate) fn warn(&self, message: String) {
-        self.0(Report::Warning { message });
+        (self.listener)(Report::Warning { message });
     }
 }

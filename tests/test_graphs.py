@@ -202,3 +202,15 @@ def test_inspect_reads_no_weights(lanecast, site, server):
     onnx.save(model, site / "m.onnx", save_as_external_data=True, location="w.bin")
     assert lanecast.json("inspect", f"{server.url}/m.onnx")["needs"]["weight_bytes"] >= 36_000_000
     assert sum(file.stat().st_size for file in lanecast.cached_files()) < 12_000_000
+
+
+def test_damaged_npy_files_never_panic(lanecast):
+    model = parse("(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Relu (x) }")
+    run = [*lanecast.graph_arguments(model, {"x": np.asfortranarray(X)}), "--backend", "cpu"]
+    whole, draw, statuses = (lanecast.folder / "input0.npy").read_bytes(), np.random.default_rng(0), set()
+    for _ in range(100):
+        damaged = bytearray(whole)
+        damaged[draw.integers(6, 80)] = draw.choice(list(b"\0\xff09,() '>"))
+        (lanecast.folder / "input0.npy").write_bytes(damaged)
+        statuses.add(lanecast.run(*run).returncode)
+    assert statuses == {0, 1}

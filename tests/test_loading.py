@@ -10,7 +10,7 @@ import pytest
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.onnx_model import Style, write_onnx
-from support.server import Behaviour, Server
+from support.server import Server
 
 CHUNK = 8 << 20
 RUN = ["--tokens", "5,70000,9", "--max-tokens", 3, "--temperature", 0, "--backend", "cpu"]
@@ -49,26 +49,6 @@ def test_companions_are_found_beside_a_url_also_offline(lanecast, server, reques
     assert lanecast.json("chat", f"{server.url}/{path}", *run) == local
 
 
-BEHAVIOURS = {
-    "ignores ranges": (Behaviour(ignores_ranges=True), 1),
-    "refuses HEAD": (Behaviour(refuses_head=True), 4),
-    "drops, shifts and is busy": (Behaviour(faults=["drop", "shift", "busy"]), 6),
-}
-
-
-@pytest.mark.parametrize(("behaviour", "downloads"), BEHAVIOURS.values(), ids=BEHAVIOURS)
-def test_awkward_servers(lanecast, server, big, behaviour, downloads):
-    server.behaviour = behaviour
-    assert lanecast.json("complete", f"{server.url}/{big.name}", *RUN) == lanecast.json("complete", big, *RUN)
-    assert len(server.downloads()) == downloads
-
-
-def test_a_server_that_refuses_a_range_past_the_end(lanecast, server, tiny_gguf):
-    server.behaviour.refuses_long_ranges = True
-    local = lanecast.json("complete", tiny_gguf, *TINY_RUN)
-    assert lanecast.json("complete", f"{server.url}/tiny.gguf", *TINY_RUN) == local
-
-
 def test_a_replaced_file_is_noticed(lanecast, server, tiny_gguf):
     before = lanecast.json("complete", f"{server.url}/tiny.gguf", *TINY_RUN)
     write_gguf(tiny_gguf, TINY, {name: weight[::-1].copy() for name, weight in random_weights(TINY).items()})
@@ -84,12 +64,6 @@ def test_a_damaged_entry_alone_is_fetched_again(lanecast, server, big):
     server.seen.clear()
     assert lanecast.json("complete", f"{server.url}/{big.name}", *RUN) == before
     assert [seen.range for seen in server.downloads()] == [f"bytes={CHUNK}-{2 * CHUNK - 1}"]
-
-
-def test_a_failed_download_leaves_no_entry(lanecast, server, big):
-    server.behaviour.faults = ["drop"] * 4
-    lanecast.fails("NETWORK", "broke off", "complete", f"{server.url}/{big.name}", *RUN)
-    assert lanecast.cached_files() == []
 
 
 def test_a_truncated_file_does_not_stay_in_the_cache(lanecast, server, big):

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 use lanecast::{Backend, GenerateOptions, KvCache, LoadOptions, Quantize};
 use serde::de::DeserializeOwned;
 
@@ -32,6 +32,21 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List or remove downloaded weights
+    #[command(subcommand)]
+    Cache(Cache),
+}
+
+#[derive(Subcommand)]
+pub enum Cache {
+    /// List the models, with their files and sizes
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a repository or a URL. With a path or a quantization after the repository, remove only that
+    Remove { model: String },
 }
 
 #[derive(Args)]
@@ -186,6 +201,9 @@ pub struct Load {
     /// The most tokens in a prompt and its reply [default: the model's]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
+    /// The most GPU memory to use, such as 4GiB; the context is lowered to fit
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    memory_limit: Option<u64>,
     /// Turn off an optimizer pass, or all; repeatable
     #[arg(long, value_name = "NAME")]
     disable_pass: Vec<String>,
@@ -218,7 +236,7 @@ impl Command {
             Self::Run(Run { load, .. }) | Self::Inspect(Inspect { load, .. }) | Self::Bench(Bench { load, .. }) => {
                 load.options().check()
             }
-            Self::Tokenize(_) | Self::Devices { .. } => Ok(()),
+            Self::Tokenize(_) | Self::Devices { .. } | Self::Cache(_) => Ok(()),
         }
     }
 }
@@ -242,8 +260,8 @@ impl Generate {
 
 impl Load {
     pub fn options(&self) -> LoadOptions {
-        let Self { backend, baseline, quantize, kv_cache, context, .. } = *self;
+        let Self { backend, baseline, quantize, kv_cache, context, memory_limit, .. } = *self;
         let (disable_pass, force_pass) = (self.disable_pass.clone(), self.force_pass.clone());
-        LoadOptions { backend, baseline, quantize, kv_cache, context, disable_pass, force_pass }
+        LoadOptions { backend, baseline, quantize, kv_cache, context, memory_limit, disable_pass, force_pass }
     }
 }

@@ -3,11 +3,12 @@
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
-use lanecast::{Code, Completion, DType, Error, Message, Model, OpenModel, Prompt, Result, Text};
+use lanecast::{Code, Completion, DType, Error, Message, Model, OpenModel, Piece, Prompt, Result, Text};
 
 use crate::args::{Chat, Command, Complete, Generate, Tokenize};
 use crate::disk::io_error;
-use crate::{bench, console, graphs, host, npy};
+use crate::interrupt::Interrupt;
+use crate::{bench, cache, console, graphs, host, npy};
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
@@ -17,6 +18,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Inspect(args) => graphs::inspect(args).await,
         Command::Tokenize(args) => tokenize(args).await,
         Command::Bench(args) => bench::bench(args).await,
+        Command::Cache(command) => cache::run(command).await,
         Command::Devices { json } => devices(json).await,
     }
 }
@@ -35,19 +37,26 @@ async fn chat(Chat { prompt, system, generate, load }: Chat) -> Result<()> {
         opened.text.chat_prompt(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
     let mut model = opened.load(&load.options(), host::store()).await?;
     if prompt.is_some() {
-        return reply(&mut model, &first, &generate, None).await.map(drop);
+        return reply(&mut model, &first, &generate, false, |_| {}).await.map(drop);
     }
+    let interrupt = Interrupt::listen()?;
     while let Some(line) = console::ask()? {
         messages.push(message("user", line));
         let prompt = model.text.chat_prompt(&messages)?;
-        match reply(&mut model, &prompt, &generate, None).await {
-            Ok(completion) => messages.push(message("assistant", completion.text)),
+        let mut text = String::new();
+        match interrupt.stoppable(reply(&mut model, &prompt, &generate, false, |piece| text += piece.text)).await {
+            Some(Ok(_)) => messages.push(message("assistant", text)),
+            None => {
+                console::print("\n")?;
+                console::say("[stopped]");
+                messages.push(message("assistant", text));
+            }
             // A person can try a shorter message without losing the conversation.
-            Err(error) if error.code == Code::ContextOverflow && stdin().is_terminal() => {
+            Some(Err(error)) if error.code == Code::ContextOverflow && stdin().is_terminal() => {
                 console::say(&error.to_string());
                 messages.pop();
             }
-            Err(error) => return Err(error),
+            Some(Err(error)) => return Err(error),
         }
     }
     Ok(())
@@ -64,8 +73,8 @@ async fn complete(Complete { prompt, tokens, logits, generate, load }: Complete)
     };
     let output = logits.as_deref().map(npy::Output::create).transpose()?;
     let mut model = opened.load(&load.options(), host::store()).await?;
-    let mut rows = Vec::new();
-    let completion = reply(&mut model, &prompt, &generate, output.is_some().then_some(&mut rows)).await?;
+    let mut rows = Vec::<f32>::new();
+    let completion = reply(&mut model, &prompt, &generate, output.is_some(), |piece| rows.extend(piece.logits)).await?;
     let bytes: Vec<u8> = rows.into_iter().flat_map(f32::to_le_bytes).collect();
     output.map_or(Ok(()), |output| output.write(DType::F32, &[completion.tokens.len(), model.logits_width()], &bytes))
 }
@@ -75,16 +84,15 @@ async fn reply(
     model: &mut Model,
     prompt: &Prompt,
     generate: &Generate,
-    mut logits: Option<&mut Vec<f32>>,
+    with_logits: bool,
+    mut observe: impl FnMut(&Piece),
 ) -> Result<Completion> {
     let mut options = generate.options();
-    options.logits = logits.is_some();
+    options.logits = with_logits;
     let mut printed = Ok(());
     let completion = model
         .generate(prompt, &options, |piece| {
-            if let Some(logits) = &mut logits {
-                logits.extend(piece.logits);
-            }
+            observe(&piece);
             if !generate.json && printed.is_ok() {
                 printed = console::print(piece.text);
             }
@@ -107,10 +115,8 @@ async fn tokenize(Tokenize { model, text, file }: Tokenize) -> Result<()> {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let not_utf8 =
-        |_| Error::new(Code::InvalidArgument, format!("{} is not UTF-8 text; save it as UTF-8", path.display()));
-    let text = String::from_utf8(std::fs::read(path).map_err(io_error(path))?).map_err(not_utf8)?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+    let invalid = |problem| Error::new(Code::InvalidArgument, format!("{} {problem}", path.display()));
+    lanecast::decode_text(std::fs::read(path).map_err(io_error(path))?).map_err(invalid)
 }
 
 async fn devices(json: bool) -> Result<()> {

@@ -126,7 +126,18 @@ impl Store for DiskStore {
         write().map_err(io_error(&self.root))
     }
 
-    async fn remove(&self, folder: &str) {
-        _ = fs::remove_dir_all(self.root.join(folder));
+    async fn list(&self, folder: &str) -> Vec<(String, u64)> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.metadata().ok()?.len())))
+            .collect()
+    }
+
+    async fn remove(&self, path: &str) -> Result<()> {
+        let path = self.root.join(path);
+        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => Err(io_error(&path)(cause)),
+            _ => Ok(()),
+        }
     }
 }

@@ -37,6 +37,8 @@ pub async fn inspect(Inspect { json, graph, load }: Inspect) -> Result<()> {
     let found =
         lanecast::inspect(host::locate(&load.model, &reporter).await?, &load.options(), host::store(), &reporter)
             .await?;
+    // That clears its progress bar.
+    drop(reporter);
     if let Some(path) = graph {
         let no_plan = || {
             Error::new(

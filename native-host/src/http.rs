@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lanecast::{Body, Code, Error, Http, Request, Response, Result};
+use lanecast::{Body, Code, Error, Http, Request, Response, Result, STALL};
 use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
 
-const STALL: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
 
 pub struct Client(ureq::Agent);
@@ -32,14 +31,17 @@ impl Client {
     }
 }
 
+type Reply = ureq::http::Response<ureq::Body>;
+
 /// Follows redirects by hand, because ureq would send the token on to another port of the same host.
-fn fetch(agent: &ureq::Agent, mut request: Request, mut url: Url) -> Result<ureq::http::Response<ureq::Body>, String> {
-    for _ in 0..MAX_REDIRECTS {
+/// Tells whether there were any.
+fn fetch(agent: &ureq::Agent, mut request: Request, mut url: Url) -> Result<(Reply, bool), String> {
+    for redirects in 0..MAX_REDIRECTS {
         let call = if request.head { agent.head(url.as_str()) } else { agent.get(url.as_str()) };
         let call = request.headers().into_iter().fold(call, |call, (name, value)| call.header(name, value));
         let response = call.call().map_err(|cause| cause.to_string())?;
         let location = response.headers().get("location").filter(|_| response.status().is_redirection());
-        let Some(location) = location else { return Ok(response) };
+        let Some(location) = location else { return Ok((response, redirects > 0)) };
         let next = url
             .join(&String::from_utf8_lossy(location.as_bytes()))
             .map_err(|cause| format!("a redirect is invalid: {cause}"))?;
@@ -57,13 +59,14 @@ impl Http for Client {
             .map_err(|cause| Error::new(Code::InvalidArgument, format!("{name} is not a valid URL: {cause}")))?;
         let (agent, request) = (self.0.clone(), request.clone());
         let response = blocking::unblock(move || fetch(&agent, request, url)).await;
-        let (head, body) = response
-            .map_err(|cause| Error::new(Code::Network, format!("{name} cannot be reached: {cause}")))?
-            .into_parts();
+        let (response, redirected) =
+            response.map_err(|cause| Error::new(Code::Network, format!("{name} cannot be reached: {cause}")))?;
+        let (head, body) = response.into_parts();
         let headers =
             head.headers.iter().filter_map(|(name, value)| Some((name.as_str().into(), value.to_str().ok()?.into())));
         Ok(Response {
             status: head.status.as_u16(),
+            redirected,
             headers: headers.collect(),
             body: Box::new(Download { name, reader: Some(body.into_reader()) }),
         })
@@ -82,15 +85,16 @@ struct Download {
 
 #[async_trait(?Send)]
 impl Body for Download {
-    async fn read(&mut self, limit: usize) -> Result<Vec<u8>> {
-        let Some(mut reader) = self.reader.take() else { return Ok(Vec::new()) };
+    async fn fill(&mut self, data: &mut Vec<u8>, length: usize) -> Result<()> {
+        let (Some(mut reader), mut lent) = (self.reader.take(), std::mem::take(data)) else {
+            return Err(Error::new(Code::Internal, "a download was read after it was cancelled"));
+        };
         let read = blocking::unblock(move || {
-            let mut data = Vec::with_capacity(limit);
-            reader.by_ref().take(limit as u64).read_to_end(&mut data).map(|_| (reader, data))
+            let outcome = reader.by_ref().take((length - lent.len()) as u64).read_to_end(&mut lent);
+            (Some(reader), lent, outcome)
         });
-        let (reader, data) =
-            read.await.map_err(|cause| Error::new(Code::Network, format!("{} broke off: {cause}", self.name)))?;
-        self.reader = Some(reader);
-        Ok(data)
+        let outcome;
+        (self.reader, *data, outcome) = read.await;
+        outcome.map(drop).map_err(|cause| Error::new(Code::Network, format!("{} broke off: {cause}", self.name)))
     }
 }

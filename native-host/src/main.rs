@@ -2,12 +2,14 @@
 
 mod args;
 mod bench;
+mod cache;
 mod commands;
 mod console;
 mod disk;
 mod graphs;
 mod host;
 mod http;
+mod interrupt;
 mod npy;
 mod repeats;
 mod svg;

@@ -1,5 +1,6 @@
 export type ErrorCode =
   | 'NOT_FOUND'
+  | 'ACCESS_DENIED'
   | 'EMPTY_FILE'
   | 'TRUNCATED_FILE'
   | 'UNKNOWN_FORMAT'
@@ -17,6 +18,7 @@ export type ErrorCode =
   | 'NO_ADAPTER'
   | 'OUT_OF_MEMORY'
   | 'GPU'
+  | 'DEVICE_LOST'
   | 'NON_FINITE_LOGITS'
   | 'ABORTED'
   | 'DISPOSED'

@@ -4,10 +4,12 @@ import type { ChatCompletions, ChatRequest, RequestOptions } from './chat-types.
 import type { Adapter, Engine, Report, Source } from './engine.js';
 import { invalid, toError } from './error.js';
 import { toJson } from './json.js';
+import { baseUrl } from './location.js';
 import { Queue } from './queue.js';
 import { WorkerEngine } from './worker-engine.js';
 
 export type { Benchmark, Workload } from './bench-types.js';
+export { type CachedModel, cache } from './cache.js';
 export type { ChatCompletion, ChatCompletionChunk, ChatMessage, ChatRequest } from './chat-types.js';
 export { type ErrorCode, LanecastError } from './error.js';
 
@@ -25,6 +27,8 @@ export interface LoadOptions {
   kvCache?: 'f32' | 'f16' | 'bf16' | 'q8_0' | 'q4_0';
   /** The most tokens in a prompt and its reply. Default: the model's own. */
   context?: number;
+  /** The most bytes of GPU memory. The context is lowered to fit, and a model that cannot fit is refused. */
+  memoryLimit?: number;
   /** Optimizer passes to turn off, or `all`. */
   disablePass?: readonly string[];
   /** Optimizer passes that fire even where the cost model expects a loss, or `all`. */
@@ -56,8 +60,7 @@ export interface Model {
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
   const { worker, onProgress, signal, hfEndpoint, hfToken, ...engineOptions } = options ?? {};
   const source = toSource(model);
-  const baseUrl = globalThis.document?.baseURI ?? globalThis.location?.href ?? '';
-  const request = toJson({ baseUrl, hfEndpoint, hfToken, options: engineOptions });
+  const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, options: engineOptions });
   const onReport = (report: Report): void => {
     if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
     else console[report.kind === 'note' ? 'info' : 'warn'](`lanecast: ${report.message}`);

@@ -7,6 +7,11 @@ import init, * as wasm from './wasm/lanecast.js';
 
 const start = starter(init);
 
+export async function started(): Promise<typeof wasm> {
+  await start();
+  return wasm;
+}
+
 /** Gives `call` the signal as a promise, which is what the module can wait for. */
 async function abortable<T>(signal: AbortSignal, call: (cancel: Promise<void>) => Promise<T>): Promise<T> {
   let settle = (): void => {};

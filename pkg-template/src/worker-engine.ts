@@ -1,6 +1,6 @@
 import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
-import { LanecastError, toError } from './error.js';
+import { aborted, LanecastError, toError } from './error.js';
 import type { Call, FromWorker, ToWorker } from './protocol.js';
 import { onAbort } from './signals.js';
 
@@ -24,13 +24,21 @@ export class WorkerEngine implements Engine {
     }
     this.#worker.addEventListener('message', ({ data }: MessageEvent<FromWorker>) => this.#listener?.(data));
     this.#worker.addEventListener('error', ({ message }) => {
-      this.#crash = message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load');
-      this.#listener?.({ kind: 'failed', failure: this.#crash });
+      this.#fail(message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load'));
     });
   }
 
+  /** Ends the worker, and with it the call that is running and all later ones. */
+  #fail(error: LanecastError): void {
+    this.#crash = error;
+    this.#worker.terminate();
+    this.#listener?.({ kind: 'failed', failure: error });
+  }
+
   load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded> {
-    return this.#call({ kind: 'load', source, request }, onReport, signal);
+    // The worker may be busy for seconds with a tokenizer or a graph, and has nothing worth keeping yet.
+    const stopListening = onAbort(signal, () => this.#fail(aborted()));
+    return this.#call<Report, Loaded>({ kind: 'load', source, request }, onReport).finally(stopListening);
   }
 
   chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod self_test;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -16,7 +17,10 @@ use crate::error::Result;
 use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
 use crate::report::Reporter;
-pub use gpu::{Gpu, KernelProfile, Tuning};
+use crate::source::Cache;
+pub use gpu::{Gpu, KernelProfile, Level, Tuning};
+pub use self_test::open_tested;
+use self_test::self_test;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -146,11 +150,28 @@ pub enum Device {
 
 impl Device {
     /// `baseline` keeps to WebGPU's default limits and to no optional feature.
-    pub async fn open(backend: Backend, baseline: bool) -> Result<Self> {
+    pub async fn open(
+        backend: Backend,
+        baseline: bool,
+        memory_limit: Option<u64>,
+        reporter: &Reporter,
+    ) -> Result<Self> {
         if backend == Backend::Cpu {
             return Ok(Self::cpu());
         }
-        Ok(Self::on(Gpu::open(backend, baseline, false).await?.into()))
+        let gpu = open_tested(backend, if baseline { Level::Baseline } else { Level::Full }, false, reporter).await?;
+        gpu.memory_limit.set(memory_limit.unwrap_or(u64::MAX));
+        Ok(Self::on(gpu))
+    }
+
+    /// Chooses the variants of a decoder's kernels. Those are tested in their turn.
+    pub async fn tune(&self, cache: &Cache) {
+        let Some(gpu) = self.gpu() else { return };
+        let defaults = gpu.tuning.get();
+        gpu.tune(cache).await;
+        if gpu.tuning.get().shapes != defaults.shapes && self_test(gpu).await.is_err() {
+            gpu.tuning.set(defaults);
+        }
     }
 
     pub fn cpu() -> Self {

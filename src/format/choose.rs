@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail, error};
 use crate::report::Reporter;
-use crate::source::Location;
+use crate::source::{Location, has_tag};
 
 /// Q4_K_M, then the nearest in size and quality.
 #[rustfmt::skip]
@@ -81,12 +81,4 @@ impl<'a> Forms<'a> {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
-}
-
-/// Whether the tag stands in the path as a whole word: `F16` is not in `a-BF16.gguf`, nor `Q4_0` in `a-Q4_0_8_8.gguf`.
-fn has_tag(path: &str, tag: &str) -> bool {
-    let (path, tag) = (path.to_lowercase(), tag.to_lowercase());
-    path.match_indices(&tag).any(|(at, _)| {
-        !path[..at].ends_with(char::is_alphanumeric) && path[at + tag.len()..].starts_with(['.', '-', '/'])
-    })
 }

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::{Tensor, Tensors};
+use super::{MAX_FILES, MAX_TENSORS, Tensor, Tensors, join, numbered};
 use crate::encoding::{Encoding, FORMATS};
 use crate::error::{Result, bail, ensure, error};
-use crate::source::{File, Reader};
+use crate::source::{File, Location, Reader};
 use crate::weight::{Span, Weight};
 
-/// Limits, far above what any model needs, that keep a damaged header from exhausting memory.
-const MAX_ENTRIES: u64 = 1 << 20;
-const MAX_ARRAY: u64 = 1 << 22;
-const MAX_STRING: u64 = 1 << 26;
+/// Gemma's header, with a vocabulary of 262,144, has 15 MB and 1.3 million items.
+const MAX_HEADER: u64 = 64 << 20;
+const MAX_ENTRIES: u64 = 1 << 16;
+const MAX_ITEMS: u64 = 1 << 22;
 
 pub struct Gguf {
     pub metadata: Metadata,
@@ -69,8 +69,44 @@ pub fn required<T>(key: &str, get: impl FnOnce(&str) -> Result<Option<T>>) -> Re
     get(key)?.ok_or_else(|| error!(InvalidModel, "the metadata entry {key} is missing"))
 }
 
-pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
-    let mut header = Header(Reader::new(file.clone()));
+/// The whole model, of which the file at `path` may be any one part.
+pub async fn read_parts(location: &Location, path: &str) -> Result<Gguf> {
+    let named = read(location.require(path).await?).await?;
+    let count = named.metadata.count("split.count")?.unwrap_or(1) as usize;
+    if count <= 1 {
+        return Ok(named);
+    }
+    ensure!(count <= MAX_FILES, InvalidModel, "{path} claims {count} parts; the limit is {MAX_FILES}");
+    let Some((stem, own, _)) = path.strip_suffix(".gguf").and_then(numbered).filter(|name| name.2 == count) else {
+        bail!(
+            NotFound,
+            "{path} is one of {count} parts, which must all be given and end like -00001-of-{count:05}.gguf"
+        );
+    };
+    let mut named = Some(named);
+    let mut part = async |number: usize| {
+        let path = format!("{stem}-{number:05}-of-{count:05}.gguf");
+        let part = match named.take_if(|_| number == own) {
+            Some(named) => named,
+            None => read(location.require(&path).await?).await?,
+        };
+        let place = [part.metadata.count("split.no")?, part.metadata.count("split.count")?];
+        let is_right = place == [number - 1, count].map(|number| Some(number as u32));
+        ensure!(is_right, InvalidModel, "{path} is not part {number} of {count}");
+        Ok(part)
+    };
+    let mut whole = part(1).await?;
+    for number in 2..=count {
+        join(&mut whole.tensors, part(number).await?.tensors)?;
+    }
+    let (found, claimed) = (whole.tensors.len(), whole.metadata.count("split.tensors.count")?);
+    let claimed = claimed.map_or(found, |claimed| claimed as usize);
+    ensure!(found == claimed, InvalidModel, "the parts of {stem} have {found} tensors, and should have {claimed}");
+    Ok(whole)
+}
+
+async fn read(file: Rc<dyn File>) -> Result<Gguf> {
+    let mut header = Header(Reader::new(file.clone()), MAX_ITEMS);
     header.0.skip(4)?;
     let version = header.u32().await?;
     ensure!(
@@ -79,18 +115,11 @@ pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
         "{} is GGUF version {version}; little-endian 2 and 3 are supported",
         file.name()
     );
-    let tensor_count = header.length("tensors", MAX_ENTRIES).await?;
+    let tensor_count = header.length("tensors", MAX_TENSORS).await?;
     let mut metadata = Metadata(HashMap::new());
     for _ in 0..header.length("metadata entries", MAX_ENTRIES).await? {
         metadata.0.insert(header.text().await?, header.value().await?);
     }
-    let shards = metadata.count("split.count")?.unwrap_or(1);
-    ensure!(
-        shards <= 1,
-        UnknownFormat,
-        "{} is one of {shards} parts; merge them with `llama-gguf-split --merge`",
-        file.name()
-    );
 
     let mut entries = Vec::new();
     for _ in 0..tensor_count {
@@ -110,11 +139,7 @@ pub async fn read(file: Rc<dyn File>) -> Result<Gguf> {
             }
             Err(error) => Err(within(error)),
         };
-        ensure!(
-            tensors.insert(name.clone(), Tensor { shape: shape.clone(), weight }).is_none(),
-            InvalidModel,
-            "there are two tensors called {name}"
-        );
+        join(&mut tensors, [(name.clone(), Tensor { shape: shape.clone(), weight })])?;
     }
     Ok(Gguf { metadata, tensors })
 }
@@ -174,7 +199,8 @@ impl Entry {
     }
 }
 
-struct Header(Reader);
+/// With how many more items its lists may have.
+struct Header(Reader, u64);
 
 impl Header {
     const STRING: u32 = 8;
@@ -195,7 +221,9 @@ impl Header {
     }
 
     async fn text(&mut self) -> Result<String> {
-        let length = self.length("bytes in a string", MAX_STRING).await?;
+        let length = self.length("bytes in a string", MAX_HEADER).await?;
+        let (name, end) = (self.0.file().name(), self.0.position() + length as u64);
+        ensure!(end <= MAX_HEADER, InvalidModel, "{name} has a header of over {MAX_HEADER} bytes");
         Ok(String::from_utf8_lossy(self.0.take(length).await?).into_owned())
     }
 
@@ -226,7 +254,9 @@ impl Header {
     async fn array(&mut self) -> Result<Value> {
         let kind = self.u32().await?;
         let (mut texts, mut numbers) = (Vec::new(), Vec::new());
-        for _ in 0..self.length("items in a list", MAX_ARRAY).await? {
+        let items = self.length("more items in its lists", self.1).await?;
+        self.1 -= items as u64;
+        for _ in 0..items {
             match kind {
                 Self::STRING => texts.push(self.text().await?),
                 _ => numbers.push(self.number(kind).await?),

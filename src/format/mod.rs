@@ -21,6 +21,10 @@ pub struct Tensor {
     pub weight: Result<Weight>,
 }
 
+/// Of one model. With the other limits of docs/loading.md, they keep a damaged file from exhausting memory.
+const MAX_TENSORS: u64 = 1 << 18;
+const MAX_FILES: usize = 1024;
+
 pub type Tensors = HashMap<String, Tensor>;
 
 pub enum Content {
@@ -50,15 +54,17 @@ pub async fn open(
     ensure!(file.size() > 0, EmptyFile, "{name} is empty");
     let start = file.read(0, file.size().min(64) as usize).await?;
     let content = match start.as_slice() {
-        start if start.iter().zip(b"GGUF").all(|(a, b)| a == b) => Content::Gguf(gguf::read(file).await?),
+        start if start.iter().zip(b"GGUF").all(|(a, b)| a == b) => {
+            Content::Gguf(gguf::read_parts(location, &path).await?)
+        }
         [_, _, _, _, 0, 0, 0, 0] | [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
             Content::Safetensors(safetensors::read(file).await?)
         }
-        [b'{', ..] | [0xef, 0xbb, 0xbf, b'{', ..] => {
+        [b'{', ..] | [0xef, 0xbb, 0xbf, b'{', ..] | [0xff, 0xfe, b'{', ..] | [0xfe, 0xff, 0, b'{', ..] => {
             Content::Safetensors(safetensors::read_index(location, &path).await?)
         }
         // Every ONNX writer starts with field 1, the IR version.
-        [0x08, ..] => Content::Onnx(onnx::read(location, &path).await?.into()),
+        [0x08, ..] => Content::Onnx(onnx::read(file, &path, reporter).await?.into()),
         start if start.starts_with(b"version https://git-lfs") => {
             bail!(UnknownFormat, "{name} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
         }
@@ -70,4 +76,21 @@ pub async fn open(
         ),
     };
     Ok(ModelFile { path, content })
+}
+
+/// Adds the tensors of one more file of a model.
+fn join(tensors: &mut Tensors, more: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
+    for (name, tensor) in more {
+        ensure!(!tensors.contains_key(&name), InvalidModel, "there are two tensors called {name}");
+        ensure!((tensors.len() as u64) < MAX_TENSORS, InvalidModel, "there are more than {MAX_TENSORS} tensors");
+        tensors.insert(name, tensor);
+    }
+    Ok(())
+}
+
+/// The stem, the number and the count of a name such as `model-00001-of-00002`.
+fn numbered(name: &str) -> Option<(&str, usize, usize)> {
+    let (rest, count) = name.rsplit_once("-of-")?;
+    let (stem, number) = rest.rsplit_once('-')?;
+    Some((stem, number.parse().ok()?, count.parse().ok()?))
 }

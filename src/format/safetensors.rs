@@ -5,14 +5,11 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use super::{Tensor, Tensors};
+use super::{MAX_FILES, Tensor, Tensors, join, numbered};
 use crate::encoding::Encoding;
 use crate::error::{Error, Result, ensure, error};
-use crate::source::{File, Location, Reader, sibling};
+use crate::source::{File, Location, MAX_TEXT, Reader, sibling};
 use crate::weight::{Span, Weight};
-
-/// The format's own limit.
-const MAX_HEADER: u64 = 100_000_000;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -31,16 +28,16 @@ pub async fn read(file: Rc<dyn File>) -> Result<Tensors> {
     let mut reader = Reader::new(file.clone());
     let length = u64::from_le_bytes(reader.array().await?);
     ensure!(
-        length <= MAX_HEADER,
+        length <= MAX_TEXT,
         InvalidModel,
-        "{} claims a header of {length} bytes; the limit is {MAX_HEADER}",
+        "{} claims a header of {length} bytes; the limit is {MAX_TEXT}",
         file.name()
     );
     let mut header: serde_json::Map<_, _> =
         serde_json::from_slice(reader.take(length as usize).await?).map_err(invalid)?;
     header.remove("__metadata__");
 
-    let mut tensors = Tensors::new();
+    let (mut tensors, mut places) = (Tensors::new(), Vec::new());
     for (name, entry) in header {
         let within = |error: Error| error.within(format_args!("tensor {name}"));
         let Entry { dtype, shape, data_offsets: [start, end] } =
@@ -48,9 +45,14 @@ pub async fn read(file: Rc<dyn File>) -> Result<Tensors> {
         let span =
             Span::new(&file, reader.position().saturating_add(start), end.saturating_sub(start)).map_err(within)?;
         let weight = encoding(&dtype).and_then(|encoding| Weight::stored(&shape, encoding, span)).map_err(within);
-        tensors.insert(name, Tensor { shape, weight });
+        places.extend((start < end).then(|| (start, end, name.clone())));
+        join(&mut tensors, [(name, Tensor { shape, weight })])?;
     }
-    Ok(tensors)
+    places.sort();
+    match places.array_windows().find(|[(_, end, _), (start, ..)]| end > start) {
+        Some([(.., a), (.., b)]) => Err(error!(InvalidModel, "in {}, the tensors {a} and {b} overlap", file.name())),
+        None => Ok(tensors),
+    }
 }
 
 fn encoding(dtype: &str) -> Result<Encoding> {
@@ -64,19 +66,23 @@ fn encoding(dtype: &str) -> Result<Encoding> {
 
 pub async fn read_index(location: &Location, path: &str) -> Result<Tensors> {
     let file = location.require(path).await?;
-    let index: Index = serde_json::from_str(&file.read_text().await?).map_err(|cause| {
+    let index: Index = serde_json::from_str(&file.read_text(MAX_TEXT).await?).map_err(|cause| {
         error!(UnknownFormat, "{} is neither a model nor a safetensors index: {cause}", file.name())
     })?;
-    let mut tensors = Tensors::new();
-    for shard in index.weight_map.values().collect::<BTreeSet<_>>() {
-        tensors.extend(read(location.require(&sibling(path, shard)?).await?).await?);
+    let (mut tensors, shards) = (Tensors::new(), index.weight_map.values().collect::<BTreeSet<_>>());
+    ensure!(shards.len() <= MAX_FILES, InvalidModel, "{path} names {} shards; the limit is {MAX_FILES}", shards.len());
+    for shard in shards {
+        let own = read(location.require(&sibling(path, shard)?).await?).await?;
+        // Where two shards have a tensor, the index decides.
+        join(
+            &mut tensors,
+            own.into_iter().filter(|(name, _)| index.weight_map.get(name).is_none_or(|home| home == shard)),
+        )?;
     }
     Ok(tensors)
 }
 
 /// The index that a shard such as `model-00001-of-00002.safetensors` belongs to.
 pub fn index_of_shard(path: &str) -> Option<String> {
-    let (numbered, total) = path.strip_suffix(".safetensors")?.rsplit_once("-of-")?;
-    let (stem, number) = numbered.rsplit_once('-')?;
-    (number.parse::<u32>().is_ok() && total.parse::<u32>().is_ok()).then(|| format!("{stem}.safetensors.index.json"))
+    numbered(path.strip_suffix(".safetensors")?).map(|(stem, ..)| format!("{stem}.safetensors.index.json"))
 }

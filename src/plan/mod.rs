@@ -11,7 +11,9 @@ mod products;
 mod scratch;
 mod states;
 
-use crate::error::{Result, error};
+use std::ops::RangeInclusive;
+
+use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, Op, Storage};
 use crate::kernels::{Dispatch, MATRIX_TOKENS, MatrixUnits, Shapes, Target, Tensor, VECTOR_TOKENS};
 pub use kept::{Kept, Upload};
@@ -22,6 +24,8 @@ pub struct Capabilities {
     pub subgroup_size: Option<u32>,
     /// The most bytes in one binding.
     pub binding_limit: u64,
+    /// And in all buffers.
+    pub memory_limit: u64,
     pub matrix_units: Option<MatrixUnits>,
     pub shapes: Shapes,
     /// The most multiplications in one submission, so that no driver's watchdog takes it for a hang.
@@ -31,7 +35,14 @@ pub struct Capabilities {
 impl Capabilities {
     /// With no optional feature. The slowest GPUs need under a second for its work limit.
     pub fn plain(binding_limit: u64) -> Self {
-        Self { subgroup_size: None, binding_limit, matrix_units: None, shapes: Shapes::default(), work_limit: 1 << 34 }
+        Self {
+            subgroup_size: None,
+            binding_limit,
+            memory_limit: u64::MAX,
+            matrix_units: None,
+            shapes: Shapes::default(),
+            work_limit: 1 << 34,
+        }
     }
 }
 
@@ -81,6 +92,7 @@ impl Plan {
             lengths.into_iter().map(|new| lower::program(graph, target(new), &mut kept)).collect::<Result<_>>()?;
         let mut plan = Self { kept, programs, bounds: wanted };
         plan.fit(binding_limit)?;
+        plan.fit_in_all(capabilities.memory_limit)?;
         Ok(plan)
     }
 
@@ -92,14 +104,22 @@ impl Plan {
             let bytes = self.largest_buffer(Bindings { new: 1, past: 0, ..self.bounds });
             error!(OutOfMemory, "the model needs a buffer of {bytes} bytes, and this device allows {limit}")
         })?;
-        let (mut past, mut too_long) = (0, self.bounds.past + 1);
-        while past + 1 < too_long {
-            let middle = past.midpoint(too_long);
-            *(if fits(new, middle) { &mut past } else { &mut too_long }) = middle;
-        }
+        let past = longest(0..=self.bounds.past, |past| fits(new, past));
         self.bounds = Bindings { new, past, ..self.bounds };
         self.programs.iter_mut().for_each(|program| program.max_new = program.max_new.min(new));
         self.programs.dedup_by_key(|program| program.max_new);
+        Ok(())
+    }
+
+    /// Shortens the past, though not to less than a step, until all buffers together are within `limit`.
+    fn fit_in_all(&mut self, limit: u64) -> Result<()> {
+        // While the caches grow, a few of the old ones are still there.
+        let needs =
+            |past| self.sizes(Bindings { past, ..self.bounds }).fold(0, u64::saturating_add).saturating_mul(33) / 32;
+        let (least, most) = (self.bounds.past.min(self.bounds.new), self.bounds.past);
+        let needed = needs(least);
+        ensure!(needed <= limit, OutOfMemory, "the model needs {needed} bytes of GPU memory, and the limit is {limit}");
+        self.bounds.past = longest(least..=most, |past| needs(past) <= limit);
         Ok(())
     }
 
@@ -115,6 +135,16 @@ impl Plan {
     pub fn largest_buffer(&self, bounds: Bindings) -> u64 {
         self.sizes(bounds).max().unwrap_or(0)
     }
+}
+
+/// The first of the range is known to fit.
+fn longest(lengths: RangeInclusive<usize>, fits: impl Fn(usize) -> bool) -> usize {
+    let (mut fitting, mut too_long) = (*lengths.start(), lengths.end() + 1);
+    while fitting + 1 < too_long {
+        let middle = fitting.midpoint(too_long);
+        *(if fits(middle) { &mut fitting } else { &mut too_long }) = middle;
+    }
+    fitting
 }
 
 /// Matrix units round their operands to f16. That is no loss to a graph whose caches are as coarse, or that

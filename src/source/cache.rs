@@ -3,6 +3,7 @@
 //! Users keep what is written here across releases: a change of layout needs a new `VERSION`
 //! and a migration.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -27,8 +28,17 @@ pub trait Store {
     /// Writes the concatenation of `parts`, whole or not at all.
     async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()>;
 
-    /// Removes a folder with all it holds.
-    async fn remove(&self, folder: &str);
+    /// The names in a folder, each with its size if it is a blob.
+    async fn list(&self, folder: &str) -> Vec<(String, u64)>;
+
+    /// Removes a blob, or a folder with all it holds, if it is there.
+    async fn remove(&self, path: &str) -> Result<()>;
+
+    /// Waits a while for others who are fetching this blob, and makes later ones wait until the result is dropped.
+    /// It only saves traffic: nothing depends on it.
+    async fn lock(&self, _path: &str) -> Box<dyn Any> {
+        Box::new(())
+    }
 }
 
 /// A short name for any text, safe as a path.
@@ -92,7 +102,33 @@ impl Cache {
         }
     }
 
-    pub async fn remove(&self, folder: &str) {
-        self.store.remove(folder).await;
+    pub async fn lock(&self, path: &str) -> Box<dyn Any> {
+        self.store.lock(path).await
+    }
+
+    /// One for each address.
+    pub async fn folders(&self) -> Vec<String> {
+        self.store.list(VERSION).await.into_iter().map(|(name, _)| format!("{VERSION}/{name}")).collect()
+    }
+
+    /// Each with its version, and its size without the checksum.
+    async fn chunks(&self, folder: &str) -> impl Iterator<Item = (String, String, u64)> {
+        self.store.list(folder).await.into_iter().filter_map(move |(name, size)| {
+            Some((format!("{folder}/{name}"), name.rsplit_once('-')?.0.into(), size.saturating_sub(4)))
+        })
+    }
+
+    pub async fn chunk_bytes(&self, folder: &str) -> u64 {
+        self.chunks(folder).await.map(|(.., size)| size).sum()
+    }
+
+    pub async fn remove_other_versions(&self, folder: &str, version: &str) {
+        for (path, ..) in self.chunks(folder).await.filter(|(_, own, _)| own != version) {
+            _ = self.store.remove(&path).await;
+        }
+    }
+
+    pub async fn remove(&self, folder: &str) -> Result<()> {
+        self.store.remove(folder).await
     }
 }

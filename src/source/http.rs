@@ -1,11 +1,14 @@
-//! The HTTP that a platform provides, and the retries on top of it.
+//! The HTTP that a platform provides.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::error::{Code, Error, Result, error};
+use crate::error::Result;
+
+/// A request fails if no byte comes for this long.
+pub const STALL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -32,6 +35,7 @@ impl Request {
 
 pub struct Response {
     pub status: u16,
+    pub redirected: bool,
     /// With lower-case names. Across origins a browser hides most of them.
     pub headers: Vec<(String, String)>,
     pub body: Box<dyn Body>,
@@ -39,8 +43,8 @@ pub struct Response {
 
 #[async_trait(?Send)]
 pub trait Body {
-    /// The next `limit` bytes, or fewer at the end.
-    async fn read(&mut self, limit: usize) -> Result<Vec<u8>>;
+    /// Adds to `data` until that has `length` bytes or the body ends. What came before a failure is kept.
+    async fn fill(&mut self, data: &mut Vec<u8>, length: usize) -> Result<()>;
 }
 
 #[async_trait(?Send)]
@@ -52,7 +56,7 @@ pub trait Http {
 }
 
 impl Response {
-    fn header(&self, name: &str) -> Option<&str> {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
@@ -71,25 +75,4 @@ impl Response {
         let (range, size) = parts.unwrap_or_default();
         (range.split('-').next().and_then(|first| first.parse().ok()), size.parse().ok())
     }
-
-    /// The error for a status that the caller has no use for.
-    pub(super) fn refusal(&self, request: &Request) -> Error {
-        let (url, status) = (request.public_url(), self.status);
-        match status {
-            404 | 410 => error!(NotFound, "{url} was not found (HTTP {status})"),
-            401 | 403 => error!(NotFound, "{url} does not exist or needs an access token (HTTP {status})"),
-            _ => error!(Network, "{url} answered HTTP {status}"),
-        }
-    }
-}
-
-/// Runs `attempt` again, after a growing pause, while it fails for the network's sake.
-pub(super) async fn retrying<T>(http: &dyn Http, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    for milliseconds in [200, 800, 3200] {
-        match attempt().await {
-            Err(error) if error.code == Code::Network => http.sleep(Duration::from_millis(milliseconds)).await,
-            outcome => return outcome,
-        }
-    }
-    attempt().await
 }

@@ -1,14 +1,15 @@
 //! A repository on the Hugging Face Hub, pinned to one commit for the whole load.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::http::retrying;
 use super::remote::Client;
+use super::retry::{Failure, retrying};
 use super::url::{encode_path, encode_segment};
-use super::{File, Folder, Host, Location, Request, cache};
+use super::{File, Folder, Host, Http, Location, Request, Response, cache};
 use crate::error::{Result, bail, ensure, error};
 
 const LISTING_LIMIT: usize = 16 << 20;
@@ -17,7 +18,7 @@ const LISTING_LIMIT: usize = 16 << 20;
 pub struct HubOptions {
     pub endpoint: String,
     pub token: Option<String>,
-    /// Take the cached commit without asking the Hub for a newer one.
+    /// Use only what is cached, and send the Hub no request.
     pub offline: bool,
 }
 
@@ -30,9 +31,9 @@ impl Default for HubOptions {
 /// `owner/name[@revision][:selector]`
 #[derive(Debug, PartialEq)]
 pub struct Name<'a> {
-    repository: &'a str,
-    revision: &'a str,
-    selector: Option<&'a str>,
+    pub repository: &'a str,
+    pub revision: &'a str,
+    pub selector: Option<&'a str>,
 }
 
 impl<'a> Name<'a> {
@@ -57,6 +58,8 @@ impl<'a> Name<'a> {
 struct Listing {
     sha: String,
     siblings: Vec<Sibling>,
+    /// Our own addition, for the list of what is cached.
+    model: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,48 +68,66 @@ struct Sibling {
 }
 
 pub async fn locate(name: Name<'_>, host: &Host) -> Result<Location> {
-    let Name { repository, revision, selector } = name;
-    let (client, endpoint) = (Client::new(host), host.hub.endpoint.trim_end_matches('/'));
+    let (Name { repository, revision, selector }, endpoint) = (name, host.hub.endpoint.trim_end_matches('/'));
+    let http = if host.hub.offline { Rc::new(Offline) } else { host.http.clone() };
+    let client = Client::new(Host { http, ..host.clone() }, repository.into(), true);
     let url = format!("{endpoint}/api/models/{repository}/revision/{}", encode_segment(revision));
     let request = Request { url, head: false, range: None, token: host.hub.token.clone() };
-    let listing = pin(&client, &request, revision, host).await.map_err(|error| error.within(repository))?;
+    let is_plain = |token: &String| token.bytes().all(|byte| byte.is_ascii_graphic());
+    // Otherwise a browser would quote it in its error.
+    ensure!(request.token.iter().all(is_plain), InvalidArgument, "the token has a space or a character outside ASCII");
+    let listing = pin(&client, &request, revision).await.map_err(|error| error.within(repository))?;
     let base = format!("{endpoint}/{repository}/resolve/{}", encode_segment(&listing.sha));
     let paths = listing.siblings.into_iter().map(|sibling| sibling.rfilename).collect();
-    let folder = Repository { client, name: repository.into(), base, token: request.token, paths };
+    let folder = Repository { client, base, token: request.token, paths };
     Ok(Location::new(Rc::new(folder), selector.map(String::from)))
 }
 
-async fn pin(client: &Client, request: &Request, revision: &str, host: &Host) -> Result<Listing> {
-    let folder = cache::folder_of(&request.url);
+async fn pin(client: &Client, request: &Request, revision: &str) -> Result<Listing> {
+    let (folder, host) = (cache::folder_of(&request.url), &client.host);
     let listing = match client.cache.about::<Listing>(&folder).await {
         Some(cached) if host.hub.offline || cached.sha == revision => return Ok(cached),
         Some(cached) => match list(client, request).await {
+            Ok(listing) if listing.sha == cached.sha => return Ok(cached),
             Ok(listing) => listing,
-            Err(error) => {
+            Err(Failure { error, .. }) => {
                 host.reporter.note(format!("using the cached commit {}: {}", cached.sha, error.message));
                 return Ok(cached);
             }
         },
-        None if host.hub.offline => bail!(NotFound, "it is not in the cache, and the Hub is set to offline"),
-        None => retrying(&*client.http, async || list(client, request).await).await?,
+        None => retrying(host, async || list(client, request).await).await?,
     };
     client.cache.set_about(&folder, &listing).await;
     Ok(listing)
 }
 
-async fn list(client: &Client, request: &Request) -> Result<Listing> {
-    let mut response = client.http.send(request).await?;
-    ensure!(response.status != 404, NotFound, "there is no such file, folder, Hub repository or revision");
-    if response.status != 200 {
-        return Err(response.refusal(request));
+async fn list(client: &Client, request: &Request) -> Result<Listing, Failure> {
+    let (mut response, mut json) = (client.host.http.send(request).await?, Vec::new());
+    match response.status {
+        200 => response.body.fill(&mut json, LISTING_LIMIT).await?,
+        404 if response.header("x-error-code").is_none() => {
+            return Err(error!(NotFound, "there is no such file, folder, Hub repository or revision").into());
+        }
+        _ => return Err(Failure::refusal(request, &response)),
     }
-    serde_json::from_slice(&response.body.read(LISTING_LIMIT).await?)
-        .map_err(|cause| error!(Network, "{} is not a listing of a repository: {cause}", request.public_url()))
+    let listing = serde_json::from_slice(&json)
+        .map_err(|cause| error!(Network, "{} is not a listing of a repository: {cause}", request.public_url()))?;
+    Ok(Listing { model: Some(client.model.clone()), ..listing })
+}
+
+struct Offline;
+
+#[async_trait(?Send)]
+impl Http for Offline {
+    async fn send(&self, request: &Request) -> Result<Response> {
+        bail!(NotFound, "{} is not wholly in the cache, and the Hub is set to offline", request.public_url())
+    }
+
+    async fn sleep(&self, _duration: Duration) {}
 }
 
 struct Repository {
     client: Rc<Client>,
-    name: String,
     base: String,
     token: Option<String>,
     paths: Vec<String>,
@@ -115,7 +136,7 @@ struct Repository {
 #[async_trait(?Send)]
 impl Folder for Repository {
     fn name(&self) -> &str {
-        &self.name
+        &self.client.model
     }
 
     async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
@@ -123,7 +144,7 @@ impl Folder for Repository {
             return Ok(None);
         }
         let url = format!("{}/{}", self.base, encode_path(path));
-        self.client.open(Request { url, head: false, range: None, token: self.token.clone() }, true).await.map(Some)
+        self.client.open(Request { url, head: false, range: None, token: self.token.clone() }).await.map(Some)
     }
 
     async fn list(&self) -> Result<Vec<String>> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::{File, Folder, Host, hub, url};
+use super::{File, Folder, Host, MAX_TEXT, hub, url};
 use crate::error::{Result, bail, ensure, error};
 
 pub struct Location {
@@ -81,7 +81,7 @@ impl Location {
 
     pub(crate) async fn companion_json(&self, model_path: &str, name: &str) -> Result<Option<serde_json::Value>> {
         let Some(file) = self.companion(model_path, name).await? else { return Ok(None) };
-        serde_json::from_str(&file.read_text().await?)
+        serde_json::from_str(&file.read_text(MAX_TEXT).await?)
             .map_err(|cause| error!(InvalidModel, "{} is not valid JSON: {cause}", file.name()))
     }
 
@@ -100,6 +100,14 @@ pub fn sibling(path: &str, named: &str) -> Result<String> {
         !segments.is_empty() && segments.iter().all(|s| !matches!(*s, "" | "..") && !s.contains(['\\', ':', '\0']));
     ensure!(stays, InvalidModel, "{path} names {named:?}, which is not a file inside its folder");
     Ok(format!("{}{}", &path[..path.rfind('/').map_or(0, |at| at + 1)], segments.join("/")))
+}
+
+/// Whether the tag stands in the path as a whole word: `F16` is not in `a-BF16.gguf`, nor `Q4_0` in `a-Q4_0_8_8.gguf`.
+pub fn has_tag(path: &str, tag: &str) -> bool {
+    let (path, tag) = (path.to_lowercase(), tag.to_lowercase());
+    path.match_indices(&tag).any(|(at, _)| {
+        !path[..at].ends_with(char::is_alphanumeric) && path[at + tag.len()..].starts_with(['.', '-', '/'])
+    })
 }
 
 #[cfg(test)]

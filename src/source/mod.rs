@@ -4,11 +4,14 @@
 //! as a [`Folder`]. Offsets are `u64`, also in wasm.
 
 mod cache;
+mod catalog;
 mod http;
 mod hub;
 mod location;
 mod reader;
 mod remote;
+mod retry;
+mod text;
 mod url;
 
 use std::ops::Range;
@@ -16,16 +19,21 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::report::Reporter;
 
 pub use cache::Store;
 pub(crate) use cache::{Cache, digest};
-pub use http::{Body, Http, Request, Response};
+pub use catalog::{CachedFile, CachedModel, cached_models, remove_cached};
+pub use http::{Body, Http, Request, Response, STALL};
 pub use hub::HubOptions;
 pub use location::Location;
-pub(crate) use location::sibling;
+pub(crate) use location::{has_tag, sibling};
 pub(crate) use reader::Reader;
+pub use text::decode_text;
+
+/// The most bytes of a config, a template or an index. Parsed, they may take twenty times as many.
+pub(crate) const MAX_TEXT: u64 = 32 << 20;
 
 /// What the platform lends to a load.
 #[derive(Clone)]
@@ -71,17 +79,11 @@ impl dyn File {
     }
 
     /// Reads a whole text file, such as a config or a tokenizer.
-    pub(crate) async fn read_text(&self) -> Result<String> {
-        const LIMIT: u64 = 256 << 20;
+    pub(crate) async fn read_text(&self, limit: u64) -> Result<String> {
         let (name, size) = (self.name(), self.size());
         ensure!(size > 0, EmptyFile, "{name} is empty");
-        ensure!(size <= LIMIT, InvalidModel, "{name} has {size} bytes; a text file may have {LIMIT}");
-        let mut text = String::from_utf8(self.read_within(0..size).await?)
-            .map_err(|_| crate::error::error!(InvalidModel, "{name} is not UTF-8 text; save it as UTF-8"))?;
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
-        Ok(text)
+        ensure!(size <= limit, InvalidModel, "{name} has {size} bytes; the limit is {limit}");
+        decode_text(self.read_within(0..size).await?).map_err(|problem| error!(InvalidModel, "{name} {problem}"))
     }
 }
 

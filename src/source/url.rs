@@ -42,7 +42,12 @@ pub fn locate(url: &str, host: &Host) -> Location {
         None => (base, name.into_owned()),
     };
     let named = (!path.is_empty()).then(|| (path.clone(), url.to_owned()));
-    let folder = UrlFolder { client: Client::new(host), name: public(base), base: base.into(), named };
+    let folder = UrlFolder {
+        client: Client::new(host.clone(), public(url), false),
+        name: public(base),
+        base: base.into(),
+        named,
+    };
     Location::new(Rc::new(folder), Some(path).filter(|path| !path.is_empty()))
 }
 
@@ -63,7 +68,7 @@ impl Folder for UrlFolder {
     async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
         let named = self.named.as_ref().filter(|(named, _)| named == path);
         let url = named.map_or_else(|| format!("{}/{}", self.base, encode_path(path)), |(_, url)| url.clone());
-        match self.client.open(Request { url, head: false, range: None, token: None }, false).await {
+        match self.client.open(Request { url, head: false, range: None, token: None }).await {
             // For the file that the user named, the server's reason matters.
             Err(error) if error.code == Code::NotFound && named.is_none() => Ok(None),
             opened => opened.map(Some),

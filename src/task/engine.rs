@@ -172,13 +172,17 @@ impl Engine {
         (self.prompt_flags, self.switched) = (flags, usize::MAX);
         self.sequence = prompt.to_vec();
         let settings = Data::of(&sampling.encode());
-        for chunk in prompt[self.cached..].chunks(self.session.bounds().new) {
+        for (index, chunk) in prompt[self.cached..].chunks(self.session.bounds().new).enumerate() {
             let inputs =
                 &[&[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())], &switches[..]].concat();
             let at = Bindings::step(chunk.len(), self.cached);
-            let outputs = if at.past + at.new == prompt.len() { outputs } else { &[] };
+            let outputs = if at.past + at.new == prompt.len() { outputs } else { &[Place::Host] };
             self.session.submit(Step { at, inputs, outputs }).await?;
             self.cached += chunk.len();
+            // Two chunks keep the GPU busy, and more would run on after a cancellation.
+            if index > 0 {
+                self.session.receive().await?;
+            }
         }
         Ok(())
     }

@@ -82,7 +82,7 @@ pub async fn inspect(
             ("onnx", weights, Some(OnnxGraph::of(header)), unsupported(header))
         }
     };
-    let (capabilities, hardware) = abilities(options, &Cache::new(store, reporter.clone())).await?;
+    let (capabilities, hardware) = abilities(options, &Cache::new(store, reporter.clone()), reporter).await?;
     let needs =
         prepare(&file, &location, options, hardware).await.and_then(|prepared| Needs::of(prepared, capabilities));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
@@ -152,16 +152,17 @@ async fn prepare(file: &ModelFile, location: &Location, options: &LoadOptions, h
 }
 
 /// Those of the device that would run it. With none, those of a plain one.
-async fn abilities(options: &LoadOptions, cache: &Cache) -> Result<(Capabilities, Hardware)> {
-    match Device::open(options.backend, options.baseline).await {
+async fn abilities(options: &LoadOptions, cache: &Cache, reporter: &Reporter) -> Result<(Capabilities, Hardware)> {
+    match options.device(reporter).await {
         Ok(Device::Gpu(gpu, _)) => {
             gpu.recall_tuning(cache).await;
-            Ok((gpu.capabilities, gpu.tuning.get().hardware))
+            Ok((gpu.for_planning(), gpu.tuning.get().hardware))
         }
         Err(error) if options.backend != Backend::Auto => Err(error),
         _ => {
             let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
-            Ok((Capabilities::plain(binding_limit), Hardware::default()))
+            let memory_limit = options.memory_limit.unwrap_or(u64::MAX);
+            Ok((Capabilities { memory_limit, ..Capabilities::plain(binding_limit) }, Hardware::default()))
         }
     }
 }

@@ -62,17 +62,15 @@ impl OpenModel {
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
-        let device = Device::open(options.backend, options.baseline).await?;
+        let device = options.device(&reporter).await?;
         let (adapter, gpu) = (device.info(), device.gpu().cloned());
         warn_if_software(&device, &reporter);
-        if let Some(gpu) = &gpu {
-            gpu.tune(&Cache::new(store, reporter.clone())).await;
-        }
+        device.tune(&Cache::new(store, reporter.clone())).await;
         let wanted = options.context.unwrap_or(decoder.context);
         let engine = Engine::load(decoder, device, options, &reporter).await?;
         if engine.context() < wanted {
             reporter.warn(format!(
-                "the context is {} tokens, not {wanted}: the model or the device allows no more",
+                "the context is {} tokens, not {wanted}: the model, the device or the memory limit allows no more",
                 engine.context()
             ));
         }

@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use web_time::{SystemTime, UNIX_EPOCH};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Device};
 use crate::encoding::Conversion;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Sampling, Storage};
 use crate::passes::{Hardware, Optimized, Settings};
+use crate::report::Reporter;
 use crate::text::Defaults;
 use crate::{models, passes};
 
@@ -65,6 +66,7 @@ pub struct LoadOptions {
     pub quantize: Quantize,
     pub kv_cache: KvCache,
     pub context: Option<usize>,
+    pub memory_limit: Option<u64>,
     pub disable_pass: Vec<String>,
     pub force_pass: Vec<String>,
 }
@@ -77,7 +79,16 @@ impl LoadOptions {
             InvalidArgument,
             "baseline limits apply to GPU backends, not to cpu"
         );
+        ensure!(
+            self.memory_limit.is_none() || self.backend != Backend::Cpu,
+            InvalidArgument,
+            "a memory limit applies to GPU backends, not to cpu"
+        );
         passes::check_names(&self.disable_pass).and(passes::check_names(&self.force_pass))
+    }
+
+    pub(super) async fn device(&self, reporter: &Reporter) -> Result<Device> {
+        Device::open(self.backend, self.baseline, self.memory_limit, reporter).await
     }
 
     pub(super) fn for_building(&self) -> models::Options {

@@ -10,11 +10,13 @@ use serde_json::Value;
 use crate::error::{Code, Error, Result, error};
 use crate::format::gguf::Metadata;
 use crate::format::{Content, ModelFile};
-use crate::source::Location;
+use crate::source::{Location, MAX_TEXT};
 pub(crate) use stream::TextStream;
 use template::ChatTemplate;
 pub use template::Message;
 pub use tokenizer::Tokenizer;
+
+const MAX_TOKENIZER: u64 = 128 << 20;
 
 /// Tokens that end a turn. GGUF files often list only the end of the text.
 const END_OF_TURN: [&str; 5] = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"];
@@ -80,7 +82,9 @@ impl Text {
     pub(crate) async fn beside(path: &str, location: &Location) -> Result<Self> {
         let json = async |name| location.companion_json(path, name).await.map(Option::unwrap_or_default);
         let tokenizer = match location.companion(path, "tokenizer.json").await? {
-            Some(file) => Tokenizer::from_json(&file.read_text().await?).map_err(|error| error.within(file.name())),
+            Some(file) => {
+                Tokenizer::from_json(&file.read_text(MAX_TOKENIZER).await?).map_err(|error| error.within(file.name()))
+            }
             None => Err(error!(NotFound, "tokenizer.json was not found in {}", location.name())),
         };
 
@@ -88,7 +92,7 @@ impl Text {
         let [bos, eos] =
             ["bos_token", "eos_token"].map(|key| settings[key].as_str().or(settings[key]["content"].as_str()));
         let source = match location.companion(path, "chat_template.jinja").await? {
-            Some(file) => Some(file.read_text().await?),
+            Some(file) => Some(file.read_text(MAX_TEXT).await?),
             None => default_template(&settings["chat_template"]).map(String::from),
         };
         let template = ChatTemplate::new(source.as_deref(), bos.map(String::from), eos.map(String::from));

@@ -10,8 +10,10 @@ use web_time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::{Result, error};
 
-/// A template comes with the model, so it must not be able to run for ever.
+/// A template comes with the model, so it must not be able to run or write for ever.
 const FUEL: u64 = 20_000_000;
+const MAX_OWN_TEXT: usize = 1 << 20;
+const MAX_GROWTH: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
@@ -42,16 +44,40 @@ impl ChatTemplate {
     }
 
     pub fn render(&self, messages: &[Message]) -> Result<String> {
+        let given: usize = messages.iter().map(|message| message.content.len() + message.role.len() + 64).sum();
+        let mut output =
+            Limited { text: Vec::new(), limit: given.saturating_mul(MAX_GROWTH).saturating_add(MAX_OWN_TEXT) };
         let messages = Value::from(Serde(messages));
         let context = context! { messages, add_generation_prompt => true, tools => (), documents => () };
-        let rendered = self.environment.get_template("chat").and_then(|template| template.render(context));
-        rendered.map_err(|cause| error!(ChatTemplate, "the model's chat template refused these messages: {cause}"))
+        let template = self.environment.get_template("chat");
+        match template.and_then(|template| template.render_captured_to(context, &mut output).map(drop)) {
+            Ok(()) => Ok(String::from_utf8_lossy(&output.text).into_owned()),
+            Err(cause) if cause.kind() == ErrorKind::WriteFailure => {
+                Err(error!(ChatTemplate, "the model's chat template writes more than {} bytes", output.limit))
+            }
+            Err(cause) => Err(error!(ChatTemplate, "the model's chat template refused these messages: {cause}")),
+        }
+    }
+}
+
+struct Limited {
+    text: Vec<u8>,
+    limit: usize,
+}
+
+impl std::io::Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.text.write(&bytes[..bytes.len().min(self.limit - self.text.len())])
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
 /// Jinja reads every line ending as `\n`. The `generation` tags only mark text for training.
 fn normalize(source: &str) -> String {
-    let mut source = source.replace("\r\n", "\n");
+    let mut source = source.replace("\r\n", "\n").replace('\r', "\n");
     for (tag, plain) in [("generation", "if true"), ("endgeneration", "endif")] {
         for (open, close) in [("{%", "%}"), ("{%-", "%}"), ("{%", "-%}"), ("{%-", "-%}")] {
             source = source.replace(&format!("{open} {tag} {close}"), &format!("{open} {plain} {close}"));
@@ -140,5 +166,7 @@ mod tests {
         );
         let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
         assert!(render(endless, "").unwrap_err().message.contains("fuel"));
+        let wordy = "{% for a in range(9999) %}{{ 'a' * 9999 }}{% endfor %}";
+        assert!(render(wordy, "").unwrap_err().message.contains("writes more than"));
     }
 }

@@ -9,9 +9,10 @@ use web_sys::{AbortController, Headers, ReadableStreamDefaultReader, ReadableStr
 
 use super::{describe, settled};
 use crate::error::{Result, error};
-use crate::source::{Body, Http, Request, Response};
+use crate::source::{Body, Http, Request, Response, STALL};
 
-const HEADERS_READ: [&str; 4] = ["content-length", "content-range", "etag", "last-modified"];
+const HEADERS_READ: [&str; 7] =
+    ["content-length", "content-range", "etag", "last-modified", "ratelimit", "retry-after", "x-error-code"];
 
 #[wasm_bindgen]
 extern "C" {
@@ -24,7 +25,9 @@ pub struct Fetch;
 impl Http for Fetch {
     async fn send(&self, request: &Request) -> Result<Response> {
         send(request).await.map_err(|thrown| {
-            let (url, cause) = (request.public_url(), describe(&thrown));
+            // A browser may quote the address, with its secrets.
+            let url = request.public_url();
+            let cause = describe(&thrown).replace(&request.url, &url);
             error!(Network, "{url} cannot be reached, or does not allow this origin (CORS): {cause}")
         })
     }
@@ -50,11 +53,12 @@ async fn send(request: &Request) -> Result<Response, JsValue> {
     init.set_credentials(web_sys::RequestCredentials::Omit);
     init.set_signal(Some(&body.abort.signal()));
 
-    let response: web_sys::Response = settled(fetch(&request.url, &init)).await?;
+    let response: web_sys::Response = unless_stalled(fetch(&request.url, &init)).await?;
     body.reader = response.body().map(|stream| stream.get_reader().unchecked_into());
     let header = |name: &str| Some((name.to_owned(), response.headers().get(name).ok()??));
     Ok(Response {
         status: response.status(),
+        redirected: response.redirected(),
         headers: HEADERS_READ.into_iter().filter_map(header).collect(),
         body: Box::new(body),
     })
@@ -70,24 +74,31 @@ struct Download {
 
 #[async_trait(?Send)]
 impl Body for Download {
-    async fn read(&mut self, limit: usize) -> Result<Vec<u8>> {
-        let mut data = Vec::with_capacity(limit);
-        while let Some(reader) = self.reader.as_ref().filter(|_| data.len() < limit) {
+    async fn fill(&mut self, data: &mut Vec<u8>, length: usize) -> Result<()> {
+        while let Some(reader) = self.reader.as_ref().filter(|_| data.len() < length) {
             if self.rest.length() == 0 {
-                let next = settled::<ReadableStreamReadResult>(reader.read()).await;
+                let next = unless_stalled::<ReadableStreamReadResult>(reader.read()).await;
                 let next = next.map_err(|thrown| error!(Network, "{} broke off: {}", self.name, describe(&thrown)))?;
                 if next.get_done() == Some(true) {
                     break;
                 }
                 self.rest = next.get_value().unchecked_into();
             }
-            let (start, length) = (data.len(), self.rest.length().min((limit - data.len()) as u32));
-            data.resize(start + length as usize, 0);
-            self.rest.subarray(0, length).copy_to(&mut data[start..]);
-            self.rest = self.rest.subarray(length, self.rest.length());
+            let (start, count) = (data.len(), self.rest.length().min((length - data.len()) as u32));
+            data.resize(start + count as usize, 0);
+            self.rest.subarray(0, count).copy_to(&mut data[start..]);
+            self.rest = self.rest.subarray(count, self.rest.length());
         }
-        Ok(data)
+        Ok(())
     }
+}
+
+async fn unless_stalled<T: JsCast>(promise: Promise) -> Result<T, JsValue> {
+    let stalled = async {
+        gloo::timers::future::sleep(STALL).await;
+        Err(js_sys::Error::new(&format!("nothing came for {} s", STALL.as_secs())).into())
+    };
+    futures_lite::future::or(settled(promise), stalled).await
 }
 
 impl Drop for Download {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
 use super::{describe, files, host, parse, reporter, to_js};
-use crate::backend::{Device, Gpu};
+use crate::backend::{Device, Gpu, Level, open_tested};
 use crate::error::{Result, error};
 use crate::{Backend, Data, HubOptions, LoadOptions, Location, OnnxModel, OnnxSession, Place, Reporter, Tensor};
 
@@ -53,8 +53,8 @@ struct Request {
 
 /// Opens the shared device, and returns the browser's object for it.
 #[wasm_bindgen(js_name = openDevice)]
-pub async fn open_device() -> Result<JsValue> {
-    let gpu = Rc::new(Gpu::open(Backend::WebGpu, false, true).await?);
+pub async fn open_device(on_report: Function) -> Result<JsValue> {
+    let gpu = open_tested(Backend::WebGpu, Level::Full, true, &reporter(on_report)).await?;
     let device = gpu.device.as_webgpu().map(JsValue::from).unwrap_or_default();
     GPU.set(Some(gpu));
     Ok(device)

@@ -1,11 +1,17 @@
 //! The weight cache in the origin private file system, under `lanecast/`.
 
+use std::any::Any;
+use std::time::Duration;
+
 use async_trait::async_trait;
-use js_sys::Uint8Array;
+use futures::channel::oneshot;
+use futures::future::select;
+use js_sys::{Function, IteratorNext, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::JsFuture;
 use web_sys::{
     Blob, FileSystemDirectoryHandle, FileSystemFileHandle, FileSystemGetDirectoryOptions, FileSystemGetFileOptions,
-    FileSystemRemoveOptions, FileSystemWritableFileStream,
+    FileSystemHandle, FileSystemRemoveOptions, FileSystemWritableFileStream,
 };
 
 use super::files::read_blob;
@@ -17,8 +23,14 @@ use crate::source::Store;
 extern "C" {
     /// The same in a window and in a worker. It throws where there is no OPFS.
     #[wasm_bindgen(catch, js_namespace = ["navigator", "storage"], js_name = getDirectory)]
-    fn storage_root() -> Result<js_sys::Promise, JsValue>;
+    fn storage_root() -> Result<Promise, JsValue>;
+
+    #[wasm_bindgen(catch, js_namespace = ["navigator", "locks"], js_name = request)]
+    fn request_lock(name: &str, hold: &JsValue) -> Result<Promise, JsValue>;
 }
+
+/// For a lock. The tab that has it may be frozen.
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 pub struct Opfs;
 
@@ -40,12 +52,62 @@ impl Store for Opfs {
         written.map_err(failed)
     }
 
-    async fn remove(&self, path: &str) {
-        if let Ok((folder, name)) = parent(path, false).await {
-            let options = FileSystemRemoveOptions::new();
-            options.set_recursive(true);
-            _ = settled::<JsValue>(folder.remove_entry_with_options(name, &options)).await;
+    async fn list(&self, folder: &str) -> Vec<(String, u64)> {
+        let mut found = Vec::new();
+        _ = list(folder, &mut found).await;
+        found
+    }
+
+    async fn remove(&self, path: &str) -> Result<()> {
+        let options = FileSystemRemoveOptions::new();
+        options.set_recursive(true);
+        let remove = async {
+            let (folder, name) = parent(path, false).await?;
+            settled::<JsValue>(folder.remove_entry_with_options(name, &options)).await
+        };
+        match remove.await.map_err(|thrown| describe(&thrown)) {
+            Err(cause) if !cause.starts_with("NotFoundError") => Err(error!(Io, "{path} cannot be removed: {cause}")),
+            _ => Ok(()),
         }
+    }
+
+    async fn lock(&self, path: &str) -> Box<dyn Any> {
+        let (mut lock, (on_grant, granted)) = (Lock { release: None }, oneshot::channel());
+        let released = Promise::new(&mut |resolve, _| lock.release = Some(resolve));
+        let hold = Closure::once_into_js(move || {
+            _ = on_grant.send(());
+            released
+        });
+        if let Ok(refused) = request_lock(&format!("lanecast/{path}"), &hold) {
+            select(select(granted, JsFuture::from(refused)), gloo::timers::future::sleep(LONGEST_WAIT)).await;
+        }
+        Box::new(lock)
+    }
+}
+
+struct Lock {
+    release: Option<Function>,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.release.as_ref().map(|release| release.call0(&JsValue::NULL));
+    }
+}
+
+async fn list(folder: &str, found: &mut Vec<(String, u64)>) -> Result<(), JsValue> {
+    let handles = parent(&format!("{folder}/"), false).await?.0.values();
+    loop {
+        let next: IteratorNext = settled(handles.next()?).await?;
+        if next.done() {
+            return Ok(());
+        }
+        let handle: FileSystemHandle = next.value().unchecked_into();
+        let size = match handle.dyn_ref::<FileSystemFileHandle>() {
+            Some(file) => settled::<Blob>(file.get_file()).await.map_or(0.0, |blob| blob.size()),
+            None => 0.0,
+        };
+        found.push((handle.name(), size as u64));
     }
 }
 

@@ -85,12 +85,28 @@ impl Engine {
     }
 }
 
-async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> Result<Location> {
-    let Some(mut model) = source.as_string() else { return files::locate(&source) };
-    if !Location::is_repository(&model) {
-        let url = web_sys::Url::new_with_base(&model, &request.base_url);
-        model = url.map_err(|_| error!(InvalidArgument, "{model} is neither a URL nor a Hub repository"))?.href();
+#[wasm_bindgen(js_name = listCache)]
+pub async fn list_cache() -> JsValue {
+    to_js(&crate::cached_models(Rc::new(Opfs)).await)
+}
+
+#[wasm_bindgen(js_name = removeFromCache)]
+pub async fn remove_from_cache(model: String, base_url: String) -> Result<f64> {
+    Ok(crate::remove_cached(Rc::new(Opfs), &absolute(model, &base_url)?).await? as f64)
+}
+
+/// A repository's name stays as it is.
+fn absolute(model: String, base_url: &str) -> Result<String> {
+    if Location::is_repository(&model) {
+        return Ok(model);
     }
+    let url = web_sys::Url::new_with_base(&model, base_url);
+    Ok(url.map_err(|_| error!(InvalidArgument, "{model} is neither a URL nor a Hub repository"))?.href())
+}
+
+async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> Result<Location> {
+    let Some(model) = source.as_string() else { return files::locate(&source) };
+    let model = absolute(model, &request.base_url)?;
     let endpoint = request.hf_endpoint.clone().unwrap_or(HubOptions::default().endpoint);
     let hub = HubOptions { endpoint, token: request.hf_token.clone(), offline: false };
     Location::remote(&model, &host(hub, reporter)).await

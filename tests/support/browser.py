@@ -49,7 +49,7 @@ def run(page: Page, script: str, **values: Any) -> Any:
     """Runs the body of an async function that sees the package's exports, `values`, and two helpers."""
     return page.evaluate(
         f"""async ({{ {", ".join(values)} }}) => {{
-          const {{ load, LanecastError }} = await import('lanecast');
+          const {{ cache, load, LanecastError }} = await import('lanecast');
           const ask = (content, more) => ({{ messages: [{{ role: 'user', content }}], temperature: 0, ...more }});
           const failure = (promise) => promise.then(
             () => 'it succeeded',

@@ -13,6 +13,7 @@ import onnx
 from numpy.typing import NDArray
 
 ROOT = Path(__file__).parents[2]
+BINARY = os.environ.get("LANECAST", str(ROOT / "target/debug/lanecast"))
 
 
 class Lanecast:
@@ -22,9 +23,13 @@ class Lanecast:
         self.env = os.environ | {"LANECAST_CACHE": str(self.cache)}
 
     def run(self, *args: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
-        command = [os.environ.get("LANECAST", str(ROOT / "target/debug/lanecast")), *map(str, args)]
+        command = [BINARY, *map(str, args)]
         result = subprocess.run(command, input=stdin.encode(), capture_output=True, env=self.env, cwd=self.folder)
         return subprocess.CompletedProcess(command, result.returncode, result.stdout.decode(), result.stderr.decode())
+
+    def start(self, *args: object) -> subprocess.Popen[bytes]:
+        command, pipe = [BINARY, *map(str, args)], subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, cwd=self.folder)
 
     def output(self, *args: object, stdin: str = "") -> str:
         result = self.run(*args, stdin=stdin)

@@ -23,9 +23,10 @@ def write_gguf(
     formats: str = "F32",
     architecture: str = "llama",
     stacked: bool = True,
+    tensors_per_part: int = 0,
 ) -> Path:
     """The matrices take the comma-separated `formats` in turn. Older files do not have their experts `stacked`."""
-    writer = gguf.GGUFWriter(path, architecture)
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_per_part)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])

@@ -1,14 +1,19 @@
 """A static server on localhost that records its requests, can misbehave, and can act as a Hub."""
 
+import contextlib
 import json
+import math
 import mimetypes
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
+
+Fault = str | tuple[int, dict[str, str]]
 
 
 class Seen(NamedTuple):
@@ -26,11 +31,18 @@ class Behaviour:
     # Another origin then cannot read Content-Range or ETag.
     hides_headers: bool = False
     answers_missing_with_html: bool = False
-    # Faults to commit once each, on the next GETs of weights: "drop", "shift" or "busy".
-    faults: list[str] = field(default_factory=list)
+    # HEAD tells a third of the length, as for a compressed reply.
+    compresses: bool = False
+    # Faults to commit once each, on the next GETs of weights: "drop", "shift", "stall", or a status and headers.
+    faults: list[Fault] = field(default_factory=list)
+    # Called before each GET of weights is answered, with its first byte.
+    before: Callable[[int], object] = lambda _: None
+    # After this many bytes of weights, it sets `Server.stalled` and sends no more.
+    budget: float = math.inf
     # It refuses files to requests without a token.
     gated: bool = False
-    # As a Hub, it sends for files to this address.
+    # As a Hub, it refuses all with this X-Error-Code, or sends for files to this address.
+    error_code: str | None = None
     redirects_to: str | None = None
     commit: str = "a" * 40
 
@@ -42,6 +54,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.behaviour = Behaviour()
         self.seen: list[Seen] = []
+        self.lock, self.stalled = threading.Lock(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self) -> None:
@@ -58,11 +71,16 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self) -> None:
         self.do_GET()
 
+    def do_OPTIONS(self) -> None:
+        self.reply(204, headers={"Access-Control-Allow-Headers": "authorization, range"})
+
     def do_GET(self) -> None:
         path, behaviour = unquote(urlsplit(self.path).path), self.server.behaviour
         self.server.seen.append(Seen(self.command, path, self.headers["Range"], self.headers["Authorization"]))
         if self.command == "HEAD" and behaviour.refuses_head:
             self.reply(405)
+        elif behaviour.error_code:
+            self.reply(401, headers={"X-Error-Code": behaviour.error_code})
         elif match := re.fullmatch("/api/models/([^/]+/[^/]+)/revision/.+", path):
             self.listing(self.server.root / match[1])
         elif behaviour.gated and not self.headers["Authorization"]:
@@ -81,21 +99,32 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200 if files else 404, json.dumps({"sha": self.server.behaviour.commit, "siblings": files}).encode())
 
     def file(self, file: Path) -> None:
-        behaviour, size = self.server.behaviour, file.stat().st_size
+        behaviour, match = self.server.behaviour, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        is_weights = self.command == "GET" and file.stat().st_size > 1e5
+        if is_weights:
+            behaviour.before(int(match[1]) if match else 0)
+        size, fault = file.stat().st_size, behaviour.faults.pop(0) if behaviour.faults and is_weights else None
         headers = {"ETag": f'"{file.stat().st_mtime_ns}"', "Content-Type": mimetypes.guess_type(file)[0] or ""}
-        fault = behaviour.faults.pop(0) if behaviour.faults and self.command == "GET" and size > 1e5 else None
-        match = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        if fault == "busy":
-            return self.reply(503)
-        if not match or behaviour.ignores_ranges:
-            return self.reply(200, b"" if self.command == "HEAD" else file.read_bytes(), headers, size)
-        start, end = int(match[1]) + (fault == "shift"), min(int(match[2]) + 1, size)
-        if start >= size or (behaviour.refuses_long_ranges and int(match[2]) >= size):
-            return self.reply(416, headers=headers | {"Content-Range": f"bytes */{size}"})
+        if isinstance(fault, tuple):
+            return self.reply(fault[0], headers=fault[1])
+        status, start, end = 200, 0, size // 3 if behaviour.compresses and self.command == "HEAD" else size
+        if match and not behaviour.ignores_ranges:
+            status, start, end = 206, int(match[1]) + (fault == "shift"), min(int(match[2]) + 1, size)
+            if start >= size or (behaviour.refuses_long_ranges and int(match[2]) >= size):
+                return self.reply(416, headers=headers | {"Content-Range": f"bytes */{size}"})
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
         with file.open("rb") as stream:
             stream.seek(start)
-            body = stream.read((end - start) // 2 if fault == "drop" else end - start)
-        return self.reply(206, body, headers | {"Content-Range": f"bytes {start}-{end - 1}/{size}"}, end - start)
+            body = stream.read((end - start) // 2 if fault in ("drop", "stall") else end - start)
+        with self.server.lock:
+            sent = int(min(len(body), behaviour.budget)) if is_weights else len(body)
+            behaviour.budget -= sent * is_weights
+        self.reply(status, body[:sent], headers, end - start)
+        if fault == "stall" or sent < len(body):
+            self.server.stalled.set()
+            # Until the client hangs up.
+            self.rfile.read(1)
+        return None
 
     def reply(self, status: int, body: bytes = b"", headers: dict[str, str] | None = None, length: int = 0) -> None:
         self.send_response(status)
@@ -108,6 +137,10 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
         pass

@@ -1,6 +1,7 @@
 import { toError } from '../error.js';
 import { starter } from '../starter.js';
 import init, { openDevice } from '../wasm/onnx.js';
+import { onReport } from './log.js';
 
 export const start = starter(init);
 
@@ -13,7 +14,7 @@ async function open(): Promise<GPUDevice> {
   };
   try {
     await start();
-    const device: GPUDevice = await openDevice();
+    const device: GPUDevice = await openDevice(onReport);
     void device.lost.then(forget);
     opened = device;
     return device;

@@ -1,12 +1,13 @@
 import { invalid } from '../error.js';
 import { sharedDevice } from './device.js';
+import { type LogLevel, log } from './log.js';
 
 /** Settings that a page may make, and that have no effect here. */
 type Ignored = Record<string, unknown>;
 
 export interface Env extends Ignored {
   /** From `error` up, warnings stay off the console. At `verbose`, it tells how long optimizing takes. */
-  logLevel?: 'verbose' | 'info' | 'warning' | 'error' | 'fatal';
+  logLevel?: LogLevel | undefined;
   readonly versions: Readonly<Record<string, string>>;
   readonly wasm: Ignored;
   readonly webgl: Ignored;
@@ -18,7 +19,12 @@ export interface Env extends Ignored {
 }
 
 export const env: Env = {
-  logLevel: 'warning',
+  get logLevel() {
+    return log.level;
+  },
+  set logLevel(level) {
+    log.level = level;
+  },
   versions: {},
   wasm: {},
   webgl: {},
@@ -32,7 +38,3 @@ export const env: Env = {
     },
   },
 };
-
-export function warn(message: string): void {
-  if (env.logLevel !== 'error' && env.logLevel !== 'fatal') console.warn(`lanecast: ${message}`);
-}

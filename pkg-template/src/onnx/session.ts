@@ -1,9 +1,8 @@
-import type { Report } from '../engine.js';
 import { invalid, LanecastError, toError } from '../error.js';
 import { toJson } from '../json.js';
 import * as wasm from '../wasm/onnx.js';
 import { sharedDevice, start } from './device.js';
-import { env, warn } from './env.js';
+import { onReport, warn } from './log.js';
 import { type FileType, toSource } from './sources.js';
 import { Tensor } from './tensor.js';
 import { type Feed, fill, type Output, toFeed, toTensor } from './transfer.js';
@@ -59,11 +58,6 @@ async function chooseDevice({
     warn('there is no WebGPU adapter, so the model runs on the CPU interpreter, slowly');
     return undefined;
   }
-}
-
-function onReport(report: Report): void {
-  if (report.kind === 'warning') warn(report.message);
-  if (report.kind === 'detail' && env.logLevel === 'verbose') console.debug(`lanecast: ${report.message}`);
 }
 
 export class InferenceSession {

@@ -65,10 +65,23 @@ pub async fn adapters() -> Vec<AdapterInfo> {
     adapters.iter().map(|adapter| AdapterInfo::new(adapter.get_info(), adapter.features())).collect()
 }
 
+/// How much of an adapter is used.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Level {
+    /// WebGPU's default limits, and no optional feature.
+    Baseline,
+    /// Its own limits.
+    Plain,
+    Subgroups,
+    Full,
+}
+
 pub struct Gpu {
     pub info: AdapterInfo,
     pub capabilities: Capabilities,
     pub tuning: Cell<Tuning>,
+    /// The most bytes that the caller lets a model have.
+    pub memory_limit: Cell<u64>,
     /// What tells this adapter from others. `None` if it is not to be tuned.
     pub(super) identity: Option<String>,
     /// Whether a page may use the device too. Then a stray error need not be ours, so each of
@@ -77,23 +90,26 @@ pub struct Gpu {
     pub device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pub(in crate::backend) pipelines: Pipelines,
-    pub(super) ledger: Rc<Ledger>,
+    pub(in crate::backend) ledger: Rc<Ledger>,
     pub(super) profiler: RefCell<Option<Profiler>>,
     /// The first failure that no call was waiting for. After it, no result can be trusted.
     fault: Arc<OnceLock<Error>>,
 }
 
 impl Gpu {
-    pub async fn open(backend: Backend, baseline: bool, is_shared: bool) -> Result<Self> {
+    pub async fn open(backend: Backend, level: Level, is_shared: bool) -> Result<Self> {
         let adapter = find_adapter(backend).await?;
         let (mut required_limits, mut required_features) = (wgpu::Limits::default(), wgpu::Features::empty());
-        if !baseline {
+        if level > Level::Baseline {
             required_limits.max_buffer_size = adapter.limits().max_buffer_size;
             required_limits.max_storage_buffer_binding_size = adapter.limits().max_storage_buffer_binding_size;
-            required_features = adapter.features() & (wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY);
+            required_features = adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
+        }
+        if level >= Level::Subgroups {
+            required_features |= adapter.features() & wgpu::Features::SUBGROUP;
         }
         let (matrix_units, mut experimental_features) =
-            (matrix_units(&adapter).filter(|_| !baseline), Default::default());
+            (matrix_units(&adapter).filter(|_| level == Level::Full), Default::default());
         if matrix_units.is_some() {
             required_features |= MATRIX_FEATURES;
             required_limits.max_compute_workgroup_storage_size = MATRIX_WORKGROUP_BYTES;
@@ -120,18 +136,19 @@ impl Gpu {
         if !is_shared {
             device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(describe(cause))));
         }
-        device.set_device_lost_callback(move |_, cause| _ = on_loss.set(error!(Gpu, "the device was lost: {cause}")));
+        device.set_device_lost_callback(move |_, cause| _ = on_loss.set(lost(&cause)));
         let is_discrete = adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
         let plain = Capabilities::plain(binding_limit / 16 * 16);
         let work_limit = plain.work_limit * if is_discrete { 8 } else { 1 };
         let capabilities = Capabilities { subgroup_size, matrix_units, work_limit, ..plain };
         let hardware = if is_discrete { Hardware::DISCRETE } else { Hardware::default() };
         // A browser names no adapter, so there the limits and features stand in.
-        let identity = format!("{:?} {:?} {:?}", adapter.get_info(), adapter.limits(), adapter.features());
+        let identity = format!("{level:?} {:?} {:?} {:?}", adapter.get_info(), adapter.limits(), adapter.features());
         Ok(Self {
             capabilities,
             tuning: Tuning { hardware, ..Tuning::default() }.into(),
-            identity: (!baseline && !info.software).then_some(identity),
+            memory_limit: u64::MAX.into(),
+            identity: (level > Level::Baseline && !info.software).then_some(identity),
             is_shared,
             device,
             queue,
@@ -141,6 +158,11 @@ impl Gpu {
             fault,
             info,
         })
+    }
+
+    /// With what has been chosen since it was opened.
+    pub fn for_planning(&self) -> Capabilities {
+        Capabilities { shapes: self.tuning.get().shapes, memory_limit: self.memory_limit.get(), ..self.capabilities }
     }
 
     /// Runs `create` and waits to hear whether the device accepted what it made.
@@ -166,13 +188,15 @@ impl Gpu {
     ) -> Result<T> {
         // A browser cannot block, and runs callbacks by itself.
         if !cfg!(target_arch = "wasm32") {
+            // A chance to cancel.
+            futures_lite::future::yield_now().await;
             let polled = self.device.poll(wgpu::PollType::Wait { submission_index: submission, timeout: None });
             self.healthy()?;
-            polled.map_err(|cause| error!(Gpu, "the device stopped answering: {cause}"))?;
+            polled.map_err(|cause| lost(&cause))?;
         }
         let value = callback.await;
         self.healthy()?;
-        value.map_err(|_| error!(Gpu, "the device dropped a request"))
+        value.map_err(|_| lost(&"it dropped a request"))
     }
 
     /// Waits until all that has been submitted or written has run.
@@ -189,7 +213,7 @@ impl Gpu {
         self.queue.submit([]);
     }
 
-    fn healthy(&self) -> Result<()> {
+    pub(super) fn healthy(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 
@@ -247,6 +271,10 @@ async fn find_adapter(backend: Backend) -> Result<wgpu::Adapter> {
     let options =
         wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
     instance(backends).request_adapter(&options).await.map_err(|_| missing())
+}
+
+pub(super) fn lost(cause: &dyn std::fmt::Display) -> Error {
+    error!(DeviceLost, "the GPU was lost ({cause}); load the model again")
 }
 
 fn describe(cause: wgpu::Error) -> Error {

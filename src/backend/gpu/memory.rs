@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{Buffer, Gpu};
 use crate::backend::Footprint;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure, error};
 use crate::graph::Bindings;
 use crate::plan::{Plan, Upload};
 
@@ -28,7 +28,7 @@ impl Memory {
         uploads: &[Upload],
         mut resident: HashMap<usize, Rc<Buffer>>,
     ) -> Result<Self> {
-        let capacity = Bindings { past: SPARE_TOKENS.min(plan.bounds.past), run: 0, ..plan.bounds };
+        let capacity = first_capacity(plan);
         let (caches, weights) = (plan.kept.caches().collect(), uploads.iter().map(|upload| upload.buffer).collect());
         let mut memory = Self { capacity, buffers: Vec::new(), caches, weights };
         let buffers = (0..plan.kept.sizes.len()).map(|index| {
@@ -36,6 +36,23 @@ impl Memory {
         });
         memory.buffers = gpu.checked(|| buffers.collect()).await?;
         Ok(memory)
+    }
+
+    /// No device tells how much room it has, so this asks for one buffer after another until it refuses.
+    pub async fn shortage(gpu: &Gpu, plan: &Plan) -> Option<Error> {
+        let (needed, mut held) = (plan.sizes(first_capacity(plan)).sum::<u64>(), Vec::new());
+        for bytes in plan.sizes(first_capacity(plan)) {
+            let Ok(buffer) = gpu.checked(|| gpu.storage(bytes)).await else {
+                let given: u64 = held.iter().map(Buffer::size).sum();
+                return Some(error!(
+                    OutOfMemory,
+                    "the model needs {needed} bytes of GPU memory, and the device gave only {given}; try a smaller \
+                     or a quantized one"
+                ));
+            };
+            held.push(buffer);
+        }
+        None
     }
 
     /// The largest steps that it has room for.
@@ -121,4 +138,8 @@ impl Memory {
             scratch_bytes: scratch + other + cache_bytes(SPARE_TOKENS.min(plan.bounds.past)),
         }
     }
+}
+
+fn first_capacity(plan: &Plan) -> Bindings {
+    Bindings { past: SPARE_TOKENS.min(plan.bounds.past), run: 0, ..plan.bounds }
 }

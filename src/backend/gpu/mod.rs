@@ -14,7 +14,7 @@ mod tuning;
 mod upload;
 
 pub use buffer::Buffer;
-pub use device::{Gpu, adapters};
+pub use device::{Gpu, Level, adapters};
 pub use profiler::KernelProfile;
 pub use replay::Replay;
 pub use tuning::Tuning;

@@ -26,6 +26,9 @@ const MATRICES: usize = 6;
 /// Where an answer takes longer than this, as in Firefox, no short measurement is worth anything.
 const SLOWEST_READBACK: f64 = 0.01;
 
+/// It takes less than this.
+pub const PROBE_BYTES: u64 = 96 << 20;
+
 pub struct Probe {
     gpu: Rc<Gpu>,
     zeros: Rc<dyn File>,
@@ -39,10 +42,10 @@ impl Probe {
 
     /// Of one step.
     pub async fn seconds(&mut self, width: usize, variant: Variant) -> Result<f64> {
-        let mut replay = self.load(width, variant).await?;
-        let once = steps(&mut replay, 1).await?.min(steps(&mut replay, 1).await?);
         let latency = self.latency().await?.min(self.latency().await?);
         ensure!(latency <= SLOWEST_READBACK, Gpu, "the device answers too late to be timed");
+        let mut replay = self.load(width, variant).await?;
+        let once = steps(&mut replay, 1).await?.min(steps(&mut replay, 1).await?);
         // Long enough to drown the latency and a browser's coarse clock.
         let count = ((6.0 * latency).max(0.01) / (once - latency).max(1e-4)).ceil() as usize;
         Ok((steps(&mut replay, count).await?.min(steps(&mut replay, count).await?) - latency) / count as f64)

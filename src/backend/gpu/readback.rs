@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use futures::channel::oneshot;
 
+use super::device::lost;
 use super::{Buffer, Gpu};
 use crate::backend::{Data, Place};
-use crate::error::{Result, error};
+use crate::error::Result;
 
 /// Enough for 300 tokens a second where a readback takes 100 ms.
 pub const MOST_IN_FLIGHT: usize = 32;
@@ -97,9 +98,9 @@ async fn read(
     length: u64,
     mapped: &mut oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
 ) -> Result<Vec<u8>> {
-    let failed = |cause: &dyn std::fmt::Display| error!(Gpu, "a result could not be read back: {cause}");
-    gpu.wait(submission, mapped).await?.map_err(|cause| failed(&cause))?;
-    let bytes = staging.get_mapped_range(..length.max(4)).map_err(|cause| failed(&cause))?[..length as usize].to_vec();
+    // A browser may tell of a loss only after the mapping has failed.
+    gpu.wait(submission, mapped).await?.map_err(|cause| lost(&cause))?;
+    let bytes = staging.get_mapped_range(..length.max(4)).map_err(|cause| lost(&cause))?[..length as usize].to_vec();
     staging.unmap();
     Ok(bytes)
 }

@@ -12,10 +12,10 @@ use super::upload::Weights;
 use super::{Buffer, Gpu};
 use crate::backend::{Data, Footprint, Session, Step};
 use crate::encoding::GRIDS;
-use crate::error::{Result, error};
+use crate::error::{Code, Result, error};
 use crate::graph::{Bindings, Graph};
 use crate::kernels::BufferId;
-use crate::plan::{Capabilities, Plan, Upload};
+use crate::plan::{Plan, Upload};
 use crate::report::Reporter;
 
 #[cfg(test)]
@@ -50,13 +50,12 @@ impl Replay {
         weights: &mut Weights,
         reporter: &Reporter,
     ) -> Result<Self> {
-        let capabilities = Capabilities { shapes: gpu.tuning.get().shapes, ..gpu.capabilities };
-        let (mut replay, uploads) = Self::new(gpu, Plan::new(graph, capabilities, wanted)?, weights).await?;
+        let plan = Plan::new(graph, gpu.for_planning(), wanted)?;
+        let (mut replay, uploads) = Self::new(gpu, plan, weights).await?;
         let Self { gpu, plan, memory, .. } = &replay;
 
-        // Nearly every use needs the longest and the shortest steps. One of their shaders is compiled
-        // after each piece of the weights, while later pieces download.
-        let (first, mut seen) = ([plan.programs.len() - 1, 0], HashSet::new());
+        // A shader is compiled after each piece of the weights, while later pieces download.
+        let (first, mut seen) = (usual_programs(plan), HashSet::new());
         let dispatches = first.iter().flat_map(|&program| &plan.programs[program].dispatches);
         let mut distinct = dispatches.filter(|dispatch| seen.insert(Rc::as_ptr(&dispatch.source)));
         let compile_one = || _ = distinct.next().map(|dispatch| gpu.pipelines.get(&gpu.device, dispatch));
@@ -76,9 +75,13 @@ impl Replay {
 
     async fn new(gpu: Rc<Gpu>, mut plan: Plan, weights: &Weights) -> Result<(Self, Vec<Upload>)> {
         let uploads = plan.kept.take_uploads();
-        let memory = Memory::new(&gpu, &plan, &uploads, weights.resident(&uploads)).await?;
+        let (memory, stages) = match allocate(&gpu, &plan, &uploads, weights).await {
+            Err(error) if error.code == Code::OutOfMemory => {
+                return Err(Memory::shortage(&gpu, &plan).await.unwrap_or(error));
+            }
+            allocated => allocated?,
+        };
         let readback = Readback::new(&gpu, if plan.bounds.past > 0 { MOST_IN_FLIGHT } else { 0 });
-        let stages = plan.programs.iter().map(|_| Stage::default()).collect();
         let replay = Self { plan, stages, memory, readback, gpu };
         replay.write_literals(replay.memory.bounds(&replay.plan));
         replay.plan.kept.grids.inspect(|&buffer| replay.gpu.write(&replay.memory.buffers[buffer], 0, GRIDS));
@@ -135,6 +138,7 @@ impl Replay {
 
     /// Returns the program for a step, with all that it needs.
     async fn ready_for(&mut self, at: Bindings) -> Result<usize> {
+        self.gpu.healthy()?;
         let bounds = self.plan.bounds;
         let program = self.program_for(at.new).filter(|_| at.past <= bounds.past);
         let program = program.ok_or_else(|| error!(Internal, "{at:?} is beyond {bounds:?}"))?;
@@ -174,6 +178,23 @@ impl Replay {
         readback.submit(gpu, encoder, outputs);
         Ok(())
     }
+}
+
+/// Nearly every use needs the longest steps, and then the shortest.
+fn usual_programs(plan: &Plan) -> [usize; 2] {
+    [plan.programs.len() - 1, 0]
+}
+
+/// All that the first steps need, so that a device without room refuses before the weights are fetched.
+async fn allocate(gpu: &Gpu, plan: &Plan, uploads: &[Upload], weights: &Weights) -> Result<(Memory, Vec<Stage>)> {
+    let memory = Memory::new(gpu, plan, uploads, weights.resident(uploads)).await?;
+    let stages = plan.programs.iter().enumerate().map(|(index, program)| {
+        let bounds = Bindings { new: program.max_new, ..memory.bounds(plan) };
+        let sizes = program.scratch.iter().filter(|_| usual_programs(plan).contains(&index));
+        Stage { scratch: sizes.map(|size| gpu.storage(size.at(bounds)).into()).collect(), ..Stage::default() }
+    });
+    let stages = gpu.checked(|| stages.collect()).await?;
+    Ok((memory, stages))
 }
 
 fn buffer<'a>(memory: &'a Memory, scratch: &'a [Rc<Buffer>], id: BufferId) -> &'a Buffer {

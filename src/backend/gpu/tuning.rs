@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::Gpu;
-use super::probe::Probe;
+use super::probe::{PROBE_BYTES, Probe};
 use crate::error::Result;
 use crate::kernels::{Shape, Shapes};
 use crate::passes::Hardware;
@@ -79,7 +79,7 @@ impl Gpu {
     }
 
     pub async fn tune(self: &Rc<Self>, cache: &Cache) {
-        if !self.recall_tuning(cache).await {
+        if !self.recall_tuning(cache).await && self.memory_limit.get() >= PROBE_BYTES {
             let mut probe = Probe::new(self.clone());
             self.tune_by(cache, async |width, variant| probe.seconds(width, variant).await).await;
         }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use pollster::block_on;
 
 use super::attention::causal;
-use crate::backend::gpu::Gpu;
+use crate::backend::gpu::{Gpu, Level};
 use crate::backend::{Backend, Device, Session, Step};
 use crate::encoding::Encoding;
 use crate::graph::{Bindings, DType, Graph, Op, Storage, Symbol::New, dims};
@@ -29,7 +29,7 @@ fn products(layers: usize, [rows, cols]: [usize; 2]) -> Graph {
 }
 
 fn gpu() -> Rc<Gpu> {
-    block_on(Gpu::open(Backend::Auto, false, false)).unwrap().into()
+    block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap().into()
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod counts;
 mod elementwise;
 mod epilogues;
 mod experts;
+mod faults;
 mod integers;
 mod linear;
 mod order;
@@ -23,7 +24,7 @@ use std::ops::Range;
 
 use pollster::block_on;
 
-use super::gpu::{Gpu, Replay, Tuning};
+use super::gpu::{Gpu, Level, Replay, Tuning};
 use super::{Backend, Device, Session};
 use crate::graph::{Bindings, Graph, Scalar};
 use crate::kernels::{MatrixUnits, Shapes};
@@ -97,7 +98,8 @@ impl Case {
     }
 
     fn on_gpu(&self, adapter: Adapter) -> Box<dyn Session> {
-        let mut gpu = block_on(Gpu::open(Backend::Auto, adapter == Adapter::Baseline, false)).unwrap();
+        let level = if adapter == Adapter::Baseline { Level::Baseline } else { Level::Full };
+        let mut gpu = block_on(Gpu::open(Backend::Auto, level, false)).unwrap();
         gpu.pipelines.trusts_shaders = adapter == Adapter::Trusting;
         gpu.tuning.set(Tuning { shapes: self.shapes, ..Tuning::default() });
         let (own, graph, bounds) = (&mut gpu.capabilities, &self.graph, self.bounds());

@@ -6,9 +6,11 @@ mod tensor;
 mod wire;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use crate::error::{Result, bail, ensure, error};
-use crate::source::{Location, Reader};
+use crate::report::Reporter;
+use crate::source::{File, Reader};
 pub use port::{Axis, Port};
 pub use tensor::{Declared, ElementType, Tensor, TensorId};
 use wire::Field::{self, Number, Until};
@@ -16,6 +18,10 @@ use wire::Wire;
 
 /// How deep graphs may lie in one another. It bounds the stack.
 pub const MAX_NESTING: usize = 32;
+
+/// Nodes, tensors, ports and functions, in all.
+const MAX_PARTS: u64 = 1 << 19;
+const MAX_RANK: u64 = 32;
 
 /// The version of each domain. The standard one is `""`.
 pub type Opsets = HashMap<String, i64>;
@@ -97,9 +103,9 @@ impl Node {
     }
 }
 
-pub async fn read(location: &Location, path: &str) -> Result<Header> {
-    let file = location.require(path).await?;
-    let mut parser = Parser { wire: Wire(Reader::new(file.clone())), tensors: Vec::new(), depth: 0 };
+pub async fn read(file: Rc<dyn File>, path: &str, reporter: &Reporter) -> Result<Header> {
+    let (wire, reporter) = (Wire::new(Reader::new(file.clone())), reporter.clone());
+    let mut parser = Parser { wire, reporter, tensors: Vec::new(), parts: 0, depth: 0 };
     let (mut header, mut graph) = (Header { path: path.into(), ..Header::default() }, None);
     while let Some(field) = parser.wire.next(file.size()).await? {
         match field {
@@ -118,11 +124,18 @@ pub async fn read(location: &Location, path: &str) -> Result<Header> {
 
 struct Parser {
     wire: Wire,
+    reporter: Reporter,
     tensors: Vec<Declared>,
+    parts: u64,
     depth: usize,
 }
 
 impl Parser {
+    fn count_part(&mut self) -> Result<()> {
+        self.parts += 1;
+        self.wire.within(self.parts, MAX_PARTS, "nodes, tensors, ports and functions")
+    }
+
     async fn graph(&mut self, end: u64) -> Result<Graph> {
         self.depth += 1;
         ensure!(self.depth <= MAX_NESTING, InvalidModel, "graphs are nested more than {MAX_NESTING} deep");
@@ -145,6 +158,7 @@ impl Parser {
     }
 
     async fn function(&mut self, end: u64) -> Result<Function> {
+        self.count_part()?;
         let mut function = Function::default();
         while let Some(field) = self.wire.next(end).await? {
             match field {
@@ -184,6 +198,7 @@ impl Parser {
     }
 
     async fn node(&mut self, end: u64) -> Result<Node> {
+        self.count_part()?;
         let mut node = Node::default();
         while let Some(field) = self.wire.next(end).await? {
             match field {

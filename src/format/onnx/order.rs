@@ -61,11 +61,13 @@ impl Graph {
 fn sort(nodes: &[Node], makers: &HashMap<&String, usize>) -> Result<Vec<usize>> {
     let (mut order, mut placed) = (Vec::new(), vec![false; nodes.len()]);
     let (mut path, mut entered) = (Vec::new(), vec![false; nodes.len()]);
+    // Each goes on where it left off: a node may have a million inputs.
+    let mut needs: Vec<_> = nodes.iter().map(|node| node.reads().filter_map(|name| makers.get(name))).collect();
     for root in 0..nodes.len() {
         path.extend((!placed[root]).then_some(root));
         while let Some(&index) = path.last() {
             entered[index] = true;
-            match nodes[index].reads().filter_map(|name| makers.get(name)).find(|&&maker| !placed[maker]) {
+            match needs[index].find(|&&maker| !placed[maker]) {
                 Some(&maker) if entered[maker] => {
                     let cycle = path.iter().skip_while(|&&other| other != maker).take(10);
                     let names: Vec<_> = cycle.map(|&other| nodes[other].label()).collect();

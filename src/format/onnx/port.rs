@@ -1,7 +1,7 @@
 //! The inputs and outputs of a graph, with their declared types.
 
 use super::wire::Field::{Number, Until};
-use super::{ElementType, Parser};
+use super::{ElementType, MAX_RANK, Parser};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -36,6 +36,7 @@ impl Port {
 
 impl Parser {
     pub(super) async fn port(&mut self, end: u64) -> Result<Port> {
+        self.count_part()?;
         let mut port = Port::default();
         while let Some(field) = self.wire.next(end).await? {
             match field {
@@ -81,7 +82,7 @@ impl Parser {
                 (_, other) => self.wire.skip(other)?,
             }
         }
-        Ok(shape)
+        self.wire.within(shape.len() as u64, MAX_RANK, "axes in a shape").map(|()| shape)
     }
 
     async fn axis(&mut self, end: u64) -> Result<Axis> {

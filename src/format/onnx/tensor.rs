@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::wire::Field::{Number, Until};
-use super::{Header, Parser};
+use super::{Header, MAX_RANK, Parser};
 use crate::error::{Result, ensure, error};
 use crate::source::{Location, sibling};
 use crate::weight::Span;
@@ -98,22 +98,24 @@ pub struct Tensor {
 
 impl Parser {
     pub(super) async fn tensor(&mut self, end: u64) -> Result<TensorId> {
+        self.count_part()?;
         let (mut tensor, mut shape, mut numbers) = (Declared::default(), Vec::new(), Vec::new());
         while let Some(field) = self.wire.next(end).await? {
             match field {
                 (1, list) => self.wire.integers(list, &mut shape).await?,
                 (2, Number(element)) => tensor.element = ElementType(element),
                 // Packed floats are laid out as raw data is. Few are taken now, while they are at hand.
-                (4 | 9 | 10, Until(end)) if end - self.wire.0.position() <= SMALL * 8 => {
+                (4 | 9 | 10, Until(end)) if end - self.wire.reader.position() <= SMALL * 8 => {
                     tensor.inline = Some(Span::of_bytes(self.wire.bytes(end).await?.to_vec()));
                 }
-                (4 | 9 | 10, Until(end)) => tensor.inline = Some(self.wire.span(end)?),
+                (4 | 9 | 10, Until(end)) => tensor.inline = Some(self.weights(end).await?),
                 (4 | 5 | 7 | 10 | 11, list) => self.wire.integers(list, &mut numbers).await?,
                 (8, Until(end)) => tensor.name = self.wire.text(end).await?,
                 (13, Until(end)) => tensor.external.extend([self.key_and_value(end).await?]),
                 (_, other) => self.wire.skip(other)?,
             }
         }
+        self.wire.within(shape.len() as u64, MAX_RANK, "axes in a shape")?;
         let name = &tensor.name;
         ensure!(
             shape.iter().all(|&size| size >= 0),
@@ -126,6 +128,18 @@ impl Parser {
         tensor.inline.get_or_insert_with(|| Span::of_bytes(listed.collect()));
         self.tensors.push(tensor);
         Ok(TensorId(self.tensors.len() - 1))
+    }
+
+    /// Steps over inline weights. More headers lie among the next ones, so a slow source fetches those ahead.
+    async fn weights(&mut self, end: u64) -> Result<Span> {
+        const AHEAD: u64 = 16 << 20;
+        let (file, start) = (self.wire.reader.file().clone(), self.wire.reader.position());
+        if file.size() > AHEAD {
+            file.expect(end..file.size().min(end + AHEAD));
+            file.prefetch(start..end.min(start + AHEAD)).await?;
+            self.reporter.scanning(end, file.size());
+        }
+        self.wire.span(end)
     }
 
     async fn key_and_value(&mut self, end: u64) -> Result<(String, String)> {

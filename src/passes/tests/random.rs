@@ -144,6 +144,10 @@ fn optimized_graphs_agree_with_plain_ones() {
 
 #[test]
 fn optimized_graphs_on_the_gpu_agree_with_plain_ones() {
-    let Device::Gpu(gpu, _) = pollster::block_on(Device::open(Backend::Auto, false)).unwrap() else { panic!() };
+    let Device::Gpu(gpu, _) =
+        pollster::block_on(Device::open(Backend::Auto, false, None, &crate::Reporter::new(|_| {}))).unwrap()
+    else {
+        panic!()
+    };
     assert!(check(1000..1024, || Device::on(gpu.clone())).len() > 15);
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -34,7 +34,7 @@ impl RemoteFile {
         let (client, path) = (&self.origin.client, self.origin.path(index));
         self.expected.borrow_mut().remove(&index);
         let chunk = match client.recall(&path) {
-            Some(chunk) => chunk,
+            Some(chunk) => self.beside_those_ahead(ready(chunk)).await,
             None => self.fetch(index).await?,
         };
         client.remember(path, chunk.clone());
@@ -43,13 +43,17 @@ impl RemoteFile {
 
     async fn fetch(&self, index: u64) -> Result<Chunk> {
         let start = |index| self.origin.clone().chunk(index).boxed_local().shared();
-        let mut wanted = self.ahead.borrow_mut().remove(&index).unwrap_or_else(|| start(index));
+        let wanted = self.ahead.borrow_mut().remove(&index).unwrap_or_else(|| start(index));
         while self.ahead.borrow().len() < CHUNKS_AHEAD {
             let Some(next) = self.expected.borrow().range(index..).next().copied() else { break };
             self.expected.borrow_mut().remove(&next);
-            self.ahead.borrow_mut().insert(next, start(next));
+            self.ahead.borrow_mut().entry(next).or_insert_with(|| start(next));
         }
-        // There is no executor to spawn on, so the fetches ahead advance while this one is awaited.
+        self.beside_those_ahead(wanted).await
+    }
+
+    /// There is no executor to spawn on, so the fetches ahead advance at each read, and while one is awaited.
+    async fn beside_those_ahead<T>(&self, mut wanted: impl Future<Output = T> + Unpin) -> T {
         let mut others: Vec<_> = self.ahead.borrow().values().cloned().map(FutureExt::fuse).collect();
         poll_fn(|context| {
             let outcome = wanted.poll_unpin(context);
@@ -92,7 +96,7 @@ impl File for RemoteFile {
     }
 
     async fn forget(&self) {
-        self.origin.client.cache.remove(&self.origin.folder).await;
+        _ = self.origin.client.cache.remove(&self.origin.folder).await;
     }
 }
 

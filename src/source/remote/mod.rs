@@ -10,9 +10,9 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{self, Cache};
-use super::http::{Request, retrying};
-use super::{File, Host, Http};
-use crate::error::{Code, Result, error};
+use super::retry::{Failure, retrying};
+use super::{File, Host, Request};
+use crate::error::{Code, Error, Result, error};
 use file::RemoteFile;
 use origin::Origin;
 
@@ -23,8 +23,12 @@ type Chunk = Rc<Vec<u8>>;
 
 /// What the files of one load share.
 pub struct Client {
-    pub http: Rc<dyn Http>,
+    pub host: Host,
     pub cache: Cache,
+    /// The name that the cache lists them under.
+    pub model: String,
+    /// Then a file that is cached is not checked against the server.
+    is_immutable: bool,
     /// The chunks read last, by cache path, newest first.
     recent: RefCell<VecDeque<(String, Chunk)>>,
 }
@@ -33,10 +37,12 @@ pub struct Client {
 #[derive(Clone, Serialize, Deserialize)]
 struct About {
     url: String,
+    model: Option<String>,
     /// A digest of whatever the server changes when the file changes.
     version: String,
     /// `None` records that there was no such file, so that a load can go on without it offline.
     size: Option<u64>,
+    validator: Option<String>,
 }
 
 #[derive(Default)]
@@ -47,40 +53,43 @@ struct Probe {
 }
 
 impl Client {
-    pub fn new(host: &Host) -> Rc<Self> {
+    pub fn new(host: Host, model: String, is_immutable: bool) -> Rc<Self> {
         let cache = Cache::new(host.store.clone(), host.reporter.clone());
-        Rc::new(Self { http: host.http.clone(), cache, recent: RefCell::default() })
+        Rc::new(Self { host, cache, model, is_immutable, recent: RefCell::default() })
     }
 
-    /// Opens the file at `request`. One that is `immutable` is not checked against the server once cached.
-    pub async fn open(self: &Rc<Self>, request: Request, immutable: bool) -> Result<Rc<dyn File>> {
-        let (folder, url) = (cache::folder_of(&request.url), request.public_url());
+    pub async fn open(self: &Rc<Self>, request: Request) -> Result<Rc<dyn File>> {
+        let (folder, absence) = (cache::folder_of(&request.url), self.absence(&request));
         let cached: Option<About> = self.cache.about(&folder).await;
         let open = async {
-            let probe = if immutable { Probe::default() } else { self.revalidate(&request, cached.as_ref()).await? };
-            let size = cached.as_ref().filter(|about| about.version == probe.version).and_then(|about| about.size);
-            let origin = Origin::new(self.clone(), request, probe.version.clone(), size);
-            if size.is_none() {
-                self.cache.remove(&folder).await;
-                let size = Some(origin.discover(probe.length).await?);
-                self.cache.set_about(&folder, &About { url: url.clone(), version: probe.version, size }).await;
+            let probe =
+                if self.is_immutable { Probe::default() } else { self.revalidate(&request, cached.as_ref()).await? };
+            let known = cached.as_ref().filter(|about| about.version == probe.version && about.size.is_some());
+            let origin = Origin::new(self.clone(), request, probe.version, known);
+            if known.is_none() {
+                let about = origin.discover(probe.length).await?;
+                self.cache.set_about(&folder, &about).await;
+                self.cache.remove_other_versions(&folder, &about.version).await;
             }
-            Ok::<Rc<dyn File>, crate::Error>(Rc::new(RemoteFile::new(origin)))
+            Ok::<Rc<dyn File>, Error>(Rc::new(RemoteFile::new(origin)))
         };
         let opened = open.await;
         // A refusal may pass, as when a token is missing, so absence is recorded only where nothing is cached.
-        if opened.as_ref().is_err_and(|error| error.code == Code::NotFound)
-            && self.cache.about::<About>(&folder).await.is_none()
-        {
-            self.cache.set_about(&folder, &About { url, version: String::new(), size: None }).await;
+        if opened.as_ref().is_err_and(|error| error.code == Code::NotFound) && cached.is_none() {
+            self.cache.set_about(&folder, &absence).await;
         }
         opened
     }
 
+    fn absence(&self, request: &Request) -> About {
+        let (url, model) = (request.public_url(), Some(self.model.clone()));
+        About { url, model, version: String::new(), size: None, validator: None }
+    }
+
     /// With no answer from the server, what was true last time still holds.
     async fn revalidate(&self, request: &Request, cached: Option<&About>) -> Result<Probe> {
-        let Some(about) = cached else { return retrying(&*self.http, async || self.probe(request).await).await };
-        match (self.probe(request).await, about.size) {
+        let Some(about) = cached else { return retrying(&self.host, async || self.probe(request).await).await };
+        match (self.probe(request).await.map_err(|failure| failure.error), about.size) {
             (Err(error), None) if error.code == Code::Network => {
                 Err(error!(NotFound, "{} was not found last time, and now {}", about.url, error.message))
             }
@@ -89,16 +98,16 @@ impl Client {
         }
     }
 
-    async fn probe(&self, request: &Request) -> Result<Probe> {
-        let mut response = self.http.send(&Request { head: true, ..request.clone() }).await?;
+    async fn probe(&self, request: &Request) -> Result<Probe, Failure> {
+        let mut response = self.host.http.send(&Request { head: true, ..request.clone() }).await?;
         let mut length = response.content_length();
-        if !matches!(response.status, 200 | 404 | 410) {
+        if !matches!(response.status, 200 | 404 | 410 | 429) {
             // Signed addresses and simple servers refuse HEAD.
-            response = self.http.send(&Request { range: Some(0..1), ..request.clone() }).await?;
+            response = self.host.http.send(&Request { range: Some(0..1), ..request.clone() }).await?;
             length = if response.status == 200 { response.content_length() } else { response.content_range().1 };
         }
         if !matches!(response.status, 200 | 206 | 416) {
-            return Err(response.refusal(request));
+            return Err(Failure::refusal(request, &response));
         }
         Ok(Probe { version: cache::digest(&format!("{} {}", response.validator(), length.unwrap_or(0))), length })
     }

@@ -84,7 +84,8 @@ impl OnnxModel {
 
     pub async fn start(self, options: &LoadOptions) -> Result<OnnxSession> {
         options.check()?;
-        Ok(self.start_on(Device::open(options.backend, options.baseline).await?, options))
+        let device = options.device(&self.reporter).await?;
+        Ok(self.start_on(device, options))
     }
 
     pub(crate) fn start_on(self, device: Device, options: &LoadOptions) -> OnnxSession {

@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use pollster::block_on;
 
 use super::*;
+use crate::backend::gpu::Level;
 use crate::backend::{Backend, Session};
 use crate::error::error;
 use crate::report::Reporter;
@@ -24,7 +25,13 @@ impl Store for Entries {
         Ok(())
     }
 
-    async fn remove(&self, _folder: &str) {}
+    async fn list(&self, _folder: &str) -> Vec<(String, u64)> {
+        unreachable!()
+    }
+
+    async fn remove(&self, _path: &str) -> Result<()> {
+        unreachable!()
+    }
 }
 
 fn cache() -> (Rc<Entries>, Cache) {
@@ -34,7 +41,7 @@ fn cache() -> (Rc<Entries>, Cache) {
 
 /// This machine's adapter, passed off as a GPU of that name.
 fn posing_as(name: &str) -> Rc<Gpu> {
-    let mut gpu = block_on(Gpu::open(Backend::Auto, false, false)).unwrap();
+    let mut gpu = block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap();
     gpu.identity = Some(name.into());
     gpu.into()
 }
@@ -74,10 +81,10 @@ fn a_failed_measurement_leaves_the_defaults() {
 
 #[test]
 fn only_real_gpus_are_measured_and_not_under_baseline_limits() {
-    for baseline in [false, true] {
-        let ((entries, cache), gpu) = (cache(), Rc::new(block_on(Gpu::open(Backend::Auto, baseline, false)).unwrap()));
+    for level in [Level::Full, Level::Baseline] {
+        let ((entries, cache), gpu) = (cache(), Rc::new(block_on(Gpu::open(Backend::Auto, level, false)).unwrap()));
         block_on(gpu.tune(&cache));
-        let measures = !baseline && !gpu.info.software;
+        let measures = level == Level::Full && !gpu.info.software;
         assert_eq!(
             [gpu.tuning.get().measured, gpu.ledger.peak.get() > 0, entries.0.borrow().len() == 1],
             [measures; 3]

@@ -1,0 +1,29 @@
+import { invalid, toError } from './error.js';
+import { baseUrl } from './location.js';
+
+export interface CachedModel {
+  /** A repository, or a URL without its query. `cache.remove` takes it. */
+  model: string;
+  bytes: number;
+  /** `bytes` of each file's `size` are there. */
+  files: { url: string; bytes: number; size: number }[];
+}
+
+async function inWasm<T>(call: (wasm: typeof import('./wasm/lanecast.js')) => Promise<T>): Promise<T> {
+  try {
+    return await call(await (await import('./wasm-engine.js')).started());
+  } catch (thrown) {
+    throw toError(thrown);
+  }
+}
+
+/** The weights that this origin has stored. */
+export const cache = {
+  list: (): Promise<CachedModel[]> => inWasm((wasm) => wasm.listCache()),
+
+  /** Resolves to the bytes freed. A model that is loaded goes on working. */
+  async remove(model: string | URL): Promise<number> {
+    if (typeof model !== 'string' && !(model instanceof URL)) throw invalid('a cached model is a repository or a URL');
+    return inWasm((wasm) => wasm.removeFromCache(String(model), baseUrl()));
+  },
+};

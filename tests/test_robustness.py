@@ -1,0 +1,252 @@
+"""Cancelling, running out of memory, losing the device, faulty drivers and leaks."""
+
+import re
+import select
+import signal
+
+import numpy as np
+import onnx
+import pytest
+
+from support import llama
+from support.browser import WATCH, run, run_onnx
+from support.gguf_model import write_gguf
+from support.graphs import parse
+from support.llama import TINY, random_weights
+from support.vocabulary import chat_text, tiny_tokenizer
+
+pytestmark = pytest.mark.usefixtures("tiny_gguf")
+
+OPEN = """
+const open = (options) => load('/tiny.gguf', { worker: false, kvCache: 'f32', ...options });
+const reply = async (model, text = 'hi', more = {}, call = {}) =>
+  (await model.chat.completions.create(ask(text, { max_tokens: 6, ...more }), call)).choices[0].message.content;
+"""
+
+# Keeps the last device and the bytes of its buffers. Past `room`, allocation fails as it does on a full GPU.
+DEVICES = """
+const sizes = new Map();
+const gpu = { room: Infinity, live: () => [...sizes.values()].reduce((a, b) => a + b, 0) };
+const wrap = (kind, name, wrapper) => {
+  const original = kind.prototype[name];
+  kind.prototype[name] = function (...args) { return wrapper(() => original.apply(this, args), this, ...args); };
+};
+let isFull = false;
+wrap(GPUAdapter, 'requestDevice', async (call) => (gpu.device = await call()));
+wrap(GPUDevice, 'createBuffer', (call, _, { size }) => {
+  const buffer = call();
+  isFull ||= gpu.live() + size > gpu.room;
+  sizes.set(buffer, size);
+  return buffer;
+});
+wrap(GPUBuffer, 'destroy', (call, buffer) => { sizes.delete(buffer); call(); });
+wrap(GPUDevice, 'popErrorScope', (call) => {
+  const [popped, failed] = [call(), isFull];
+  isFull = false;
+  return failed ? Promise.resolve(new GPUOutOfMemoryError('full')) : popped;
+});
+"""
+
+# The adapter passes for a real one, and shaders are miscompiled as `faults` says.
+REAL_GPU = """
+Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackAdapter', { get: () => false });
+wrap(GPUDevice, 'createShaderModule', (call, _, shader) => {
+  for (const [right, wrong] of faults) shader.code = shader.code.replace(right, wrong);
+  return call();
+});
+"""
+# Which spares the software adapter a measurement.
+SLOW_ANSWERS = """
+wrap(GPUQueue, 'onSubmittedWorkDone', (call) => call().then(() => new Promise((done) => setTimeout(done, 20))));
+"""
+BAD_SUBGROUPS = ["publish(subgroupAdd(value)", "publish(value"]
+BAD_PRODUCTS = ["dot(weights.scale, sums)", "sums.x"]
+
+
+def expected(text="hi"):
+    prompt = tiny_tokenizer().encode(chat_text(("user", text))).ids
+    return tiny_tokenizer().decode(llama.greedy(TINY, random_weights(TINY), prompt, 6))
+
+
+def test_overlapping_calls_give_what_they_would_in_turn(page):
+    texts = ["hi", "hi there", "what now", "hi"]
+    script = (
+        f"{OPEN} const model = await open({{ worker: true }}); return Promise.all(texts.map((it) => reply(model, it)));"
+    )
+    assert run(page, script, texts=texts) == [expected(text) for text in texts]
+
+
+def test_an_abort_leaves_the_rest_of_a_long_prompt_unsubmitted(page):
+    script = f"""{OPEN} {DEVICES}
+    const [model, controller] = [await open(), new AbortController()];
+    let chunks = 0;
+    wrap(GPUCommandEncoder, 'beginComputePass', (call) => (chunks++, controller.abort(), call()));
+    const outcome = await failure(reply(model, 'z'.repeat(2000), {{}}, {{ signal: controller.signal }}));
+    const after = await reply(model);
+    return [outcome, chunks - 6, after];
+    """
+    outcome, chunks, after = run(page, script)
+    assert (outcome, after) == ("ABORTED: the call was aborted", expected())
+    assert chunks <= 2
+
+
+@pytest.mark.parametrize("worker", [True, False])
+def test_an_abort_stops_a_load_that_is_waiting_for_the_network(page, server, worker):
+    server.behaviour.budget = 1000
+    script = (
+        "globalThis.stop = new AbortController(); globalThis.outcome = failure(open({ worker, signal: stop.signal }));"
+    )
+    run(page, OPEN + script, worker=worker)
+    while not server.stalled.is_set():
+        page.wait_for_timeout(20)
+    assert page.evaluate("stop.abort(), outcome").startswith("ABORTED")
+    assert len(server.downloads(".gguf")) == 1
+    server.behaviour.budget = float("inf")
+    assert run(page, f"{OPEN} return reply(await open({{ worker }}));", worker=worker) == expected()
+
+
+def test_ctrl_c_stops_a_reply_and_then_the_chat(lanecast, tiny_gguf):
+    with lanecast.start("chat", tiny_gguf, "--ignore-eos", "--seed", 1) as chat:
+        for _ in range(2):
+            chat.stdin.write(b"hi\n")
+            chat.stdin.flush()
+            assert chat.stdout.read1()
+            chat.send_signal(signal.SIGINT)
+            assert any(b"[stopped]" in line for line in chat.stderr)
+            while select.select([chat.stdout], [], [], 0)[0]:
+                chat.stdout.read1()
+        chat.send_signal(signal.SIGINT)
+        assert chat.wait(60) == -signal.SIGINT
+
+
+def test_a_lost_device_rejects_every_call_and_a_new_load_works(page):
+    script = f"""{OPEN} {DEVICES}
+    const model = await open();
+    const calls = [reply(model, 'hi', {{ max_tokens: 1000, ignore_eos: true }}), reply(model)].map(failure);
+    setTimeout(() => gpu.device.destroy(), 50);
+    const outcomes = [...(await Promise.all(calls)), await failure(reply(model))];
+    await model.dispose();
+    outcomes.push(await failure(open({{ onProgress: () => gpu.device.destroy() }})));
+    return [outcomes, gpu.live(), await reply(await open())];
+    """
+    outcomes, live, after = run(page, script)
+    assert ([outcome.split(":")[0] for outcome in outcomes], live, after) == (["DEVICE_LOST"] * 4, 0, expected())
+
+
+def test_a_lost_device_under_an_onnx_session(page, site):
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Neg (x) }"), site / "neg.onnx")
+    script = """
+    const feeds = { x: new ort.Tensor('float32', [1, 2]) };
+    const session = await ort.InferenceSession.create('/neg.onnx');
+    const device = await ort.env.webgpu.device;
+    device.destroy();
+    const outcomes = await Promise.all([session.run(feeds), session.run(feeds)].map(failure));
+    await device.lost;
+    return [outcomes, [...(await (await ort.InferenceSession.create('/neg.onnx')).run(feeds)).y.data]];
+    """
+    outcomes, after = run_onnx(page, script)
+    assert ([outcome.split(":")[0] for outcome in outcomes], after) == (["DEVICE_LOST"] * 2, [-1, -2])
+
+
+def test_a_full_device_refuses_before_the_weights_and_a_cache_that_cannot_grow_loses_nothing(page):
+    script = f"""{OPEN} {DEVICES}
+    let progress = 0;
+    gpu.room = 300_000;
+    const outcomes = [await failure(open({{ onProgress: () => progress++ }})), progress, gpu.live()];
+    gpu.room = Infinity;
+    const model = await open();
+    gpu.room = gpu.live();
+    return [...outcomes, await failure(reply(model, 'z'.repeat(1500))), await reply(model)];
+    """
+    refusal, progress, live, growth, after = run(page, script)
+    needed, given = map(
+        int, re.match(r"OUT_OF_MEMORY: the model needs (\d+) bytes .* gave only (\d+)", refusal).groups()
+    )
+    assert given <= 300_000 < needed
+    assert (progress, live, growth.split(":")[0], after) == (0, 0, "OUT_OF_MEMORY", expected())
+
+
+def test_a_memory_limit_lowers_the_context_or_refuses_before_the_weights(lanecast, page, server, site):
+    config = TINY | {"vocab_size": 70_001, "max_position_embeddings": 32_768}
+    write_gguf(site / "big.gguf", config, weights := random_weights(config))
+    bench = ["bench", f"{server.url}/big.gguf", "-p", 0, "-n", 1, "--memory-limit"]
+    lanecast.fails("OUT_OF_MEMORY", r"needs 2\d{7} bytes.*limit is 10485760", *bench, "10MiB")
+    outcome = run(page, "return failure(load('/big.gguf', { memoryLimit: 10e6 }))")
+    assert re.match(r"OUT_OF_MEMORY: .*needs 2\d{7} bytes.*limit is 10000000", outcome)
+    assert {seen.range for seen in server.downloads(".gguf")} == {f"bytes=0-{(8 << 20) - 1}"}
+
+    limit = sum(weight.nbytes for weight in weights.values()) + (6 << 20)
+    context = int(re.search(r"the context is (\d+) tokens, not 32768", lanecast.run(*bench, limit).stderr)[1])
+    assert 0.9 * limit < lanecast.json(*bench, limit, "--depth", context - 2)["memory"]["peak_bytes"] <= limit
+
+
+@pytest.mark.parametrize(
+    ("faults", "subgroups"), [([], True), ([BAD_SUBGROUPS], False), ([["subgroupMax(", "nonsense("]], False)], ids=str
+)
+def test_a_faulty_driver_gets_plainer_kernels(page, faults, subgroups):
+    warnings = []
+    page.on("console", lambda message: warnings.append(message.text))
+    script = f"{OPEN} {DEVICES} {REAL_GPU} {SLOW_ANSWERS} const model = await open(); return [model.device, await reply(model)];"
+    device, text = run(page, script, faults=faults)
+    assert (device["software"], device["subgroups"], text) == (False, subgroups, expected())
+    assert any("going on without subgroups" in warning for warning in warnings) != subgroups
+
+
+def test_a_driver_that_is_wrong_in_any_case_is_refused(page):
+    script = (
+        f"{OPEN} {DEVICES} {REAL_GPU} return [await failure(open()), await failure(ort.env.webgpu.device), gpu.live()];"
+    )
+    *outcomes, live = run_onnx(page, script, faults=[BAD_PRODUCTS])
+    assert all(re.match("GPU: .*fails a test of its kernels: a result is off by", outcome) for outcome in outcomes)
+    assert live == 0
+
+
+@pytest.mark.full
+def test_a_page_measures_a_real_gpu_once(page):
+    script = f"""{OPEN} {DEVICES} {REAL_GPU}
+    const once = async () => {{
+      const model = await open();
+      const [{{ tuning, memory }}, text] = [await model.bench({{ prefill: 0, decode: 0 }}), await reply(model)];
+      await model.dispose();
+      return [tuning, text, memory.peak_bytes > 50e6];
+    }};
+    return [await once(), await once()];
+    """
+    first, second = run(page, script, faults=[])
+    assert first[0]["measured"]
+    assert (first[1:], second) == ([expected(), True], [first[0], expected(), False])
+
+
+@pytest.mark.parametrize(("runs", "loads"), [(40, 4), pytest.param(1000, 50, marks=pytest.mark.full)])
+def test_memory_is_flat_over_many_runs_and_loads(page, site, runs, loads):
+    """Wasm memory grows by whole pages, so only the full count finds a small leak."""
+    onnx.save(
+        parse("(float[n, 64] x) => (float[n, 64] y) { y = MatMul (x, w) }", w=np.eye(64, dtype="f")), site / "m.onnx"
+    )
+    page.evaluate(f"() => {{ {WATCH} }}")
+    script = f"""{OPEN} {DEVICES}
+    const measure = () => ((calls.length = 0), [gpu.live(), ...memories.map(({{ buffer }}) => buffer.byteLength)]);
+    const both = async () => {{
+      const [model, session] = [await open(), await ort.InferenceSession.create('/m.onnx')];
+      const x = new ort.Tensor('float32', new Float32Array(3 * 64), [3, 64]);
+      const use = (index) => Promise.all([reply(model, `hi ${{index % 7}}`, {{ max_tokens: 2 }}), session.run({{ x }})]);
+      return [use, () => Promise.all([model.dispose(), session.release()])];
+    }};
+    const repeated = async (count, work) => {{
+      const seen = [];
+      for (let index = 0; index < count; index++) seen.push((await work(index), measure()));
+      return seen;
+    }};
+    const [use, close] = await both();
+    const inUse = await repeated(runs, use);
+    await close();
+    return [inUse, await repeated(loads, async (index) => {{
+      const [use, close] = await both();
+      await use(index);
+      await close();
+    }})];
+    """
+    in_use, disposed = run_onnx(page, script, runs=runs, loads=loads)
+    assert in_use[10] == in_use[-1]
+    assert disposed[2] == disposed[-1]
+    assert (in_use[-1][0] > 0, disposed[-1][0], len(disposed[-1])) == (True, 0, 3)

@@ -249,7 +249,8 @@ def test_a_page_that_is_reloaded_resumes_and_heals(page, host):
     assert starts(host) == [CHUNK, 2 * CHUNK]
 
     damage = """
-    const root = await (await (await navigator.storage.getDirectory()).getDirectoryHandle('lanecast')).getDirectoryHandle('v1');
+    let root = await navigator.storage.getDirectory();
+    for (const name of ['lanecast', 'v1']) root = await root.getDirectoryHandle(name);
     const [folder] = await Array.fromAsync(root.values());
     const file = (await Array.fromAsync(folder.values())).find(({ name }) => name.endsWith('-1'));
     const stream = await file.createWritable({ keepExistingData: true });
@@ -325,7 +326,8 @@ def test_listing_and_removing_in_a_page(page, server, tiny_gguf):
     script = """
     const empty = await cache.list();
     await (await load('/tiny.gguf', { backend: 'cpu' })).dispose();
-    return [empty, await cache.list(), await cache.remove('/tiny.gguf'), await cache.list(), await failure(cache.remove('a/b'))];
+    const [held, freed] = [await cache.list(), await cache.remove('/tiny.gguf')];
+    return [empty, held, freed, await cache.list(), await failure(cache.remove('a/b'))];
     """
     url, size = f"{server.url}/tiny.gguf", tiny_gguf.stat().st_size
     held = [{"model": url, "bytes": size, "files": [{"url": url, "bytes": size, "size": size}]}]

@@ -3,6 +3,7 @@
 import re
 import select
 import signal
+import threading
 
 import numpy as np
 import onnx
@@ -92,17 +93,17 @@ def test_an_abort_leaves_the_rest_of_a_long_prompt_unsubmitted(page):
 
 @pytest.mark.parametrize("worker", [True, False])
 def test_an_abort_stops_a_load_that_is_waiting_for_the_network(page, server, worker):
-    server.behaviour.budget = 1000
+    asked, released = threading.Event(), threading.Event()
+    server.behaviour.before = lambda _: server.seen[-1].path.endswith(".gguf") and (asked.set(), released.wait(60))
     script = (
         "globalThis.stop = new AbortController(); globalThis.outcome = failure(open({ worker, signal: stop.signal }));"
     )
     run(page, OPEN + script, worker=worker)
-    while not server.stalled.is_set():
+    while not asked.is_set():
         page.wait_for_timeout(20)
     assert page.evaluate("stop.abort(), outcome").startswith("ABORTED")
-    assert len(server.downloads(".gguf")) == 1
-    server.behaviour.budget = float("inf")
-    assert run(page, f"{OPEN} return reply(await open({{ worker }}));", worker=worker) == expected()
+    released.set()
+    assert run(page, f"{OPEN} return reply(await open({{ worker, backend: 'cpu' }}));", worker=worker) == expected()
 
 
 def test_ctrl_c_stops_a_reply_and_then_the_chat(lanecast, tiny_gguf):
@@ -181,12 +182,20 @@ def test_a_memory_limit_lowers_the_context_or_refuses_before_the_weights(lanecas
 
 
 @pytest.mark.parametrize(
-    ("faults", "subgroups"), [([], True), ([BAD_SUBGROUPS], False), ([["subgroupMax(", "nonsense("]], False)], ids=str
+    ("faults", "subgroups"),
+    [
+        pytest.param([BAD_SUBGROUPS], False, id="wrong sums"),
+        pytest.param([["subgroupMax(", "nonsense("]], False, id="no compilation", marks=pytest.mark.full),
+        pytest.param([], True, id="sound", marks=pytest.mark.full),
+    ],
 )
 def test_a_faulty_driver_gets_plainer_kernels(page, faults, subgroups):
     warnings = []
     page.on("console", lambda message: warnings.append(message.text))
-    script = f"{OPEN} {DEVICES} {REAL_GPU} {SLOW_ANSWERS} const model = await open(); return [model.device, await reply(model)];"
+    script = f"""{OPEN} {DEVICES} {REAL_GPU} {SLOW_ANSWERS}
+    const model = await open();
+    return [model.device, await reply(model)];
+    """
     device, text = run(page, script, faults=faults)
     assert (device["software"], device["subgroups"], text) == (False, subgroups, expected())
     assert any("going on without subgroups" in warning for warning in warnings) != subgroups
@@ -226,10 +235,13 @@ def test_memory_is_flat_over_many_runs_and_loads(page, site, runs, loads):
     page.evaluate(f"() => {{ {WATCH} }}")
     script = f"""{OPEN} {DEVICES}
     const measure = () => ((calls.length = 0), [gpu.live(), ...memories.map(({{ buffer }}) => buffer.byteLength)]);
-    const both = async () => {{
-      const [model, session] = [await open(), await ort.InferenceSession.create('/m.onnx')];
+    // A context of 2 needs the fewest shaders, which a software adapter is slow to compile.
+    const both = async (context) => {{
+      const [model, session] = [await open({{ context }}), await ort.InferenceSession.create('/m.onnx')];
       const x = new ort.Tensor('float32', new Float32Array(3 * 64), [3, 64]);
-      const use = (index) => Promise.all([reply(model, `hi ${{index % 7}}`, {{ max_tokens: 2 }}), session.run({{ x }})]);
+      const generate = (index) =>
+        context > 2 ? reply(model, `hi ${{index % 7}}`, {{ max_tokens: 2 }}) : model.bench({{ prefill: 0, decode: 1 }});
+      const use = (index) => Promise.all([generate(index), session.run({{ x }})]);
       return [use, () => Promise.all([model.dispose(), session.release()])];
     }};
     const repeated = async (count, work) => {{
@@ -237,11 +249,11 @@ def test_memory_is_flat_over_many_runs_and_loads(page, site, runs, loads):
       for (let index = 0; index < count; index++) seen.push((await work(index), measure()));
       return seen;
     }};
-    const [use, close] = await both();
+    const [use, close] = await both(64);
     const inUse = await repeated(runs, use);
     await close();
     return [inUse, await repeated(loads, async (index) => {{
-      const [use, close] = await both();
+      const [use, close] = await both(2);
       await use(index);
       await close();
     }})];

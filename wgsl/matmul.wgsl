@@ -94,8 +94,9 @@ fn run(group: vec3u, thread: u32) {
             let at = (quad + thread / TEAM) * SIDE;
             let w = at + own_rows;
             let rows = mat4x4f(tile_w[w], tile_w[w + QUARTER], tile_w[w + 2u * QUARTER], tile_w[w + 3u * QUARTER]);
-            front += transpose(rows) * four_slots(at + own_slots);
-            back += transpose(rows) * four_slots(at + own_slots + 4u);
+            let turned = transpose(rows);
+            front += turned * four_slots(at + own_slots);
+            back += turned * four_slots(at + own_slots + 4u);
         }
         workgroupBarrier();
     }

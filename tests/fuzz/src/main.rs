@@ -1,0 +1,68 @@
+//! Gives any bytes to the reader that they look like, and decodes the weights that it finds. The readers' layers are
+//! built on their own, which spares instrumenting wgpu.
+
+#![no_main]
+#![allow(dead_code, unused_imports, reason = "the later layers are left out")]
+
+#[path = "../../../src/encoding/mod.rs"]
+mod encoding;
+#[path = "../../../src/error.rs"]
+mod error;
+#[path = "../../../src/format/mod.rs"]
+mod format;
+#[path = "../../../native-host/src/npy/parse.rs"]
+mod npy;
+#[path = "../../../src/report.rs"]
+mod report;
+#[path = "../../../src/source/mod.rs"]
+mod source;
+#[path = "../../../src/weight/mod.rs"]
+mod weight;
+
+use std::rc::Rc;
+
+use encoding::Conversion;
+use error::{Code, Error, Result};
+use format::Content;
+use source::{Bytes, File, Folder, Location};
+
+/// Every name leads to the same file, so shards and external data are there too.
+struct Everywhere(Rc<dyn File>);
+
+#[async_trait::async_trait(?Send)]
+impl Folder for Everywhere {
+    fn name(&self) -> &str {
+        "the input"
+    }
+
+    async fn open(&self, _path: &str) -> Result<Option<Rc<dyn File>>> {
+        Ok(Some(self.0.clone()))
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+async fn read(data: &[u8]) -> Result<()> {
+    let file = Rc::new(Bytes { name: "the input".into(), data: data.into() });
+    let location = Location::new(Rc::new(Everywhere(file)), Some("a-00001-of-00002.gguf".into()));
+    let tensors = match format::open(&location, |_| true, &report::Reporter::new(|_| {})).await?.content {
+        Content::Onnx(header) => return header.open_tensors(&location).await.map(drop),
+        Content::Gguf(gguf) => gguf.tensors,
+        Content::Safetensors(tensors) => tensors,
+    };
+    for weight in tensors.into_values().filter_map(|tensor| tensor.weight.ok()) {
+        weight.encoding.repack(&weight.read(weight.rows - 1..weight.rows).await?, weight.cols);
+        weight.convert(Conversion::F32).read(0..1).await?;
+    }
+    Ok(())
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    if data.starts_with(npy::MAGIC) {
+        _ = npy::parse(data, &[("b1", ()), ("f2", ()), ("f4", ()), ("i8", ())]);
+    } else if let Err(error) = pollster::block_on(read(data)) {
+        assert_ne!(error.code, Code::Internal, "{error}");
+    }
+});

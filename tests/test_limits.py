@@ -94,14 +94,16 @@ PEAK = "Math.max(...memories.map(({ buffer }) => buffer.byteLength))"
 
 
 @pytest.mark.full
-def test_a_gguf_of_five_gigabytes_streams_through_a_page(page, site):
+def test_a_gguf_of_five_gigabytes_streams_through_a_page(page, site, monkeypatch):
     """All but the last layer's feed-forward weights are zero, so a narrow model is the reference."""
+    # A prompt of one token, since a software adapter takes a minute for each.
+    monkeypatch.setattr("support.gguf_model.TEMPLATE", "{{ messages[0].content }}")
     narrow, width = TINY | {"num_hidden_layers": 34}, 200_000
     weights = random_weights(narrow)
     wide = {}
     for name, weight in weights.items():
         if ".mlp." in name:
-            weight *= ".33." in name
+            weight *= 8 * (".33." in name)
             wide[name] = np.zeros((64, width) if "down" in name else (width, 64), np.float32)
             if weight.any():
                 wide[name][: weight.shape[0], : weight.shape[1]] = weight
@@ -109,15 +111,18 @@ def test_a_gguf_of_five_gigabytes_streams_through_a_page(page, site):
     assert model.stat().st_size > gguf.GGUFReader(model).tensors[-3].data_offset > 5e9
     page.evaluate(f"() => {{ {WATCH} }}")
     script = f"""
-    const model = await load('/huge.gguf', {{ worker: false, kvCache: 'f32', context: 32 }});
-    const reply = await model.chat.completions.create(ask('hi', {{ max_tokens: 2 }}));
+    const model = await load('/huge.gguf', {{ worker: false, kvCache: 'f32', context: 3 }});
+    const reply = await model.chat.completions.create(ask('h', {{ max_tokens: 2 }}));
     return [reply.choices[0].message.content, {PEAK}];
     """
     text, peak = run(page, script)
     model.unlink()
     print(f"wasm memory: {peak >> 20} MiB")
-    prompt = tiny_tokenizer().encode(chat_text(("user", "hi"))).ids
-    assert text == tiny_tokenizer().decode(llama.greedy(narrow, weights, prompt, 2))
+    prompt, without_last = tiny_tokenizer().encode("h").ids, narrow | {"num_hidden_layers": 33}
+    right, wrong = (
+        tiny_tokenizer().decode(llama.greedy(config, weights, prompt, 2)) for config in (narrow, without_last)
+    )
+    assert text == right != wrong
     assert peak < 256 << 20
 
 

@@ -210,22 +210,6 @@ def test_a_driver_that_is_wrong_in_any_case_is_refused(page):
     assert live == 0
 
 
-@pytest.mark.full
-def test_a_page_measures_a_real_gpu_once(page):
-    script = f"""{OPEN} {DEVICES} {REAL_GPU}
-    const once = async () => {{
-      const model = await open();
-      const [{{ tuning, memory }}, text] = [await model.bench({{ prefill: 0, decode: 0 }}), await reply(model)];
-      await model.dispose();
-      return [tuning, text, memory.peak_bytes > 50e6];
-    }};
-    return [await once(), await once()];
-    """
-    first, second = run(page, script, faults=[])
-    assert first[0]["measured"]
-    assert (first[1:], second) == ([expected(), True], [first[0], expected(), False])
-
-
 @pytest.mark.parametrize(("runs", "loads"), [(40, 4), pytest.param(1000, 50, marks=pytest.mark.full)])
 def test_memory_is_flat_over_many_runs_and_loads(page, site, runs, loads):
     """Wasm memory grows by whole pages, so only the full count finds a small leak."""

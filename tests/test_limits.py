@@ -3,7 +3,6 @@
 import json
 import struct
 
-import gguf
 import numpy as np
 import onnx
 import pytest
@@ -95,32 +94,29 @@ PEAK = "Math.max(...memories.map(({ buffer }) => buffer.byteLength))"
 
 @pytest.mark.full
 def test_a_gguf_of_five_gigabytes_streams_through_a_page(page, site, monkeypatch):
-    """All but the last layer's feed-forward weights are zero, so a narrow model is the reference."""
-    # A prompt of one token, since a software adapter takes a minute for each.
+    """Its experts are padded with zeros, so a narrow model is the reference. A token reads only a few of them."""
+    # A prompt of one token, since longer ones visit every expert.
     monkeypatch.setattr("support.gguf_model.TEMPLATE", "{{ messages[0].content }}")
-    narrow, width = TINY | {"num_hidden_layers": 34}, 200_000
-    weights = random_weights(narrow)
-    wide = {}
+    narrow, width = TINY | llama.EXPERTS | {"num_hidden_layers": 8, "num_local_experts": 200}, 4200
+    weights, wide = random_weights(narrow), {}
     for name, weight in weights.items():
-        if ".mlp." in name:
-            weight *= 8 * (".33." in name)
-            wide[name] = np.zeros((64, width) if "down" in name else (width, 64), np.float32)
-            if weight.any():
-                wide[name][: weight.shape[0], : weight.shape[1]] = weight
-    model = write_gguf(site / "huge.gguf", narrow | {"intermediate_size": width}, weights | wide)
-    assert model.stat().st_size > gguf.GGUFReader(model).tensors[-3].data_offset > 5e9
+        if ".experts." in name:
+            wide[name] = np.zeros((64, width) if ".w2." in name else (width, 64), np.float32)
+            wide[name][: weight.shape[0], : weight.shape[1]] = weight
+    model = write_gguf(site / "huge.gguf", narrow | {"intermediate_size": width}, weights | wide, stacked=False)
+    assert model.stat().st_size > 5e9
     page.evaluate(f"() => {{ {WATCH} }}")
     script = f"""
-    const model = await load('/huge.gguf', {{ worker: false, kvCache: 'f32', context: 3 }});
-    const reply = await model.chat.completions.create(ask('h', {{ max_tokens: 2 }}));
+    const model = await load('/huge.gguf', {{ worker: false, kvCache: 'f32', context: 7 }});
+    const reply = await model.chat.completions.create(ask('h', {{ max_tokens: 6 }}));
     return [reply.choices[0].message.content, {PEAK}];
     """
     text, peak = run(page, script)
     model.unlink()
     print(f"wasm memory: {peak >> 20} MiB")
-    prompt, without_last = tiny_tokenizer().encode("h").ids, narrow | {"num_hidden_layers": 33}
+    prompt, without_last = tiny_tokenizer().encode("h").ids, narrow | {"num_hidden_layers": 7}
     right, wrong = (
-        tiny_tokenizer().decode(llama.greedy(config, weights, prompt, 2)) for config in (narrow, without_last)
+        tiny_tokenizer().decode(llama.greedy(config, weights, prompt, 6)) for config in (narrow, without_last)
     )
     assert text == right != wrong
     assert peak < 256 << 20

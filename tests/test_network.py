@@ -232,6 +232,7 @@ def test_a_load_that_is_killed_resumes_with_what_is_missing(lanecast, host, big,
         kept = {int(file.name.split("-")[1]) for file in lanecast.cached_files() if "-" in file.name}
         # The first chunk counts once the file's size has been recorded.
         kept -= set() if any(lanecast.cache.rglob("about")) else {0}
+        assert sum(model["bytes"] for model in lanecast.json("cache", "list")) >= len(kept - {2}) * CHUNK
         host.behaviour.budget, host.seen = float("inf"), []
         assert np.array_equal(lanecast.logits(url, [5, 6], 2, *options)[1], logits)
         assert starts(host) == [index * CHUNK for index in range(3) if index not in kept]

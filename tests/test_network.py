@@ -82,15 +82,17 @@ BEHAVIOURS = {
     "ignores ranges": ({"ignores_ranges": True}, 1),
     "refuses HEAD": ({"refuses_head": True}, 4),
     "shifts a range and is busy": ({"faults": ["shift", (503, {})]}, 5),
-    "hides its headers and compresses": ({"hides_headers": True, "compresses": True}, 4),
+    "hides its headers and compresses": ({"hides_headers": True, "compresses": True}, 3),
 }
 
 
 @pytest.mark.parametrize(("behaviour", "downloads"), BEHAVIOURS.values(), ids=BEHAVIOURS)
-def test_awkward_servers(answer, host, behaviour, downloads):
+def test_awkward_servers(answer, request, host, behaviour, downloads):
     host.behaviour = Behaviour(**behaviour | {"faults": list(behaviour.get("faults", []))})
     assert answer(host.model) == expected()
-    assert len(host.downloads()) <= downloads
+    # Only a page has headers hidden from it, and then asks for the size.
+    asks_size = host.behaviour.hides_headers and request.node.callspec.params["answer"] == "page"
+    assert len(host.downloads()) == downloads + asks_size
 
 
 def test_a_server_that_refuses_a_range_past_the_end(answer, host, tiny_gguf):
@@ -143,6 +145,12 @@ def test_failures_that_last(answer, host, site):
     (site / "pointer.gguf").write_text("version https://git-lfs.github.com/spec/v1\n")
     assert re.match("UNKNOWN_FORMAT: .*Git LFS", answer(f"{host.url}/pointer.gguf"))
     assert "secret" not in answer(host.url.replace("//", "//me:secret@") + "/absent.gguf?secret")
+
+
+def test_a_failed_download_leaves_no_entry(lanecast, host):
+    host.behaviour.faults = ["drop", *[(503, {})] * 4]
+    lanecast.fails("NETWORK", "HTTP 503", "chat", host.model, *REQUEST)
+    assert lanecast.cached_files() == []
 
 
 def test_a_file_that_is_replaced_during_a_load_is_never_mixed(answer, host, big):

@@ -20,6 +20,7 @@ pub enum Code {
     Tokenizer,
     ChatTemplate,
     InvalidArgument,
+    UnsupportedSchema,
     TokenOutOfRange,
     ContextOverflow,
     Network,

@@ -11,6 +11,7 @@ mod backend;
 mod encoding;
 mod error;
 mod format;
+mod grammar;
 mod graph;
 mod kernels;
 mod models;
@@ -28,6 +29,7 @@ mod weight;
 
 pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters};
 pub use error::{Code, Error, Result};
+pub use grammar::Grammar;
 pub use graph::DType;
 pub use report::{Report, Reporter};
 pub use source::{

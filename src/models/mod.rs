@@ -1,6 +1,7 @@
 //! Builds a decoder's graph from a model file: from its weights and an architecture that we
 //! define, or from the ONNX graph that it carries.
 
+pub mod encoder;
 mod llama;
 pub mod onnx;
 
@@ -21,6 +22,8 @@ pub struct Decoder {
     pub tokens: Value,
     /// `[1, tokens, vocabulary]`, for each token or for the last.
     pub logits: Value,
+    /// `[1, tokens, width]`, after the last norm. An ONNX decoder has none.
+    pub hidden: Option<Value>,
     /// The longest sequence that the model was made for.
     pub context: usize,
     /// Its outputs are further inputs of `graph`: choices by the sequence's length, such as LongRoPE's of its
@@ -37,7 +40,7 @@ pub struct Options {
 
 /// Whether a `config.json` describes an architecture that we can build.
 pub fn is_known(config: &serde_json::Value) -> bool {
-    matches!(config["model_type"].as_str(), Some("llama" | "mixtral"))
+    matches!(config["model_type"].as_str(), Some("llama" | "mixtral")) || encoder::is_known(config)
 }
 
 pub async fn decoder(file: &ModelFile, location: &Location, options: Options) -> Result<Decoder> {

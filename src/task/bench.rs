@@ -91,7 +91,7 @@ impl Model {
         );
         let profiled = profile.then(|| Gpu::for_profile(self.gpu.as_ref())).transpose()?;
 
-        let (engine, sampling) = (&mut self.engine, if sampled { SAMPLED } else { GREEDY });
+        let (engine, sampling) = (self.engine.get_mut(), if sampled { SAMPLED } else { GREEDY });
         let prefill = Task { depth, new: prefill_tokens, generated: 1, sampling };
         let decode = Task { depth, new: 1, generated: decode_tokens, sampling };
         // Drivers finish compiling a pipeline when it first runs, and the cache may have to grow.
@@ -165,7 +165,10 @@ impl Task {
     async fn run(self, engine: &mut Engine) -> Result<()> {
         let token = |position: usize| (position as u64 * 7919 % engine.vocabulary as u64) as u32;
         let prompt: Vec<u32> = (0..self.depth + self.new).map(token).collect();
-        engine.run(&prompt, self.generated, self.sampling, false, |_, _| ControlFlow::Continue(())).await
+        engine
+            .run(&prompt, self.generated, self.sampling, false, None, |_, _| ControlFlow::Continue(()))
+            .await
+            .map(drop)
     }
 }
 

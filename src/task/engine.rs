@@ -25,6 +25,15 @@ const CHUNK: usize = 512;
 /// The sampler compares token ids as floats, and RoPE's tables take positions as floats.
 const MAX_EXACT: usize = 1 << 24;
 
+/// Chooses tokens on the host, in place of the device's sampler. Each step then waits for the one before it.
+pub trait Chooser {
+    /// Runs while the device computes the next logits.
+    fn prepare(&mut self) -> Result<()>;
+
+    /// `position` is that of the token to choose.
+    fn choose(&mut self, logits: &[f32], position: usize) -> Result<u32>;
+}
+
 pub struct Engine {
     session: Box<dyn Session>,
     pace: Pace,
@@ -90,35 +99,45 @@ impl Engine {
     }
 
     /// Samples up to `budget` tokens after `prompt`, and hands each to `accept`, with its logits if
-    /// those are wanted. The future may be dropped at any point.
+    /// those are wanted. Returns how many of the prompt's tokens were cached. The future may be dropped at any point.
     pub async fn run(
         &mut self,
         prompt: &[u32],
         budget: usize,
         sampling: Sampling,
         with_logits: bool,
+        mut chooser: Option<&mut dyn Chooser>,
         mut accept: impl FnMut(u32, &[f32]) -> ControlFlow<()>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         self.check(prompt)?;
+        let with_logits = with_logits || chooser.is_some();
         let (budget, outputs) =
             (budget.min(self.context() - prompt.len()), &[Place::Host; 2][..1 + usize::from(with_logits)]);
         // Steps that ran past the last stop.
         while self.session.receive().await?.is_some() {}
         if budget == 0 {
-            return Ok(());
+            return Ok(0);
         }
-        self.prefill(prompt, sampling, outputs).await?;
+        let reused = self.prefill(prompt, sampling, outputs).await?;
         let (mut submitted, mut last_result) = (1, None);
         for received in 0..budget {
-            while submitted < budget.min(received + self.pace.in_flight()) {
+            let in_flight = if chooser.is_some() { 1 } else { self.pace.in_flight() };
+            while submitted < budget.min(received + in_flight) {
                 let at = Bindings::step(1, self.cached);
                 let flags = self.switches.at(at).await?;
                 if flags != self.prompt_flags {
                     self.switched = self.switched.min(at.past);
                 }
-                self.session.submit(Step { at, inputs: &switches::inputs(&flags), outputs }).await?;
+                let mut inputs = switches::inputs(&flags);
+                if chooser.is_some() {
+                    inputs.push((TOKENS_INPUT, Data::of(&self.sequence[at.past..])));
+                }
+                self.session.submit(Step { at, inputs: &inputs, outputs }).await?;
                 self.cached += 1;
                 submitted += 1;
+            }
+            if let Some(chooser) = &mut chooser {
+                chooser.prepare()?;
             }
             let results = self.receive(&mut last_result).await?;
             let token: i32 = results[0].values()[0];
@@ -130,13 +149,17 @@ impl Engine {
                     self.sequence.len()
                 );
             }
-            let token = token.cast_unsigned();
+            let logits: Vec<f32> = results.get(1).map(Data::values).unwrap_or_default();
+            let token = match &mut chooser {
+                Some(chooser) => chooser.choose(&logits, self.sequence.len())?,
+                None => token.cast_unsigned(),
+            };
             self.sequence.push(token);
-            if accept(token, &results.get(1).map(Data::values).unwrap_or_default()).is_break() {
+            if accept(token, &logits).is_break() {
                 break;
             }
         }
-        Ok(())
+        Ok(reused)
     }
 
     /// `last` is when the result before it came.
@@ -151,7 +174,7 @@ impl Engine {
         Ok(results)
     }
 
-    fn check(&self, prompt: &[u32]) -> Result<()> {
+    pub fn check(&self, prompt: &[u32]) -> Result<()> {
         let (length, context, vocabulary) = (prompt.len(), self.context(), self.vocabulary);
         ensure!(length > 0, InvalidArgument, "the prompt is empty");
         ensure!(length <= context, ContextOverflow, "the prompt has {length} tokens, and the context holds {context}");
@@ -164,14 +187,14 @@ impl Engine {
     }
 
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
-    async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<()> {
+    async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<usize> {
         let shared = self.sequence.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(old, new)| old == new).count();
         let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
         self.forget_from(if flags == self.prompt_flags { shared.min(self.switched) } else { 0 });
         let switches = switches::inputs(&flags);
         (self.prompt_flags, self.switched) = (flags, usize::MAX);
         self.sequence = prompt.to_vec();
-        let settings = Data::of(&sampling.encode());
+        let (reused, settings) = (self.cached, Data::of(&sampling.encode()));
         for (index, chunk) in prompt[self.cached..].chunks(self.session.bounds().new).enumerate() {
             let inputs =
                 &[&[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())], &switches[..]].concat();
@@ -184,7 +207,7 @@ impl Engine {
                 self.session.receive().await?;
             }
         }
-        Ok(())
+        Ok(reused)
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Piece<'a> {
 impl Model {
     /// Dropping the future cancels it, and leaves the model ready for another.
     pub async fn generate(
-        &mut self,
+        &self,
         prompt: &Prompt,
         options: &GenerateOptions,
         mut emit: impl FnMut(Piece),
@@ -66,9 +66,8 @@ impl Model {
             }
             ControlFlow::Continue(())
         };
-        self.engine
-            .run(&prompt.tokens, options.max_tokens.unwrap_or(usize::MAX), sampling, options.logits, accept)
-            .await?;
+        let budget = options.max_tokens.unwrap_or(usize::MAX);
+        self.engine.lock().await.run(&prompt.tokens, budget, sampling, options.logits, None, accept).await?;
         emit(Piece { text: stream.finish(), logits: &[] });
 
         let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len() };

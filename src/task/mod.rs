@@ -12,6 +12,8 @@ mod switches;
 
 use std::rc::Rc;
 
+use futures::lock::Mutex;
+
 use crate::backend::{AdapterInfo, Device, Gpu};
 use crate::error::{Code, Result};
 use crate::format::{self, ModelFile};
@@ -21,10 +23,10 @@ use crate::source::{Cache, Location, Store};
 use crate::text::Text;
 pub use bench::{Benchmark, Workload};
 use engine::Engine;
-pub use generate::{Completion, FinishReason, Piece, Usage};
+pub use generate::*;
 pub use inspect::{Inspection, inspect};
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
-pub use options::{GenerateOptions, KvCache, LoadOptions, Quantize};
+pub use options::*;
 pub use outline::Part;
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
@@ -39,7 +41,10 @@ pub struct OpenModel {
 pub struct Model {
     pub text: Text,
     pub adapter: AdapterInfo,
-    engine: Engine,
+    /// Overlapping calls take turns.
+    engine: Mutex<Engine>,
+    context: usize,
+    logits_width: usize,
     gpu: Option<Rc<Gpu>>,
 }
 
@@ -74,7 +79,8 @@ impl OpenModel {
                 engine.context()
             ));
         }
-        Ok(Model { text, adapter, engine, gpu })
+        let (context, logits_width) = (engine.context(), engine.logits_width);
+        Ok(Model { text, adapter, engine: Mutex::new(engine), context, logits_width, gpu })
     }
 }
 
@@ -96,7 +102,7 @@ impl Text {
 impl Model {
     /// The most tokens that a prompt and its reply can have together.
     pub fn context(&self) -> usize {
-        self.engine.context()
+        self.context
     }
 
     #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
@@ -105,7 +111,7 @@ impl Model {
     }
 
     pub fn logits_width(&self) -> usize {
-        self.engine.logits_width
+        self.logits_width
     }
 }
 

@@ -55,7 +55,14 @@ pub fn build(config: &Config, tensors: &Tensors, options: Options) -> Result<Dec
     let tied = config.tied.unwrap_or(!tensors.contains_key(&model.name(OUTPUT, "weight")));
     let output = if tied { table } else { model.vocabulary_matrix(OUTPUT)? };
     let logits = model.graph.project(x, output)?;
-    Ok(Decoder { graph: model.graph, tokens, logits, context: config.context, switches: Graph::default() })
+    Ok(Decoder {
+        graph: model.graph,
+        tokens,
+        logits,
+        hidden: Some(x),
+        context: config.context,
+        switches: Graph::default(),
+    })
 }
 
 struct Builder<'a> {

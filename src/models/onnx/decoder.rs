@@ -46,7 +46,7 @@ pub async fn decoder(model: &Model, cache: Storage) -> Result<Decoder> {
     graph.updates = graph.outputs.split_off(1);
     let switches = take_switches(&mut graph, flags)?;
     let (tokens, logits) = (tokens_input(&mut graph)?, graph.outputs.remove(0));
-    Ok(Decoder { context: graph.positions.unwrap_or(DEFAULT_CONTEXT), graph, tokens, logits, switches })
+    Ok(Decoder { context: graph.positions.unwrap_or(DEFAULT_CONTEXT), graph, tokens, logits, hidden: None, switches })
 }
 
 /// A cache grows along its one open axis after the batch. Any other state has none.

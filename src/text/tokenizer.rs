@@ -42,6 +42,11 @@ impl Tokenizer {
 
     /// Adds no special tokens, but recognizes those in the text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode_with(text, false)
+    }
+
+    /// If `framed`, between the special tokens that the tokenizer puts around a whole text.
+    pub(crate) fn encode_with(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
         let longest = text.split(|c: char| !c.is_whitespace()).map(str::len).max().unwrap_or(0);
         ensure!(
             longest <= MAX_SPACES,
@@ -50,7 +55,7 @@ impl Tokenizer {
         );
         let encoding = self
             .inner
-            .encode_fast(text, false)
+            .encode_fast(text, framed)
             .map_err(|cause| error!(Tokenizer, "the text cannot be tokenized: {cause}"))?;
         Ok(encoding.get_ids().to_vec())
     }

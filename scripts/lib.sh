@@ -123,6 +123,7 @@ build_package() {
   rm -rf pkg
   build_module web-text lanecast
   build_module web-onnx onnx
+  build_module web-grammar grammar
   tsc -p pkg-template
   cp pkg-template/package.json README.md LICENSE-MIT LICENSE-APACHE pkg/
   (cd pkg && npm pkg delete devDependencies)

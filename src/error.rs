@@ -31,6 +31,7 @@ pub enum Code {
     DeviceLost,
     NonFiniteLogits,
     Aborted,
+    EngineUnavailable,
     Internal,
 }
 

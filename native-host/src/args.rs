@@ -253,7 +253,7 @@ impl Generate {
             seed,
             stop: self.stop.clone(),
             ignore_eos,
-            logits: false,
+            ..GenerateOptions::default()
         }
     }
 }

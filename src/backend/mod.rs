@@ -18,6 +18,7 @@ use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
 use crate::report::Reporter;
 use crate::source::Cache;
+pub use cpu::draw;
 pub use gpu::{Gpu, KernelProfile, Level, Tuning};
 pub use self_test::open_tested;
 use self_test::self_test;

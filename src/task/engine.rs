@@ -175,15 +175,7 @@ impl Engine {
     }
 
     pub fn check(&self, prompt: &[u32]) -> Result<()> {
-        let (length, context, vocabulary) = (prompt.len(), self.context(), self.vocabulary);
-        ensure!(length > 0, InvalidArgument, "the prompt is empty");
-        ensure!(length <= context, ContextOverflow, "the prompt has {length} tokens, and the context holds {context}");
-        match prompt.iter().find(|&&token| token as usize >= vocabulary) {
-            Some(token) => {
-                bail!(TokenOutOfRange, "token id {token} is out of range: the vocabulary has {vocabulary} tokens")
-            }
-            None => Ok(()),
-        }
+        check_prompt(prompt, self.context(), self.vocabulary)
     }
 
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
@@ -208,6 +200,18 @@ impl Engine {
             }
         }
         Ok(reused)
+    }
+}
+
+pub fn check_prompt(prompt: &[u32], context: usize, vocabulary: usize) -> Result<()> {
+    let length = prompt.len();
+    ensure!(length > 0, InvalidArgument, "the prompt is empty");
+    ensure!(length <= context, ContextOverflow, "the prompt has {length} tokens, and the context holds {context}");
+    match prompt.iter().find(|&&token| token as usize >= vocabulary) {
+        Some(token) => {
+            bail!(TokenOutOfRange, "token id {token} is out of range: the vocabulary has {vocabulary} tokens")
+        }
+        None => Ok(()),
     }
 }
 

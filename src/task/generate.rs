@@ -1,12 +1,19 @@
 //! Generates text: the engine's tokens, decoded as they come, up to an end token or a stop string.
 
+mod chooser;
+mod logprobs;
+
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::{GenerateOptions, Model};
-use crate::error::Result;
-use crate::text::{Prompt, TextStream};
+use super::engine::{Chooser, check_prompt};
+use super::{Constraint, GenerateOptions, Model};
+use crate::error::{Result, bail, ensure};
+use crate::grammar::Grammar;
+use crate::text::{Prompt, TextStream, Tokenizer};
+use chooser::HostChooser;
+pub use logprobs::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,6 +28,9 @@ pub enum FinishReason {
 pub struct Usage {
     pub prompt_tokens: usize,
     pub completion_tokens: usize,
+    /// How many of the prompt's tokens were not computed again.
+    #[serde(skip)]
+    pub cached_tokens: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -33,13 +43,34 @@ pub struct Completion {
     pub usage: Usage,
 }
 
-/// What one token adds. Text that was held back comes in a last piece, with no logits.
+/// What one token adds. Text that was held back comes in a last piece, with no logits or logprobs.
 pub struct Piece<'a> {
     pub text: &'a str,
     pub logits: &'a [f32],
+    pub logprobs: Option<Logprobs>,
 }
 
 impl Model {
+    pub fn constrain(&self, grammar: &Grammar) -> Result<Constraint> {
+        let (tokenizer, width) = (self.text.tokenizer()?, self.logits_width());
+        let end_tokens: Vec<_> = self.text.end_tokens.iter().copied().filter(|&id| (id as usize) < width).collect();
+        ensure!(!end_tokens.is_empty(), InvalidModel, "a schema needs an end token, and the model names none");
+        Constraint::new(grammar, tokenizer.for_grammars(width, &end_tokens)?, tokenizer.starts_with_space())
+    }
+
+    /// Gives the errors that `generate` would before its first token, without waiting for a turn.
+    pub fn check(&self, prompt: &Prompt, options: &GenerateOptions) -> Result<()> {
+        options.check()?;
+        if !options.stop.is_empty() {
+            self.text.tokenizer()?;
+        }
+        let width = self.logits_width();
+        if let Some(token) = options.logit_bias.keys().find(|&&token| token as usize >= width) {
+            bail!(TokenOutOfRange, "logit_bias: token id {token} is out of range: the vocabulary has {width} tokens");
+        }
+        check_prompt(&prompt.tokens, self.context(), self.vocabulary)
+    }
+
     /// Dropping the future cancels it, and leaves the model ready for another.
     pub async fn generate(
         &self,
@@ -47,9 +78,11 @@ impl Model {
         options: &GenerateOptions,
         mut emit: impl FnMut(Piece),
     ) -> Result<Completion> {
-        options.check()?;
+        self.check(prompt, options)?;
         let sampling = options.sampling(&self.text.defaults)?;
-        let tokenizer = if options.stop.is_empty() { self.text.tokenizer().ok() } else { Some(self.text.tokenizer()?) };
+        let mut chooser = HostChooser::if_needed(&prompt.tokens, options, sampling)?;
+        let tokenizer = self.text.tokenizer().ok();
+        let spell = if options.special_tokens { Tokenizer::bytes_or_name } else { Tokenizer::bytes };
         let mut stream =
             TextStream::new(&options.stop, prompt.is_chat && tokenizer.is_some_and(|t| t.starts_with_space()));
         let (mut tokens, mut finish_reason) = (Vec::new(), FinishReason::Length);
@@ -58,7 +91,11 @@ impl Model {
             let is_end = !options.ignore_eos && self.text.end_tokens.contains(&token);
             if !is_end {
                 tokens.push(token);
-                emit(Piece { text: stream.push(&tokenizer.map(|t| t.bytes(token)).unwrap_or_default()), logits });
+                emit(Piece {
+                    text: stream.push(&tokenizer.map(|tokenizer| spell(tokenizer, token)).unwrap_or_default()),
+                    logits: if options.logits { logits } else { &[] },
+                    logprobs: options.top_logprobs.map(|count| Logprobs::new(logits, token, count)),
+                });
             }
             if is_end || stream.is_stopped() {
                 finish_reason = FinishReason::Stop;
@@ -67,10 +104,13 @@ impl Model {
             ControlFlow::Continue(())
         };
         let budget = options.max_tokens.unwrap_or(usize::MAX);
-        self.engine.lock().await.run(&prompt.tokens, budget, sampling, options.logits, None, accept).await?;
-        emit(Piece { text: stream.finish(), logits: &[] });
+        let with_logits = options.logits || options.top_logprobs.is_some();
+        let chooser = chooser.as_mut().map(|chooser| chooser as &mut dyn Chooser);
+        let cached_tokens =
+            self.engine.lock().await.run(&prompt.tokens, budget, sampling, with_logits, chooser, accept).await?;
+        emit(Piece { text: stream.finish(), logits: &[], logprobs: None });
 
-        let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len() };
+        let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len(), cached_tokens };
         Ok(Completion { text: stream.into_text(), tokens, finish_reason, usage })
     }
 }

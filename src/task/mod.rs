@@ -45,6 +45,7 @@ pub struct Model {
     engine: Mutex<Engine>,
     context: usize,
     logits_width: usize,
+    vocabulary: usize,
     gpu: Option<Rc<Gpu>>,
 }
 
@@ -79,8 +80,8 @@ impl OpenModel {
                 engine.context()
             ));
         }
-        let (context, logits_width) = (engine.context(), engine.logits_width);
-        Ok(Model { text, adapter, engine: Mutex::new(engine), context, logits_width, gpu })
+        let (context, logits_width, vocabulary) = (engine.context(), engine.logits_width, engine.vocabulary);
+        Ok(Model { text, adapter, engine: Mutex::new(engine), context, logits_width, vocabulary, gpu })
     }
 }
 

@@ -1,11 +1,16 @@
 //! The options of loading and generating, the same for the command line and the npm package.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
 use serde::Deserialize;
 use web_time::{SystemTime, UNIX_EPOCH};
 
 use crate::backend::{Backend, Device};
 use crate::encoding::Conversion;
 use crate::error::{Result, ensure};
+pub use crate::grammar::Constraint;
 use crate::graph::{Graph, Sampling, Storage};
 use crate::passes::{Hardware, Optimized, Settings};
 use crate::report::Reporter;
@@ -15,6 +20,7 @@ use crate::{models, passes};
 /// Below this, dividing by the temperature could overflow, and the draw is as good as greedy.
 const MIN_TEMPERATURE: f64 = 1e-6;
 const MAX_TEMPERATURE: f64 = 1e6;
+const MAX_TOP_LOGPROBS: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -103,7 +109,7 @@ impl LoadOptions {
     }
 }
 
-/// What is left out comes from the model's generation config.
+/// Temperature, top-k, top-p and min-p, if left out, come from the model's generation config.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GenerateOptions {
@@ -115,6 +121,20 @@ pub struct GenerateOptions {
     pub seed: Option<i64>,
     pub stop: Vec<String>,
     pub ignore_eos: bool,
+    /// Taken once from the logit of each token that the reply has.
+    pub presence_penalty: Option<f64>,
+    /// Taken from it for each time that the reply has it.
+    pub frequency_penalty: Option<f64>,
+    /// Divides the logit of each token of the prompt and the reply, or multiplies it if it is negative.
+    pub repetition_penalty: Option<f64>,
+    pub logit_bias: BTreeMap<u32, f64>,
+    /// Hand over each token's log probability, and those of this many of the likeliest.
+    pub top_logprobs: Option<usize>,
+    #[serde(skip)]
+    pub constraint: Option<Constraint>,
+    /// Special tokens appear in the text, by name.
+    #[serde(skip)]
+    pub special_tokens: bool,
     /// Hand over the logits that chose each token.
     #[serde(skip)]
     pub logits: bool,
@@ -123,15 +143,23 @@ pub struct GenerateOptions {
 impl GenerateOptions {
     pub fn check(&self) -> Result<()> {
         ensure!(self.stop.iter().all(|stop| !stop.is_empty()), InvalidArgument, "a stop string is empty");
+        check_range("presence_penalty", self.presence_penalty, -2.0..=2.0)?;
+        check_range("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?;
+        check_range("repetition_penalty", self.repetition_penalty, 0.01..=100.0)?;
+        check_range("top_logprobs", self.top_logprobs, 0..=MAX_TOP_LOGPROBS)?;
+        self.logit_bias.values().try_for_each(|&bias| check_range("a logit_bias", Some(bias), -100.0..=100.0))?;
+        ensure!(
+            !self.ignore_eos || self.constraint.is_none(),
+            InvalidArgument,
+            "ignore_eos cannot go with a schema, whose reply has to end"
+        );
         self.sampling(&Defaults::default()).map(drop)
     }
 
     pub(super) fn sampling(&self, defaults: &Defaults) -> Result<Sampling> {
         let pick = |name: &str, given: Option<f64>, recommended: Option<f64>, otherwise: f64, most: f64| {
-            let in_range = |value: &f64| (0.0..=most).contains(value);
-            let value = given.or(recommended.filter(in_range)).unwrap_or(otherwise);
-            ensure!(in_range(&value), InvalidArgument, "{name} is {value}; it must be from 0 to {most}");
-            Ok(value)
+            let recommended = recommended.filter(|value| (0.0..=most).contains(value));
+            check_range(name, given, 0.0..=most).map(|()| given.or(recommended).unwrap_or(otherwise))
         };
         let temperature = pick("temperature", self.temperature, defaults.temperature, 0.7, MAX_TEMPERATURE)?;
         let top_k = self.top_k.or(defaults.top_k.map(|top_k| top_k as u32)).unwrap_or(0);
@@ -145,4 +173,11 @@ impl GenerateOptions {
             seed: (seed as u32).wrapping_add(((seed >> 32) as u32).wrapping_mul(0x9e37_79b9)),
         })
     }
+}
+
+fn check_range<T: PartialOrd + Display>(name: &str, value: Option<T>, range: RangeInclusive<T>) -> Result<()> {
+    let Some(value) = value else { return Ok(()) };
+    let (least, most) = (range.start(), range.end());
+    ensure!(range.contains(&value), InvalidArgument, "{name} is {value}; it must be from {least} to {most}");
+    Ok(())
 }

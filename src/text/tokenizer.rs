@@ -1,18 +1,25 @@
 //! Hugging Face's tokenizer, with tokens turned back into bytes rather than strings: a token may
 //! end in the middle of a character.
 
+use std::sync::OnceLock;
+
 use tokenizers::{DecoderWrapper, Tokenizer as Inner};
 
 use crate::error::{Result, ensure, error};
+use crate::grammar::Vocabulary;
 
 /// On about twice as many the regex engine overflows, and silently leaves the rest of the text unsplit.
 const MAX_SPACES: usize = 1 << 19;
+
+/// In bytes. A trie cannot hold a longer token, so a constrained reply does without it.
+const MAX_TOKEN: usize = 1000;
 
 pub struct Tokenizer {
     inner: Inner,
     spelling: Spelling,
     /// What goes before a raw prompt: a BOS token, or nothing.
     start: Vec<u32>,
+    for_grammars: OnceLock<Result<Vocabulary>>,
 }
 
 /// How a vocabulary writes bytes.
@@ -26,15 +33,15 @@ pub(super) enum Spelling {
 
 impl Tokenizer {
     pub(super) fn new(inner: Inner, spelling: Spelling, start: Vec<u32>) -> Self {
-        Self { inner, spelling, start }
+        Self { inner, spelling, start, for_grammars: OnceLock::new() }
     }
 
     pub(super) fn from_json(json: &str) -> Result<Self> {
         let invalid = |cause| error!(Tokenizer, "{cause}");
         let mut inner: Inner = json.parse().map_err(invalid)?;
         inner.with_padding(None).with_truncation(None).map_err(invalid)?;
-        let spelling =
-            if inner.get_decoder().is_some_and(is_byte_level) { Spelling::ByteLevel } else { Spelling::SentencePiece };
+        let is_byte_level = decodes_with(inner.get_decoder(), |step| matches!(step, DecoderWrapper::ByteLevel(_)));
+        let spelling = if is_byte_level { Spelling::ByteLevel } else { Spelling::SentencePiece };
         let probe = inner.encode("a", true).map_err(invalid)?;
         let added = probe.get_special_tokens_mask().iter().take_while(|&&special| special == 1).count();
         Ok(Self::new(inner, spelling, probe.get_ids()[..added].to_vec()))
@@ -76,8 +83,33 @@ impl Tokenizer {
         self.inner.id_to_token(id)
     }
 
+    /// Whether a text is given a space to start with. Llama's SentencePiece does that, and Gemma's does not.
     pub(crate) fn starts_with_space(&self) -> bool {
-        self.spelling == Spelling::SentencePiece
+        let is_spaced = |ids: Vec<u32>| ids.first().is_some_and(|&id| self.bytes(id).starts_with(b" "));
+        let strips = decodes_with(self.inner.get_decoder(), |step| matches!(step, DecoderWrapper::Strip(_)));
+        self.spelling == Spelling::SentencePiece && (strips || self.encode("a").is_ok_and(is_spaced))
+    }
+
+    /// The first `width` tokens, of which `end_tokens` are no text. The first call's result is kept.
+    pub(crate) fn for_grammars(&self, width: usize, end_tokens: &[u32]) -> Result<&Vocabulary> {
+        let build = || {
+            let (mut joined, mut lengths) = (Vec::new(), vec![0; width]);
+            for (id, length) in (0..).zip(&mut lengths) {
+                let bytes = self.bytes(id);
+                if bytes.len() <= MAX_TOKEN && !end_tokens.contains(&id) {
+                    *length = bytes.len() as u32;
+                    joined.extend(bytes);
+                }
+            }
+            Vocabulary::new(&joined, &lengths, end_tokens)
+        };
+        self.for_grammars.get_or_init(build).as_ref().map_err(Clone::clone)
+    }
+
+    /// As `bytes`, but a special token is its name.
+    pub(crate) fn bytes_or_name(&self, id: u32) -> Vec<u8> {
+        let bytes = self.bytes(id);
+        if bytes.is_empty() { self.piece(id).unwrap_or_default().into_bytes() } else { bytes }
     }
 
     /// Nothing for a special token, or for an id that only pads the model's vocabulary.
@@ -99,10 +131,12 @@ impl Tokenizer {
     }
 }
 
-fn is_byte_level(decoder: &DecoderWrapper) -> bool {
+fn decodes_with(decoder: Option<&DecoderWrapper>, is_step: fn(&DecoderWrapper) -> bool) -> bool {
     match decoder {
-        DecoderWrapper::Sequence(sequence) => sequence.get_decoders().iter().any(is_byte_level),
-        decoder => matches!(decoder, DecoderWrapper::ByteLevel(_)),
+        Some(DecoderWrapper::Sequence(steps)) => {
+            steps.get_decoders().iter().any(|step| decodes_with(Some(step), is_step))
+        }
+        decoder => decoder.is_some_and(is_step),
     }
 }
 

@@ -4,6 +4,9 @@
 
 mod fetch;
 mod files;
+pub mod grammar;
+#[cfg(feature = "web-grammar")]
+mod matcher;
 #[cfg(feature = "web-onnx")]
 mod onnx;
 mod opfs;

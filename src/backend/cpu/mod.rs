@@ -25,6 +25,7 @@ use crate::weight::Weight;
 use array::{Array, Floats};
 use matrix::Matrix;
 use ops::stored;
+pub use sample::draw;
 
 /// A failed allocation cannot be caught, so larger tensors are refused.
 const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 << 29 };

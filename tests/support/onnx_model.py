@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from support.llama import TINY, frequencies
 
 MICROSOFT = "com.microsoft"
+EMBEDDED = {"inputs_embeds": [64], "per_layer_inputs": [2, 64]}
 
 
 @dataclass
@@ -33,6 +34,14 @@ class Style:
     threshold: int | None = None
     # The first layer is a gated delta-net, from ops of this domain.
     hybrid: str | None = None
+    # Its states are `past_conv.0` and `past_recurrent.0`.
+    short_state_names: bool = False
+    # Inputs that the graph of `build_embedding` gives: `inputs_embeds`, and perhaps `per_layer_inputs`.
+    embedded: tuple[str, ...] = ()
+    # `position_ids` has a row each for time, height and width.
+    three_axes: bool = False
+    # An input `num_logits_to_keep` chooses the last rows.
+    keeps_logits: bool = False
     half: bool = False
     last_only: bool = False
     external: bool = True
@@ -103,7 +112,10 @@ class Builder:
         widths = [128] if self.style.packed_qkv else [64, 32, 32]
         qkv = [self.product(x, width, 64) for width in widths] + ["", ""]
         if self.style.positions:
-            qkv[:2] = [self.op("RotaryEmbedding", x, "position_ids", *shared[2:], domain=MICROSOFT) for x in qkv[:2]]
+            ids = (
+                self.op("Gather", "position_ids", self.constant(1 + layer)) if self.style.three_axes else "position_ids"
+            )
+            qkv[:2] = [self.op("RotaryEmbedding", x, ids, *shared[2:], domain=MICROSOFT) for x in qkv[:2]]
         return self.op(
             "GroupQueryAttention",
             *qkv[:3],
@@ -120,7 +132,7 @@ class Builder:
 
     def delta_net(self, x: str) -> str:
         domain, parts = self.style.hybrid, [f"part{index}" for index in range(3)]
-        past, present = (state_names(prefix) for prefix in ("past_key_values", "present"))
+        past, present = state_names(self.style)
         taps = self.constant(self.random.normal(0, 0.5, (96, 1, 4)), self.float)
         mixed = self.op("Transpose", self.product(x, 96, 64), perm=[0, 2, 1])
         outputs = ["mixed", present[0]]
@@ -165,16 +177,21 @@ class Builder:
         shared = [self.op("Cast", length, to=TensorProto.INT32) for length in (last, total)] + self.tables(total)
 
         table = self.matrix(301, 64)
-        stream = self.lookup(table)
+        stream = "inputs_embeds" if self.style.embedded else self.lookup(table)
         x = self.op("SimplifiedLayerNormalization", stream, self.gain(), axis=-1, epsilon=1e-3)
         for layer in range(2):
             is_linear = layer == 0 and self.style.hybrid is not None
             mixed = self.delta_net(x) if is_linear else self.product(self.attention(x, layer, shared), 64, 64)
+            if "per_layer_inputs" in self.style.embedded:
+                mixed = self.op("Add", mixed, self.op("Gather", "per_layer_inputs", self.constant(layer), axis=2))
             x, stream = self.add_norm(stream, mixed)
             gate, up = self.product(x, 80, 64), self.product(x, 80, 64)
             gated = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), up)
             x, stream = self.add_norm(stream, self.product(gated, 64, 80))
-        if self.style.last_only and self.style.packed_qkv:
+        if self.style.keeps_logits:
+            start = self.op("Unsqueeze", self.op("Neg", "num_logits_to_keep"), self.constant([0]))
+            x = self.op("Slice", x, start, self.constant([2**63 - 1]), one)
+        elif self.style.last_only and self.style.packed_qkv:
             x = self.op("Unsqueeze", self.op("Gather", x, self.constant(-1), axis=1), one)
         elif self.style.last_only:
             x = self.op("Slice", x, self.constant([-1]), self.constant([2**63 - 1]), one)
@@ -185,32 +202,58 @@ class Builder:
             x = self.op("Identity", self.op("Squeeze", x, self.constant([2])))
         self.op("Cast", self.product(x, 301, 64, table), outputs=["logits"], to=TensorProto.FLOAT)
 
+    def model(self, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
+        graph = helper.make_graph(self.nodes, "decoder", inputs, outputs, self.initializers)
+        opsets = [helper.make_opsetid("", 27 if self.style.hybrid == "" else 21), helper.make_opsetid(MICROSOFT, 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
 
 def cache_names(prefix: str, layer: int) -> list[str]:
     return [f"{prefix}.{layer}.key", f"{prefix}.{layer}.value"]
 
 
-def state_names(prefix: str) -> list[str]:
-    return [f"{prefix}.0.conv_state", f"{prefix}.0.recurrent_state"]
+def state_names(style: Style) -> list[list[str]]:
+    """The past ones, and the present ones."""
+    if style.short_state_names:
+        return [[f"{prefix}_conv.0", f"{prefix}_recurrent.0"] for prefix in ("past", "present")]
+    return [[f"{prefix}.0.conv_state", f"{prefix}.0.recurrent_state"] for prefix in ("past_key_values", "present")]
+
+
+def embedded_ports(style: Style) -> list[onnx.ValueInfoProto]:
+    real = TensorProto.FLOAT16 if style.half else TensorProto.FLOAT
+    return [helper.make_tensor_value_info(name, real, ["batch", "new", *EMBEDDED[name]]) for name in style.embedded]
 
 
 def build_onnx(style: Style) -> onnx.ModelProto:
     builder = Builder(style)
     builder.decoder()
     port, real = helper.make_tensor_value_info, TensorProto.FLOAT16 if style.half else TensorProto.FLOAT
-    names = ["input_ids", "attention_mask"] + ["position_ids"] * style.positions
-    inputs = [port(name, TensorProto.INT64, ["batch", name]) for name in names]
+    inputs = embedded_ports(style) or [port("input_ids", TensorProto.INT64, ["batch", "input_ids"])]
+    inputs.append(port("attention_mask", TensorProto.INT64, ["batch", "attention_mask"]))
+    if style.positions:
+        inputs.append(port("position_ids", TensorProto.INT64, [*[3] * style.three_axes, "batch", "position_ids"]))
+    if style.keeps_logits:
+        inputs.append(port("num_logits_to_keep", TensorProto.INT64, []))
     outputs = [port("logits", TensorProto.FLOAT, ["batch", "rows", 301])]
     if style.hybrid is not None:
         shapes: list[list[str | int]] = [["batch", 96, 3], ["batch", 2, 16, 16]]
-        inputs += map(port, state_names("past_key_values"), [real] * 2, shapes)
-        outputs += map(port, state_names("present"), [real] * 2, shapes)
+        inputs += map(port, state_names(style)[0], [real] * 2, shapes)
+        outputs += map(port, state_names(style)[1], [real] * 2, shapes)
     for layer in range(style.hybrid is not None, 2):
         inputs += [port(name, real, ["batch", 2, "past", "width"]) for name in cache_names("past_key_values", layer)]
         outputs += [port(name, real, ["batch", 2, "total", "width"]) for name in cache_names("present", layer)]
-    graph = helper.make_graph(builder.nodes, "decoder", inputs, outputs, builder.initializers)
-    opsets = [helper.make_opsetid("", 27 if style.hybrid == "" else 21), helper.make_opsetid(MICROSOFT, 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    return builder.model(inputs, outputs)
+
+
+def build_embedding(style: Style) -> onnx.ModelProto:
+    """Its nodes and weights have the same names as others in the decoder."""
+    builder = Builder(style)
+    for name in style.embedded:
+        rows = [builder.lookup(builder.matrix(301, 64)) for _ in range(np.prod(EMBEDDED[name]) // 64)]
+        shaped = builder.op("Reshape", builder.op("Concat", *rows, axis=2), builder.constant([0, 0, *EMBEDDED[name]]))
+        builder.op("Mul", shaped, builder.constant(3, builder.float), outputs=[name])
+    tokens = helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "new"])
+    return builder.model([tokens], embedded_ports(style))
 
 
 def write_onnx(path: Path, style: Style) -> Path:
@@ -219,7 +262,9 @@ def write_onnx(path: Path, style: Style) -> Path:
     return path
 
 
-def onnxruntime_logits(path: Path, prompt: list[int], generated: list[int], width: int) -> NDArray[Any]:
+def onnxruntime_logits(
+    path: Path, prompt: list[int], generated: list[int], width: int, embedding: Path | None = None
+) -> NDArray[Any]:
     """The row that chose each generated token. `width` is the size of a head."""
     model = onnx.load(path)
     for node in model.graph.node:
@@ -229,14 +274,21 @@ def onnxruntime_logits(path: Path, prompt: list[int], generated: list[int], widt
                 attribute.i = 1
     session = onnxruntime.InferenceSession(model.SerializeToString())
     pasts = [port for port in session.get_inputs() if port.name.startswith("past")]
-    shapes = [past.shape[1:] if past.name.endswith("state") else [past.shape[1], 0, width] for past in pasts]
+    shapes = [past.shape[1:] if re.search("conv|recurrent", past.name) else [past.shape[1], 0, width] for past in pasts]
     cache = [np.zeros([1, *shape], np.float16 if "16" in pasts[0].type else np.float32) for shape in shapes]
     wanted = ["logits"] + [re.sub("past(_key_values)?", "present", past.name) for past in pasts]
+    embedder = onnxruntime.InferenceSession(embedding) if embedding else None
+    three_axes = any(port.name == "position_ids" and len(port.shape) == 3 for port in session.get_inputs())
     rows = []
     for index, tokens in enumerate([prompt] + [[token] for token in generated[:-1]]):
         feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(prompt) + index), np.int64)}
         feeds["position_ids"] = np.arange(len(prompt) + index)[None, -len(tokens) :]
-        feeds["use_cache_branch"] = np.array([index > 0])
+        if three_axes:
+            feeds["position_ids"] = np.stack([feeds["position_ids"]] * 3)
+        feeds |= {"use_cache_branch": np.array([index > 0]), "num_logits_to_keep": np.array(1)}
+        if embedder:
+            names = [port.name for port in embedder.get_outputs()]
+            feeds.update(zip(names, embedder.run(names, {"input_ids": feeds["input_ids"]}), strict=True))
         feeds = {port.name: feeds[port.name] for port in session.get_inputs() if port.name in feeds}
         logits, *cache = session.run(wanted, feeds | {past.name: kv for past, kv in zip(pasts, cache, strict=True)})
         rows.append(logits[0, -1])

@@ -37,7 +37,7 @@ pub use source::{
     cached_models, decode_text, remove_cached,
 };
 pub use task::{
-    Benchmark, Completion, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
+    Benchmark, Completion, Embedder, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
     OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, inspect,
 };
 pub use text::{Message, Prompt, Text, Tokenizer};

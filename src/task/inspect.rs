@@ -7,13 +7,14 @@ use serde::Serialize;
 
 use super::onnx::{Ports, smallest_graph};
 use super::outline::{Part, outline};
-use super::{LoadOptions, engine, forget_if_damaged};
+use super::{LoadOptions, embed, engine, forget_if_damaged};
 use crate::backend::{Backend, Device};
 use crate::error::{Code, Result};
 use crate::format::onnx::Header;
 use crate::format::{self, Content, ModelFile, Tensors};
-use crate::graph::Bindings;
+use crate::graph::{Bindings, Dim, Graph};
 use crate::models;
+use crate::models::encoder::{Encoder, Recipe, Role};
 use crate::models::onnx::{Model, Unsupported, unsupported};
 use crate::passes::{Hardware, Optimized, Outcome};
 use crate::plan::{Capabilities, Plan};
@@ -49,7 +50,8 @@ pub struct OnnxGraph {
     pub ops: BTreeMap<String, usize>,
 }
 
-/// Of a decoder, for a token at the end of its context. Of another graph, with 1 for each free size.
+/// Of a decoder, for a token at the end of its context. Of a BERT, for one input as long as its context.
+/// Of another graph, with 1 for each free size.
 #[derive(Serialize)]
 pub struct Needs {
     pub context: Option<usize>,
@@ -83,8 +85,7 @@ pub async fn inspect(
         }
     };
     let (capabilities, hardware) = abilities(options, &Cache::new(store, reporter.clone()), reporter).await?;
-    let needs =
-        prepare(&file, &location, options, hardware).await.and_then(|prepared| Needs::of(prepared, capabilities));
+    let needs = prepare(&file, &location, options, hardware, reporter).await.and_then(|it| Needs::of(it, capabilities));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
     Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
 }
@@ -130,23 +131,44 @@ struct Prepared {
     bounds: Bindings,
     inputs: Vec<String>,
     outputs: Vec<String>,
+    /// An encoder's. A decoder's is in the plan.
+    context: Option<usize>,
 }
 
-async fn prepare(file: &ModelFile, location: &Location, options: &LoadOptions, hardware: Hardware) -> Result<Prepared> {
-    match (models::decoder(file, location, options.for_building()).await, &file.content) {
+async fn prepare(
+    file: &ModelFile,
+    location: &Location,
+    options: &LoadOptions,
+    hardware: Hardware,
+    reporter: &Reporter,
+) -> Result<Prepared> {
+    let names = |names: &[&str]| names.iter().copied().map(String::from).collect();
+    let pooling = async || Recipe::of(file, location, reporter).await.map(|recipe| recipe.pooling);
+    let decoder = match Role::of(file, location).await? {
+        Role::Encoder if !matches!(file.content, Content::Onnx(_)) => {
+            let encoder = Encoder::open(file, location, pooling().await?).await?;
+            let context = encoder.context.min(options.context.unwrap_or(usize::MAX));
+            let graph = encoder.build(Graph::default(), &[Dim::ONE, context.into()]).await?.graph;
+            let (inputs, outputs) = (names(&["tokens", "lengths"]), names(&["embedding"]));
+            let optimized = options.optimize(graph, hardware)?;
+            return Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs, context: Some(context) });
+        }
+        Role::PooledDecoder => embed::pooled_decoder(file, location, pooling().await?, options).await,
+        _ => models::decoder(file, location, options.for_building()).await,
+    };
+    match (decoder, &file.content) {
         (Err(error), Content::Onnx(header))
             if matches!(error.code, Code::UnsupportedArchitecture | Code::UnsupportedOp) =>
         {
             let optimized = options.optimize(smallest_graph(&Model::open(header, location).await?).await?, hardware)?;
             let [inputs, outputs] = [&header.graph.inputs, &header.graph.outputs]
                 .map(|ports| ports.iter().map(|port| port.name.clone()).collect());
-            Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs })
+            Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs, context: None })
         }
         (decoder, _) => {
             let (optimized, bounds) = engine::prepare(decoder?, options, hardware)?;
-            let [inputs, outputs] =
-                [["tokens", "sampling"], ["next token", "logits"]].map(|names| names.map(String::from).into());
-            Ok(Prepared { optimized, bounds, inputs, outputs })
+            let (inputs, outputs) = (names(&["tokens", "sampling"]), names(&["next token", "logits"]));
+            Ok(Prepared { optimized, bounds, inputs, outputs, context: None })
         }
     }
 }
@@ -168,13 +190,16 @@ async fn abilities(options: &LoadOptions, cache: &Cache, reporter: &Reporter) ->
 }
 
 impl Needs {
-    fn of(Prepared { optimized, bounds, inputs, outputs }: Prepared, capabilities: Capabilities) -> Result<Self> {
+    fn of(
+        Prepared { optimized, bounds, inputs, outputs, context }: Prepared,
+        capabilities: Capabilities,
+    ) -> Result<Self> {
         let mut plan = Plan::new(&optimized.graph, capabilities, bounds)?;
         let uploads = plan.kept.take_uploads();
         let weight_bytes = uploads.iter().map(|upload| plan.kept.sizes[upload.buffer].at(plan.bounds)).sum();
         let longest = plan.programs[1..].last().into_iter();
         Ok(Self {
-            context: Some(plan.bounds.past).filter(|&context| context > 0),
+            context: Some(plan.bounds.past).filter(|&context| context > 0).or(context),
             weight_bytes,
             other_bytes: plan.sizes(plan.bounds).sum::<u64>() - weight_bytes,
             dispatches: plan.programs[0].dispatches.iter().map(|dispatch| dispatch.name.clone()).collect(),

@@ -1,6 +1,7 @@
-//! What a host calls: open a model, load it, then generate, run or measure.
+//! What a host calls: open a model, load it, then generate, embed, run or measure.
 
 mod bench;
+mod embed;
 mod engine;
 mod generate;
 mod inspect;
@@ -15,13 +16,15 @@ use std::rc::Rc;
 use futures::lock::Mutex;
 
 use crate::backend::{AdapterInfo, Device, Gpu};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, ensure};
 use crate::format::{self, ModelFile};
-use crate::models;
+use crate::models::encoder::Role;
+use crate::models::{self, Decoder};
 use crate::report::Reporter;
 use crate::source::{Cache, Location, Store};
 use crate::text::Text;
 pub use bench::{Benchmark, Workload};
+pub use embed::Embedder;
 use engine::Engine;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
@@ -33,6 +36,7 @@ pub use outline::Part;
 /// before a long download.
 pub struct OpenModel {
     pub text: Text,
+    role: Role,
     file: ModelFile,
     location: Location,
     reporter: Reporter,
@@ -53,18 +57,28 @@ impl OpenModel {
     pub async fn open(location: Location, reporter: &Reporter) -> Result<Self> {
         let read = async {
             let file = format::open(&location, models::is_known, reporter).await?;
-            Ok((Text::of(&file, &location).await?, file))
+            Ok((Text::of(&file, &location).await?, Role::of(&file, &location).await?, file))
         };
-        let (text, file) = forget_if_damaged(&location, read.await).await?;
-        Ok(Self { text, file, location, reporter: reporter.clone() })
+        let (text, role, file) = forget_if_damaged(&location, read.await).await?;
+        Ok(Self { text, role, file, location, reporter: reporter.clone() })
     }
 
     /// `store` keeps what is measured of the GPU.
     pub async fn load(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
-        let Self { text, file, location, reporter } = self;
         options.check()?;
-        let decoder =
-            forget_if_damaged(&location, models::decoder(&file, &location, options.for_building()).await).await?;
+        ensure!(
+            self.role != Role::Encoder,
+            UnsupportedArchitecture,
+            "{} is an encoder: it embeds text, and generates none",
+            self.file.path
+        );
+        let decoder = models::decoder(&self.file, &self.location, options.for_building()).await;
+        let decoder = forget_if_damaged(&self.location, decoder).await?;
+        self.start(decoder, options, store).await
+    }
+
+    async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
+        let Self { text, file, reporter, .. } = self;
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 

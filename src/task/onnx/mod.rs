@@ -23,7 +23,7 @@ use crate::models::onnx::{Imported, Model};
 use crate::report::Reporter;
 use crate::source::Location;
 pub use ports::{Port, Ports};
-use program::{Loader, Program};
+pub(super) use program::{Loader, Program};
 use run::Run;
 use shapes::Shapes;
 

@@ -1,0 +1,64 @@
+//! Drives an exported ONNX encoder by the names of its inputs and outputs.
+
+use std::rc::Rc;
+
+use super::Batch;
+use crate::error::{Result, bail, error};
+use crate::format::onnx::{Header, Port};
+use crate::graph::{DType, Expr, Graph, Math, Value};
+use crate::models::onnx::{Imported, Importer, Model, dtype};
+use crate::source::Location;
+
+/// What sentence-transformers calls the result of all its modules.
+const POOLED: &str = "sentence_embedding";
+
+pub struct Export {
+    model: Model,
+    output: usize,
+}
+
+/// The index of the output to embed with, if the graph is a text encoder.
+pub fn output(header: &Header) -> Option<usize> {
+    let named = |ports: &[Port], name: &str| ports.iter().position(|port| port.name == name);
+    named(&header.graph.inputs, "input_ids").filter(|_| named(&header.graph.outputs, "logits").is_none())?;
+    [POOLED, "last_hidden_state", "token_embeddings"].iter().find_map(|name| named(&header.graph.outputs, name))
+}
+
+pub fn is_pooled(header: &Header) -> bool {
+    header.graph.outputs.iter().any(|port| port.name == POOLED)
+}
+
+impl Export {
+    pub async fn open(header: &Rc<Header>, location: &Location) -> Result<Self> {
+        let is_masked = header.graph.inputs.iter().any(|port| port.name == "attention_mask");
+        let output = output(header).filter(|_| is_masked).ok_or_else(|| {
+            error!(UnsupportedArchitecture, "the ONNX encoder has no attention_mask, so it cannot take padded rows")
+        })?;
+        Ok(Self { model: Model::open(header, location).await?, output })
+    }
+
+    pub async fn import(&self, mut graph: Graph, batch: Batch) -> Result<Imported> {
+        let ports = &self.model.header.graph;
+        let inputs = ports.inputs.iter().map(|port| {
+            (!ports.initializers.contains_key(&port.name)).then(|| input(&mut graph, port, batch)).transpose()
+        });
+        let inputs = inputs.collect::<Result<_>>()?;
+        Importer::new(&self.model, graph, None, 0).import(inputs, &[self.output]).await
+    }
+}
+
+fn input(graph: &mut Graph, port: &Port, Batch { tokens, lengths }: Batch) -> Result<Value> {
+    let element = match port.name.as_str() {
+        "input_ids" => return graph.cast(tokens, dtype(port.element)?),
+        "attention_mask" => Expr::index(1).less(lengths.at([Expr::index(0)])).select(1, 0),
+        "position_ids" => Expr::index(1),
+        "token_type_ids" => 0.into(),
+        name => bail!(
+            UnsupportedArchitecture,
+            "the ONNX graph has an input {name:?}; an encoder may take input_ids, attention_mask, position_ids and \
+             token_type_ids"
+        ),
+    };
+    let value = graph.tabulate(DType::I32, &graph.sizes(tokens), element)?;
+    graph.cast(value, dtype(port.element)?)
+}

@@ -1,0 +1,39 @@
+//! From a vector for each token to one for the text.
+
+use super::Batch;
+use crate::error::{Result, ensure};
+use crate::graph::{DType, Expr, Graph, Math, Reducer, Value, dims};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pooling {
+    Mean,
+    Max,
+    First,
+    Last,
+    /// The model's graph has pooled already.
+    Done,
+}
+
+impl Pooling {
+    /// `[rows, columns, width]` to `[rows, width]`, in F32.
+    pub(super) fn apply(self, graph: &mut Graph, hidden: Value, Batch { tokens, lengths }: Batch) -> Result<Value> {
+        let (ty, batch) = (graph.ty(hidden).clone(), graph.sizes(tokens));
+        let (leading, width) = (&batch[..if self == Self::Done { 1 } else { 2 }], ty.width().unwrap_or(0));
+        ensure!(
+            ty.dtype.is_float() && width > 0 && ty.shape == [leading, &dims![width]].concat(),
+            UnsupportedArchitecture,
+            "the encoder's output is {ty:?}, not a vector of floats for each of {leading:?}"
+        );
+        let (shape, length) = (dims![&batch[0], width], lengths.at([Expr::index(0)]));
+        let token = |column: Expr| hidden.at([Expr::index(0), column, Expr::index(1)]).cast(DType::F32);
+        let each = |padding: f32| Expr::index(2).less(&length).select(token(Expr::index(2)), padding);
+        let space = [&shape[..], &batch[1..]];
+        match self {
+            Self::Mean => graph.reduce(Reducer::Sum, DType::F32, space, each(0.0) / length.cast(DType::F32)),
+            Self::Max => graph.reduce(Reducer::Max, DType::F32, space, each(f32::MIN)),
+            Self::First => graph.tabulate(DType::F32, &shape, token(0.into())),
+            Self::Last => graph.tabulate(DType::F32, &shape, token(&length - 1)),
+            Self::Done => graph.cast(hidden, DType::F32),
+        }
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! source → format → weight → graph → passes → kernels → plan → backend
-//!                              models and text build on these, and task drives them all
+//!                              models and text build on these, task drives them all, and openai serves it
 //! ```
 //!
 //! This crate's API serves the command line and the npm package only, and may change at any time.
@@ -15,6 +15,7 @@ mod grammar;
 mod graph;
 mod kernels;
 mod models;
+mod openai;
 mod passes;
 mod plan;
 mod report;
@@ -31,6 +32,7 @@ pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters};
 pub use error::{Code, Error, Result};
 pub use grammar::Grammar;
 pub use graph::DType;
+pub use openai::{Call, Endpoint, Service};
 pub use report::{Report, Reporter};
 pub use source::{
     Body, CachedFile, CachedModel, File, Folder, Host, Http, HubOptions, Location, Request, Response, STALL, Store,

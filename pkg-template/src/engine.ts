@@ -19,18 +19,12 @@ export interface Loaded {
 export type Report =
   { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'detail' | 'warning'; message: string };
 
-export interface Reply {
-  text: string;
-  finish_reason: 'stop' | 'length';
-  usage: { prompt_tokens: number; completion_tokens: number };
-}
-
 export type Source = string | Blob[];
 
-/** Requests are JSON, in the shapes of `src/web/mod.rs`. Calls must not overlap. */
+/** Requests are JSON, in the shapes of `src/web/text.rs`, and so is what `create` gives. Calls must not overlap. */
 export interface Engine {
   load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
-  chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply>;
+  create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string>;
   bench(request: string, signal: AbortSignal): Promise<Benchmark>;
   dispose(): Promise<void>;
 }

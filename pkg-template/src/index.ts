@@ -1,17 +1,29 @@
 import type { Benchmark, Workload } from './bench-types.js';
-import { createCompletion } from './chat.js';
-import type { ChatCompletions, ChatRequest, RequestOptions } from './chat-types.js';
 import type { Adapter, Engine, Report, Source } from './engine.js';
 import { invalid, toError } from './error.js';
 import { toJson } from './json.js';
 import { baseUrl } from './location.js';
+import { create, type Endpoint } from './openai.js';
+import type { ChatCompletions, Completions, Embeddings, RequestOptions } from './openai-types.js';
 import { Queue } from './queue.js';
 import { WorkerEngine } from './worker-engine.js';
 
 export type { Benchmark, Workload } from './bench-types.js';
 export { type CachedModel, cache } from './cache.js';
-export type { ChatCompletion, ChatCompletionChunk, ChatMessage, ChatRequest } from './chat-types.js';
 export { type ErrorCode, LanecastError } from './error.js';
+export type {
+  ChatCompletion,
+  ChatCompletionChunk,
+  ChatMessage,
+  ChatRequest,
+  Completion,
+  CompletionChunk,
+  CompletionRequest,
+  EmbeddingList,
+  EmbeddingRequest,
+  Tool,
+  ToolCall,
+} from './openai-types.js';
 
 /** A Hub repository (`owner/name[@revision][:path or quantization]`), a URL, or the model's files. */
 export type ModelSource = string | URL | Blob | ArrayLike<File>;
@@ -46,6 +58,10 @@ export interface LoadOptions {
 
 export interface Model {
   readonly chat: { readonly completions: ChatCompletions };
+  /** Continues raw text. */
+  readonly completions: Completions;
+  /** For a model that embeds. Such a model has no other use. */
+  readonly embeddings: Embeddings;
   /** What the model runs on. */
   readonly device: Readonly<Adapter>;
   /** The most tokens that a prompt and its reply can have together. */
@@ -71,10 +87,13 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
     engine = worker === false ? new (await import('./wasm-engine.js')).WasmEngine() : new WorkerEngine();
     const { adapter, context } = await engine.load(source, request, onReport, signal ?? new AbortController().signal);
     const queue = new Queue(engine);
-    const name = typeof source === 'string' ? source : 'local';
-    const create = (chat: ChatRequest, call?: RequestOptions): unknown => createCompletion(queue, name, chat, call);
+    const at = (endpoint: Endpoint): unknown => ({
+      create: (body?: object, call?: RequestOptions) => create(queue, endpoint, body, call),
+    });
     return {
-      chat: { completions: { create } as ChatCompletions },
+      chat: { completions: at('chat') as ChatCompletions },
+      completions: at('completions') as Completions,
+      embeddings: at('embeddings') as Embeddings,
       device: adapter,
       context,
       bench: async (workload, call) => {

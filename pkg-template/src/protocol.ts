@@ -4,7 +4,9 @@ import type { Source } from './engine.js';
 import type { Failure } from './error.js';
 
 export type Call =
-  { kind: 'load'; source: Source; request: string } | { kind: 'chat' | 'bench'; request: string } | { kind: 'dispose' };
+  | { kind: 'load'; source: Source; request: string }
+  | { kind: 'create' | 'bench'; request: string }
+  | { kind: 'dispose' };
 
 export type ToWorker = Call | { kind: 'abort' };
 

@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
+import type { Engine, Loaded, Report, Source } from './engine.js';
 import { disposed, toError } from './error.js';
 import { onAbort } from './signals.js';
 import { starter } from './starter.js';
@@ -45,8 +45,8 @@ export class WasmEngine implements Engine {
     return { adapter: this.#model.adapter(), context: this.#model.context() };
   }
 
-  chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
-    return abortable(signal, (cancel) => this.#loaded().chat(request, onText, cancel));
+  create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {
+    return abortable(signal, (cancel) => this.#loaded().create(request, onChunk, cancel));
   }
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {

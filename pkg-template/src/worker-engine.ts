@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Reply, Report, Source } from './engine.js';
+import type { Engine, Loaded, Report, Source } from './engine.js';
 import { aborted, LanecastError, toError } from './error.js';
 import type { Call, FromWorker, ToWorker } from './protocol.js';
 import { onAbort } from './signals.js';
@@ -41,8 +41,8 @@ export class WorkerEngine implements Engine {
     return this.#call<Report, Loaded>({ kind: 'load', source, request }, onReport).finally(stopListening);
   }
 
-  chat(request: string, onText: (text: string) => void, signal: AbortSignal): Promise<Reply> {
-    return this.#call({ kind: 'chat', request }, onText, signal);
+  create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {
+    return this.#call({ kind: 'create', request }, onChunk, signal);
   }
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {

@@ -16,8 +16,8 @@ function run(call: Call, signal: AbortSignal): Promise<unknown> {
   switch (call.kind) {
     case 'load':
       return engine.load(call.source, call.request, update, signal);
-    case 'chat':
-      return engine.chat(call.request, update, signal);
+    case 'create':
+      return engine.create(call.request, update, signal);
     case 'bench':
       return engine.bench(call.request, signal);
     case 'dispose':

@@ -1,25 +1,43 @@
 //! Between text and tokens: the tokenizer, the chat template and what a model says about sampling.
 
+mod chat;
 mod gguf;
+mod python;
+mod reply;
 mod stream;
 mod template;
 mod tokenizer;
 
 use serde_json::Value;
 
-use crate::error::{Code, Error, Result, error};
+use crate::error::{Error, Result, error};
 use crate::format::gguf::Metadata;
 use crate::format::{Content, ModelFile};
 use crate::source::{Location, MAX_TEXT};
+pub(crate) use chat::Conversation;
+pub use chat::Message;
+pub(crate) use reply::{Calls, Demand, Reader, ReplyForm, Segment};
 pub(crate) use stream::TextStream;
 use template::ChatTemplate;
-pub use template::Message;
 pub use tokenizer::Tokenizer;
 
 const MAX_TOKENIZER: u64 = 128 << 20;
 
-/// Tokens that end a turn. GGUF files often list only the end of the text.
-const END_OF_TURN: [&str; 5] = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"];
+/// Tokens that end a turn. A model's files often list only the end of the text.
+const END_OF_TURN: [&str; 8] = [
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
+];
+
+/// The names of special tokens in GGUF, with its own spelling of one, and in a template.
+const GGUF_ROLES: [(&str, &str); 6] =
+    [("bos", "bos"), ("eos", "eos"), ("unknown", "unk"), ("seperator", "sep"), ("padding", "pad"), ("mask", "mask")];
 
 /// The sampling that a model's authors recommend.
 #[derive(Default)]
@@ -47,6 +65,8 @@ impl Prompt {
 pub struct Text {
     tokenizer: Result<Tokenizer>,
     template: Result<ChatTemplate>,
+    /// Some models have a second one, for conversations with tools.
+    tool_template: Option<Result<ChatTemplate>>,
     pub(crate) end_tokens: Vec<u32>,
     pub(crate) defaults: Defaults,
 }
@@ -63,11 +83,15 @@ impl Text {
         let tokenizer = gguf::tokenizer(metadata);
         let id = |role: &str| metadata.count(&format!("tokenizer.ggml.{role}_token_id"));
         let mut end_tokens: Vec<_> = [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten().collect();
-        end_tokens.extend(
-            tokenizer.iter().flat_map(|tokenizer| END_OF_TURN.iter().filter_map(|text| tokenizer.special_id(text))),
-        );
-        let [bos, eos] = [id("bos")?, id("eos")?].map(|id| tokenizer.as_ref().ok()?.piece(id?));
-        let template = ChatTemplate::new(metadata.text("tokenizer.chat_template")?, bos, eos);
+        end_tokens.extend(ends_of_turns(&tokenizer));
+        let mut tokens = Vec::new();
+        for (in_gguf, role) in GGUF_ROLES {
+            let piece = id(in_gguf).ok().flatten().and_then(|id| tokenizer.as_ref().ok()?.piece(id));
+            tokens.extend(piece.map(|piece| (format!("{role}_token"), piece)));
+        }
+        let template = ChatTemplate::new(metadata.text("tokenizer.chat_template")?, &tokens);
+        let for_tools = metadata.text("tokenizer.chat_template.tool_use")?;
+        let tool_template = for_tools.map(|source| ChatTemplate::new(Some(source), &tokens));
         let default = |key: &str| metadata.number(&format!("general.sampling.{key}"));
         let defaults = Defaults {
             temperature: default("temp")?,
@@ -75,7 +99,7 @@ impl Text {
             top_p: default("top_p")?,
             min_p: default("min_p")?,
         };
-        Ok(Self { tokenizer, template, end_tokens, defaults })
+        Ok(Self { tokenizer, template, tool_template, end_tokens, defaults })
     }
 
     /// From the files beside the one at `path`.
@@ -89,17 +113,19 @@ impl Text {
         };
 
         let settings = json("tokenizer_config.json").await?;
-        let [bos, eos] =
-            ["bos_token", "eos_token"].map(|key| settings[key].as_str().or(settings[key]["content"].as_str()));
-        let source = match location.companion(path, "chat_template.jinja").await? {
-            Some(file) => Some(file.read_text(MAX_TEXT).await?),
-            None => default_template(&settings["chat_template"]).map(String::from),
-        };
-        let template = ChatTemplate::new(source.as_deref(), bos.map(String::from), eos.map(String::from));
+        let mut tokens = special_tokens(&settings);
+        if settings["eos_token"].is_null() {
+            tokens.extend(special_tokens(&json("special_tokens_map.json").await?));
+        }
+        let (source, for_tools) = template_sources(path, location, &settings).await?;
+        let template = ChatTemplate::new(source.as_deref(), &tokens);
+        let tool_template = for_tools.map(|source| ChatTemplate::new(Some(&source), &tokens));
 
-        let generation = json("generation_config.json").await?;
-        let mut end_tokens = Vec::from_iter(eos.and_then(|eos| tokenizer.as_ref().ok()?.id(eos)));
-        for config in [&generation, &json("config.json").await?, &json("genai_config.json").await?["model"]] {
+        let (generation, config) = (json("generation_config.json").await?, json("config.json").await?);
+        let eos = tokens.iter().find(|(role, _)| role == "eos_token");
+        let mut end_tokens = Vec::from_iter(eos.and_then(|(_, eos)| tokenizer.as_ref().ok()?.id(eos)));
+        end_tokens.extend(ends_of_turns(&tokenizer));
+        for config in [&generation, &config, &config["text_config"], &json("genai_config.json").await?["model"]] {
             let ids = &config["eos_token_id"];
             let ids = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
             end_tokens.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
@@ -107,32 +133,51 @@ impl Text {
         let [temperature, top_k, top_p, min_p] =
             ["temperature", "top_k", "top_p", "min_p"].map(|key| generation[key].as_f64());
         let temperature = if generation["do_sample"] == false { Some(0.0) } else { temperature };
-        Ok(Self { tokenizer, template, end_tokens, defaults: Defaults { temperature, top_k, top_p, min_p } })
+        let defaults = Defaults { temperature, top_k, top_p, min_p };
+        Ok(Self { tokenizer, template, tool_template, end_tokens, defaults })
     }
 
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_ref().map_err(Error::clone)
     }
 
-    /// Raw text, after a BOS token if the tokenizer adds one.
+    /// Raw text, after a BOS token if the tokenizer adds one and the text has none.
     pub fn prompt(&self, text: &str) -> Result<Prompt> {
         let tokenizer = self.tokenizer()?;
-        Ok(Prompt::from_tokens([tokenizer.start(), &tokenizer.encode(text)?].concat()))
-    }
-
-    /// The conversation in the model's own template, up to where the assistant's reply starts.
-    pub fn chat_prompt(&self, messages: &[Message]) -> Result<Prompt> {
-        if messages.is_empty() {
-            return Err(Error::new(Code::InvalidArgument, "there are no messages"));
-        }
-        let tokenizer = self.tokenizer()?;
-        let text = self.template.as_ref().map_err(Error::clone)?.render(messages)?;
-        Ok(Prompt { tokens: tokenizer.encode(&text)?, is_chat: true })
+        let (start, tokens) = (tokenizer.start(), tokenizer.encode(text)?);
+        Ok(Prompt::from_tokens([start, tokens.strip_prefix(start).unwrap_or(&tokens)].concat()))
     }
 }
 
-/// `chat_template` is a string, or a list of named ones.
-fn default_template(entry: &Value) -> Option<&str> {
-    let named = || entry.as_array()?.iter().find(|template| template["name"] == "default")?["template"].as_str();
-    entry.as_str().or_else(named)
+fn ends_of_turns(tokenizer: &Result<Tokenizer>) -> impl Iterator<Item = u32> {
+    tokenizer.iter().flat_map(|tokenizer| END_OF_TURN.iter().filter_map(|text| tokenizer.id(text)))
+}
+
+/// Roles such as `bos_token`, each with its text.
+fn special_tokens(settings: &Value) -> Vec<(String, String)> {
+    let named = settings.as_object().into_iter().flatten().filter(|(role, _)| role.ends_with("_token"));
+    let extra = ["extra_special_tokens", "model_specific_special_tokens"].map(|key| settings[key].as_object());
+    let all = named.chain(extra.into_iter().flatten().flatten());
+    all.filter_map(|(role, token)| Some((role.clone(), token.as_str().or(token["content"].as_str())?.into()))).collect()
+}
+
+/// The default template and the one for tools, from wherever a version of transformers saved them.
+async fn template_sources(
+    path: &str,
+    location: &Location,
+    settings: &Value,
+) -> Result<(Option<String>, Option<String>)> {
+    let read = async |name| match location.companion(path, name).await? {
+        Some(file) => file.read_text(MAX_TEXT).await.map(Some),
+        None => Ok(None),
+    };
+    if let Some(source) = read("chat_template.jinja").await? {
+        return Ok((Some(source), read("additional_chat_templates/tool_use.jinja").await?));
+    }
+    let entry = match &settings["chat_template"] {
+        Value::Null => &location.companion_json(path, "chat_template.json").await?.unwrap_or_default()["chat_template"],
+        entry => entry,
+    };
+    let named = |name: &str| entry.as_array()?.iter().find(|template| template["name"] == name)?["template"].as_str();
+    Ok((entry.as_str().or(named("default")).map(String::from), named("tool_use").map(String::from)))
 }

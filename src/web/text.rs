@@ -15,7 +15,8 @@ use super::opfs::Opfs;
 use super::{files, host, parse, reporter, to_js};
 use crate::backend::Gpu;
 use crate::error::{Result, error};
-use crate::{GenerateOptions, HubOptions, LoadOptions, Location, Message, Model, OpenModel, Reporter};
+use crate::openai::Loaded;
+use crate::{Endpoint, HubOptions, LoadOptions, Location, OpenModel, Reporter, Service};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,9 +29,9 @@ struct LoadRequest {
 }
 
 #[derive(Deserialize)]
-struct ChatRequest {
-    messages: Vec<Message>,
-    options: GenerateOptions,
+struct Request {
+    endpoint: Endpoint,
+    body: serde_json::Value,
 }
 
 #[wasm_bindgen]
@@ -40,7 +41,7 @@ extern "C" {
 }
 
 #[wasm_bindgen]
-pub struct Engine(Model);
+pub struct Engine(Service);
 
 /// `source` is a name or a list of blobs. Settling `cancel` stops the load.
 #[wasm_bindgen]
@@ -48,11 +49,10 @@ pub async fn load(source: JsValue, request: String, on_report: Function, cancel:
     let request: LoadRequest = parse(&request)?;
     request.options.check()?;
     let reporter = reporter(on_report);
+    let name = source.as_string().unwrap_or("local".into());
     let load = async {
         let opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
-        // Nothing here works on token ids alone, so say so before the download.
-        opened.text.tokenizer()?;
-        opened.load(&request.options, Rc::new(Opfs)).await
+        Service::load(opened, name, &request.options, Rc::new(Opfs)).await
     };
     unless(cancel, load).await.map(Engine)
 }
@@ -60,28 +60,45 @@ pub async fn load(source: JsValue, request: String, on_report: Function, cancel:
 #[wasm_bindgen]
 impl Engine {
     pub fn adapter(&self) -> JsValue {
-        to_js(&self.0.adapter)
+        match &self.0.loaded {
+            Loaded::Generator(model) => to_js(&model.adapter),
+            Loaded::Embedder(embedder) => to_js(&embedder.adapter),
+        }
     }
 
     pub fn context(&self) -> usize {
-        self.0.context()
+        match &self.0.loaded {
+            Loaded::Generator(model) => model.context(),
+            Loaded::Embedder(embedder) => embedder.context(),
+        }
     }
 
-    /// The caller runs one of these at a time.
-    pub async fn chat(&mut self, request: String, on_text: Function, cancel: Promise) -> Result<JsValue> {
-        let ChatRequest { messages, options } = parse(&request)?;
-        let (prompt, gpu) = (self.0.text.chat_prompt(&messages)?, self.0.gpu());
-        let generation = self.0.generate(&prompt, &options, |piece| {
-            if !piece.text.is_empty() {
-                _ = on_text.call1(&JsValue::NULL, &piece.text.into());
+    fn gpu(&self) -> Option<Rc<Gpu>> {
+        match &self.0.loaded {
+            Loaded::Generator(model) => model.gpu(),
+            Loaded::Embedder(embedder) => embedder.gpu(),
+        }
+    }
+
+    /// The chunks and the response are JSON. The caller runs one of these at a time.
+    pub async fn create(&self, request: String, on_chunk: Function, cancel: Promise) -> Result<String> {
+        let Request { endpoint, body } = parse(&request)?;
+        let answer = async {
+            if Service::may_constrain(&body) {
+                crate::grammar::load().await?;
             }
-        });
-        Ok(to_js(&unless(cancel, drive(gpu, generation)).await?))
+            let emit = |chunk: serde_json::Value| _ = on_chunk.call1(&JsValue::NULL, &chunk.to_string().into());
+            drive(self.gpu(), self.0.answer(self.0.prepare(endpoint, body)?, emit)).await
+        };
+        Ok(unless(cancel, answer).await?.to_string())
     }
 
     pub async fn bench(&mut self, request: String, cancel: Promise) -> Result<JsValue> {
-        let (workload, gpu) = (parse(&request)?, self.0.gpu());
-        Ok(to_js(&unless(cancel, drive(gpu, self.0.bench(workload))).await?))
+        let (workload, gpu) = (parse(&request)?, self.gpu());
+        let Loaded::Generator(model) = &mut self.0.loaded else {
+            return Err(error!(InvalidArgument, "a model that makes embeddings has no prefill and decode to measure"));
+        };
+        Ok(to_js(&unless(cancel, drive(gpu, model.bench(workload))).await?))
     }
 }
 

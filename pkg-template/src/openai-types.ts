@@ -1,0 +1,202 @@
+// OpenAI's shapes, as far as lanecast supports them. In a request, null means "left out".
+
+export interface RequestOptions {
+  signal?: AbortSignal;
+}
+
+/** Temperature, top-k, top-p and min-p, if left out, come from the model's generation config. */
+interface GenerationRequest {
+  stream?: boolean | null;
+  /** With `include_usage`, a last chunk has the usage and no choices. */
+  stream_options?: { include_usage?: boolean } | null;
+  max_tokens?: number | null;
+  /** How many choices for each prompt. */
+  n?: number | null;
+  /** 0 is greedy. */
+  temperature?: number | null;
+  top_k?: number | null;
+  top_p?: number | null;
+  min_p?: number | null;
+  seed?: number | null;
+  stop?: string | readonly string[] | null;
+  presence_penalty?: number | null;
+  frequency_penalty?: number | null;
+  repetition_penalty?: number | null;
+  /** What to add to the logits of token ids. */
+  logit_bias?: Readonly<Record<string, number>> | null;
+  /** Go on past the model's end tokens. */
+  ignore_eos?: boolean | null;
+  /** Ignored: the model is the one that was loaded. */
+  model?: string;
+}
+
+interface Usage {
+  prompt_tokens: number;
+  completion_tokens: number;
+  total_tokens: number;
+  prompt_tokens_details: { cached_tokens: number };
+}
+
+interface Envelope<Kind, Choices> {
+  id: string;
+  object: Kind;
+  created: number;
+  model: string;
+  choices: Choices;
+}
+
+type NonEmpty<T> = [T, ...T[]];
+
+interface Generating<Request, Whole, Chunk> {
+  /** Leaving the stream early stops the generation. */
+  create(request: Request & { stream: true }, options?: RequestOptions): Promise<AsyncIterable<Chunk>>;
+  create(request: Request & { stream?: false | null }, options?: RequestOptions): Promise<Whole>;
+  create(request: Request, options?: RequestOptions): Promise<Whole | AsyncIterable<Chunk>>;
+}
+
+type JsonSchema = Readonly<Record<string, unknown>>;
+type Content = string | readonly { type: 'text'; text: string }[];
+
+export interface Tool {
+  type: 'function';
+  /** With `strict`, a call meets its schema even where it was not required. */
+  function: { name: string; description?: string; parameters?: JsonSchema; strict?: boolean | null };
+}
+
+export interface ToolCall {
+  id: string;
+  type: 'function';
+  /** `arguments` is the JSON of an object. */
+  function: { name: string; arguments: string };
+}
+
+export type ChatMessage =
+  | { role: 'system' | 'developer' | 'user'; content: Content; name?: string }
+  | {
+      role: 'assistant';
+      content?: Content | null;
+      name?: string;
+      reasoning_content?: string | null;
+      tool_calls?: readonly ToolCall[] | null;
+    }
+  | { role: 'tool'; content: Content; tool_call_id: string; name?: string };
+
+export interface ChatRequest extends GenerationRequest {
+  messages: readonly ChatMessage[];
+  max_completion_tokens?: number | null;
+  logprobs?: boolean | null;
+  top_logprobs?: number | null;
+  response_format?:
+    | { type: 'text' | 'json_object' }
+    | {
+        type: 'json_schema';
+        json_schema: { schema: JsonSchema; name?: string; description?: string; strict?: boolean | null };
+      }
+    | null;
+  tools?: readonly Tool[] | null;
+  tool_choice?: 'none' | 'auto' | 'required' | { type: 'function'; function: { name: string } } | null;
+  parallel_tool_calls?: boolean | null;
+  /** Variables for the model's template, such as `enable_thinking`. */
+  chat_template_kwargs?: Readonly<Record<string, unknown>> | null;
+}
+
+interface Logprob {
+  token: string;
+  logprob: number;
+  bytes: number[];
+}
+
+interface ChatChoice {
+  index: number;
+  logprobs: { content: (Logprob & { top_logprobs: Logprob[] })[]; refusal: null } | null;
+}
+
+type FinishReason = 'stop' | 'length' | 'tool_calls';
+
+interface Reply {
+  role: 'assistant';
+  /** Null if the reply is nothing but calls. */
+  content: string | null;
+  reasoning_content?: string;
+  tool_calls?: ToolCall[];
+}
+
+interface Delta {
+  role?: 'assistant';
+  content?: string;
+  reasoning_content?: string;
+  /** Each call comes whole. */
+  tool_calls?: (ToolCall & { index: number })[];
+}
+
+export interface ChatCompletion
+  extends Envelope<'chat.completion', NonEmpty<ChatChoice & { message: Reply; finish_reason: FinishReason }>> {
+  usage: Usage;
+}
+
+export interface ChatCompletionChunk
+  extends Envelope<'chat.completion.chunk', (ChatChoice & { delta: Delta; finish_reason: FinishReason | null })[]> {
+  usage?: Usage;
+}
+
+export type ChatCompletions = Generating<ChatRequest, ChatCompletion, ChatCompletionChunk>;
+
+/** A text or token ids, or several. */
+type Input = string | readonly number[] | readonly string[] | readonly (readonly number[])[];
+
+export interface CompletionRequest extends GenerationRequest {
+  prompt: Input;
+  /** How many of the likeliest tokens to list at each step. */
+  logprobs?: number | null;
+}
+
+interface TextChoice<Reason> {
+  index: number;
+  text: string;
+  logprobs: {
+    tokens: string[];
+    token_logprobs: number[];
+    top_logprobs: Record<string, number>[];
+    text_offset: number[];
+  } | null;
+  finish_reason: Reason;
+}
+
+export interface Completion extends Envelope<'text_completion', NonEmpty<TextChoice<'stop' | 'length'>>> {
+  usage: Usage;
+}
+
+export interface CompletionChunk extends Envelope<'text_completion', TextChoice<'stop' | 'length' | null>[]> {
+  usage?: Usage;
+}
+
+export type Completions = Generating<CompletionRequest, Completion, CompletionChunk>;
+
+export interface EmbeddingRequest {
+  input: Input;
+  /** Keep only this many of each vector's first numbers. */
+  dimensions?: number | null;
+  /** `base64` holds little-endian f32. */
+  encoding_format?: 'float' | 'base64' | null;
+  /** Ignored: the model is the one that was loaded. */
+  model?: string;
+}
+
+export interface EmbeddingList<Vector = number[]> {
+  object: 'list';
+  model: string;
+  data: NonEmpty<{ object: 'embedding'; index: number; embedding: Vector }>;
+  usage: { prompt_tokens: number; total_tokens: number };
+}
+
+export interface Embeddings {
+  create(
+    request: EmbeddingRequest & { encoding_format: 'base64' },
+    options?: RequestOptions,
+  ): Promise<EmbeddingList<string>>;
+  create(
+    request: EmbeddingRequest & { encoding_format?: 'float' | null },
+    options?: RequestOptions,
+  ): Promise<EmbeddingList>;
+  create(request: EmbeddingRequest, options?: RequestOptions): Promise<EmbeddingList<number[] | string>>;
+}

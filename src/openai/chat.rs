@@ -1,0 +1,165 @@
+//! `/v1/chat/completions`.
+
+use serde_json::{Value, json};
+
+use super::fields::{Fields, HARMLESS};
+use super::generation::{Choice, Generation, Kind, Token};
+use super::{fresh_id, messages};
+use crate::error::{Result, bail, ensure};
+use crate::task::{FinishReason, Logprob, Model, Piece};
+use crate::text::{Calls, Demand, Reader, ReplyForm, Segment, Tokenizer};
+
+pub fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
+    let demand = take_demand(&mut request)?;
+    let mut conversation = messages::conversation(&mut request)?;
+    if request.value("tool_choice").is_some_and(|choice| choice == "none") {
+        conversation.tools.clear();
+    }
+    if let Calls::Named(name) = &demand.calls {
+        let is_offered = conversation.tools.iter().any(|tool| tool["function"]["name"] == *name);
+        ensure!(is_offered, InvalidArgument, "tool_choice: {name} is not among the tools");
+    }
+    let has_tools = !conversation.tools.is_empty();
+    ensure!(has_tools || demand.calls != Calls::Required, InvalidArgument, "tool_choice: there are no tools");
+
+    let mut generation = Generation::new(&mut request)?;
+    let options = &mut generation.options;
+    options.max_tokens = request.optional("max_completion_tokens")?.or(options.max_tokens);
+    let (has_logprobs, top) = (request.flag("logprobs")?, request.optional("top_logprobs")?.unwrap_or(0));
+    ensure!(has_logprobs || top == 0, InvalidArgument, "top_logprobs: needs logprobs to be true");
+    options.top_logprobs = has_logprobs.then_some(top);
+    request.only("modalities", json!(["text"]))?;
+    request.finish(HARMLESS)?;
+
+    let (tokenizer, (prompt, form)) = (model.text.tokenizer()?, model.text.converse(conversation)?);
+    options.special_tokens = form.has_special_markers(tokenizer);
+    options.constraint = form.grammar(&demand, tokenizer)?.map(|grammar| model.constrain(&grammar)).transpose()?;
+    generation.kind = Kind::Chat { form, parallel: demand.parallel };
+    generation.of(vec![prompt], model)
+}
+
+#[cfg(all(target_arch = "wasm32", feature = "web-text"))]
+pub fn demand_of(body: &Value) -> Result<Demand> {
+    take_demand(&mut Fields::new(body.clone(), String::new())?)
+}
+
+/// Leaves the tools and the choice among them to be read again.
+fn take_demand(request: &mut Fields) -> Result<Demand> {
+    let [tools, choice] = ["tools", "tool_choice"].map(|field| request.peek().get(field).unwrap_or(&Value::Null));
+    let is_strict = tools.as_array().into_iter().flatten().any(|tool| tool["function"]["strict"] == true);
+    let calls = match (choice.as_str().or(choice.is_null().then_some("auto")), choice["function"]["name"].as_str()) {
+        (Some("auto"), _) if is_strict => Calls::Strict,
+        (Some("auto" | "none"), _) => Calls::Free,
+        (Some("required"), _) => Calls::Required,
+        (None, Some(name)) => Calls::Named(name.into()),
+        _ => bail!(InvalidArgument, "tool_choice: must be none, auto, required or a named function"),
+    };
+    let mut format = request.object("response_format")?;
+    let schema = match format.optional::<String>("type")?.as_deref() {
+        None | Some("text") => None,
+        Some("json_object") => Some(json!({"type": "object"})),
+        Some("json_schema") => {
+            let mut described = format.object("json_schema")?;
+            let schema = described.value("schema").ok_or_else(|| described.invalid("schema", "is missing"))?;
+            described.finish(&["name", "description", "strict"])?;
+            Some(schema)
+        }
+        Some(_) => return Err(format.invalid("type", "must be text, json_object or json_schema")),
+    };
+    format.finish(&[])?;
+    Ok(Demand { schema, calls, parallel: request.optional("parallel_tool_calls")?.unwrap_or(true) })
+}
+
+/// Builds the whole message from the very deltas that it streams.
+pub struct ChatChoice<'a> {
+    form: &'a ReplyForm,
+    tokenizer: &'a Tokenizer,
+    parallel: bool,
+    reader: Reader<'a>,
+    has_started: bool,
+    thought: String,
+    content: String,
+    calls: Vec<Value>,
+    logprobs: Vec<Value>,
+}
+
+impl<'a> ChatChoice<'a> {
+    pub fn new(form: &'a ReplyForm, tokenizer: &'a Tokenizer, parallel: bool) -> Self {
+        let (thought, content, calls, logprobs) = Default::default();
+        let reader = Reader::new(form);
+        Self { form, tokenizer, parallel, reader, has_started: false, thought, content, calls, logprobs }
+    }
+
+    fn read(&mut self, text: &str, is_last: bool) -> Vec<Value> {
+        let mut deltas = Vec::new();
+        if !std::mem::replace(&mut self.has_started, true) {
+            deltas.push(json!({"role": "assistant", "content": ""}));
+        }
+        for segment in self.reader.read(text, is_last) {
+            deltas.push(match segment {
+                Segment::Thought(text) => {
+                    self.thought += &text;
+                    json!({"reasoning_content": text})
+                }
+                Segment::Text(text) => {
+                    self.content += &text;
+                    json!({"content": text})
+                }
+                Segment::Call(_) if !self.parallel && !self.calls.is_empty() => continue,
+                Segment::Call(call) => {
+                    let function = json!({"name": call.name, "arguments": Value::from(call.arguments).to_string()});
+                    let mut call = json!({"id": fresh_id(), "type": "function", "function": function});
+                    self.calls.push(call.clone());
+                    call["index"] = (self.calls.len() - 1).into();
+                    json!({"tool_calls": [call]})
+                }
+            });
+        }
+        deltas
+    }
+
+    fn describe(&self, logprob: &Logprob) -> Value {
+        let Token { text, bytes, logprob } = Token::new(logprob, self.tokenizer);
+        json!({"token": text, "logprob": logprob, "bytes": bytes})
+    }
+}
+
+impl Choice for ChatChoice<'_> {
+    fn push(&mut self, piece: Piece) -> Vec<Value> {
+        let is_stray = self.form.has_special_markers(self.tokenizer) && self.form.is_stray(piece.text, self.tokenizer);
+        let mut updates = updates(self.read(if is_stray { "" } else { piece.text }, false));
+        if let Some(logprobs) = piece.logprobs {
+            let mut entry = self.describe(&logprobs.chosen);
+            entry["top_logprobs"] = logprobs.top.iter().map(|logprob| self.describe(logprob)).collect();
+            // The first update has only the role. Clients count what it holds twice.
+            let has_carrier = updates.last().is_some_and(|update| update["delta"]["role"].is_null());
+            let mut carrier = updates.pop_if(|_| has_carrier).unwrap_or(json!({"delta": {}}));
+            carrier["logprobs"] = json!({"content": [entry], "refusal": null});
+            updates.push(carrier);
+            self.logprobs.push(entry);
+        }
+        updates
+    }
+
+    fn finish(&mut self, reason: FinishReason) -> (Vec<Value>, Value) {
+        let mut updates = updates(self.read("", true));
+        let has_calls = !self.calls.is_empty();
+        let reason = if has_calls && reason == FinishReason::Stop { json!("tool_calls") } else { json!(reason) };
+        updates.push(json!({"delta": {}, "finish_reason": reason}));
+
+        let content = Some(&self.content).filter(|content| !content.is_empty() || !has_calls);
+        let mut message = json!({"role": "assistant", "content": content});
+        if !self.thought.is_empty() {
+            message["reasoning_content"] = json!(self.thought);
+        }
+        if has_calls {
+            message["tool_calls"] = json!(self.calls);
+        }
+        let logprobs = (!self.logprobs.is_empty()).then(|| json!({"content": self.logprobs, "refusal": null}));
+        (updates, json!({"message": message, "logprobs": logprobs, "finish_reason": reason}))
+    }
+}
+
+fn updates(deltas: Vec<Value>) -> Vec<Value> {
+    deltas.into_iter().map(|delta| json!({"delta": delta})).collect()
+}

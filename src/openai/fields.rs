@@ -1,0 +1,114 @@
+//! Reads an object of a request field by field, so that an error names its field and none is ignored unseen.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result, bail, error};
+
+/// Null means "left out".
+pub struct Fields {
+    unread: Map<String, Value>,
+    /// Such as `messages[0]`. Empty for the request itself.
+    path: String,
+}
+
+impl Fields {
+    pub fn new(value: Value, path: String) -> Result<Self> {
+        let Value::Object(mut unread) = value else {
+            bail!(InvalidArgument, "{} must be an object", if path.is_empty() { "the request" } else { &path });
+        };
+        unread.retain(|_, value| !value.is_null());
+        Ok(Self { unread, path })
+    }
+
+    pub fn name(&self, field: &str) -> String {
+        if self.path.is_empty() { field.into() } else { format!("{}.{field}", self.path) }
+    }
+
+    pub fn invalid(&self, field: &str, problem: impl std::fmt::Display) -> Error {
+        error!(InvalidArgument, "{}: {problem}", self.name(field))
+    }
+
+    pub fn peek(&self) -> &Map<String, Value> {
+        &self.unread
+    }
+
+    pub fn value(&mut self, field: &str) -> Option<Value> {
+        self.unread.shift_remove(field)
+    }
+
+    pub fn optional<T: DeserializeOwned>(&mut self, field: &str) -> Result<Option<T>> {
+        self.value(field).map(serde_json::from_value).transpose().map_err(|cause| self.invalid(field, cause))
+    }
+
+    pub fn required<T: DeserializeOwned>(&mut self, field: &str) -> Result<T> {
+        self.optional(field)?.ok_or_else(|| self.invalid(field, "is missing"))
+    }
+
+    pub fn flag(&mut self, field: &str) -> Result<bool> {
+        Ok(self.optional(field)?.unwrap_or(false))
+    }
+
+    /// An object that is left out has no fields.
+    pub fn object(&mut self, field: &str) -> Result<Self> {
+        Self::new(self.value(field).unwrap_or(Map::new().into()), self.name(field))
+    }
+
+    pub fn objects(&mut self, field: &str) -> Result<Vec<Self>> {
+        match self.value(field) {
+            None => Ok(Vec::new()),
+            Some(Value::Array(items)) => {
+                let named = |(index, item)| Self::new(item, format!("{}[{index}]", self.name(field)));
+                items.into_iter().enumerate().map(named).collect()
+            }
+            Some(_) => Err(self.invalid(field, "must be a list")),
+        }
+    }
+
+    /// One text or list of token ids, or a list of those.
+    pub fn inputs(&mut self, field: &str) -> Result<Vec<Input>> {
+        let items = match self.value(field).ok_or_else(|| self.invalid(field, "is missing"))? {
+            Value::Array(items) if items.first().is_some_and(|first| !first.is_number()) => items,
+            single => vec![single],
+        };
+        let input = |item| match item {
+            Value::String(text) => Ok(Input::Text(text)),
+            ids => serde_json::from_value(ids).map(Input::Tokens),
+        };
+        let inputs: Result<_, _> = items.into_iter().map(input).collect();
+        inputs.map_err(|_| self.invalid(field, "must be a string, a list of token ids, or a list of either"))
+    }
+
+    /// For a field of which only one value is supported.
+    pub fn only(&mut self, field: &str, supported: Value) -> Result<()> {
+        match self.value(field) {
+            Some(value) if value != supported => Err(self.invalid(field, format!("only {supported} is supported"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses any field that was not read, but for those that cannot change the result.
+    pub fn finish(self, harmless: &[&str]) -> Result<()> {
+        match self.unread.keys().find(|field| !harmless.contains(&&field[..])) {
+            Some(field) => Err(self.invalid(field, "this field is not supported")),
+            None => Ok(()),
+        }
+    }
+}
+
+pub enum Input {
+    Text(String),
+    Tokens(Vec<u32>),
+}
+
+/// Fields of any request that concern only OpenAI's own accounts and storage.
+pub const HARMLESS: &[&str] = &[
+    "model",
+    "user",
+    "metadata",
+    "store",
+    "service_tier",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+];

@@ -1,0 +1,87 @@
+//! Checks a request's messages and tools, and gives them the shapes that templates expect.
+
+use serde_json::{Map, Value, json};
+
+use super::fields::Fields;
+use crate::error::{Result, ensure};
+use crate::text::Conversation;
+
+const RESERVED_VARIABLES: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
+
+pub fn conversation(request: &mut Fields) -> Result<Conversation> {
+    let messages = request.objects("messages")?.into_iter().map(message).collect::<Result<Vec<_>>>()?;
+    ensure!(!messages.is_empty(), InvalidArgument, "messages: there are no messages");
+    let tools = request.objects("tools")?.into_iter().map(tool).collect::<Result<Vec<_>>>()?;
+    let mut names = std::collections::BTreeSet::new();
+    if let Some(name) = tools.iter().map(|tool| &tool["function"]["name"]).find(|name| !names.insert(name.as_str())) {
+        return Err(request.invalid("tools", format!("two are named {name}")));
+    }
+    let variables: Map<_, _> = request.optional("chat_template_kwargs")?.unwrap_or_default();
+    if let Some(name) = RESERVED_VARIABLES.iter().find(|&&name| variables.contains_key(name)) {
+        return Err(request.invalid("chat_template_kwargs", format!("{name} cannot be set here")));
+    }
+    Ok(Conversation { messages, tools, variables })
+}
+
+fn message(mut fields: Fields) -> Result<Value> {
+    let role = fields.required::<String>("role")?;
+    let role = match &role[..] {
+        "developer" => "system",
+        known @ ("system" | "user" | "assistant" | "tool") => known,
+        _ => return Err(fields.invalid("role", "must be system, developer, user, assistant or tool")),
+    };
+    let content = match fields.value("content") {
+        None if role == "assistant" => Some(String::new()),
+        Some(Value::String(text)) => Some(text),
+        Some(Value::Array(parts)) => {
+            parts.iter().map(|part| part["text"].as_str().filter(|_| part["type"] == "text")).collect()
+        }
+        _ => None,
+    };
+    let content = content.ok_or_else(|| fields.invalid("content", "must be a string or a list of text parts"))?;
+    let mut message = json!({"role": role, "content": content});
+    for field in ["name", "tool_call_id", "reasoning_content"] {
+        if let Some(text) = fields.optional::<String>(field)? {
+            message[field] = text.into();
+        }
+    }
+    let calls = fields.objects("tool_calls")?.into_iter().map(call).collect::<Result<Vec<_>>>()?;
+    if !calls.is_empty() {
+        ensure!(role == "assistant", InvalidArgument, "{}: only the assistant calls", fields.name("tool_calls"));
+        message["tool_calls"] = calls.into();
+    }
+    // Clients send back the messages that they were given, with what they added to them.
+    fields.finish(&["annotations", "refusal", "parsed"]).map(|()| message)
+}
+
+fn call(mut fields: Fields) -> Result<Value> {
+    fields.only("type", "function".into())?;
+    let mut function = fields.object("function")?;
+    let name = function.required::<String>("name")?;
+    let arguments = match function.value("arguments").filter(|arguments| arguments != "") {
+        None => json!({}),
+        Some(Value::String(json)) => serde_json::from_str(&json).unwrap_or_default(),
+        Some(parsed) => parsed,
+    };
+    ensure!(arguments.is_object(), InvalidArgument, "{}: must be the JSON of an object", function.name("arguments"));
+    let id = fields.required::<String>("id")?;
+    Ok(json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}))
+}
+
+/// Templates print a tool, so its fields keep their order.
+fn tool(mut fields: Fields) -> Result<Value> {
+    let whole = fields.peek().clone();
+    fields.only("type", "function".into())?;
+    let mut function = fields.object("function")?;
+    let mut tool = Value::from(whole);
+    tool["function"] = function.peek().clone().into();
+
+    let name = function.required::<String>("name")?;
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+        return Err(function.invalid("name", "must be of letters, digits, _, - and ."));
+    }
+    function.optional::<String>("description")?;
+    function.object("parameters")?.only("type", "object".into())?;
+    function.flag("strict")?;
+    fields.finish(&[]).map(|()| tool)
+}

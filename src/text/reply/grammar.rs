@@ -1,0 +1,197 @@
+//! Writes the grammar that holds a reply to a schema, or its calls to their tools', in the model's own syntax.
+
+use serde_json::{Map, Value};
+
+use super::calls::{is_bare_string, other_keyword};
+use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS};
+use super::{InPrompt, ReplyForm, Syntax, Tool};
+use crate::error::{Result, bail, ensure};
+use crate::grammar::Grammar;
+use crate::text::Tokenizer;
+
+/// White space is bounded, so that a model cannot lose itself in it.
+const TERMINALS: &str = "TEXT: /(.|\\n)*/\nGAP: /[ \\n]{1,4}/\n";
+const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+
+/// What a request asks of the reply.
+pub(crate) struct Demand {
+    /// Of the answer, where that is not a call.
+    pub schema: Option<Value>,
+    pub calls: Calls,
+    /// More than one call is allowed.
+    pub parallel: bool,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Calls {
+    Free,
+    /// The model need not call, but a call must meet its schema.
+    Strict,
+    Required,
+    Named(String),
+}
+
+impl ReplyForm {
+    /// None if the reply is free. A thought always is.
+    pub fn grammar(&self, demand: &Demand, tokenizer: &Tokenizer) -> Result<Option<Grammar>> {
+        let thought = self.thought.filter(|thought| thought.in_prompt != InPrompt::Closed);
+        let mut lark = Lark { rules: Vec::new(), tokenizer };
+        let answer = match (self.syntax, &demand.schema) {
+            (None, None) => return Ok(None),
+            (Some(_), None) if demand.calls == Calls::Free => return Ok(None),
+            (None, Some(schema)) if thought.is_none() => return Ok(Some(Grammar::JsonSchema(schema.clone()))),
+            (None, Some(schema)) => lark.json(schema),
+            (Some(syntax), _) => lark.answer_with_tools(syntax, &self.tools, demand)?,
+        };
+        let thought = thought.map_or_else(String::new, |thought| {
+            let rest = format!("{} GAP?", lark.until(thought.close));
+            match thought.in_prompt {
+                InPrompt::Opened => rest,
+                _ => format!("({} {} {rest})?", lark.marker(thought.open), literal(thought.label)),
+            }
+        });
+        Ok(Some(Grammar::Lark(format!("start: {thought} ({answer})\n{}{TERMINALS}", lark.rules.concat()))))
+    }
+}
+
+/// Its methods return expressions, and add the rules that those need.
+struct Lark<'a> {
+    rules: Vec<String>,
+    tokenizer: &'a Tokenizer,
+}
+
+impl Lark<'_> {
+    fn rule(&mut self, attributes: &str, body: &str) -> String {
+        let name = format!("rule{}", self.rules.len());
+        self.rules.push(format!("{name}{attributes}: {body}\n"));
+        name
+    }
+
+    fn json(&mut self, schema: &Value) -> String {
+        self.rule("", &format!("%json {schema}"))
+    }
+
+    fn marker(&self, text: &str) -> String {
+        self.tokenizer.special_id(text).map_or_else(|| literal(text), |id| format!("<[{id}]>"))
+    }
+
+    /// Any text, and then `marker`.
+    fn until(&mut self, marker: &str) -> String {
+        let both = format!("TEXT {}", self.marker(marker));
+        if self.tokenizer.special_id(marker).is_some() { both } else { self.rule("[lazy]", &both) }
+    }
+
+    fn answer_with_tools(&mut self, syntax: Syntax, tools: &[Tool], demand: &Demand) -> Result<String> {
+        let (is_named, mut choices) = (matches!(demand.calls, Calls::Named(_)), Vec::new());
+        for tool in tools.iter().filter(|tool| !is_named || demand.calls == Calls::Named(tool.name.clone())) {
+            choices.push(self.call(syntax, tool).map_err(|error| error.within(format!("the tool {}", tool.name)))?);
+        }
+        let call = self.rule("", &choices.join(" | "));
+        let (opener, closer) = syntax.brackets();
+        let (open, close) = (self.marker(opener), self.marker(closer));
+        let after_open = match (syntax.is_list(), demand.parallel && !is_named && syntax != Syntax::Llama) {
+            (true, true) => format!(r#""[" {call} (", " {call})* "]" {close}"#),
+            (true, false) => format!(r#""[" {call} "]" {close}"#),
+            (false, true) => format!("{call} {close} (GAP? {open} {call} {close})*"),
+            (false, false) => format!("{call} {close}"),
+        };
+        Ok(match (&demand.calls, &demand.schema) {
+            (Calls::Required | Calls::Named(_), _) => format!("{open} {after_open}"),
+            (_, Some(schema)) => format!("{open} {after_open} | {}", self.json(schema)),
+            (_, None) if syntax == Syntax::Llama => format!(r"{after_open} | /[^{{\s](.|\n)*/"),
+            (_, None) => format!("{} {after_open} | TEXT", self.until(opener)),
+        })
+    }
+
+    fn call(&mut self, syntax: Syntax, Tool { name, parameters }: &Tool) -> Result<String> {
+        let (before, after) = match syntax {
+            Syntax::Hermes => (format!("\n{{\"name\": \"{name}\", \"arguments\": "), "}\n"),
+            Syntax::Llama => (format!("{{\"name\": \"{name}\", \"parameters\": "), "}"),
+            Syntax::MistralList | Syntax::Granite | Syntax::Phi => {
+                (format!("{{\"name\": \"{name}\", \"arguments\": "), "}")
+            }
+            Syntax::Mistral => {
+                return Ok(format!("{} {} {}", literal(name), self.marker(MISTRAL_ARGUMENTS), self.json(parameters)));
+            }
+            Syntax::Xml => (format!("\n<function={name}>\n"), "</function>\n"),
+            Syntax::Pythonic => (format!("{name}("), ")"),
+            Syntax::Gemma => (format!("call:{name}{{"), "}"),
+        };
+        let arguments = match syntax {
+            Syntax::Xml => self.arguments(syntax, parameters, "")?,
+            Syntax::Pythonic => self.arguments(syntax, parameters, ", ")?,
+            Syntax::Gemma => self.arguments(syntax, parameters, ",")?,
+            _ => self.json(parameters),
+        };
+        Ok(format!("{} {arguments} {}", literal(&before), literal(after)))
+    }
+
+    /// Arguments that are not written as one JSON object: each in its turn, unless it is optional.
+    fn arguments(&mut self, syntax: Syntax, parameters: &Value, separator: &str) -> Result<String> {
+        let known = ["type", "properties", "required", "additionalProperties", DEFINITIONS[0], DEFINITIONS[1]];
+        if let Some(keyword) = other_keyword(parameters, &known) {
+            bail!(UnsupportedSchema, "{keyword} cannot be enforced on the parameters in this model's syntax");
+        }
+        // Each argument's schema becomes a document of its own, where these would point elsewhere.
+        let text = parameters.to_string();
+        let refers_to_root = [r##""$ref":"#""##, r##""$ref":"#/properties"##].iter().any(|it| text.contains(it));
+        ensure!(!refers_to_root, UnsupportedSchema, "in this model's syntax, a $ref must point into $defs");
+
+        let mut properties = parameters["properties"].as_object().cloned().unwrap_or_default();
+        let required = parameters["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let required: Vec<_> = required.collect();
+        for key in &required {
+            properties.entry(*key).or_insert(parameters.get("additionalProperties").cloned().unwrap_or(true.into()));
+        }
+        if syntax == Syntax::Gemma {
+            properties.sort_keys();
+        }
+        // The arguments from here on: where none has come before, and where one has.
+        let (mut first, mut later, separator) = (literal(""), literal(""), literal(separator));
+        for (key, schema) in properties.iter().rev() {
+            let argument = self.argument(syntax, key, schema, parameters)?;
+            let or_skip = |to: &str| if required.contains(&&key[..]) { String::new() } else { format!(" | {to}") };
+            first = self.rule("", &format!("{argument} {later}{}", or_skip(&first)));
+            later = self.rule("", &format!("{separator} {argument} {later}{}", or_skip(&later)));
+        }
+        Ok(first)
+    }
+
+    fn argument(&mut self, syntax: Syntax, key: &str, schema: &Value, parameters: &Value) -> Result<String> {
+        let is_word = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "_-.$@".contains(c));
+        ensure!(is_word, UnsupportedSchema, "the parameter {key:?} cannot be named in this model's syntax");
+        let is_bare = is_bare_string(schema) && syntax != Syntax::Pythonic;
+        let words = schema["enum"].as_array().map(|words| Vec::from_iter(words.iter().filter_map(Value::as_str)));
+        let is_boolean = schema["type"] == "boolean" && other_keyword(schema, &["type"]).is_none();
+        let (name, open, close) = match syntax {
+            Syntax::Xml => (format!("<parameter={key}>\n"), "", "</parameter>"),
+            Syntax::Gemma if is_bare => (format!("{key}:"), GEMMA_QUOTE, GEMMA_QUOTE),
+            Syntax::Gemma => (format!("{key}:"), "", ""),
+            _ => (format!("{key}="), "", ""),
+        };
+        let line_end = literal(if syntax == Syntax::Xml { "\n" } else { "" });
+        let closed = |lark: &Self, value: String| format!("({value}) {line_end} {}", lark.marker(close));
+        let value = match words {
+            None if is_bare => self.until(close),
+            Some(words) if is_bare && !words.is_empty() => {
+                closed(self, Vec::from_iter(words.into_iter().map(literal)).join(" | "))
+            }
+            _ if is_boolean && syntax != Syntax::Gemma => closed(self, r#""True" | "False" | "true" | "false""#.into()),
+            _ => {
+                let json = self.json(&with_definitions(schema, parameters));
+                closed(self, json)
+            }
+        };
+        Ok(format!("{} {} {value} {line_end}", literal(&name), self.marker(open)))
+    }
+}
+
+fn literal(text: &str) -> String {
+    Value::from(text).to_string()
+}
+
+fn with_definitions(schema: &Value, parameters: &Value) -> Value {
+    let Some(schema) = schema.as_object() else { return schema.clone() };
+    let definitions = DEFINITIONS.iter().filter_map(|&key| Some((key.into(), parameters.get(key)?.clone())));
+    Map::from_iter(schema.clone().into_iter().chain(definitions)).into()
+}

@@ -1,0 +1,112 @@
+//! A reply is a thought, text and tool calls, each marked as the model's family marks it.
+
+mod calls;
+mod cursor;
+mod grammar;
+mod reader;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Map, Value, json};
+
+use super::Tokenizer;
+use super::template::ChatTemplate;
+pub(crate) use grammar::{Calls, Demand};
+pub(crate) use reader::{Reader, Segment};
+pub(super) use syntax::Syntax;
+
+/// What the reply to one prompt may hold.
+pub(crate) struct ReplyForm {
+    pub(super) thought: Option<Thought>,
+    /// None where no tool is on offer.
+    pub(super) syntax: Option<Syntax>,
+    pub(super) tools: Vec<Tool>,
+}
+
+impl ReplyForm {
+    fn markers(&self) -> impl Iterator<Item = &'static str> {
+        let of_thought = self.thought.iter().flat_map(|thought| [thought.open, thought.close]);
+        of_thought.chain(self.syntax.into_iter().flat_map(Syntax::markers))
+    }
+
+    /// Whether a reader must be shown special tokens.
+    pub fn has_special_markers(&self, tokenizer: &Tokenizer) -> bool {
+        self.markers().any(|marker| tokenizer.special_id(marker).is_some())
+    }
+
+    /// Whether `text` is a special token that marks nothing here.
+    pub fn is_stray(&self, text: &str, tokenizer: &Tokenizer) -> bool {
+        tokenizer.special_id(text).is_some() && self.markers().all(|marker| marker != text)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Thought {
+    open: &'static str,
+    /// Plain text that follows `open`.
+    label: &'static str,
+    close: &'static str,
+    in_prompt: InPrompt,
+}
+
+/// How far the prompt's end has taken the thought.
+#[derive(Clone, Copy, PartialEq)]
+enum InPrompt {
+    Absent,
+    Opened,
+    Closed,
+}
+
+const THOUGHTS: [(&str, &str, &str); 3] =
+    [("<think>", "", "</think>"), ("[THINK]", "", "[/THINK]"), ("<|channel>", "thought", "<channel|>")];
+
+impl Thought {
+    pub fn of(template: &ChatTemplate, tokenizer: &Tokenizer, prompt: &str) -> Option<Self> {
+        let in_template = THOUGHTS.into_iter().find(|(open, ..)| template.mentions(open));
+        let (open, label, close) =
+            in_template.or_else(|| THOUGHTS.into_iter().find(|(open, ..)| tokenizer.id(open).is_some()))?;
+        let in_prompt = match prompt.trim_end() {
+            prompt if prompt.ends_with(&[open, label].concat()) => InPrompt::Opened,
+            prompt if prompt.ends_with(close) => InPrompt::Closed,
+            _ => InPrompt::Absent,
+        };
+        Some(Self { open, label, close, in_prompt })
+    }
+}
+
+pub(super) struct Tool {
+    name: String,
+    /// A JSON schema of an object.
+    parameters: Value,
+}
+
+impl Tool {
+    pub fn new(function: &Value) -> Self {
+        let mut parameters = match &function["parameters"] {
+            Value::Object(schema) if !schema.is_empty() => schema.clone(),
+            _ => Map::from_iter([("additionalProperties".into(), false.into())]),
+        };
+        parameters.entry("type").or_insert(json!("object"));
+        Self { name: function["name"].as_str().unwrap_or_default().into(), parameters: parameters.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ToolCall {
+    pub name: String,
+    pub arguments: Map<String, Value>,
+}
+
+impl ToolCall {
+    /// Models mix up the two names for the arguments, and some quote them.
+    pub(super) fn from_json(call: &Value) -> Option<Self> {
+        let arguments = match call.get("arguments").or(call.get("parameters")) {
+            Some(Value::Object(arguments)) => arguments.clone(),
+            Some(Value::String(quoted)) => serde_json::from_str(quoted).ok()?,
+            None if call.as_object()?.len() == 1 => Map::new(),
+            _ => return None,
+        };
+        Some(Self { name: call["name"].as_str()?.into(), arguments })
+    }
+}

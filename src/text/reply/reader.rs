@@ -1,0 +1,142 @@
+//! Takes a reply apart as it arrives. What comes out does not depend on where the text was cut.
+
+use super::cursor::{Cursor, Failure};
+use super::{InPrompt, ReplyForm, Syntax, Thought, ToolCall, calls};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Segment {
+    Thought(String),
+    Text(String),
+    /// Only once it is whole: until then it may turn out to be text.
+    Call(ToolCall),
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Starting(Thought),
+    Thinking(Thought),
+    Answering,
+}
+
+/// White space around a thought or a call belongs to its markers, and is dropped.
+pub(crate) struct Reader<'a> {
+    form: &'a ReplyForm,
+    stage: Stage,
+    /// Text whose meaning is still open.
+    held: String,
+    segments: Vec<Segment>,
+    skips_space: bool,
+    has_text: bool,
+    has_call: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(form: &'a ReplyForm) -> Self {
+        let stage = match form.thought {
+            Some(thought) if thought.in_prompt == InPrompt::Opened => Stage::Thinking(thought),
+            Some(thought) => Stage::Starting(thought),
+            None => Stage::Answering,
+        };
+        let skips_space = matches!(stage, Stage::Thinking(_));
+        Self { form, stage, held: String::new(), segments: Vec::new(), skips_space, has_text: false, has_call: false }
+    }
+
+    /// Returns what has become certain.
+    pub fn read(&mut self, text: &str, is_last: bool) -> Vec<Segment> {
+        self.held += text;
+        while self.advance(is_last) {}
+        std::mem::take(&mut self.segments)
+    }
+
+    /// Returns whether there may be more to do without more text.
+    fn advance(&mut self, is_last: bool) -> bool {
+        if self.skips_space {
+            self.held = self.held.trim_start().into();
+            self.skips_space = self.held.is_empty();
+        }
+        match (self.stage, self.form.syntax) {
+            (Stage::Starting(thought), _) => self.start(thought, is_last),
+            (Stage::Thinking(thought), _) => self.think(thought, is_last),
+            (Stage::Answering, Some(syntax)) => self.answer(syntax, is_last),
+            (Stage::Answering, None) => {
+                self.release(self.held.len());
+                false
+            }
+        }
+    }
+
+    fn start(&mut self, thought: Thought, is_last: bool) -> bool {
+        let mut cursor = Cursor::new(&self.held, is_last);
+        match cursor.eat(&[thought.open, thought.label].concat()) {
+            Ok(true) => {
+                (self.held, self.stage, self.skips_space) = (cursor.rest.into(), Stage::Thinking(thought), true)
+            }
+            Ok(false) => self.stage = Stage::Answering,
+            Err(_) => return false,
+        }
+        true
+    }
+
+    fn think(&mut self, thought: Thought, is_last: bool) -> bool {
+        let Some(at) = self.held.find(thought.close) else {
+            self.release_before(if is_last { self.held.len() } else { self.doubtful(thought.close) });
+            return false;
+        };
+        let rest = self.held[at + thought.close.len()..].into();
+        self.release_before(at);
+        (self.held, self.stage, self.skips_space) = (rest, Stage::Answering, true);
+        true
+    }
+
+    fn answer(&mut self, syntax: Syntax, is_last: bool) -> bool {
+        // A call without a marker is told by starting the answer.
+        let (open, is_marked) = if syntax == Syntax::Llama { ("{", false) } else { (syntax.brackets().0, true) };
+        let may_be_call = |&at: &usize| is_marked || !self.has_text && self.held[..at].trim().is_empty();
+        let Some(at) = self.held.find(open).filter(may_be_call) else {
+            match (is_last, self.has_call) {
+                (false, _) => self.release_before(self.doubtful(open)),
+                (true, true) => self.release_before(self.held.len()),
+                (true, false) => self.release(self.held.len()),
+            }
+            return false;
+        };
+        let mut cursor = Cursor::new(&self.held[at..], is_last);
+        match calls::parse(&mut cursor, syntax, &self.form.tools) {
+            Ok(calls) => {
+                let rest = cursor.rest.into();
+                self.release_before(at);
+                self.segments.extend(calls.into_iter().map(Segment::Call));
+                (self.held, self.has_call) = (rest, true);
+            }
+            Err(Failure::Invalid) => self.release(at + open.len()),
+            Err(Failure::Unfinished) => {
+                self.release_before(at);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Where the held text ends in the start of `marker`, or else its length.
+    fn doubtful(&self, marker: &str) -> usize {
+        let started = (1..marker.len()).rev().find(|&length| self.held.ends_with(&marker[..length]));
+        self.held.len() - started.unwrap_or(0)
+    }
+
+    /// Releases the text before what may be a marker, but not the white space between them.
+    fn release_before(&mut self, at: usize) {
+        self.release(self.held[..at].trim_end().len());
+    }
+
+    fn release(&mut self, length: usize) {
+        let text: String = self.held.drain(..length).collect();
+        match self.stage {
+            _ if text.is_empty() => {}
+            Stage::Thinking(_) => self.segments.push(Segment::Thought(text)),
+            _ => {
+                self.has_text = true;
+                self.segments.push(Segment::Text(text));
+            }
+        }
+    }
+}

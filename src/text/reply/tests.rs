@@ -1,0 +1,129 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn form(syntax: Option<Syntax>, thought: Option<(usize, InPrompt)>) -> ReplyForm {
+    let properties =
+        json!({"city": {"type": "string"}, "zip": {"type": ["string", "null"]}, "days": {"type": "array"}});
+    let tools = [json!({"name": "weather", "parameters": {"properties": properties}}), json!({"name": "now"})];
+    let thought = thought.map(|(kind, in_prompt)| {
+        let (open, label, close) = THOUGHTS[kind];
+        Thought { open, label, close, in_prompt }
+    });
+    ReplyForm { thought, syntax, tools: tools.iter().map(Tool::new).collect() }
+}
+
+/// The thought, the text and the calls.
+fn read_pieces(form: &ReplyForm, pieces: &[&str]) -> Value {
+    let (mut reader, mut thought, mut text, mut calls) = (Reader::new(form), String::new(), String::new(), Vec::new());
+    for (piece, is_last) in pieces.iter().map(|piece| (*piece, false)).chain([("", true)]) {
+        for segment in reader.read(piece, is_last) {
+            match segment {
+                Segment::Thought(more) => thought += &more,
+                Segment::Text(more) => text += &more,
+                Segment::Call(call) => calls.push(json!([call.name, call.arguments])),
+            }
+        }
+    }
+    json!([thought, text, calls])
+}
+
+/// Reads a reply in two pieces at every cut, and character by character.
+fn read(form: &ReplyForm, reply: &str) -> Value {
+    let whole = read_pieces(form, &[reply]);
+    for (at, _) in reply.char_indices() {
+        assert_eq!(read_pieces(form, &[&reply[..at], &reply[at..]]), whole, "{reply:?} cut at {at}");
+    }
+    assert_eq!(read_pieces(form, &Vec::from_iter(reply.split_inclusive(|_| true))), whole, "{reply:?}");
+    whole
+}
+
+/// The same two calls in each syntax.
+fn examples() -> [(Syntax, String); 9] {
+    let arguments = r#"{"city": "Zü\"ri'ch\n", "zip": "8001", "days": [1, -2.5, true, null, {"a": "b"}]}"#;
+    let (first, second) = (format!(r#"{{"name": "weather", "arguments": {arguments}}}"#), r#"{"name": "now"}"#);
+    let xml = "<tool_call>\n<function=weather>\n<parameter=city>\nZü\"ri'ch\n\n</parameter>\n<parameter=zip>\n8001\n\
+               </parameter>\n<parameter=days>\n[1, -2.5, True, null, {\"a\": \"b\"}]\n</parameter>\n</function>\n\
+               </tool_call>\n<tool_call>\n<function=now>\n</function>\n</tool_call>";
+    let python = r#"[weather(city='Z\xfc"ri\'ch\n', zip="8001", days=[1, -2.5, True, None, {'a': 'b'}]), now()]"#;
+    let gemma = "<|tool_call>call:weather{city:~Zü\"ri'ch\n~,days:[1,-2.5,true,null,{a:~b~}],zip:~8001~}<tool_call|>\
+                 <|tool_call>call:now{}<tool_call|>";
+    [
+        (Syntax::Hermes, format!("<tool_call>\n{first}\n</tool_call>\n<tool_call>{second}</tool_call>\n")),
+        (Syntax::Xml, xml.into()),
+        (Syntax::Llama, format!("{}\n{second}", first.replace("arguments", "parameters"))),
+        (Syntax::Mistral, format!("[TOOL_CALLS]weather[ARGS]{arguments}[TOOL_CALLS]now[CALL_ID]a1[ARGS]{{}}")),
+        (Syntax::MistralList, format!("[TOOL_CALLS] [{first}, {second}]")),
+        (Syntax::Granite, format!("<|tool_call|>[{first}, {second}]")),
+        (Syntax::Phi, format!("<|tool_call|>[{first}, {second}]<|/tool_call|>")),
+        (Syntax::Pythonic, format!("<|tool_call_start|>{python}<|tool_call_end|>")),
+        (Syntax::Gemma, gemma.replace('~', "<|\"|>")),
+    ]
+}
+
+#[test]
+fn each_syntax_is_read_at_every_cut() {
+    let weather = json!({"city": "Zü\"ri'ch\n", "zip": "8001", "days": [1, -2.5, true, null, {"a": "b"}]});
+    let calls = json!([["weather", weather], ["now", {}]]);
+    for (syntax, reply) in examples() {
+        let form = form(Some(syntax), Some((0, InPrompt::Absent)));
+        assert_eq!(read(&form, &reply), json!(["", "", calls]));
+        assert_eq!(read(&form, &format!("<think>\nSo.\n</think>\n\n{reply}")), json!(["So.", "", calls]));
+        let after_text = format!("I [will] <look>.\n{reply}");
+        let expected =
+            if syntax == Syntax::Llama { json!(["", after_text, []]) } else { json!(["", "I [will] <look>.", calls]) };
+        assert_eq!(read(&form, &after_text), expected);
+    }
+}
+
+#[test]
+fn what_is_no_call_stays_text() {
+    for (syntax, reply) in examples() {
+        let cut_short = &reply[..reply.find("8001").unwrap()];
+        let unknown = reply.replace("weather", "climate").replace("now", "then");
+        for text in [cut_short, &unknown, &format!(" {} is how I call. ", syntax.brackets().0)] {
+            assert_eq!(read(&form(Some(syntax), None), text), json!(["", text, []]));
+        }
+        assert_eq!(read(&form(None, None), &reply), json!(["", reply, []]));
+    }
+    let deep = format!(r#"<tool_call>{{"name": "now", "arguments": {{"a": {}"#, "[".repeat(100_000));
+    assert_eq!(read_pieces(&form(Some(Syntax::Hermes), None), &[&deep]), json!(["", deep, []]));
+    let data = r#"{"name": "now", "age": 3}"#;
+    assert_eq!(read(&form(Some(Syntax::Llama), None), data), json!(["", data, []]));
+}
+
+#[test]
+fn a_call_may_hold_its_own_marker_lack_its_end_or_follow_a_broken_one() {
+    let form = form(Some(Syntax::Hermes), None);
+    let reply =
+        r#"<tool_call>{oops}</tool_call> <tool_call>{"name": "weather", "arguments": {"city": "</tool_call>"}}"#;
+    assert_eq!(
+        read(&form, reply),
+        json!(["", "<tool_call>{oops}</tool_call>", [["weather", {"city": "</tool_call>"}]]])
+    );
+}
+
+#[test]
+fn a_thought_comes_apart() {
+    let cases = [
+        (0, InPrompt::Absent, "\n<think>\na < b\n\nc\n</think>\n\nYes. ", "a < b\n\nc", "Yes. "),
+        (0, InPrompt::Opened, "\nhm</think>Yes </think>", "hm", "Yes </think>"),
+        (0, InPrompt::Opened, "cut short </thi", "cut short </thi", ""),
+        (0, InPrompt::Absent, " Write <think>x</think>", "", " Write <think>x</think>"),
+        (0, InPrompt::Absent, "<thi", "", "<thi"),
+        (1, InPrompt::Absent, "[THINK]hm[/THINK]Yes", "hm", "Yes"),
+        (2, InPrompt::Closed, "<|channel>thought\nhm\n<channel|>Yes", "hm", "Yes"),
+    ];
+    for (kind, in_prompt, reply, thought, text) in cases {
+        assert_eq!(read(&form(None, Some((kind, in_prompt))), reply), json!([thought, text, []]));
+    }
+}
+
+#[test]
+fn text_is_released_as_soon_as_it_is_certain() {
+    let form = form(Some(Syntax::Hermes), Some((0, InPrompt::Absent)));
+    let mut reader = Reader::new(&form);
+    assert_eq!(reader.read("<think>a </", false), [Segment::Thought("a".into())]);
+    assert_eq!(reader.read("think>b <tool_call>", false), [Segment::Text("b".into())]);
+    assert_eq!(reader.read(" is it", false), [" <tool_call>", " is it"].map(|text| Segment::Text(text.into())));
+}

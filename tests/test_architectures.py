@@ -76,7 +76,7 @@ def test_a_step_is_fused(lanecast, case, form):
     assert dispatches("linear_recurrent") == tensors("ssm_out"), kernels
     # Gemma 4's last layers have no keys of their own, and so nothing to append.
     assert dispatches("rope_append") >= tensors("attn_output") - model.config.get("num_kv_shared_layers", 0), kernels
-    assert dispatches(r"matvec\.gated") >= tensors("ffn_down"), kernels
+    assert dispatches(r"matvec\.(gelu_)?gated") >= tensors("ffn_down"), kernels
     assert dispatches("softmax|batch_matmul|append|attention_tile|matmul") == 0, kernels
 
 
@@ -143,7 +143,7 @@ def test_gguf_metadata_that_asks_for_what_is_not_there(lanecast, tmp_path, case,
         ("gemma4", {"num_kv_shared_layers": 7}, "shar"),
         ("gemma3", {"sliding_window_pattern": 0}, "pattern"),
         ("qwen35", {"linear_num_key_heads": 0}, "head"),
-        ("granitehybrid", {"mamba_n_groups": 0}, "group"),
+        ("granitehybrid", {"mamba_n_groups": 0}, "share 0"),
         ("qwen3moe", {"num_experts_per_tok": 7}, "expert"),
         ("phi3", {"rope_scaling": {"type": "longrope", "short_factor": [1.0], "long_factor": [2.0]}}, "factor"),
     ],

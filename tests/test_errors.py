@@ -117,11 +117,11 @@ def test_a_gguf_tensor_that_cannot_be_right(lanecast, tmp_path, cols, kind, offs
     [
         ({"model_type": "gpt2"}, "UNSUPPORTED_ARCHITECTURE", "gpt2"),
         ({"hidden_act": "gelu"}, "UNSUPPORTED_ARCHITECTURE", "gelu"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2}}, "UNSUPPORTED_ARCHITECTURE", "yarn"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "UNSUPPORTED_ARCHITECTURE", "dynamic"),
         ({"num_attention_heads": 0}, "INVALID_MODEL", "0 heads"),
         ({"num_key_value_heads": 3}, "INVALID_MODEL", "3 KV heads"),
         ({"num_hidden_layers": 10**9}, "INVALID_MODEL", "layers.2.*missing"),
-        ({"intermediate_size": 97}, "INVALID_MODEL", r"gate_proj.*\[96, 64\].*\[97, 64\]"),
+        ({"hidden_size": 65}, "INVALID_MODEL", r"embed_tokens.*, 64\].*, 65\]"),
         ({"tie_word_embeddings": False}, "INVALID_MODEL", "lm_head.weight is missing"),
         ({"model_type": "mixtral"}, "INVALID_MODEL", "block_sparse_moe.gate.weight is missing"),
         ({"rope_theta": 0}, "INVALID_MODEL", "RoPE"),

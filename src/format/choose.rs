@@ -10,6 +10,7 @@ const GGUF_TAGS: [&str; 14] = [
     "Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_NL", "IQ4_XS", "Q4_1", "Q5_K_S", "Q5_K_M",
     "Q5_0", "Q5_1", "Q6_K", "Q8_0", "F16", "BF16",
 ];
+/// A decoder with its embedding apart has `decoder_model_merged` for `model`.
 const ONNX_NAMES: [&str; 3] = ["model_q4.onnx", "model_q4f16.onnx", "model.onnx"];
 
 pub async fn model_path(
@@ -70,7 +71,10 @@ impl<'a> Forms<'a> {
             safetensors.sort_by_key(|path| file_name(path) != "model.safetensors");
         }
         let mut onnx = ending(".onnx");
-        onnx.sort_by_key(|path| ONNX_NAMES.iter().take_while(|&&name| file_name(path) != name).count());
+        onnx.sort_by_key(|path| {
+            let own = file_name(path).replace("decoder_model_merged", "model");
+            (ONNX_NAMES.iter().take_while(|&&name| own != name).count(), !own.starts_with("model"))
+        });
         Self { gguf, safetensors, onnx }
     }
 

@@ -3,8 +3,8 @@
 use ndarray::ArrayD;
 
 use super::{
-    Attention, DType, Dim, Expr, Extras, Float, Formula, Graph, Math, Norm, NormKind, Number, Op, Product, Reducer,
-    Storage, Symbol, TOKEN_AXIS, Type, Value, View, broadcast, dims,
+    Attention, DType, Dim, Expr, Extras, Float, Formula, Gate, Graph, Math, Norm, NormKind, Number, Op, Product,
+    Reducer, Storage, Symbol, TOKEN_AXIS, Type, Value, View, broadcast, dims,
 };
 use crate::error::{Result, ensure, error};
 use crate::weight::Weight;
@@ -189,7 +189,8 @@ impl Graph {
     ) -> Result<Value> {
         let count = self.ty(self.inputs(route)[0]).width().unwrap_or(0);
         let inputs = [x, self.matrix(stack, self.dtype(x))?, route].into_iter().chain(bias).collect::<Vec<_>>();
-        self.add(Op::Experts { form: Product { gated, biased: bias.is_some(), norm: None }, count }, &inputs)
+        let form = Product { gate: gated.then_some(Gate::Silu), biased: bias.is_some(), norm: None };
+        self.add(Op::Experts { form, count }, &inputs)
     }
 
     /// The sum of each token's `results`, `[tokens, chosen, width]`, by its `weights`.
@@ -197,6 +198,18 @@ impl Graph {
         let weights = self.unsqueeze(weights, 1)?;
         let terms = self.transpose(results, &[0, 2, 1])?;
         self.reduce(Reducer::Sum, self.dtype(results), self.sizes(terms).split_at(2).into(), terms * weights)
+    }
+
+    /// Convolves each channel of `x`, `[batch, tokens, channels]`, over its own and earlier tokens, those of `past`
+    /// too. `weight` is `[channels, 1, taps]`. The second result is the next `past`.
+    pub fn causal_conv(&mut self, x: Value, past: Value, weight: Value, dilation: usize) -> Result<[Value; 2]> {
+        let (shape, state, dtype) = (self.sizes(x), self.sizes(past), self.dtype(x));
+        let (history, [row, token, channel, tap]) = (&state[1], &std::array::from_fn(Expr::index));
+        let sample =
+            |at: Expr| at.less(history).select(past.at([row, &at, channel]), x.at([row, &(&at - history), channel]));
+        let term = weight.at([channel, &0.into(), tap]) * sample(tap * Dim::from(dilation) + token);
+        let sum = self.reduce(Reducer::Sum, dtype, [&shape, &self.sizes(weight)[2..]], term)?;
+        Ok([sum, self.tabulate(dtype, &state, sample(token + &shape[1]))?])
     }
 
     /// RMSNorm.

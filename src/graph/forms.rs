@@ -1,6 +1,6 @@
 //! The settings of the ops that have several.
 
-use super::{Dim, Float, Formula, Op, Symbol, Type};
+use super::{Dim, Expr, Float, Formula, Math, Op, Symbol, Type};
 
 /// Over the last axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,12 +23,27 @@ pub enum NormKind {
 /// What a product with a weight does besides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Product {
-    /// The weight's rows are gate and up in turn, and each output is `silu(gate) * up`.
-    pub gated: bool,
+    /// The weight's rows are gate and up in turn, and each output is this function of gate, times up.
+    pub gate: Option<Gate>,
     /// The third input has an addend for each row of the weight.
     pub biased: bool,
     /// The epsilon of an RMSNorm that comes first. Its gain is the last input.
     pub norm: Option<Float>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Gate {
+    Silu,
+    TanhGelu,
+}
+
+impl Gate {
+    pub fn of(self, x: impl Math) -> Expr {
+        match self {
+            Self::Silu => x.silu(),
+            Self::TanhGelu => x.tanh_gelu(),
+        }
+    }
 }
 
 /// An op, and a formula that its kernel applies to each element as it stores it.

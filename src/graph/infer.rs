@@ -138,8 +138,12 @@ fn product(form: &Product, x: &Type, weight: &Type, vectors: &[&Type]) -> Result
     ensure!(x.width() == Some(cols), InvalidModel, "cannot multiply {x:?} by the transpose of {weight:?}");
     let lengths = [form.biased.then_some(rows), form.norm.map(|_| cols)].into_iter().flatten();
     let fits = vectors.iter().map(|ty| ty.shape.clone()).eq(lengths.map(|length| dims![length]));
-    ensure!(fits && (!form.gated || rows % 2 == 0), Internal, "{form:?} does not take {weight:?} and {vectors:?}");
-    let outputs = if form.gated { rows / 2 } else { rows };
+    ensure!(
+        fits && (form.gate.is_none() || rows % 2 == 0),
+        Internal,
+        "{form:?} does not take {weight:?} and {vectors:?}"
+    );
+    let outputs = if form.gate.is_some() { rows / 2 } else { rows };
     Ok(x.with([&x.shape[..x.shape.len() - 1], &[outputs.into()]].concat()))
 }
 

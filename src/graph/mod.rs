@@ -31,7 +31,7 @@ pub use dim::{Bindings, Dim, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};
 use fold::Folded;
-pub use forms::{Attention, Conv, Extras, LinearAttention, Norm, NormKind, Product, Rope, Then};
+pub use forms::{Attention, Conv, Extras, Gate, LinearAttention, Norm, NormKind, Product, Rope, Then};
 pub use formula::{Formula, Reducer, Step};
 pub use guards::Guards;
 pub use infer::broadcast;

@@ -80,16 +80,20 @@ impl Product<'_> {
     }
 
     fn rows_per_output(&self) -> usize {
-        if self.form.gated { 2 } else { 1 }
+        if self.form.gate.is_some() { 2 } else { 1 }
     }
 
     fn common(&self, kernel: Kernel, part: &WeightPart) -> Kernel {
-        let (graph::Product { gated, biased, norm }, rows) = (self.form, &part.rows);
+        let (graph::Product { gate, biased, norm }, rows) = (self.form, &part.rows);
         let (kernel, gain) = match self.vectors.last().filter(|_| norm.is_some()) {
             Some(gain) => (kernel.variant("normed").read_quads("gain", gain), " * gain4(col)"),
             None => (kernel, ""),
         };
-        let kernel = if gated { kernel.variant("gated") } else { kernel };
+        let kernel = match gate {
+            None => kernel,
+            Some(graph::Gate::Silu) => kernel.variant("gated"),
+            Some(graph::Gate::TanhGelu) => kernel.variant("gelu_gated"),
+        };
         let (kernel, bias) = match self.vectors.first().filter(|_| biased) {
             Some(bias) => {
                 (kernel.variant("biased").read("bias", &bias.slice(0, rows.start, rows.len())), " + bias(row)")
@@ -107,7 +111,8 @@ impl Product<'_> {
             .code(wgsl!("lib/product"))
             .code(&format!("fn gained(col: u32, four: vec4f) -> vec4f {{ return four{gain}; }}"))
             .code(&format!("fn biased(row: u32, sum: f32) -> f32 {{ return sum{bias}; }}"))
-            .constant("GATED", gated)
+            .constant("GATED", gate.is_some())
+            .constant("GELU", gate == Some(graph::Gate::TanhGelu))
             .constant("NORMED", norm.is_some())
             .constant("EPSILON", norm.map_or(1.0, |epsilon| epsilon.0))
             .parameter("height", self.height(part))

@@ -1,8 +1,8 @@
 //! Builds a decoder's graph from a model file: from its weights and an architecture that we
 //! define, or from the ONNX graph that it carries.
 
+mod decoder;
 pub mod encoder;
-mod llama;
 pub mod onnx;
 
 use crate::error::{Result, error};
@@ -36,22 +36,27 @@ pub struct Options {
     pub cache: Storage,
     /// Position tables need not reach further than this.
     pub context: usize,
+    /// Whether the logits will be read. An embedder may have no output layer.
+    pub logits: bool,
 }
 
 /// Whether a `config.json` describes an architecture that we can build.
 pub fn is_known(config: &serde_json::Value) -> bool {
-    matches!(config["model_type"].as_str(), Some("llama" | "mixtral")) || encoder::is_known(config)
+    decoder::is_known(config) || encoder::is_known(config)
 }
 
 pub async fn decoder(file: &ModelFile, location: &Location, options: Options) -> Result<Decoder> {
     match &file.content {
-        Content::Gguf(gguf) => llama::build(&llama::Config::from_gguf(gguf).await?, &gguf.tensors, options),
+        Content::Gguf(gguf) => decoder::from_gguf(gguf, options).await,
         Content::Safetensors(tensors) => {
             let config = location.companion_json(&file.path, "config.json").await?;
             let config = config.ok_or_else(|| error!(NotFound, "config.json was not found in {}", location.name()))?;
-            llama::build(&llama::Config::from_json(config)?, tensors, options)
+            decoder::from_safetensors(&config, tensors, options)
         }
-        Content::Onnx(header) => onnx::decoder(&onnx::Model::open(header, location).await?, options.cache).await,
+        Content::Onnx(header) => {
+            let model = onnx::Model::open(header, location).await?;
+            onnx::decoder(&model, onnx::embedding_beside(&model, &file.path, location).await?, options.cache).await
+        }
     }
 }
 

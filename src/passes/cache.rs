@@ -27,10 +27,11 @@ pub fn rope_cache(sweep: &mut Sweep, attention: Value) -> Option<()> {
     let graph = &sweep.graph;
     let alike = [cos, sin] == [k_cos, k_sin] && graph.ty(k) == graph.ty(v) && keys != values;
     sweep.require(alike, "queries and keys turn by different tables, or keys and values differ in size")?;
-    // Were an output read on the way to another's input, the fused node would depend on itself.
+    // Were an output read on the way to another's input, the fused node would depend on itself. Later readers are safe.
     let outputs = [rotated_q, keys, values];
-    let only_attended = outputs.iter().all(|&output| sweep.readers(output).flatten().eq([attention]));
-    sweep.require(only_attended && sweep.is_private(rotated_k), READ_ELSEWHERE)?;
+    let is_first_reader =
+        outputs.iter().all(|&output| sweep.readers(output).flatten().all(|reader| reader >= attention));
+    sweep.require(is_first_reader && sweep.is_private(rotated_k), READ_ELSEWHERE)?;
     let norms = head_norm(sweep, q).zip(head_norm(sweep, k));
     sweep.replace(outputs, |graph| {
         let mut inputs = vec![q, k, v, cos, sin, past_keys, past_values];

@@ -1,8 +1,9 @@
 //! What joins a product with a weight: its bias, its siblings, the norm before it and the addition after it.
 
+use super::pattern::Pattern;
 use super::{Sweep, elementwise};
 use crate::error::Result;
-use crate::graph::{DType, Dim, Expr, Graph, Math, Norm, NormKind, Op, Product, Value, dims};
+use crate::graph::{DType, Dim, Expr, Gate, Graph, Math, Norm, NormKind, Op, Product, Value, dims};
 use crate::weight::Weight;
 
 /// A product that does nothing else, but perhaps to add a bias.
@@ -16,7 +17,7 @@ struct Projection {
 
 impl Projection {
     fn of(sweep: &Sweep, y: Value) -> Option<Self> {
-        let (Op::MatMul(Product { gated: false, norm: None, .. }), inputs) = (sweep.graph.op(y), sweep.graph.inputs(y))
+        let (Op::MatMul(Product { gate: None, norm: None, .. }), inputs) = (sweep.graph.op(y), sweep.graph.inputs(y))
         else {
             return None;
         };
@@ -36,13 +37,13 @@ impl Projection {
 const SHARED_WEIGHT: &str = "a weight has another reader, and would be stored twice";
 
 /// One product for the parts, with `bias` as a function of the row if any has one.
-fn joined(graph: &mut Graph, parts: &[Projection], weight: Weight, gated: bool, bias: Expr) -> Result<Value> {
+fn joined(graph: &mut Graph, parts: &[Projection], weight: Weight, gate: Option<Gate>, bias: Expr) -> Result<Value> {
     let (x, rows, biased) = (parts[0].x, weight.rows, parts.iter().any(|part| part.bias.is_some()));
     let mut inputs = vec![x, graph.matrix(weight, graph.dtype(x))?];
     if biased {
         inputs.push(graph.map_at_load(DType::F32, &dims![rows], bias)?);
     }
-    graph.add(Op::MatMul(Product { gated, biased, norm: None }), &inputs)
+    graph.add(Op::MatMul(Product { gate, biased, norm: None }), &inputs)
 }
 
 /// `x W + bias`
@@ -61,9 +62,12 @@ pub fn bias(sweep: &mut Sweep, y: Value) -> Option<()> {
     })
 }
 
-/// `silu(x G) * (x U)` as one product over both weights' rows in turn.
+/// `silu(x G) * (x U)`, or the same with GELU, as one product over both weights' rows in turn.
 pub fn gate_up(sweep: &mut Sweep, y: Value) -> Option<()> {
-    let [gate, up] = sweep.matches(y, |[gate, up]| gate.silu() * up).pop()?;
+    const GATES: [(Gate, Pattern<2>); 2] =
+        [(Gate::Silu, |[gate, up]| gate.silu() * up), (Gate::TanhGelu, |[gate, up]| gate.tanh_gelu() * up)];
+    let (kind, [gate, up]) =
+        GATES.into_iter().find_map(|(kind, pattern)| Some((kind, sweep.matches(y, pattern).pop()?)))?;
     let parts = [Projection::of(sweep, gate)?, Projection::of(sweep, up)?];
     let [gate, up] = &parts;
     sweep.require(gate.x == up.x, "the projections have different inputs")?;
@@ -72,7 +76,7 @@ pub fn gate_up(sweep: &mut Sweep, y: Value) -> Option<()> {
     let row = Expr::index(0);
     let bias = (&row % 2).select(up.bias_at(&row / 2), gate.bias_at(&row / 2));
     let leaves: Vec<_> = [Some(gate.x), gate.bias, up.bias].into_iter().flatten().collect();
-    sweep.fuse(y, &leaves, |graph| joined(graph, &parts, gate.weight.interleave(&up.weight), true, bias))
+    sweep.fuse(y, &leaves, |graph| joined(graph, &parts, gate.weight.interleave(&up.weight), Some(kind), bias))
 }
 
 /// Three projections of `x` as slices of one wider product.
@@ -101,7 +105,7 @@ pub fn qkv(sweep: &mut Sweep, y: Value) -> Option<()> {
         .zip(&starts)
         .fold(0.0.into(), |before: Expr, (part, start)| row.less(start).select(before, part.bias_at(&row - start)));
     let stacked = Weight::stack(parts.iter().map(|part| part.weight.clone()).collect());
-    let wide = joined(&mut sweep.graph, &parts, stacked, false, bias).ok()?;
+    let wide = joined(&mut sweep.graph, &parts, stacked, None, bias).ok()?;
     for (part, start) in parts.iter().zip(starts) {
         sweep.replace([part.y], |graph| Ok([graph.slice(wide, graph.rank(wide) - 1, start, part.weight.rows)?]));
     }

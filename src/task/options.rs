@@ -98,7 +98,7 @@ impl LoadOptions {
     }
 
     pub(super) fn for_building(&self) -> models::Options {
-        models::Options { cache: self.kv_cache.storage(), context: self.context.unwrap_or(usize::MAX) }
+        models::Options { cache: self.kv_cache.storage(), context: self.context.unwrap_or(usize::MAX), logits: true }
     }
 
     pub(super) fn optimize(&self, mut graph: Graph, hardware: Hardware) -> Result<Optimized> {

@@ -48,7 +48,7 @@ fn title(op: &Op) -> String {
         Op::Reduce { reducer, formula, .. } => format!("{reducer:?}: {}", functions(formula)),
         Op::Then(then) => format!("{}, then {}", title(&then.op), functions(&then.formula)),
         Op::MatMul(form) => {
-            with("MatMul", &[(form.norm.is_some(), "normed"), (form.biased, "biased"), (form.gated, "gated")])
+            with("MatMul", &[(form.norm.is_some(), "normed"), (form.biased, "biased"), (form.gate.is_some(), "gated")])
         }
         Op::Norm(form) | Op::AddNorm(form) => {
             let name = match form.kind {

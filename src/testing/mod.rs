@@ -83,7 +83,7 @@ impl Graph {
     /// Cosines and sines for this step's positions.
     pub fn angles(&mut self, pairs: usize) -> [Value; 2] {
         let frequencies: Vec<f32> = (0..pairs).map(|pair| 0.8f32.powi(pair as i32)).collect();
-        Weight::rotary_tables(&frequencies, 2048).map(|table| {
+        Weight::rotary_tables(&frequencies, 1.0, 2048).map(|table| {
             let table = self.matrix(table, DType::F32).unwrap();
             self.at_positions(table).unwrap()
         })

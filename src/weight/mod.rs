@@ -15,7 +15,7 @@ use std::rc::Rc;
 use futures::future::LocalBoxFuture;
 
 use crate::encoding::{Conversion, Encoding, NBits};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 pub use members::{Member, Packing};
 pub use span::Span;
 
@@ -52,9 +52,10 @@ enum Recipe {
     },
     Convert(Weight, Conversion),
     Transpose(Weight),
-    /// Row `p` is the cosine or sine of `p` times each frequency, given by its bits.
+    /// Row `p` is the amplitude times the cosine or sine of `p` times each frequency. Floats are given by their bits.
     Angles {
         frequencies: Vec<u32>,
+        amplitude: u32,
         sine: bool,
     },
     Computed(Computed),
@@ -116,6 +117,13 @@ impl Weight {
         Ok(Self { rows, cols, encoding, recipe: Rc::new(Recipe::Stored(span)) })
     }
 
+    /// Some rows of a weight that lies in a file as it is.
+    pub fn stored_rows(&self, rows: Range<usize>) -> Result<Self> {
+        let Recipe::Stored(span) = &*self.recipe else { bail!(Internal, "{self:?} is not stored") };
+        let [start, length] = [rows.start, rows.len()].map(|rows| rows as u64 * self.row_bytes() as u64);
+        Self::stored(&[rows.len() as u64, self.cols as u64], self.encoding, span.part(start, length)?)
+    }
+
     /// `sections` are equally tall, and have the rows that `NBits::sections` tells.
     pub fn nbits(cols: usize, layout: NBits, sections: Vec<Self>) -> Self {
         Self {
@@ -128,9 +136,10 @@ impl Weight {
 
     /// The cosine and sine tables of rotary position embedding. They are computed on the host
     /// because WGSL promises no accuracy for large angles.
-    pub fn rotary_tables(frequencies: &[f32], positions: usize) -> [Self; 2] {
+    pub fn rotary_tables(frequencies: &[f32], amplitude: f32, positions: usize) -> [Self; 2] {
         [false, true].map(|sine| {
-            let recipe = Recipe::Angles { frequencies: frequencies.iter().map(|f| f.to_bits()).collect(), sine };
+            let bits = frequencies.iter().map(|frequency| frequency.to_bits()).collect();
+            let recipe = Recipe::Angles { frequencies: bits, amplitude: amplitude.to_bits(), sine };
             Self { rows: positions, cols: frequencies.len(), encoding: Encoding::F32, recipe: Rc::new(recipe) }
         })
     }
@@ -242,6 +251,7 @@ mod tests {
         let (a, b) = (table([2, 3], &[1., 2., 3., 4., 5., 6.]), table([2, 3], &[7., 8., 9., 10., 11., 12.]));
         assert_rows(&Weight::stack(vec![b.clone(), a.clone()]), &[7., 8., 9., 10., 11., 12., 1., 2., 3., 4., 5., 6.]);
         assert_rows(&a.interleave(&b), &[1., 2., 3., 7., 8., 9., 4., 5., 6., 10., 11., 12.]);
+        assert_rows(&b.stored_rows(1..2).unwrap(), &[10., 11., 12.]);
         assert_rows(&a.transpose().unwrap(), &[1., 4., 2., 5., 3., 6.]);
         let narrow = b.convert(Conversion::F16);
         assert_rows(

@@ -20,11 +20,11 @@ impl Weight {
                 Recipe::Convert(source, to) => read_converted(source, *to, rows).await,
                 Recipe::Transpose(source) => read_columns(source, rows).await,
                 Recipe::Computed(how) => how.0.read(rows).await,
-                Recipe::Angles { frequencies, sine } => {
+                Recipe::Angles { frequencies, amplitude, sine } => {
                     let wave = if *sine { f32::sin } else { f32::cos };
                     let angles =
                         rows.flat_map(|row| frequencies.iter().map(move |&bits| row as f32 * f32::from_bits(bits)));
-                    Ok(angles.flat_map(|angle| wave(angle).to_le_bytes()).collect())
+                    Ok(angles.flat_map(|angle| (wave(angle) * f32::from_bits(*amplitude)).to_le_bytes()).collect())
                 }
             }
         }

@@ -23,6 +23,10 @@ impl Span {
         Self { range: 0..data.len() as u64, file: Rc::new(Bytes { name: "a constant".into(), data }) }
     }
 
+    pub(super) fn part(&self, start: u64, length: u64) -> Result<Self> {
+        Self::new(&self.file, self.range.start + start, length)
+    }
+
     pub fn length(&self) -> u64 {
         self.range.end - self.range.start
     }

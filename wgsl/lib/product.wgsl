@@ -31,12 +31,19 @@ fn norm_factor(squares: f32) -> f32 {
     return select(1.0, inverseSqrt(squares / f32(COLS) + EPSILON), NORMED);
 }
 
+fn gate(x: f32) -> f32 {
+    if GELU {
+        return x * sigmoid((x * x * 0.044715 + 1.0) * x * 1.5957691);
+    }
+    return silu(x);
+}
+
 // Stores a slot's products with an even row and the next.
 fn store2(matrix: Matrix, slot: u32, row: u32, sums: vec2f) {
     let at = matrix.start + row;
     if GATED {
         if holds_any(matrix, row, 1u) {
-            set_y(slot, row / 2u, silu(biased(at, sums.x)) * biased(at + 1u, sums.y));
+            set_y(slot, row / 2u, gate(biased(at, sums.x)) * biased(at + 1u, sums.y));
         }
     } else {
         for (var i = 0u; i < 2u; i++) {

@@ -6,7 +6,7 @@ use ndarray::{Array2, ArrayD, ArrayView1, ArrayView2, s};
 
 use super::ops::norm;
 use super::{Array, Floats};
-use crate::graph::{Norm, NormKind, Product};
+use crate::graph::{Gate, Norm, NormKind, Product};
 use crate::weight::Weight;
 
 pub struct Matrix<'a> {
@@ -65,8 +65,12 @@ impl Matrix<'_> {
             column.iter_mut().zip(x.rows()).for_each(|(y, x)| *y = x.dot(&ArrayView1::from(&weights)));
         }
         vectors.first().filter(|_| form.biased).inspect(|bias| y += &bias.slice(s![rows]));
-        if form.gated {
-            y = y.slice(s![.., ..;2]).mapv(|gate| gate * (1.0 / (1.0 + (-gate).exp()))) * y.slice(s![.., 1..;2]);
+        if let Some(gate) = form.gate {
+            let inner = |x: f32| match gate {
+                Gate::Silu => x,
+                Gate::TanhGelu => (x * x * 0.044715 + 1.0) * x * (2.0 * std::f32::consts::FRAC_2_PI.sqrt()),
+            };
+            y = y.slice(s![.., ..;2]).mapv(|x| x * (1.0 / (1.0 + (-inner(x)).exp()))) * y.slice(s![.., 1..;2]);
         }
         y
     }

@@ -1,7 +1,7 @@
 use super::{Adapter, Case};
 use crate::encoding::Conversion::{BF16, F16, F32};
 use crate::encoding::{Encoding, FORMATS, NBits, Zeros};
-use crate::graph::{DType, Float, Graph, Op, Product, Symbol::New, dims};
+use crate::graph::{DType, Float, Gate, Graph, Op, Product, Symbol::New, dims};
 use crate::kernels::{Shape, Shapes};
 use crate::testing::{format, weight};
 use crate::weight::Weight;
@@ -12,7 +12,9 @@ fn case(weight: Weight, name: &str, gated: bool) -> Case {
     let (x, indices) = (graph.floats(dims![1, New, weight.cols]), graph.test_input(DType::I32, dims![New]));
     let matrix = graph.matrix(weight, DType::F32).unwrap();
     graph.outputs = vec![
-        graph.add(Op::MatMul(Product { gated, ..Product::default() }), &[x, matrix]).unwrap(),
+        graph
+            .add(Op::MatMul(Product { gate: gated.then_some(Gate::Silu), ..Product::default() }), &[x, matrix])
+            .unwrap(),
         graph.add(Op::Gather, &[matrix, indices]).unwrap(),
     ];
     let variant = if gated { ".gated" } else { "" };
@@ -47,9 +49,9 @@ fn every_shape_of_a_vector_and_every_side_of_a_tile() {
         let mut graph = Graph::default();
         let (x, matrix) = (graph.floats(dims![New, cols]), weight(Encoding::F16, 134, cols, 3));
         let inputs = [x, graph.matrix(matrix, DType::F32).unwrap(), graph.gain(134), graph.gain(cols)];
-        let form = Product { gated: rows == 8, biased: true, norm: Some(Float(0.3)) };
+        let form = Product { gate: (rows == 8).then_some(Gate::TanhGelu), biased: true, norm: Some(Float(0.3)) };
         graph.outputs = vec![graph.add(Op::MatMul(form), &inputs).unwrap()];
-        let variant = if form.gated { "normed.gated.biased.f16" } else { "normed.biased.f16" };
+        let variant = if form.gate.is_some() { "normed.gelu_gated.biased.f16" } else { "normed.biased.f16" };
         let kernels = ["matvec", "matmul"].map(|name| format!("{name}.{variant}")).to_vec();
         let shapes = Shapes { small: Shape { rows, units }, ..Shapes::default() };
         let adapters = vec![Adapter::Trusting, Adapter::Baseline];
@@ -106,7 +108,7 @@ fn a_weight_grows_by_at_most_a_twentieth() {
 #[test]
 #[ignore = "needs matrix units"]
 fn products_on_matrix_units() {
-    let both = Product { gated: true, biased: true, norm: Some(Float(1e-20)) };
+    let both = Product { gate: Some(Gate::Silu), biased: true, norm: Some(Float(1e-20)) };
     for (scale, form, variant) in [(1e7, Product::default(), ""), (1e-8, both, ".normed.gated.biased")] {
         let mut graph = Graph::default();
         let x = graph.test_input(DType::F16, dims![New, 256]);
@@ -127,8 +129,14 @@ fn a_norm_before_and_a_bias_after() {
         let (x, matrix) =
             (graph.floats(dims![New, cols]), graph.matrix(weight(Encoding::F32, 134, cols, 3), DType::F32).unwrap());
         let inputs = [x, matrix, graph.gain(134), graph.gain(cols)];
-        graph.outputs =
-            vec![graph.add(Op::MatMul(Product { gated, biased: true, norm: Some(Float(0.3)) }), &inputs).unwrap()];
+        graph.outputs = vec![
+            graph
+                .add(
+                    Op::MatMul(Product { gate: gated.then_some(Gate::Silu), biased: true, norm: Some(Float(0.3)) }),
+                    &inputs,
+                )
+                .unwrap(),
+        ];
         let kernels = ["matvec", "matbatch", "matmul"]
             .map(|name| format!("{name}.normed{}.biased.f32", if gated { ".gated" } else { "" }));
         Case { binding_limit, ..Case::new(graph, &[(1, 0), (8, 0), (67, 0)], &kernels.each_ref().map(String::as_str)) }

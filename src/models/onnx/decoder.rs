@@ -1,4 +1,4 @@
-//! Drives an exported text decoder by its inputs and outputs: `input_ids`, their positions, a mask
+//! Drives an exported text decoder by its inputs and outputs: `input_ids` or their embeddings, their positions, a mask
 //! of ones, and each `past` input with the `present` output that feeds it.
 
 use std::collections::{BTreeSet, HashMap};
@@ -6,18 +6,43 @@ use std::collections::{BTreeSet, HashMap};
 use super::call::{Operand, dtype};
 use super::{Imported, Importer, Model};
 use crate::error::{Result, bail, ensure, error};
-use crate::format::onnx::Port;
+use crate::format::{self, onnx::Port};
 use crate::graph::{DType, Dim, Expr, Graph, Node, Op, Storage, Symbol, Type, Value, dims};
 use crate::models::{Decoder, FIRST_SWITCH_INPUT, tokens_input};
+use crate::report::Reporter;
+use crate::source::Location;
 
 /// Where a graph has no position table to tell its context.
 const DEFAULT_CONTEXT: usize = 2048;
 
-pub async fn decoder(model: &Model, cache: Storage) -> Result<Decoder> {
-    let (ports, mut graph) = (&model.header.graph, Graph::default());
+/// The graph that makes a decoder's `inputs_embeds`, if it takes them. It is the `embed_tokens` whose name ends like
+/// that at `path`, which tells the quantization, or else the plain one.
+pub async fn embedding_beside(model: &Model, path: &str, location: &Location) -> Result<Option<Model>> {
+    if !model.header.graph.inputs.iter().any(|port| port.name == "inputs_embeds") {
+        return Ok(None);
+    }
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let ending = name.split_once("model").map(|(_, rest)| rest.trim_start_matches("_merged"));
+    for ending in ending.into_iter().chain([".onnx"]) {
+        let path = format!("{}embed_tokens{ending}", &path[..path.len() - name.len()]);
+        if let Some(file) = location.open(&path).await? {
+            let header = format::onnx::read(file, &path, &Reporter::new(|_| {})).await?;
+            return Model::open(&header.into(), location).await.map(Some).map_err(|error| error.within(path));
+        }
+    }
+    bail!(NotFound, "{path} takes inputs_embeds, but there is no embed_tokens.onnx beside it")
+}
+
+pub async fn decoder(model: &Model, embedding: Option<Model>, cache: Storage) -> Result<Decoder> {
+    let ports = &model.header.graph;
+    let (mut graph, embedded) = match &embedding {
+        Some(embedding) => embed(embedding).await?,
+        None => Default::default(),
+    };
     let output = |name: &str| ports.outputs.iter().position(|port| port.name == name);
     let lacks = |name: &str| error!(UnsupportedArchitecture, "the ONNX graph is not a text decoder: it has no {name}");
-    ports.inputs.iter().find(|port| port.name == "input_ids").ok_or_else(|| lacks("input_ids"))?;
+    let takes_tokens = |port: &&Port| port.name == "input_ids" || embedded.contains_key(port.name.as_str());
+    ports.inputs.iter().find(takes_tokens).ok_or_else(|| lacks("input_ids"))?;
     let mut outputs = vec![output("logits").ok_or_else(|| lacks("logits"))?];
     let mut inputs = Vec::new();
     for port in &ports.inputs {
@@ -28,7 +53,10 @@ pub async fn decoder(model: &Model, cache: Storage) -> Result<Decoder> {
                 outputs.push(present);
                 Some(state(&mut graph, port, outputs.len() - 2, cache)?)
             }
-            None => Some(Operand::Value(step_input(&mut graph, port)?)),
+            None => Some(Operand::Value(match embedded.get(port.name.as_str()) {
+                Some(&value) => graph.cast(value, dtype(port.element)?)?,
+                None => step_input(&mut graph, port)?,
+            })),
         });
     }
     ensure!(
@@ -47,6 +75,17 @@ pub async fn decoder(model: &Model, cache: Storage) -> Result<Decoder> {
     let switches = take_switches(&mut graph, flags)?;
     let (tokens, logits) = (tokens_input(&mut graph)?, graph.outputs.remove(0));
     Ok(Decoder { context: graph.positions.unwrap_or(DEFAULT_CONTEXT), graph, tokens, logits, hidden: None, switches })
+}
+
+/// A graph of the embeddings of a step's tokens, and its outputs by name.
+async fn embed(model: &Model) -> Result<(Graph, HashMap<&str, Value>)> {
+    let (ports, mut graph) = (&model.header.graph, Graph::default());
+    let given = |port: &Port| !ports.initializers.contains_key(&port.name);
+    let inputs = ports.inputs.iter().map(|port| given(port).then(|| step_input(&mut graph, port)).transpose());
+    let (inputs, all) = (inputs.collect::<Result<_>>()?, Vec::from_iter(0..ports.outputs.len()));
+    let mut graph = Importer::new(model, graph, None, 0).import(inputs, &all).await?.graph;
+    let outputs = ports.outputs.iter().map(|port| port.name.as_str()).zip(std::mem::take(&mut graph.outputs));
+    Ok((graph, outputs.collect()))
 }
 
 /// A cache grows along its one open axis after the batch. Any other state has none.
@@ -87,7 +126,14 @@ fn take_switches(graph: &mut Graph, flags: Vec<Value>) -> Result<Graph> {
 fn step_input(graph: &mut Graph, port: &Port) -> Result<Value> {
     let value = match port.name.as_str() {
         "input_ids" => tokens_input(graph)?,
+        // Text has the same position on each of an image's axes.
+        "position_ids" if port.shape.as_ref().is_some_and(|axes| axes.len() == 3) => {
+            let axes = port.shape.iter().flatten().next().and_then(|axis| axis.size()).unwrap_or(3);
+            let positions = step_positions(graph)?;
+            graph.expand(positions, &dims![Dim::int(axes.cast_signed()), 1, Symbol::New])?
+        }
         "position_ids" => step_positions(graph)?,
+        "num_logits_to_keep" => graph.numbers(DType::I32, &vec![1; port.shape.iter().flatten().count()], [Dim::ONE])?,
         "attention_mask" => {
             let one = graph.numbers(DType::I32, &[], [Dim::ONE])?;
             let one = graph.cast(one, dtype(port.element)?)?;
@@ -97,8 +143,8 @@ fn step_input(graph: &mut Graph, port: &Port) -> Result<Value> {
         "use_cache_branch" => graph.numbers(DType::Bool, &[1], [Dim::ONE])?,
         name => bail!(
             UnsupportedArchitecture,
-            "the ONNX graph has an input {name:?}; a decoder may take input_ids, position_ids, attention_mask, \
-             use_cache_branch and a past for each present output"
+            "the ONNX graph has an input {name:?}; a decoder may take input_ids, the outputs of embed_tokens, \
+             position_ids, attention_mask, use_cache_branch, num_logits_to_keep and a past for each present output"
         ),
     };
     graph.cast(value, dtype(port.element)?)

@@ -14,7 +14,7 @@ use crate::report::Reporter;
 use crate::source::Location;
 use crate::weight::Span;
 pub use call::{Check, dtype};
-pub use decoder::decoder;
+pub use decoder::{decoder, embedding_beside};
 pub use importer::{Evaluator, Imported, Importer};
 pub use support::{Unsupported, unsupported};
 

@@ -122,6 +122,9 @@ fn gate_up_needs_one_input_and_no_other_reader() {
         assert_eq!(ops(&fires("gate-up", &graph, 1)), "MatMul");
         gated(&mut graph, other_input);
         declines("gate-up", &graph, "different inputs");
+        let activated = graph.node(gate.tanh_gelu());
+        graph.outputs = vec![graph.node(activated * up)];
+        assert_eq!(ops(&fires("gate-up", &graph, 1)), "MatMul");
     }
 }
 

@@ -3,7 +3,7 @@
 use super::scatter::zeros;
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure};
-use crate::graph::{Dim, Expr, Float, LinearAttention, Math, Op, Reducer, Value, dims};
+use crate::graph::{Float, LinearAttention, Math, Op, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, fixed, many};
 
 pub const OPS: &[Operator] = &[
@@ -85,14 +85,9 @@ fn causal_conv(call: &mut Call, channels_last: bool) -> Outputs {
         let by_time = graph.move_axis(part, time, 1)?;
         graph.reshape(by_time, &dims![batch, length, channels])
     });
-    let (x, past, [row, token, channel, tap]) = (x?, past?, &std::array::from_fn(Expr::index));
-    let sample =
-        |at: Expr| at.less(history).select(past.at([row, &at, channel]), x.at([row, &(&at - history), channel]));
-    let term = weight.at([channel, &0.into(), tap]) * sample(tap * Dim::from(dilation) + token);
-    let sum = graph.reduce(Reducer::Sum, dtype, [&dims![batch, length, channels], &dims![taps]], term)?;
+    let [sum, present] = graph.causal_conv(x?, past?, weight, dilation)?;
     let sum = bias.map_or(sum.into(), |bias| sum + bias);
     let y = graph.map(if activation == "none" { sum } else { sum.silu() })?;
-    let present = graph.tabulate(dtype, &dims![batch, history, channels], sample(token + length))?;
     let [y, present] = [(y, &shape), (present, &state)].map(|(result, shape)| {
         let moved = graph.move_axis(result, 1, time)?;
         graph.reshape(moved, shape)

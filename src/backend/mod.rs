@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
+pub use crate::plan::CHECKPOINTS;
 use crate::report::Reporter;
 use crate::source::Cache;
 pub use cpu::draw;
@@ -115,7 +116,8 @@ pub struct Footprint {
     pub peak_bytes: u64,
     pub weight_bytes: u64,
     pub cache_bytes: u64,
-    /// What does not grow with the context: intermediate values, inputs, and the caches' least spare room.
+    /// What does not grow with the context: intermediate values, inputs, recurrent states with their checkpoints, and
+    /// the caches' least spare room.
     pub scratch_bytes: u64,
 }
 
@@ -135,6 +137,16 @@ pub trait Session {
     fn footprint(&self, _tokens: usize) -> Option<Footprint> {
         None
     }
+
+    /// A step may have a shorter past than the one before it, but none below this, other than zero.
+    fn shortest_past(&self) -> usize {
+        0
+    }
+
+    /// Copies the recurrent states, as the steps so far leave them, to one of the `CHECKPOINTS`.
+    fn save(&mut self, checkpoint: usize);
+
+    fn restore(&mut self, checkpoint: usize);
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()>;
 

@@ -1,9 +1,9 @@
 //! Flash attention. Scores are never stored, and scratch has a bound that no context or batch moves.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Path, Target, Tensor, wgsl};
+use super::{Count, Dispatch, Path, Target, Tensor, wgsl, within};
 use crate::error::{Result, ensure};
-use crate::graph::{self, Dim, Extras, dims};
+use crate::graph::{self, Dim, Extras, Symbol, dims};
 
 const MAX_WIDTH: usize = graph::Attention::MAX_WIDTH;
 const MAX_SPLITS: i64 = 256;
@@ -16,6 +16,11 @@ const SPLIT_WORKGROUPS: i64 = 2048;
 
 /// Further than any two tokens are apart, and small enough to add up in an I32.
 const UNBOUNDED: usize = 1 << 29;
+
+/// The most tokens of a cache's past that a step's queries see. `None` if it may be all.
+pub fn reach(form: &graph::Attention) -> Option<usize> {
+    form.before.filter(|_| form.extras.rows.is_none() && Dim::from(Symbol::Past).at_most(&form.offset))
+}
 
 /// Tensors are `[batch, heads, tokens, width]`.
 pub struct Attention<'a> {
@@ -58,7 +63,9 @@ impl Attention<'_> {
         }
         let split_bytes = (&rows * (4 * q.size(1) * (v.width() + 2))).at(target.bounds).max(1);
         let fitting = target.binding_limit.cast_signed() / split_bytes;
-        let cap = (SPLIT_WORKGROUPS / unsplit).min(fitting).clamp(1, MAX_SPLITS) as u32;
+        let keys = k.shape[2].at(within(reach(self.form), target.bounds)) as usize;
+        let useful = reach(self.form).map_or(MAX_SPLITS, |_| keys.div_ceil(threads as usize) as i64);
+        let cap = (SPLIT_WORKGROUPS / unsplit).min(fitting).min(useful).clamp(1, MAX_SPLITS) as u32;
         let splits = Count { cap, ..Count::groups(&k.shape[2], threads) };
         let partial = scratch(dims![&rows, q.size(1), cap as usize, v.width() + 2]);
         let split = kernel.code(wgsl!("lib/finish_split")).uncounted(|it| it.write("partial", &partial));
@@ -69,7 +76,7 @@ impl Attention<'_> {
             .parameter("queries", &q.shape[2])
             .uncounted(|it| it.read("partial", &partial))
             .launch([Count::groups(v.width(), MERGE_COLUMNS), q.size(1).into(), (&rows).into()]);
-        let keys_each = (k.shape[2].at(target.bounds) as usize / cap as usize).max(threads as usize);
+        let keys_each = (keys / cap as usize).max(threads as usize);
         vec![split.work(4 * keys_each * (k.width() + v.width())).launch([splits, teams.into(), rows.into()]), merge]
     }
 
@@ -87,6 +94,7 @@ impl Attention<'_> {
     fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
         self.with_scores(Kernel::new(name, threads, body))
             .fixed_indices()
+            .reach(reach(self.form))
             .constant("K_WIDTH", self.k.width())
             .constant("V_WIDTH", self.v.width())
             .constant("GROUP", self.group())

@@ -3,7 +3,7 @@
 
 use super::print::type_name;
 use super::{Binding, BufferId, Count, Dispatch, MatrixUnits, Parameters, Target, Tensor, wgsl};
-use crate::graph::{DType, Dim};
+use crate::graph::{DType, Dim, TOKEN_AXIS};
 
 const ENTRY: &str = "@compute @workgroup_size(THREADS) \
     fn entry(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) { enter(id, thread); }\n";
@@ -40,6 +40,7 @@ pub struct Kernel {
     has_fixed_indices: bool,
     work: Dim,
     bits: Dim,
+    reach: Option<usize>,
     /// Each with the name and the element type of its array.
     bindings: Vec<(Binding, String, String)>,
     parameters: Vec<(String, Count)>,
@@ -56,6 +57,7 @@ impl Kernel {
             has_fixed_indices: false,
             work: (threads as usize).into(),
             bits: Dim::ZERO,
+            reach: None,
             bindings: Vec::new(),
             parameters: Vec::new(),
         };
@@ -114,6 +116,11 @@ impl Kernel {
         Self { work: work.into(), ..self }
     }
 
+    /// Its work and its bytes grow no further once the past is this long.
+    pub fn reach(self, reach: Option<usize>) -> Self {
+        Self { reach, ..self }
+    }
+
     /// Vouches for what `Dispatch::has_fixed_indices` tells.
     pub fn fixed_indices(self) -> Self {
         Self { has_fixed_indices: true, ..self }
@@ -151,10 +158,15 @@ impl Kernel {
         self.bits = tensor.bits() + &self.bits;
         self = self.parameter(&format!("{name}_offset"), &tensor.offset);
         for (axis, stride) in tensor.strides.iter().enumerate() {
-            if axis + 1 == tensor.strides.len() && stride.is(1) {
-                at += &format!(" + i{axis}");
-            } else {
-                at += &format!(" + i{axis} * p.{name}_stride{axis}");
+            match tensor.ring.as_ref().filter(|_| axis == TOKEN_AXIS) {
+                Some(ring) => {
+                    at += &format!(" + (p.{name}_first + i{axis}) % {}u", ring.period);
+                    self = self.parameter(&format!("{name}_first"), &ring.first);
+                }
+                None => at += &format!(" + i{axis}"),
+            }
+            if axis + 1 < tensor.strides.len() || !stride.is(1) {
+                at += &format!(" * p.{name}_stride{axis}");
                 self = self.parameter(&format!("{name}_stride{axis}"), stride);
             }
         }
@@ -182,7 +194,7 @@ impl Kernel {
              @group(0) @binding(0) var<uniform> p: Parameters;\n{entry}{}",
             self.source
         );
-        let parameters = Parameters { grid, values, work: self.work };
+        let parameters = Parameters { grid, values, work: self.work, reach: self.reach };
         Dispatch {
             name: self.name,
             source: source.into(),

@@ -20,7 +20,7 @@ mod tensor;
 mod tiles;
 mod units;
 
-pub use attention::Attention;
+pub use attention::{Attention, reach};
 pub use linear::LinearAttention;
 pub use map::{Epilogue, Reduction, map};
 pub use order::{merge, scatter, suppress};
@@ -30,7 +30,7 @@ pub use route::{group, route};
 pub use rows::{cumulate, norm, softmax};
 pub use sample::{peaks_shape, sample};
 pub use target::{MATRIX_TOKENS, MatrixUnits, Path, Shape, Shapes, Target, VECTOR_TOKENS};
-pub use tensor::{BufferId, Tensor};
+pub use tensor::{BufferId, Ring, Tensor};
 pub use tiles::{Convolution, batch_product};
 pub use units::WeightPart;
 
@@ -70,6 +70,7 @@ pub struct Parameters {
     grid: [Count; 3],
     values: Vec<Count>,
     work: Dim,
+    reach: Option<usize>,
 }
 
 impl Parameters {
@@ -80,7 +81,7 @@ impl Parameters {
     /// How many workgroups there are, and about how many multiplications each does.
     pub fn load(&self, bindings: Bindings) -> (u32, u64) {
         let groups = self.grid.iter().map(|count| count.at(bindings)).fold(1, u32::saturating_mul);
-        (groups, self.work.at(bindings).max(1) as u64)
+        (groups, self.work.at(within(self.reach, bindings)).max(1) as u64)
     }
 
     /// Fills the block for some of the workgroups, and returns them folded as `wgsl/lib/entry.wgsl` expects.
@@ -94,6 +95,11 @@ impl Parameters {
         block.iter_mut().zip(words).for_each(|(slot, word)| *slot = word);
         [fold, rows]
     }
+}
+
+/// A step with no more of its past than a kernel reaches.
+fn within(reach: Option<usize>, step: Bindings) -> Bindings {
+    Bindings { past: step.past.min(reach.unwrap_or(usize::MAX)), ..step }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,7 +126,7 @@ pub struct Dispatch {
 impl Dispatch {
     /// What it must read and write if caches spare it every second look.
     pub fn bytes(&self, bindings: Bindings) -> u64 {
-        self.bits.at(bindings).cast_unsigned() / 8
+        self.bits.at(within(self.parameters.reach, bindings)).cast_unsigned() / 8
     }
 
     /// Browsers require a directive that naga rejects.

@@ -1,12 +1,21 @@
 //! Where a value lies in a buffer. Strides make every view free.
 
-use crate::graph::{DType, Dim, View};
+use crate::graph::{DType, Dim, TOKEN_AXIS, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BufferId {
     /// Outlives a step: a weight, an input or a state.
     Kept(usize),
     Scratch(usize),
+}
+
+/// The tokens of a cache that wraps around. Such a tensor can be sliced, but has no other views.
+#[derive(Clone, Debug)]
+pub struct Ring {
+    /// Tokens that are this far apart have the same place.
+    pub period: usize,
+    /// The position of the tensor's first token, which its offset leaves out.
+    pub first: Dim,
 }
 
 /// Offset and strides count elements.
@@ -17,6 +26,7 @@ pub struct Tensor {
     pub element: DType,
     /// Of a cache in `Storage::Codes`. Its offset and strides count as if it were of floats.
     pub code_bits: Option<usize>,
+    pub ring: Option<Ring>,
     pub shape: Vec<Dim>,
     pub strides: Vec<Dim>,
     pub offset: Dim,
@@ -25,7 +35,7 @@ pub struct Tensor {
 impl Tensor {
     pub fn dense(buffer: BufferId, element: DType, shape: &[Dim]) -> Self {
         let strides = (1..=shape.len()).map(|axis| Dim::product(&shape[axis..])).collect();
-        Self { buffer, element, code_bits: None, shape: shape.to_vec(), strides, offset: Dim::ZERO }
+        Self { buffer, element, code_bits: None, ring: None, shape: shape.to_vec(), strides, offset: Dim::ZERO }
     }
 
     /// Dense, with the axes stored in `order`, outermost first.
@@ -85,7 +95,10 @@ impl Tensor {
 
     pub fn slice(&self, axis: usize, start: impl Into<Dim>, length: impl Into<Dim>) -> Self {
         let mut part = self.clone();
-        part.offset = &self.strides[axis] * start + &self.offset;
+        match &mut part.ring {
+            Some(ring) if axis == TOKEN_AXIS => ring.first = &ring.first + start,
+            _ => part.offset = &self.strides[axis] * start + &self.offset,
+        }
         part.shape[axis] = length.into();
         part
     }

@@ -1,7 +1,9 @@
 //! The ops on KV caches. A cache that would outgrow a binding lies in several buffers, each with a run of its
 //! heads, and these ops then have their dispatches once for each run.
 
+use super::Size;
 use super::places::Lowering;
+use super::rings::Rings;
 use crate::encoding::UNIT;
 use crate::error::Result;
 use crate::graph::{
@@ -18,18 +20,19 @@ pub fn stored_width(ty: &Type, storage: Storage) -> Dim {
     }
 }
 
-/// Of one head of a cache.
-pub fn token_bytes(ty: &Type, storage: Storage) -> Dim {
-    match (storage, ty.width()) {
+/// Of some heads of a cache, which is a ring if it has a `period`.
+pub fn size(ty: &Type, storage: Storage, heads: &Dim, period: Option<usize>) -> Size {
+    let token_bytes = match (storage, ty.width()) {
         (Storage::Codes(bits), Some(width)) => &ty.shape[0] * (width.div_ceil(UNIT) * 4 * (bits + 1)),
         _ => &ty.shape[0] * &ty.shape[3] * storage.dtype().bytes(),
-    }
+    };
+    Size { period, ..Size::of(token_bytes * heads * Dim::total()) }
 }
 
 /// The same for all of a graph's caches, so that keys and values are split alike.
-pub fn heads_per_buffer(graph: &Graph, bounds: Bindings, binding_limit: u64) -> usize {
+pub fn heads_per_buffer(graph: &Graph, rings: &Rings, bounds: Bindings, binding_limit: u64) -> usize {
     let heads = graph.nodes().iter().filter_map(|node| match &*node.op {
-        Op::State { ty, storage, .. } => Some((token_bytes(ty, *storage) * Dim::total()).at(bounds) as u64),
+        Op::State { index, ty, storage } => Some(size(ty, *storage, &Dim::ONE, rings.tokens(*index)).exactly(bounds)),
         _ => None,
     });
     (binding_limit / heads.fold(1, u64::max)).max(1) as usize

@@ -4,11 +4,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::Size;
-use super::caches::{stored_width, token_bytes};
+use super::caches::{self, stored_width};
+use super::rings::Rings;
 use crate::encoding::{Conversion, Encoding, GRIDS};
-use crate::graph::{Bindings, DType, Dim, Numbers, Storage, TOKEN_AXIS, Type, dims};
-use crate::kernels::{BufferId, Tensor, WeightPart};
+use crate::graph::{Bindings, DType, Dim, Graph, Numbers, Storage, TOKEN_AXIS, Type, dims};
+use crate::kernels::{BufferId, Ring, Tensor, WeightPart};
 use crate::weight::Weight;
+
+/// How many copies of its recurrent states a decoder can keep.
+pub const CHECKPOINTS: usize = 4;
+
+pub struct Recurrent {
+    pub buffer: usize,
+    /// A buffer for each, or none where no step has a past.
+    pub checkpoints: Vec<usize>,
+}
 
 /// Rows of a weight, and the kept buffer that they go to.
 pub struct Upload {
@@ -28,10 +38,12 @@ pub struct Kept {
     /// The buffer of each state's first head, and of each other that starts one.
     states: HashMap<(usize, usize), usize>,
     heads_per_buffer: usize,
+    pub rings: Rings,
     /// The buffer for `GRIDS`, if a weight needs them.
     pub grids: Option<usize>,
-    /// The buffers of the states that are zero before the first token.
-    pub recurrent: BTreeMap<usize, usize>,
+    /// The states that are zero before the first token.
+    pub recurrent: BTreeMap<usize, Recurrent>,
+    checkpoints: usize,
     plain: HashMap<Weight, usize>,
     parts: HashMap<Weight, Vec<WeightPart>>,
     /// All literals share a buffer. Each has its offset there, in bytes.
@@ -44,8 +56,10 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub(super) fn new(binding_limit: u64, heads_per_buffer: usize) -> Self {
-        Self { binding_limit, heads_per_buffer, ..Self::default() }
+    pub(super) fn new(graph: &Graph, bounds: Bindings, binding_limit: u64) -> Self {
+        let (rings, checkpoints) = (Rings::new(graph, bounds), if bounds.past > 0 { CHECKPOINTS } else { 0 });
+        let heads_per_buffer = caches::heads_per_buffer(graph, &rings, bounds, binding_limit);
+        Self { binding_limit, heads_per_buffer, rings, checkpoints, ..Self::default() }
     }
 
     /// Hands over the weights, keeping no reference to their files and what those have buffered.
@@ -74,7 +88,7 @@ impl Kept {
             self.literals_vary |= values.iter().any(|value| value.scalar().is_none());
             offset
         });
-        self.sizes[buffer] = Size(vec![self.literal_bytes.into()]);
+        self.sizes[buffer] = Size::of(self.literal_bytes.into());
         Tensor {
             offset: (offset / element.bytes()).into(),
             ..Tensor::dense(BufferId::Kept(buffer), element, &ty.shape)
@@ -96,22 +110,30 @@ impl Kept {
     pub(super) fn state(&mut self, index: usize, ty: &Type, storage: Storage) -> Vec<Tensor> {
         let heads = ty.shape[1].fixed().unwrap_or(1).max(1);
         let step = heads.div_ceil(heads.div_ceil(self.heads_per_buffer));
+        let period = self.rings.tokens(index);
         let run = |first: usize| {
             let own = if step < heads { step.min(heads - first).into() } else { ty.shape[1].clone() };
             let shape = dims![&ty.shape[0], &own, Dim::total(), stored_width(ty, storage)];
-            let bytes = token_bytes(ty, storage) * own * Dim::total();
-            let buffer = *self.states.entry((index, first)).or_insert_with(|| allocate(&mut self.sizes, bytes));
+            let buffer = *self.states.entry((index, first)).or_insert_with(|| {
+                self.sizes.push(caches::size(ty, storage, &own, period));
+                self.sizes.len() - 1
+            });
             let stored = Tensor::ordered(BufferId::Kept(buffer), storage.dtype(), &shape, &[TOKEN_AXIS, 0, 1, 3]);
             let code_bits = if let Storage::Codes(bits) = storage { Some(bits) } else { None };
-            Tensor { code_bits, ..stored.slice(3, 0, &ty.shape[3]) }
+            let ring = period.map(|period| Ring { period, first: Dim::ZERO });
+            Tensor { code_bits, ring, ..stored.slice(3, 0, &ty.shape[3]) }
         };
         (0..heads).step_by(step).map(run).collect()
     }
 
     pub(super) fn recurrent(&mut self, index: usize, ty: &Type) -> Tensor {
         let (element, count) = (ty.dtype.widened(), Dim::product(&ty.shape));
-        let buffer = *self.recurrent.entry(index).or_insert_with(|| allocate(&mut self.sizes, count * element.bytes()));
-        Tensor::dense(BufferId::Kept(buffer), element, &ty.shape)
+        let mut buffer = || allocate(&mut self.sizes, &count * element.bytes());
+        let state = self.recurrent.entry(index).or_insert_with(|| Recurrent {
+            buffer: buffer(),
+            checkpoints: (0..self.checkpoints).map(|_| buffer()).collect(),
+        });
+        Tensor::dense(BufferId::Kept(state.buffer), element, &ty.shape)
     }
 
     /// A constant as an ordinary tensor, stored as in its file unless that is in blocks.
@@ -157,6 +179,6 @@ impl Kept {
 }
 
 fn allocate(sizes: &mut Vec<Size>, bytes: Dim) -> usize {
-    sizes.push(Size(vec![bytes]));
+    sizes.push(Size::of(bytes));
     sizes.len() - 1
 }

@@ -8,6 +8,7 @@ mod kept;
 mod lower;
 mod places;
 mod products;
+mod rings;
 mod scratch;
 mod states;
 
@@ -16,7 +17,7 @@ use std::ops::RangeInclusive;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, Op, Storage};
 use crate::kernels::{Dispatch, MATRIX_TOKENS, MatrixUnits, Shapes, Target, Tensor, VECTOR_TOKENS};
-pub use kept::{Kept, Upload};
+pub use kept::{CHECKPOINTS, Kept, Upload};
 
 /// What planning needs to know of a device.
 #[derive(Clone, Copy, Debug)]
@@ -46,13 +47,24 @@ impl Capabilities {
     }
 }
 
-/// The bytes that a buffer needs: the largest of these, over all that it holds in turn.
+/// The bytes that a buffer needs.
 #[derive(Clone, Debug, Default)]
-pub struct Size(Vec<Dim>);
+pub struct Size {
+    /// Of all that it holds in turn.
+    contents: Vec<Dim>,
+    /// A ring grows no further than this many tokens.
+    period: Option<usize>,
+}
 
 impl Size {
+    fn of(bytes: Dim) -> Self {
+        Self { contents: vec![bytes], period: None }
+    }
+
     pub fn exactly(&self, bounds: Bindings) -> u64 {
-        self.0.iter().map(|bytes| bytes.at(bounds)).fold(0, i64::max).cast_unsigned()
+        let is_full = |&period: &usize| bounds.past + bounds.new > period;
+        let bounds = self.period.filter(is_full).map_or(bounds, |period| Bindings { new: 0, past: period, ..bounds });
+        self.contents.iter().map(|bytes| bytes.at(bounds)).fold(0, i64::max).cast_unsigned()
     }
 
     /// Shaders may see any buffer as an array of `vec4`.
@@ -81,7 +93,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
         let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
-        let mut kept = Kept::new(binding_limit, caches::heads_per_buffer(graph, wanted, binding_limit));
+        let mut kept = Kept::new(graph, wanted, binding_limit);
         let matrix_units = capabilities.matrix_units.filter(|_| bears_halves(graph));
         let below_matrix = matrix_units.map_or(wanted.new, |_| MATRIX_TOKENS - 1);
         let mut lengths = [1, VECTOR_TOKENS, below_matrix, wanted.new].map(|new| wanted.new.min(new)).to_vec();
@@ -121,6 +133,10 @@ impl Plan {
         ensure!(needed <= limit, OutOfMemory, "the model needs {needed} bytes of GPU memory, and the limit is {limit}");
         self.bounds.past = longest(least..=most, |past| needs(past) <= limit);
         Ok(())
+    }
+
+    pub fn program_for(&self, new: usize) -> Option<usize> {
+        self.programs.iter().position(|program| new <= program.max_new)
     }
 
     /// The bytes of each kept buffer, and then of each program's scratch buffers.

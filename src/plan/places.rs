@@ -44,7 +44,7 @@ impl Lowering<'_> {
     }
 
     pub fn dense(&mut self, dtype: DType, shape: &[Dim]) -> Tensor {
-        self.scratch.push(Size(vec![Dim::product(shape) * dtype.widened().bytes()]));
+        self.scratch.push(Size::of(Dim::product(shape) * dtype.widened().bytes()));
         Tensor::dense(BufferId::Scratch(self.scratch.len() - 1), dtype.widened(), shape)
     }
 

@@ -25,7 +25,8 @@ pub fn share(program: &mut Program, bounds: Bindings) {
             let home = free.min_by_key(|&home| shared[home].0.at(bounds).abs_diff(bytes)).unwrap_or(shared.len());
             shared.resize_with(shared.len().max(home + 1), Default::default);
             let (size, busy_until) = &mut shared[home];
-            size.0.extend(own[value].0.iter().filter(|bytes| !size.0.contains(bytes)).cloned().collect::<Vec<_>>());
+            let others = own[value].contents.iter().filter(|bytes| !size.contents.contains(bytes));
+            size.contents.extend(others.cloned().collect::<Vec<_>>());
             *busy_until = last_use[value];
             home
         }));

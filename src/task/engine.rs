@@ -2,7 +2,11 @@
 //!
 //! A sampled token stays on the device and feeds the next step, so several steps are submitted
 //! before the first is read. Steps that run past a stop only write cache positions that the next
-//! prompt overwrites. A recurrent state cannot be cut back, so with one, that prompt starts over.
+//! prompt overwrites, and `history` takes recurrent states back.
+
+mod history;
+#[cfg(test)]
+mod tests;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -18,6 +22,7 @@ use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Sy
 use crate::models::{Decoder, SAMPLING_INPUT, TOKENS_INPUT};
 use crate::passes::{Hardware, Optimized};
 use crate::report::Reporter;
+use history::History;
 
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
 const CHUNK: usize = 512;
@@ -43,13 +48,12 @@ pub struct Engine {
     /// The switches of the last prompt, and the first position after it that had others.
     prompt_flags: Vec<i32>,
     switched: usize,
-    is_recurrent: bool,
     /// Ids below this have an embedding.
     pub vocabulary: usize,
     pub logits_width: usize,
-    /// The last prompt and its reply. The cache holds the first `cached` of these.
+    /// The last prompt and its reply. The session has taken in `history.length` tokens, which may run past these.
     sequence: Vec<u32>,
-    cached: usize,
+    history: History,
 }
 
 impl Engine {
@@ -71,11 +75,10 @@ impl Engine {
             switches,
             prompt_flags: Vec::new(),
             switched: 0,
-            is_recurrent,
             vocabulary,
             logits_width,
             sequence: Vec::new(),
-            cached: 0,
+            history: History::new(is_recurrent),
         })
     }
 
@@ -93,9 +96,7 @@ impl Engine {
 
     /// Makes the next prompt be computed from `position` on, even if the cache has more of it.
     pub fn forget_from(&mut self, position: usize) {
-        if position < self.cached {
-            self.cached = if self.is_recurrent { 0 } else { position };
-        }
+        self.history.rewind(&mut *self.session, position);
     }
 
     /// Samples up to `budget` tokens after `prompt`, and hands each to `accept`, with its logits if
@@ -123,7 +124,7 @@ impl Engine {
         for received in 0..budget {
             let in_flight = if chooser.is_some() { 1 } else { self.pace.in_flight() };
             while submitted < budget.min(received + in_flight) {
-                let at = Bindings::step(1, self.cached);
+                let at = Bindings::step(1, self.history.length);
                 let flags = self.switches.at(at).await?;
                 if flags != self.prompt_flags {
                     self.switched = self.switched.min(at.past);
@@ -132,8 +133,8 @@ impl Engine {
                 if chooser.is_some() {
                     inputs.push((TOKENS_INPUT, Data::of(&self.sequence[at.past..])));
                 }
-                self.session.submit(Step { at, inputs: &inputs, outputs }).await?;
-                self.cached += 1;
+                self.history.before_token(&mut *self.session, self.sequence.len());
+                self.submit(Step { at, inputs: &inputs, outputs }).await?;
                 submitted += 1;
             }
             if let Some(chooser) = &mut chooser {
@@ -142,7 +143,7 @@ impl Engine {
             let results = self.receive(&mut last_result).await?;
             let token: i32 = results[0].values()[0];
             if token == NO_TOKEN {
-                self.cached = 0;
+                self.forget_from(0);
                 bail!(
                     NonFiniteLogits,
                     "the logits at position {} are not finite; the weights are damaged or need an f32 cache",
@@ -160,6 +161,11 @@ impl Engine {
             }
         }
         Ok(reused)
+    }
+
+    async fn submit(&mut self, step: Step<'_>) -> Result<()> {
+        let length = step.at.past + step.at.new;
+        self.session.submit(step).await.map(|()| self.history.length = length)
     }
 
     /// `last` is when the result before it came.
@@ -182,20 +188,22 @@ impl Engine {
     async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<usize> {
         let shared = self.sequence.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(old, new)| old == new).count();
         let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
-        self.forget_from(if flags == self.prompt_flags { shared.min(self.switched) } else { 0 });
+        let shared = if flags == self.prompt_flags { shared.min(self.switched) } else { 0 };
+        self.history.begin_prompt(&mut *self.session, shared, prompt.len());
         let switches = switches::inputs(&flags);
         (self.prompt_flags, self.switched) = (flags, usize::MAX);
         self.sequence = prompt.to_vec();
-        let (reused, settings) = (self.cached, Data::of(&sampling.encode()));
-        for (index, chunk) in prompt[self.cached..].chunks(self.session.bounds().new).enumerate() {
+        let (reused, settings) = (self.history.length, Data::of(&sampling.encode()));
+        while self.history.length < prompt.len() {
+            let (past, checkpoint) = (self.history.length, self.history.before_chunk(&mut *self.session));
+            let chunk = &prompt[past..prompt.len().min(checkpoint).min(past + self.session.bounds().new)];
             let inputs =
                 &[&[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())], &switches[..]].concat();
-            let at = Bindings::step(chunk.len(), self.cached);
+            let at = Bindings::step(chunk.len(), past);
             let outputs = if at.past + at.new == prompt.len() { outputs } else { &[Place::Host] };
-            self.session.submit(Step { at, inputs, outputs }).await?;
-            self.cached += chunk.len();
+            self.submit(Step { at, inputs, outputs }).await?;
             // Two chunks keep the GPU busy, and more would run on after a cancellation.
-            if index > 0 {
+            if past > reused {
                 self.session.receive().await?;
             }
         }

@@ -13,6 +13,7 @@ const LONG: Duration = Duration::from_millis(200);
 
 pub struct Pace {
     in_flight: usize,
+    fewest: usize,
     most: usize,
     /// The times between results, in this round of `in_flight` of them.
     gaps: usize,
@@ -22,7 +23,11 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(most: usize) -> Self {
-        Self { in_flight: FEWEST.min(most), most, gaps: 0, total: Duration::ZERO, longest: Duration::ZERO }
+        Self::within(FEWEST.min(most), most)
+    }
+
+    pub fn within(fewest: usize, most: usize) -> Self {
+        Self { in_flight: fewest, fewest, most, gaps: 0, total: Duration::ZERO, longest: Duration::ZERO }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -41,7 +46,7 @@ impl Pace {
             total if total < LONG && (total < ENOUGH || self.longest - usual > total / 8) => self.in_flight * 2,
             _ => self.in_flight - 1,
         };
-        *self = Self { in_flight: wanted.max(FEWEST).min(self.most), ..Self::new(self.most) };
+        *self = Self { in_flight: wanted.clamp(self.fewest, self.most), ..Self::within(self.fewest, self.most) };
     }
 }
 

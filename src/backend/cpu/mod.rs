@@ -15,7 +15,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ndarray::{Axis, Slice};
 
-use super::{Data, Session, Step, transfer};
+use super::{CHECKPOINTS, Data, Session, Step, transfer};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{
     Bindings, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type, Value, View,
@@ -40,7 +40,9 @@ pub struct Interpreter {
     /// The constants that are read as ordinary tensors, by node, once decoded.
     constants: HashMap<usize, Array>,
     inputs: HashMap<usize, Rc<Vec<u8>>>,
-    states: HashMap<usize, Array>,
+    caches: HashMap<usize, Array>,
+    recurrent: HashMap<usize, Array>,
+    checkpoints: [HashMap<usize, Array>; CHECKPOINTS],
     /// For each node, the last node that reads one of its outputs.
     last_use: Vec<usize>,
     finished: VecDeque<Vec<Data>>,
@@ -72,8 +74,9 @@ impl Interpreter {
         })
         .await?;
         weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
-        let (constants, inputs, states, finished) = Default::default();
-        Ok(Self { graph, bounds, weights: weights.clone(), constants, inputs, states, last_use, finished })
+        let (weights, (constants, inputs, caches, recurrent, checkpoints, finished)) =
+            (weights.clone(), Default::default());
+        Ok(Self { graph, bounds, weights, constants, inputs, caches, recurrent, checkpoints, last_use, finished })
     }
 
     fn run(&mut self, at: Bindings, wanted_outputs: usize) -> Result<()> {
@@ -95,12 +98,14 @@ impl Interpreter {
         }
         for node in 0..self.graph.nodes().len() {
             let (index, storage) = match *self.graph.op(Value { node, port: 0 }) {
-                Op::State { index, storage, .. } => (index, storage),
-                Op::Recurrent { index, .. } => (index, Storage::F32),
+                Op::State { index, storage, .. } => (index, Some(storage)),
+                Op::Recurrent { index, .. } => (index, None),
                 _ => continue,
             };
             let update = self.array(self.graph.updates[index], &values)?;
-            self.states.insert(index, update.floats().map_or(update.clone(), |x| Array::Floats(stored(x, storage))));
+            let rounded = update.floats().map(|x| Array::Floats(stored(x, storage.unwrap_or(Storage::F32))));
+            let states = if storage.is_some() { &mut self.caches } else { &mut self.recurrent };
+            states.insert(index, rounded.unwrap_or(update));
         }
         Ok(())
     }
@@ -140,7 +145,7 @@ impl Interpreter {
             }
             (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
             (Op::State { index, .. }, ..) => Array::Floats(self.state(*index, shape)),
-            (Op::Recurrent { index, .. }, ..) => match self.states.get(index).filter(|_| at.past > 0) {
+            (Op::Recurrent { index, .. }, ..) => match self.recurrent.get(index).filter(|_| at.past > 0) {
                 Some(state) => state.clone(),
                 None => Array::collect(dtype, shape, std::iter::repeat(Scalar::Int(0)))?,
             },
@@ -231,7 +236,7 @@ impl Interpreter {
     /// Cut to `shape`. Positions that were never written are zero, as on a GPU.
     fn state(&self, index: usize, shape: &[usize]) -> Floats {
         let mut state = Floats::zeros(shape);
-        if let Some(kept) = self.states.get(&index).and_then(Array::floats) {
+        if let Some(kept) = self.caches.get(&index).and_then(Array::floats) {
             let (axis, common) = (Axis(TOKEN_AXIS), Slice::from(..shape[TOKEN_AXIS].min(kept.shape()[TOKEN_AXIS])));
             state.slice_axis_mut(axis, common).assign(&kept.slice_axis(axis, common));
         }
@@ -256,6 +261,14 @@ impl Session for Interpreter {
 
     fn kernels(&self, _new: usize) -> Vec<&str> {
         Vec::new()
+    }
+
+    fn save(&mut self, checkpoint: usize) {
+        self.checkpoints[checkpoint] = self.recurrent.clone();
+    }
+
+    fn restore(&mut self, checkpoint: usize) {
+        self.recurrent = self.checkpoints[checkpoint].clone();
     }
 
     async fn submit(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {

@@ -12,9 +12,9 @@ use super::upload::Weights;
 use super::{Buffer, Gpu};
 use crate::backend::{Data, Footprint, Session, Step};
 use crate::encoding::GRIDS;
-use crate::error::{Code, Result, error};
+use crate::error::{Code, Result, ensure, error};
 use crate::graph::{Bindings, Graph};
-use crate::kernels::BufferId;
+use crate::kernels::{BufferId, VECTOR_TOKENS};
 use crate::plan::{Plan, Upload};
 use crate::report::Reporter;
 
@@ -27,6 +27,8 @@ pub struct Replay {
     stages: Vec<Stage>,
     memory: Memory,
     readback: Readback,
+    /// The most tokens that the caches have held since they were last empty.
+    written: usize,
     gpu: Rc<Gpu>,
 }
 
@@ -82,7 +84,7 @@ impl Replay {
             allocated => allocated?,
         };
         let readback = Readback::new(&gpu, if plan.bounds.past > 0 { MOST_IN_FLIGHT } else { 0 });
-        let replay = Self { plan, stages, memory, readback, gpu };
+        let replay = Self { plan, stages, memory, readback, written: 0, gpu };
         replay.write_literals(replay.memory.bounds(&replay.plan));
         replay.plan.kept.grids.inspect(|&buffer| replay.gpu.write(&replay.memory.buffers[buffer], 0, GRIDS));
         Ok((replay, uploads))
@@ -132,16 +134,23 @@ impl Replay {
         }
     }
 
-    fn program_for(&self, new: usize) -> Option<usize> {
-        self.plan.programs.iter().position(|program| new <= program.max_new)
+    /// `direction` orders the buffers of each recurrent state and of its checkpoint as source and destination.
+    fn copy_states(&self, checkpoint: usize, direction: fn(usize, usize) -> [usize; 2]) {
+        let mut encoder = self.gpu.encoder();
+        for state in self.plan.kept.recurrent.values() {
+            let [from, to] = direction(state.buffer, state.checkpoints[checkpoint]).map(|it| &self.memory.buffers[it]);
+            encoder.copy_buffer_to_buffer(from, 0, to, 0, from.size());
+        }
+        self.gpu.queue.submit([encoder.finish()]);
     }
 
     /// Returns the program for a step, with all that it needs.
     async fn ready_for(&mut self, at: Bindings) -> Result<usize> {
         self.gpu.healthy()?;
         let bounds = self.plan.bounds;
-        let program = self.program_for(at.new).filter(|_| at.past <= bounds.past);
+        let program = self.plan.program_for(at.new).filter(|_| at.past <= bounds.past);
         let program = program.ok_or_else(|| error!(Internal, "{at:?} is beyond {bounds:?}"))?;
+        ensure!(at.past == 0 || at.past >= self.shortest_past(), Internal, "the window of {at:?} has been overwritten");
         if let Some(capacity) = self.memory.outgrown_by(&self.plan, at) {
             self.reserve(capacity).await?;
         }
@@ -152,7 +161,8 @@ impl Replay {
         if self.plan.kept.literals_vary {
             self.write_literals(at);
         }
-        let Self { gpu, plan, memory, stages, readback } = self;
+        self.written = if at.past == 0 { at.new } else { self.written.max(at.past + at.new) };
+        let Self { gpu, plan, memory, stages, readback, .. } = self;
         let Stage { compiled: Some(compiled), scratch, bind_groups: Some(bind_groups), .. } = &mut stages[index] else {
             return Err(error!(Internal, "a program ran before it was ready"));
         };
@@ -165,8 +175,8 @@ impl Replay {
                 Data::Foreign(copy_to) => copy_to(buffer)?,
             }
         }
-        for &buffer in plan.kept.recurrent.values().filter(|_| at.past == 0) {
-            encoder.clear_buffer(&memory.buffers[buffer], 0, None);
+        for state in plan.kept.recurrent.values().filter(|_| at.past == 0) {
+            encoder.clear_buffer(&memory.buffers[state.buffer], 0, None);
         }
         compiled.encode(gpu, &mut encoder, &plan.programs[index], bind_groups, at);
         let outputs = plan.programs[index].outputs.iter().zip(outputs).map(|(output, &place)| {
@@ -180,9 +190,10 @@ impl Replay {
     }
 }
 
-/// Nearly every use needs the longest steps, and then the shortest.
-fn usual_programs(plan: &Plan) -> [usize; 2] {
-    [plan.programs.len() - 1, 0]
+/// Nearly every use needs the longest steps, and then the shortest. After a checkpoint, a prompt ends in a short one.
+fn usual_programs(plan: &Plan) -> Vec<usize> {
+    let short = plan.program_for(VECTOR_TOKENS).filter(|_| !plan.kept.recurrent.is_empty());
+    [plan.programs.len() - 1].into_iter().chain(short).chain([0]).collect()
 }
 
 /// All that the first steps need, so that a device without room refuses before the weights are fetched.
@@ -215,13 +226,26 @@ impl Session for Replay {
     }
 
     fn kernels(&self, new: usize) -> Vec<&str> {
-        let dispatches = self.program_for(new).into_iter().flat_map(|program| &self.plan.programs[program].dispatches);
+        let dispatches =
+            self.plan.program_for(new).into_iter().flat_map(|program| &self.plan.programs[program].dispatches);
         dispatches.map(|dispatch| dispatch.name.as_str()).collect()
     }
 
     fn footprint(&self, tokens: usize) -> Option<Footprint> {
         let scratch = self.stages.iter().flat_map(|stage| &stage.scratch).map(|buffer| buffer.size()).sum();
         Some(self.memory.footprint(&self.gpu, &self.plan, tokens, scratch))
+    }
+
+    fn shortest_past(&self) -> usize {
+        self.plan.kept.rings.shortest_past(self.written)
+    }
+
+    fn save(&mut self, checkpoint: usize) {
+        self.copy_states(checkpoint, |state, saved| [state, saved]);
+    }
+
+    fn restore(&mut self, checkpoint: usize) {
+        self.copy_states(checkpoint, |state, saved| [saved, state]);
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {

@@ -194,6 +194,59 @@ fn a_cache_larger_than_a_binding_is_split_by_heads() {
     }
 }
 
+/// Two windows read one cache, which is split by heads. It wraps around in prompts and at single tokens, and is
+/// cut back as far as it can be.
+#[test]
+fn a_cache_that_only_windows_read_is_a_ring() {
+    const PERIOD: usize = 70 + 50 + 128;
+    for storage in STORAGES {
+        let mut graph = Graph::default();
+        let ([q, k, v], [cos, sin]) = ([3, 3, 3].map(|count| heads(&mut graph, count, 40)), graph.angles(2));
+        let [keys, values] = [0, 1].map(|index| graph.state_for(k, index, storage).unwrap());
+        let op = Op::RopeAppend { rope: Rope::by_pairs(false), epsilons: None };
+        let fused = graph.add(op, &[q, k, v, cos, sin, keys, values]).unwrap();
+        graph.updates = vec![fused.port(1), fused.port(2)];
+        let values = cached(&mut graph, v, storage, Op::Append);
+        for (before, values) in [(70, fused.port(2)), (70, values), (3, values)] {
+            let form = Attention { before: Some(before), ..Attention::causal(0.2) };
+            let y = graph.attention(form, [fused, fused.port(1), values], Extras::NONE).unwrap();
+            graph.outputs.push(y);
+        }
+        let prompts = (0..9).map(|turn| (50, turn * 50));
+        let steps: Vec<_> = prompts.chain([(45, 450), (1, 495), (1, 496), (8, 497), (50, 505 - 178), (3, 0)]).collect();
+        let kernels = [&BOTH_PATHS[..], &["rope_append", "append", "map"]].concat();
+        let case = Case { tolerance: tolerance(storage), ..Case::new(graph, &steps, &kernels) };
+        let plan = Plan::new(&case.graph, Capabilities::plain(128 << 20), case.bounds()).unwrap();
+        let bytes = |past| plan.kept.caches().map(|it| plan.kept.sizes[it].at(Bindings::step(0, past))).sum::<u64>();
+        assert!(bytes(PERIOD - 1) < bytes(PERIOD) && bytes(PERIOD) == bytes(100_000));
+        // In f32 it holds two of the three heads.
+        Case { binding_limit: Some(2 * 160 * PERIOD as u64), ..case }.check();
+    }
+}
+
+#[test]
+fn a_cache_that_anything_else_reads_keeps_all_its_tokens() {
+    let is_ring = |also: fn(&mut Graph, [Value; 3]) -> Value| {
+        let mut graph = Graph::default();
+        let q = heads(&mut graph, 1, 8);
+        let all = cached(&mut graph, q, Storage::F32, Op::Append);
+        let windowed =
+            graph.attention(Attention { before: Some(9), ..Attention::causal(1.0) }, [q, all, all], Extras::NONE);
+        graph.outputs = vec![windowed.unwrap(), also(&mut graph, [q, all, all])];
+        let plan = Plan::new(&graph, Capabilities::plain(128 << 20), Bindings::step(8, 4096)).unwrap();
+        plan.kept.rings.shortest_past(4096) > 0
+    };
+    assert!(is_ring(|_, [q, ..]| q));
+    assert!(!is_ring(|_, [_, all, _]| all));
+    assert!(!is_ring(|graph, [_, all, _]| graph.map(all * 2.0).unwrap()));
+    assert!(!is_ring(|graph, [_, all, _]| graph.inputs(all)[0]));
+    assert!(!is_ring(|graph, qkv| graph.attend(qkv, 1.0)));
+    // This window stays at the first tokens.
+    assert!(!is_ring(|graph, qkv| {
+        graph.attention(Attention { before: Some(9), ..Attention::full(1.0) }, qkv, Extras::NONE).unwrap()
+    }));
+}
+
 #[test]
 fn a_cache_filled_over_turns_equals_a_fresh_one() {
     for storage in [Storage::F16, Storage::Codes(4)] {

@@ -39,8 +39,20 @@ impl Session for Guarded {
         self.0.kernels(new)
     }
 
+    fn shortest_past(&self) -> usize {
+        self.0.shortest_past()
+    }
+
+    fn save(&mut self, checkpoint: usize) {
+        self.0.save(checkpoint);
+    }
+
+    fn restore(&mut self, checkpoint: usize) {
+        self.0.restore(checkpoint);
+    }
+
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        let (at, gpu, program) = (step.at, self.0.gpu.clone(), self.0.program_for(step.at.new).unwrap());
+        let (at, gpu, program) = (step.at, self.0.gpu.clone(), self.0.plan.program_for(step.at.new).unwrap());
         let buffers = self.0.stages[program].scratch.clone();
         for buffer in &buffers {
             gpu.write(buffer, 0, bytemuck::cast_slice(&vec![SENTINEL; buffer.size() as usize / 4]));

@@ -116,7 +116,7 @@ pub(super) async fn pooled_decoder(
     pooling: Pooling,
     options: &LoadOptions,
 ) -> Result<Decoder> {
-    let decoder = models::decoder(file, location, options.for_building()).await?;
+    let decoder = models::decoder(file, location, models::Options { logits: false, ..options.for_building() }).await?;
     ensure!(
         pooling == Pooling::Last,
         UnsupportedArchitecture,

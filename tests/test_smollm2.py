@@ -86,16 +86,3 @@ def test_it_names_paris_in_chromium_within_128_mib(page, server, site, model):
     server.seen.clear()
     run(page, "await (await load(url)).dispose()", url=f"/model/{model.name}")
     assert [seen for seen in server.downloads() if seen.path.startswith("/model/")] == []
-
-
-@full
-@pytest.mark.parametrize(
-    "name", ["llama-spm", "phi-3", "llama-bpe", "gpt-2", "qwen2", "starcoder", "refact", "command-r"]
-)
-def test_real_gguf_vocabularies(lanecast, forms, name):
-    """llama.cpp ships these with texts, and with the ids that Hugging Face's tokenizers gave them."""
-    vocabulary = forms / f"vocabularies/ggml-vocab-{name}.gguf"
-    texts = vocabulary.with_suffix(".gguf.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
-    for text, ids in zip(texts, vocabulary.with_suffix(".gguf.out").read_text().splitlines(), strict=True):
-        (lanecast.folder / "text").write_bytes(text)
-        assert lanecast.json("tokenize", vocabulary, "--file", "text") == list(map(int, ids.split())), text

@@ -1,9 +1,13 @@
 """The npm package and the demo page, in Chromium."""
 
+import json
 import os
 import re
+from base64 import b64decode
 from pathlib import Path
 
+import jsonschema
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -13,8 +17,9 @@ from support.cli import ROOT
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, WIDE, random_weights
 from support.onnx_model import onnxruntime_logits
+from support.safetensors_model import write_safetensors
 from support.server import Server
-from support.vocabulary import chat_text, tiny_tokenizer
+from support.vocabulary import TEMPLATE, chat_text, tiny_tokenizer
 
 ANSWER = """
 const model = await load(source, { kvCache: 'f32', ...options });
@@ -133,6 +138,8 @@ def test_replies_have_the_shapes_of_openai(page):
     )
 
     usage = {"prompt_tokens": len(PROMPT), "completion_tokens": 12, "total_tokens": len(PROMPT) + 12}
+    assert whole["usage"].pop("prompt_tokens_details") == {"cached_tokens": 0}
+    assert chunks[-1]["usage"].pop("prompt_tokens_details") == {"cached_tokens": len(PROMPT) - 1}
     message = {"role": "assistant", "content": expected()}
     assert (whole["object"], whole["usage"]) == ("chat.completion", usage)
     assert whole["choices"] == [{"index": 0, "message": message, "logprobs": None, "finish_reason": "length"}]
@@ -142,6 +149,49 @@ def test_replies_have_the_shapes_of_openai(page):
     assert len(middle) > 3
     assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in middle) == expected()
     assert (last["choices"][0]["finish_reason"], totals["choices"], totals["usage"]) == ("length", [], usage)
+
+
+def test_completions_schemas_tools_and_embeddings(page, site, tiny):
+    (tiny / "chat_template.jinja").write_text('{# <tool_call>{"name" #}{{ tools | length if tools }}' + TEMPLATE)
+    embedder = write_safetensors(site / "embedder", TINY, random_weights(TINY))
+    (embedder / "1_Pooling").mkdir()
+    (embedder / "1_Pooling/config.json").write_text('{"pooling_mode_lasttoken": true}')
+    modules = [("Transformer", ""), ("Pooling", "1_Pooling"), ("Normalize", "2_Normalize")]
+    modules = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in modules]
+    (embedder / "modules.json").write_text(json.dumps(modules))
+    schema = {"properties": {"a": {"const": None}, "b": {"enum": [1, 2]}}, "required": ["a", "b"]}
+    schema |= {"type": "object", "additionalProperties": False}
+    script = """
+    const options = { backend: 'cpu', kvCache: 'f32' };
+    const [model, embedder] = await Promise.all(['/owner/tiny/', '/embedder/'].map((url) => load(url, options)));
+    const chat = async (more) => (await model.chat.completions.create(ask('hi', more))).choices[0];
+    const stream = await model.completions.create({ prompt, max_tokens: 12, temperature: 0, stream: true });
+    const text = (await Array.fromAsync(stream)).map(({ choices }) => choices[0].text).join('');
+    const json = await chat({ response_format: { type: 'json_schema', json_schema: { schema } } });
+    const tools = [{ type: 'function', function: { name: 'f', parameters: schema } }];
+    const call = await chat({ tools, tool_choice: 'required', parallel_tool_calls: false });
+    const embed = async (more) => (await embedder.embeddings.create({ input: ['a', 'the'], ...more })).data;
+    const refusals = [embedder.chat.completions.create(ask('hi')), model.embeddings.create({ input: 'a' })];
+    const refused = await Promise.all(refusals.map(failure));
+    return [text, json, call, await embed(), await embed({ encoding_format: 'base64', dimensions: 4 }), refused];
+    """
+    text, held, calling, floats, packed, refused = run(page, script, prompt=PROMPT, schema=schema)
+    assert text == expected()
+    jsonschema.validate(json.loads(held["message"]["content"]), schema)
+    (call,) = calling["message"]["tool_calls"]
+    assert (calling["finish_reason"], call["function"]["name"]) == ("tool_calls", "f")
+    jsonschema.validate(json.loads(call["function"]["arguments"]), schema)
+    # The output weights are the embedding, so the reference's logits give its hidden state.
+    weights = random_weights(TINY)
+    for word, whole, short in zip(["a", "the"], floats, packed, strict=True):
+        logits = llama.logits(TINY, weights, tiny_tokenizer().encode(word).ids)[-1]
+        state = np.linalg.lstsq(weights["model.embed_tokens.weight"], logits)[0]
+        np.testing.assert_allclose(whole["embedding"], state / np.linalg.norm(state), atol=1e-4)
+        first = np.frombuffer(b64decode(short["embedding"]), "<f4")
+        np.testing.assert_allclose(first, state[:4] / np.linalg.norm(state[:4]), atol=1e-4)
+    assert re.match(
+        "INVALID_ARGUMENT: .*cannot generate text INVALID_ARGUMENT: .*makes no embeddings", " ".join(refused)
+    )
 
 
 @pytest.mark.usefixtures("tiny_gguf")
@@ -186,7 +236,7 @@ def test_failures_are_lanecast_errors_and_leave_the_model_usable(page, server, s
         "create(ask([{ type: 'image_url' }]))": r"INVALID_ARGUMENT: messages\[0\].content",
         "create(ask('hi', { temperature: NaN }))": "INVALID_ARGUMENT: temperature",
         "create(ask('hi', { max_tokens: -1 }))": "INVALID_ARGUMENT: max_tokens",
-        "create(ask('hi', { n: 2 }))": "INVALID_ARGUMENT: n: ",
+        "create(ask('hi', { n: 0 }))": "INVALID_ARGUMENT: n: ",
         "create(ask('z'.repeat(99), { stream: true }))": "CONTEXT_OVERFLOW: .*holds 64",
         "create(ask('half an emoji: \\ud83d', { max_tokens: 1 }))": "it succeeded",
     }

@@ -88,16 +88,17 @@ async function reply(signal: AbortSignal): Promise<void> {
   const stream = await model.chat.completions.create(request, { signal });
   page.prompt.value = '';
   addToLog('user', question.content);
-  const answer = addToLog('assistant', '');
+  const [thought, answer] = [addToLog('thought', ''), addToLog('assistant', '')];
   // The stream opens with its first token, so the rate is that of decoding alone.
   const start = performance.now();
   let tokens = 0;
   try {
     for await (const { choices, usage } of stream) {
-      const text = choices[0]?.delta.content ?? '';
-      answer.append(text);
+      const { content = '', reasoning_content = '' } = choices[0]?.delta ?? {};
+      if (reasoning_content) thought.append(reasoning_content);
+      answer.append(content);
       answer.scrollIntoView({ block: 'end' });
-      tokens = usage?.completion_tokens ?? tokens + (text ? 1 : 0);
+      tokens = usage?.completion_tokens ?? tokens + (content || reasoning_content ? 1 : 0);
       const rate = ((tokens - 1) * 1000) / (performance.now() - start);
       if (tokens > 1) page.speed.textContent = `${rate.toFixed(1)} tokens a second`;
     }

@@ -131,7 +131,7 @@ impl Choice for ChatChoice<'_> {
         if let Some(logprobs) = piece.logprobs {
             let mut entry = self.describe(&logprobs.chosen);
             entry["top_logprobs"] = logprobs.top.iter().map(|logprob| self.describe(logprob)).collect();
-            // The first update has only the role. Clients count what it holds twice.
+            // OpenAI's Python client would count logprobs twice if they came with the role.
             let has_carrier = updates.last().is_some_and(|update| update["delta"]["role"].is_null());
             let mut carrier = updates.pop_if(|_| has_carrier).unwrap_or(json!({"delta": {}}));
             carrier["logprobs"] = json!({"content": [entry], "refusal": null});

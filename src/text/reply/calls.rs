@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::cursor::{Cursor, Failure, Parsed};
-use super::syntax::{MISTRAL_ARGUMENTS, MISTRAL_ID};
+use super::syntax::{MISTRAL_ARGUMENTS, MISTRAL_ID, XML_VALUE_END};
 use super::{Syntax, Tool, ToolCall};
 
 /// The calls in one pair of brackets. They must be to these tools.
@@ -62,41 +62,53 @@ fn xml_arguments(cursor: &mut Cursor, parameters: &Value) -> Parsed<Map<String, 
     let mut arguments = Map::new();
     while !cursor.eat("</function>")? {
         cursor.expect("<parameter=")?;
-        let (key, text) = (cursor.until(">")?, cursor.until("</parameter>")?);
-        let text = text.strip_prefix('\n').unwrap_or(text);
-        let text = text.strip_suffix('\n').unwrap_or(text);
-        arguments.insert(key.into(), xml_value(text, &parameters["properties"][key]));
+        let key = cursor.until(">")?;
+        arguments.insert(key.into(), xml_value(cursor, &parameters["properties"][key])?);
     }
     Ok(arguments)
 }
 
 /// A string has no quotes here, so only its schema tells `1` from `"1"`.
-fn xml_value(text: &str, schema: &Value) -> Value {
-    let mut cursor = Cursor::new(text, true);
-    let parsed = cursor.value().ok().filter(|_| cursor.is_at_end() && !is_bare_string(schema));
-    let is_meant = |value: &Value| {
-        let kinds: &[_] = match value {
-            Value::Null => &["null"],
-            Value::Bool(_) => &["boolean"],
-            Value::Number(_) => &["number", "integer"],
-            Value::String(_) => &["string"],
-            Value::Array(_) => &["array"],
-            Value::Object(_) => &["object"],
-        };
-        let is_open = ["anyOf", "oneOf"].iter().any(|key| options(&schema[key]).any(|option| option["type"].is_null()));
-        is_open || !names_type(schema, "string") || kinds.iter().any(|kind| names_type(schema, kind))
-    };
-    parsed.filter(is_meant).unwrap_or_else(|| text.into())
+fn xml_value(cursor: &mut Cursor, schema: &Value) -> Parsed<Value> {
+    if !is_bare_string(schema) {
+        let mut ahead = cursor.clone();
+        match ahead.value().and_then(|value| ahead.expect(XML_VALUE_END).map(|()| value)) {
+            Ok(value) if !is_rather_text(&value, schema) => {
+                *cursor = ahead;
+                return Ok(value);
+            }
+            Err(Failure::Unfinished) => return Err(Failure::Unfinished),
+            _ => {}
+        }
+    }
+    let text = cursor.until(XML_VALUE_END)?;
+    let text = text.strip_prefix('\n').unwrap_or(text);
+    Ok(text.strip_suffix('\n').unwrap_or(text).into())
 }
 
-fn options(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// Whether a schema allows strings, and surely not this value's type.
+fn is_rather_text(value: &Value, schema: &Value) -> bool {
+    let kinds: &[_] = match value {
+        Value::Null => &["null"],
+        Value::Bool(_) => &["boolean"],
+        Value::Number(_) => &["number", "integer"],
+        Value::String(_) => &["string"],
+        Value::Array(_) => &["array"],
+        Value::Object(_) => &["object"],
+    };
+    names_type(schema, "string")
+        && !kinds.iter().any(|kind| names_type(schema, kind))
+        && alternatives(schema).all(|alternative| !alternative["type"].is_null())
+}
+
+fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
+    ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten()
 }
 
 fn names_type(schema: &Value, kind: &str) -> bool {
     schema["type"] == kind
-        || options(&schema["type"]).any(|named| named == kind)
-        || ["anyOf", "oneOf"].iter().flat_map(|key| options(&schema[key])).any(|option| names_type(option, kind))
+        || schema["type"].as_array().is_some_and(|kinds| kinds.iter().any(|named| named == kind))
+        || alternatives(schema).any(|alternative| names_type(alternative, kind))
 }
 
 /// Whether a schema asks for any string, or for one of a list. A grammar can spell those without JSON's quotes.

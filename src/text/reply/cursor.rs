@@ -16,6 +16,7 @@ pub enum Failure {
 pub type Parsed<T> = Result<T, Failure>;
 
 /// Any outcome but `Unfinished` stays the same however the text goes on.
+#[derive(Clone)]
 pub struct Cursor<'a> {
     pub rest: &'a str,
     /// No more text will come.

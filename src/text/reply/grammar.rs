@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::calls::{is_bare_string, other_keyword};
-use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS};
+use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS, XML_VALUE_END};
 use super::{InPrompt, ReplyForm, Syntax, Tool};
 use crate::error::{Result, bail, ensure};
 use crate::grammar::Grammar;
@@ -164,7 +164,7 @@ impl Lark<'_> {
         let words = schema["enum"].as_array().map(|words| Vec::from_iter(words.iter().filter_map(Value::as_str)));
         let is_boolean = schema["type"] == "boolean" && other_keyword(schema, &["type"]).is_none();
         let (name, open, close) = match syntax {
-            Syntax::Xml => (format!("<parameter={key}>\n"), "", "</parameter>"),
+            Syntax::Xml => (format!("<parameter={key}>\n"), "", XML_VALUE_END),
             Syntax::Gemma if is_bare => (format!("{key}:"), GEMMA_QUOTE, GEMMA_QUOTE),
             Syntax::Gemma => (format!("{key}:"), "", ""),
             _ => (format!("{key}="), "", ""),

@@ -7,6 +7,7 @@ use crate::text::python::dumps;
 use crate::text::template::ChatTemplate;
 
 pub const GEMMA_QUOTE: &str = "<|\"|>";
+pub const XML_VALUE_END: &str = "</parameter>";
 pub const MISTRAL_ID: &str = "[CALL_ID]";
 pub const MISTRAL_ARGUMENTS: &str = "[ARGS]";
 

@@ -46,15 +46,7 @@ impl Constraint {
     /// With `after_space`, one space may come first.
     pub(crate) fn new(grammar: &Grammar, vocabulary: &Vocabulary, after_space: bool) -> Result<Self> {
         let source = match grammar {
-            Grammar::JsonSchema(given) => {
-                ensure!(
-                    given.get(schema::OPTIONS).is_none(),
-                    UnsupportedSchema,
-                    "{} is not supported",
-                    schema::OPTIONS
-                );
-                format!("start: %json {}", schema::prepare(given)?)
-            }
+            Grammar::JsonSchema(given) => format!("start: %json {}", schema::prepare(given)?),
             Grammar::Lark(source) => lark::map_schemas(source, schema::prepare)?,
         };
         let size = source.len();
@@ -81,11 +73,12 @@ pub fn refusal(message: impl fmt::Display) -> Error {
     let message = message.to_string();
     let line = message.lines().next().unwrap_or_default();
     let cause = line.split_once("failed to compile JSON schema: ").map_or(line, |(_, cause)| cause);
-    if cause.starts_with("oneOf constraints") {
-        return error!(
-            UnsupportedSchema,
+    let cause = match cause {
+        "NoExtensionBias" => "no reply in the model's tokens can meet it",
+        _ if cause.starts_with("oneOf constraints") => {
             "oneOf needs choices that differ in type or in a required constant; use anyOf"
-        );
-    }
+        }
+        _ => cause,
+    };
     error!(UnsupportedSchema, "the schema cannot be enforced: {cause}")
 }

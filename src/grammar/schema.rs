@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{Result, bail, ensure};
 
-/// The key under which llguidance takes its settings.
-pub const OPTIONS: &str = "x-guidance";
+/// The key under which llguidance takes its settings. Some of them would let a reply break the schema.
+const OPTIONS: &str = "x-guidance";
 
 /// What may stand between two parts of a reply. It is enough to indent, and a weak model cannot loop on it.
 const WHITE_SPACE: &str = r"\x20|\n[\x20\t]{0,32}";
@@ -23,6 +23,7 @@ const MAX_EXPANDED: usize = 200_000;
 
 pub fn prepare(schema: &Value) -> Result<Value> {
     ensure!(!is_deeper(schema, MAX_DEPTH), UnsupportedSchema, "the schema is nested over {MAX_DEPTH} levels deep");
+    ensure!(schema.get(OPTIONS).is_none(), UnsupportedSchema, "{OPTIONS} is not supported");
     let mut schema = match schema {
         Value::Object(_) => schema.clone(),
         Value::Bool(_) => json!({ "allOf": [schema] }),
@@ -32,12 +33,7 @@ pub fn prepare(schema: &Value) -> Result<Value> {
     schema.as_object_mut().map(|keywords| keywords.shift_remove("$schema"));
     adapt(&mut schema);
     References { root: &schema, sizes: HashMap::new(), depth: 0 }.follow("#")?;
-    if schema[OPTIONS].is_null() {
-        schema[OPTIONS] = json!({ "whitespace_pattern": WHITE_SPACE });
-    }
-    let options = &schema[OPTIONS];
-    let is_exact = options["lenient"].is_null() && options["coerce_one_of"].is_null();
-    ensure!(is_exact, UnsupportedSchema, "{OPTIONS} must not loosen the schema");
+    schema[OPTIONS] = json!({ "whitespace_pattern": WHITE_SPACE });
     Ok(schema)
 }
 

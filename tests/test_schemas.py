@@ -1,0 +1,193 @@
+"""Replies that are constrained to a JSON schema, validated with the jsonschema package."""
+
+import json
+import re
+from contextlib import contextmanager
+
+import jsonschema
+import openai
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from support.llama import TINY, random_weights
+from support.safetensors_model import write_safetensors
+from support.serve import serving
+from support.vocabulary import tiny_tokenizer
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+
+
+def ref(name):
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def nested(levels):
+    return {"items": nested(levels - 1)} if levels else {}
+
+
+def chain(length, link):
+    """Each definition is `link` of a reference to the next."""
+    return ref(0) | {"$defs": {str(n): link(ref(n + 1)) for n in range(length)} | {str(length): {"type": "null"}}}
+
+
+SHORT = {"type": "string", "maxLength": 4}
+DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}
+SCHEMAS = [
+    True,
+    {"type": "object"},
+    {"type": "boolean"},
+    {"type": ["string", "null"], "minLength": 2},
+    {"type": "integer", "minimum": -40, "exclusiveMaximum": 1000, "multipleOf": 7},
+    {"type": "number", "exclusiveMinimum": -1.5, "maximum": 2.25},
+    {"enum": ["é😀", 'a"\\\n', 1.5, None, [1, {"a": True}]]},
+    {"type": "string", "pattern": "^[A-C]{2}-\\d{3}$"},
+    record(on={"type": "string", "format": "date"}, at={"type": "string", "format": "ipv4"}),
+    {"type": "array", "items": DIGIT, "minItems": 2, "maxItems": 4},
+    {"type": "array", "prefixItems": [SHORT, DIGIT], "items": False, "minItems": 2},
+    {"$schema": "http://json-schema.org/draft-07/schema#", "type": "array", "items": [DIGIT], "additionalItems": SHORT},
+    record(name=SHORT, age=DIGIT, tags={"type": "array", "items": SHORT, "maxItems": 2}),
+    record(a=DIGIT, b=SHORT, c={"const": "%json {"}) | {"required": ["b"]},
+    {"type": "object", "patternProperties": {"^x.$": DIGIT}, "additionalProperties": False, "minProperties": 1},
+    {"type": "object", "properties": {"a": SHORT}, "additionalProperties": DIGIT, "required": ["a", "ü"]},
+    {"anyOf": [record(a=DIGIT), {"type": "array", "items": SHORT, "minItems": 1}]},
+    {"allOf": [{"type": "integer", "minimum": 10}, {"maximum": 30}, {"multipleOf": 4}]},
+    {"oneOf": [ref("a"), ref("b")], "$defs": {tag: record(kind={"const": tag}, n=DIGIT) for tag in "ab"}},
+    record(v=DIGIT, next={"anyOf": [{"type": "null"}, {"$ref": "#"}]}),
+]
+# A random model seldom closes what it opened.
+CLOSING = {tiny_tokenizer().token_to_id(piece): 4 for piece in '"]},'}
+
+
+@contextmanager
+def chatting(model):
+    with serving(model, "--backend", "cpu") as url:
+        create = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0).chat.completions.create
+
+        def chat(schema, **fields):
+            response_format = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+            fields = {"max_tokens": 80, "temperature": 1, "top_p": 1, "response_format": response_format} | fields
+            return create(model="tiny", messages=[{"role": "user", "content": "hi"}], **fields)
+
+        yield chat
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    with chatting(write_safetensors(tmp_path_factory.mktemp("tiny"), TINY, random_weights(TINY))) as chat:
+        yield chat
+
+
+def validate(text, schema):
+    jsonschema.validate(json.loads(text), schema, format_checker=jsonschema.FormatChecker())
+
+
+def test_every_reply_that_stops_validates_and_streams_alike(chat):
+    stopped = []
+    for seed, schema in enumerate(SCHEMAS * 5):
+        whole = chat(schema, seed=seed, logit_bias=CLOSING).choices[0]
+        chunks = [chunk.choices[0] for chunk in chat(schema, seed=seed, logit_bias=CLOSING, stream=True)]
+        assert "".join(chunk.delta.content or "" for chunk in chunks) == whole.message.content
+        assert chunks[-1].finish_reason == whole.finish_reason
+        if whole.finish_reason == "stop":
+            validate(whole.message.content, schema)
+            stopped.append(schema)
+    assert len(SCHEMAS) * 5 == 100
+    assert len(stopped) >= 85
+    assert all(schema in stopped for schema in SCHEMAS)
+
+
+def test_json_object_gives_an_object(chat):
+    reply = chat(None, response_format={"type": "json_object"}, seed=0, logit_bias=CLOSING).choices[0]
+    assert (reply.finish_reason, type(json.loads(reply.message.content))) == ("stop", dict)
+
+
+@pytest.mark.parametrize("favourite", " \n")
+def test_a_model_cannot_loop_on_white_space(chat, favourite):
+    [token] = tiny_tokenizer().encode(favourite).ids
+    reply = chat(record(a={"const": 1}), seed=0, logit_bias={token: 100}).choices[0]
+    assert reply.finish_reason == "stop"
+    assert favourite in reply.message.content
+    assert json.loads(reply.message.content) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        (record(a={"not": {"type": "null"}}), '"not"'),
+        ({"if": SHORT, "then": SHORT}, '"if"'),
+        ({"$schema": "http://json-schema.org/draft-04/schema#", "contains": DIGIT}, "contains"),
+        ({"type": "string", "format": "colour"}, "format: colour"),
+        ({"type": "string", "pattern": "(?=a)"}, "look-around"),
+        ({"oneOf": [DIGIT, {"type": "number"}]}, "oneOf"),
+        ({"type": "object", "minProperties": 2}, "minProperties"),
+        ({"const": 2**53 + 1}, "const"),
+        ({"type": "text"}, "type: text"),
+        ({"minimum": "é" * 80}, "minimum"),
+        ({"x-guidance": {"lenient": True}, "not": {}}, "x-guidance"),
+        ({"$ref": "other.json"}, "$ref"),
+        (ref("missing"), "$ref"),
+        ({"$ref": "#"}, "no reply"),
+        (False, "schema is false"),
+        ({"type": "string", "minLength": 3, "maxLength": 2}, "minLength"),
+        (record(a={"type": "integer", "minimum": 3, "maximum": 2}), "minimum"),
+        (nested(64), "nested"),
+        (chain(3000, lambda link: link), "$ref"),
+        (chain(40, lambda link: record(a=link | {"type": "object"}, b=link | {"type": "object"})), "too large"),
+        (record(**{f"p{n}": True for n in range(20_000)}), "properties"),
+        ({"const": "a" * 300_000}, "bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_schema_that_cannot_be_enforced_is_refused(chat, schema, cause):
+    with pytest.raises(openai.BadRequestError) as refusal:
+        chat(schema)
+    assert refusal.value.code.upper() == "UNSUPPORTED_SCHEMA"
+    assert cause in refusal.value.body["message"]
+
+
+def test_schemas_at_the_limits_compile(chat):
+    wide = record(**{f"p{n}": {"type": "null"} for n in range(500)}) | {"required": []}
+    for schema in (nested(63), chain(199, lambda link: link), chain(99, lambda link: record(a=link)), wide):
+        assert chat(schema, max_tokens=1, seed=0).choices[0].message.content
+
+
+def test_each_end_token_can_end_a_reply_and_only_at_its_end(tiny):
+    letter = tiny_tokenizer().token_to_id("x")
+    (tiny / "generation_config.json").write_text(json.dumps({"eos_token_id": [0, 2, letter, 5000]}))
+    with chatting(tiny) as chat:
+        for end in (0, 2, letter):
+            # After one digit, the model may go on or end.
+            bias = {0: -100, 2: -100, letter: -100} | {end: 100}
+            reply = chat({"type": "integer", "minimum": 1}, seed=0, logit_bias=bias).choices[0]
+            assert (reply.finish_reason, len(reply.message.content)) == ("stop", 1)
+        reply = chat({"type": "string", "minLength": 2, "maxLength": 2}, seed=0, logit_bias={letter: 100}).choices[0]
+        assert len(json.loads(reply.message.content)) == 2
+
+
+@pytest.mark.parametrize("words", [10, 60], ids=["fewer tokens than logits", "more"])
+def test_a_sentencepiece_reply_validates(tiny, words):
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "▁{", '▁"', '"', "}", "a"]
+    pieces += [f"▁é{n}" for n in range(words)]
+    tokenizer = Tokenizer(models.BPE({piece: id for id, piece in enumerate(pieces)}, [], byte_fallback=True))
+    tokenizer.add_special_tokens(pieces[:3])
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer.save(str(tiny / "tokenizer.json"))
+    schema = record(a={"const": "😀 é1"}, b=SHORT)
+    with chatting(tiny) as chat:
+        for seed in range(4):
+            reply = chat(schema, seed=seed, logprobs=True, logit_bias={pieces.index("▁{"): 100}).choices[0]
+            assert (reply.logprobs.content[0].token, reply.message.content[0]) == (" {", "{")
+            validate(reply.message.content, schema)
+
+
+def test_chat_takes_a_schema_file(lanecast, tiny):
+    schema, file = record(a=DIGIT, b=SHORT), lanecast.folder / "schema.json"
+    arguments = ["chat", tiny, "--prompt", "hi", "--seed", 0, "--json-schema", file]
+    file.write_text(json.dumps(schema))
+    validate(lanecast.output(*arguments), schema)
+    lanecast.fails("INVALID_ARGUMENT", "ignore_eos", *arguments, "--ignore-eos", "--backend", "cpu")
+    file.write_text(json.dumps({"not": schema}))
+    lanecast.fails("UNSUPPORTED_SCHEMA", re.escape('"not"'), *arguments, "--backend", "cpu")

@@ -1,12 +1,14 @@
 //! The command line.
 
+use std::env;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand};
-use lanecast::{Backend, GenerateOptions, KvCache, LoadOptions, Quantize};
+use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
+use lanecast::{Backend, Code, Error, GenerateOptions, KvCache, LoadOptions, Quantize};
 use serde::de::DeserializeOwned;
+use url::{Position, Url};
 
 /// Runs ONNX, GGUF and safetensors models on the GPU.
 ///
@@ -18,6 +20,10 @@ pub enum Command {
     Chat(Chat),
     /// Continue raw text or token ids
     Complete(Complete),
+    /// Print the embedding of each text, as a JSON array of vectors
+    Embed(Embed),
+    /// Answer OpenAI's HTTP API
+    Serve(Serve),
     /// Run any ONNX graph on .npy files
     Run(Run),
     /// Show a model's format, weights, needs, passes, dispatches and whatever is unsupported, without loading it
@@ -57,6 +63,9 @@ pub struct Chat {
     /// The system message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub system: Option<String>,
+    /// A file with a JSON schema that each reply must meet
+    #[arg(long, value_name = "F", conflicts_with = "ignore_eos")]
+    pub json_schema: Option<PathBuf>,
     #[command(flatten)]
     pub generate: Generate,
     #[command(flatten)]
@@ -77,6 +86,42 @@ pub struct Complete {
     pub logits: Option<PathBuf>,
     #[command(flatten)]
     pub generate: Generate,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Embed {
+    /// One or more texts; repeatable. Write one that starts with a hyphen as --text=TEXT
+    #[arg(long, required = true, num_args = 1..)]
+    pub text: Vec<String>,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: String,
+    /// 0 takes a free one
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+    /// Require this bearer token [default: LANECAST_API_KEY, which other users of the machine cannot see]
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    api_key: Option<String>,
+    /// Let pages of this origin call the server, or with * all pages; repeatable
+    #[arg(long, value_name = "ORIGIN", value_parser = origin)]
+    pub allow_origin: Vec<String>,
+    /// The most requests that run or wait; further ones get 429
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
+    pub max_queue: u16,
+    /// A larger request body gets 413
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = size)]
+    pub max_body: u64,
+    /// How long a client may take to send its headers or its body, or leave an answer unread
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
+    pub client_timeout: u16,
     #[command(flatten)]
     pub load: Load,
 }
@@ -154,6 +199,15 @@ pub struct Generate {
     /// Stop after this many tokens [default: at an end token or the end of the context]
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
+    /// Divide the logit of each token in the prompt or the reply by X, or multiply a negative one [default: 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    repetition_penalty: Option<f64>,
+    /// Subtract X from the logit of each token that the reply has [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    presence_penalty: Option<f64>,
+    /// Subtract X for each time that the reply has it [default: 0]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    frequency_penalty: Option<f64>,
     /// 0 is greedy [default: the model's, else 0.7]
     #[arg(long, allow_negative_numbers = true)]
     temperature: Option<f64>,
@@ -202,7 +256,7 @@ pub struct Load {
     #[arg(long, value_name = "N")]
     context: Option<usize>,
     /// The most GPU memory to use, such as 4GiB; the context is lowered to fit
-    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<u64>,
     /// Turn off an optimizer pass, or all; repeatable
     #[arg(long, value_name = "NAME")]
@@ -210,6 +264,22 @@ pub struct Load {
     /// Let a pass, or all, fire even where the cost model expects a loss; repeatable
     #[arg(long, value_name = "NAME")]
     force_pass: Vec<String>,
+}
+
+fn size(text: &str) -> Result<u64, parse_size::Error> {
+    parse_size::parse_size(text)
+}
+
+/// As a browser would write it.
+fn origin(text: &str) -> Result<String, &'static str> {
+    let is_origin = |url: &Url| {
+        url.host_str().is_some_and(|host| !host.contains('*')) && matches!(&url[Position::BeforePath..], "" | "/")
+    };
+    match Url::parse(text).ok().filter(is_origin) {
+        Some(url) => Ok(format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort])),
+        None if text == "*" => Ok(text.into()),
+        None => Err("it must be SCHEME://HOST[:PORT], or *"),
+    }
 }
 
 /// Either side may contain `=`. The split is at the first that leaves a file, or else at the first.
@@ -233,10 +303,25 @@ impl Command {
             Self::Chat(Chat { generate, load, .. }) | Self::Complete(Complete { generate, load, .. }) => {
                 generate.options().check().and(load.options().check())
             }
-            Self::Run(Run { load, .. }) | Self::Inspect(Inspect { load, .. }) | Self::Bench(Bench { load, .. }) => {
-                load.options().check()
-            }
+            Self::Serve(serve) => serve.key().and(serve.load.options().check()),
+            Self::Embed(Embed { load, .. })
+            | Self::Run(Run { load, .. })
+            | Self::Inspect(Inspect { load, .. })
+            | Self::Bench(Bench { load, .. }) => load.options().check(),
             Self::Tokenize(_) | Self::Devices { .. } | Self::Cache(_) => Ok(()),
+        }
+    }
+}
+
+impl Serve {
+    /// An empty key is refused, lest a script's unset variable leave the server open.
+    pub fn key(&self) -> lanecast::Result<Option<String>> {
+        match self.api_key.clone().or_else(|| Some(env::var_os("LANECAST_API_KEY")?.to_string_lossy().into_owned())) {
+            Some(key) if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) => Err(Error::new(
+                Code::InvalidArgument,
+                "the API key must be one or more ASCII letters, digits or punctuation marks",
+            )),
+            key => Ok(key),
         }
     }
 }
@@ -253,6 +338,9 @@ impl Generate {
             seed,
             stop: self.stop.clone(),
             ignore_eos,
+            repetition_penalty: self.repetition_penalty,
+            presence_penalty: self.presence_penalty,
+            frequency_penalty: self.frequency_penalty,
             ..GenerateOptions::default()
         }
     }

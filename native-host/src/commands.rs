@@ -3,17 +3,23 @@
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
-use lanecast::{Code, Completion, DType, Error, Message, Model, OpenModel, Piece, Prompt, Result, Text};
+use lanecast::{
+    Code, Completion, DType, Endpoint, Error, GenerateOptions, Grammar, Message, Model, OpenModel, Piece, Prompt,
+    Result, Service, Text,
+};
+use serde_json::{Value, json};
 
-use crate::args::{Chat, Command, Complete, Generate, Tokenize};
+use crate::args::{Chat, Command, Complete, Embed, Load, Tokenize};
 use crate::disk::io_error;
 use crate::interrupt::Interrupt;
-use crate::{bench, cache, console, graphs, host, npy};
+use crate::{bench, cache, console, graphs, host, npy, serve};
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Chat(args) => chat(args).await,
         Command::Complete(args) => complete(args).await,
+        Command::Embed(args) => embed(args).await,
+        Command::Serve(args) => serve::serve(args).await,
         Command::Run(args) => graphs::run(args).await,
         Command::Inspect(args) => graphs::inspect(args).await,
         Command::Tokenize(args) => tokenize(args).await,
@@ -28,23 +34,31 @@ pub async fn open(model: &str) -> Result<OpenModel> {
     OpenModel::open(host::locate(model, &reporter).await?, &reporter).await
 }
 
-async fn chat(Chat { prompt, system, generate, load }: Chat) -> Result<()> {
+pub async fn service(load: &Load) -> Result<Service> {
+    let opened = open(&load.model).await?;
+    Service::load(opened, host::public_name(&load.model), &load.options(), host::store()).await
+}
+
+async fn chat(Chat { prompt, system, json_schema, generate, load }: Chat) -> Result<()> {
     let message = |role: &str, content: String| Message { role: role.into(), content };
     let mut messages = Vec::from_iter(system.map(|system| message("system", system)));
+    let grammar = json_schema.as_deref().map(read_json).transpose()?.map(Grammar::JsonSchema);
     let opened = open(&load.model).await?;
     // Also before an interactive chat, so that a missing template shows before the download.
     let first =
         opened.text.chat_prompt(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
-    let mut model = opened.load(&load.options(), host::store()).await?;
+    let model = opened.load(&load.options(), host::store()).await?;
+    let constraint = grammar.map(|grammar| model.constrain(&grammar)).transpose()?;
+    let options = GenerateOptions { constraint, ..generate.options() };
     if prompt.is_some() {
-        return reply(&mut model, &first, &generate, false, |_| {}).await.map(drop);
+        return reply(&model, &first, &options, generate.json, |_| {}).await.map(drop);
     }
     let interrupt = Interrupt::listen()?;
     while let Some(line) = console::ask()? {
         messages.push(message("user", line));
         let prompt = model.text.chat_prompt(&messages)?;
         let mut text = String::new();
-        match interrupt.stoppable(reply(&mut model, &prompt, &generate, false, |piece| text += piece.text)).await {
+        match interrupt.stoppable(reply(&model, &prompt, &options, generate.json, |piece| text += piece.text)).await {
             Some(Ok(_)) => messages.push(message("assistant", text)),
             None => {
                 console::print("\n")?;
@@ -72,39 +86,45 @@ async fn complete(Complete { prompt, tokens, logits, generate, load }: Complete)
         None => Prompt::from_tokens(tokens.iter().map(id).collect::<Result<_>>()?),
     };
     let output = logits.as_deref().map(npy::Output::create).transpose()?;
-    let mut model = opened.load(&load.options(), host::store()).await?;
+    let model = opened.load(&load.options(), host::store()).await?;
+    let options = GenerateOptions { logits: output.is_some(), ..generate.options() };
     let mut rows = Vec::<f32>::new();
-    let completion = reply(&mut model, &prompt, &generate, output.is_some(), |piece| rows.extend(piece.logits)).await?;
+    let completion = reply(&model, &prompt, &options, generate.json, |piece| rows.extend(piece.logits)).await?;
     let bytes: Vec<u8> = rows.into_iter().flat_map(f32::to_le_bytes).collect();
     output.map_or(Ok(()), |output| output.write(DType::F32, &[completion.tokens.len(), model.logits_width()], &bytes))
 }
 
 /// Generates and prints. A model with no tokenizer has its token ids printed.
 async fn reply(
-    model: &mut Model,
+    model: &Model,
     prompt: &Prompt,
-    generate: &Generate,
-    with_logits: bool,
+    options: &GenerateOptions,
+    as_json: bool,
     mut observe: impl FnMut(&Piece),
 ) -> Result<Completion> {
-    let mut options = generate.options();
-    options.logits = with_logits;
     let mut printed = Ok(());
     let completion = model
-        .generate(prompt, &options, |piece| {
+        .generate(prompt, options, |piece| {
             observe(&piece);
-            if !generate.json && printed.is_ok() {
+            if !as_json && printed.is_ok() {
                 printed = console::print(piece.text);
             }
         })
         .await?;
     printed?;
-    match (generate.json, model.text.tokenizer()) {
+    match (as_json, model.text.tokenizer()) {
         (true, _) => console::print_json(&completion)?,
         (false, Ok(_)) => console::print("\n")?,
         (false, Err(_)) => console::print_json(&completion.tokens)?,
     }
     Ok(completion)
+}
+
+async fn embed(Embed { text, load }: Embed) -> Result<()> {
+    let service = service(&load).await?;
+    let response = service.answer(service.prepare(Endpoint::Embeddings, json!({"input": text}))?, drop).await?;
+    let vectors = response["data"].as_array().into_iter().flatten().map(|item| &item["embedding"]);
+    console::print_json(&vectors.collect::<Vec<&Value>>())
 }
 
 async fn tokenize(Tokenize { model, text, file }: Tokenize) -> Result<()> {
@@ -117,6 +137,11 @@ async fn tokenize(Tokenize { model, text, file }: Tokenize) -> Result<()> {
 fn read_text(path: &Path) -> Result<String> {
     let invalid = |problem| Error::new(Code::InvalidArgument, format!("{} {problem}", path.display()));
     lanecast::decode_text(std::fs::read(path).map_err(io_error(path))?).map_err(invalid)
+}
+
+fn read_json(path: &Path) -> Result<Value> {
+    serde_json::from_str(&read_text(path)?)
+        .map_err(|cause| Error::new(Code::InvalidArgument, format!("{} is not valid JSON: {cause}", path.display())))
 }
 
 async fn devices(json: bool) -> Result<()> {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use lanecast::{Host, HubOptions, Location, Reporter, Result, Store};
+use url::Url;
 
 use crate::disk::{self, DiskStore};
 use crate::http::Client;
@@ -22,6 +23,20 @@ pub async fn locate(model: &str, reporter: &Reporter) -> Result<Location> {
     };
     let host = Host { http: Rc::new(Client::new()), store: store(), hub, reporter: reporter.clone() };
     Location::remote(model, &host).await
+}
+
+/// What clients are told that MODEL is called. It has no local folder, and no host, password or query of a URL.
+pub fn public_name(model: &str) -> String {
+    let path = Path::new(model);
+    let name = if path.exists() {
+        let path = if path.file_name().is_some() { Some(path.into()) } else { path.canonicalize().ok() };
+        path.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()))
+    } else if Location::is_repository(model) {
+        Some(model.into())
+    } else {
+        Url::parse(model).ok().and_then(|url| Some(url.path_segments()?.next_back()?.into()))
+    };
+    name.filter(|name| !name.is_empty()).unwrap_or_else(|| "model".into())
 }
 
 pub fn store() -> Rc<dyn Store> {

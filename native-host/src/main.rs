@@ -12,6 +12,7 @@ mod http;
 mod interrupt;
 mod npy;
 mod repeats;
+mod serve;
 mod svg;
 
 use std::env;

@@ -1,0 +1,166 @@
+//! Carries requests to the model's thread, and answers back. The model never waits for a client.
+
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+
+use axum::http::StatusCode;
+use futures::future::{Either, select};
+use futures::{StreamExt, stream};
+use lanecast::{Code, Endpoint, Error, Result};
+use serde_json::Value;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+use super::failure::{self, Failure};
+use crate::console;
+
+/// The most bytes of a stream that wait for their reader.
+const MAX_BACKLOG: u32 = 4 << 20;
+
+/// The HTTP thread's end.
+pub struct Queue {
+    jobs: UnboundedSender<Job>,
+    slots: Arc<Semaphore>,
+    length: usize,
+    fault: Arc<OnceLock<Error>>,
+}
+
+/// The model's end.
+pub struct Jobs {
+    jobs: UnboundedReceiver<Job>,
+    fault: Arc<OnceLock<Error>>,
+}
+
+struct Job {
+    endpoint: Endpoint,
+    /// Parsed, it could take many times the memory.
+    body: Vec<u8>,
+    slot: OwnedSemaphorePermit,
+    reply: Reply,
+}
+
+pub enum Event {
+    /// The request is valid, and chunks follow.
+    Stream,
+    /// With its share of the backlog.
+    Chunk(String, #[expect(dead_code, reason = "held until the chunk is taken")] OwnedSemaphorePermit),
+    End(Result<Value>),
+}
+
+pub struct Reply {
+    events: UnboundedSender<Event>,
+    backlog: Arc<Semaphore>,
+    overflow: Notify,
+}
+
+/// Dropping it cancels the request.
+pub struct Answer(UnboundedReceiver<Event>);
+
+/// `length` counts the requests that run as well as those that wait.
+pub fn new(length: usize) -> (Queue, Jobs) {
+    let ((sender, receiver), fault) = (unbounded_channel(), Arc::new(OnceLock::new()));
+    let queue = Queue { jobs: sender, slots: Semaphore::new(length).into(), length, fault: fault.clone() };
+    (queue, Jobs { jobs: receiver, fault })
+}
+
+impl Queue {
+    /// The number of requests in it, unless the device has failed for good.
+    pub fn health(&self) -> Result<usize> {
+        self.fault.get().cloned().map_or(Ok(self.length - self.slots.available_permits()), Err)
+    }
+
+    pub fn submit(&self, endpoint: Endpoint, body: Vec<u8>) -> Result<Answer, Failure> {
+        self.health()?;
+        let slot = self.slots.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("the queue is full, with {} requests; try again", self.length);
+            Failure::new(StatusCode::TOO_MANY_REQUESTS, "QUEUE_FULL", message)
+        })?;
+        let (events, answer) = unbounded_channel();
+        let reply = Reply { events, backlog: Semaphore::new(MAX_BACKLOG as usize).into(), overflow: Notify::new() };
+        // If the model is gone, the answer says so.
+        _ = self.jobs.send(Job { endpoint, body, slot, reply });
+        Ok(Answer(answer))
+    }
+}
+
+impl Answer {
+    pub async fn next(&mut self) -> Event {
+        self.0.recv().await.unwrap_or_else(|| Event::End(Err(Error::new(Code::Aborted, "the server is ending"))))
+    }
+}
+
+impl Jobs {
+    /// Polls all jobs together, so that the engine sees every one that could share a step.
+    pub async fn run(self, answer: impl AsyncFn(Endpoint, Value, &Reply) -> Result<Value>) {
+        let (mut jobs, fault, answer) = (self.jobs, &self.fault, &answer);
+        let run = move |Job { endpoint, body, slot, reply }| async move {
+            let work = async { answer(endpoint, parse(body)?, &reply).await };
+            let outcome = reply.unless_abandoned(work).await;
+            if let Err(error) = &outcome
+                && error.code != Code::Aborted
+                && failure::status(error.code).is_server_error()
+            {
+                console::say(&error.to_string());
+                if matches!(error.code, Code::Gpu | Code::DeviceLost) {
+                    _ = fault.set(error.clone());
+                }
+            }
+            // First, so that the client's next request finds it free.
+            drop(slot);
+            _ = reply.events.send(Event::End(outcome));
+        };
+        stream::poll_fn(|context| jobs.poll_recv(context)).for_each_concurrent(None, run).await;
+    }
+}
+
+fn parse(body: Vec<u8>) -> Result<Value> {
+    serde_json::from_slice(&body)
+        .map_err(|cause| Error::new(Code::InvalidArgument, format!("the body is not valid JSON: {cause}")))
+}
+
+impl Reply {
+    pub fn start_stream(&self) {
+        _ = self.events.send(Event::Stream);
+    }
+
+    pub fn chunk(&self, chunk: &Value) {
+        let text = chunk.to_string();
+        match self.backlog.clone().try_acquire_many_owned(text.len().min(MAX_BACKLOG as usize) as u32) {
+            Ok(share) => _ = self.events.send(Event::Chunk(text, share)),
+            Err(_) => {
+                // No later chunk may follow the gap.
+                self.backlog.close();
+                self.overflow.notify_one();
+            }
+        }
+    }
+
+    async fn unless_abandoned(&self, work: impl Future<Output = Result<Value>>) -> Result<Value> {
+        let (left, overflowed) = (pin!(self.events.closed()), pin!(self.overflow.notified()));
+        match select(select(left, overflowed), pin!(work)).await {
+            Either::Right((outcome, _)) if !self.backlog.is_closed() => outcome,
+            _ => Err(Error::new(Code::Aborted, format!("the client fell {} MiB behind", MAX_BACKLOG >> 20))),
+        }
+    }
+}
+
+#[test]
+fn a_lost_device_fails_health_and_later_requests() {
+    use futures::FutureExt;
+
+    let (queue, jobs) = new(1);
+    let mut model = pin!(jobs.run(async |_, body, _| match body == "lose" {
+        true => Err(Error::new(Code::DeviceLost, "lost")),
+        false => Err(Error::new(Code::OutOfMemory, "full")),
+    }));
+    let mut ask = |body: &str| {
+        let answer = queue.submit(Endpoint::Chat, body.into());
+        model.as_mut().now_or_never();
+        answer
+    };
+    let _answer = ask(r#""fill""#).unwrap();
+    assert_eq!(queue.health().unwrap(), 0);
+    let _answer = ask(r#""lose""#).unwrap();
+    assert_eq!(queue.health().unwrap_err().code, Code::DeviceLost);
+    assert!(ask("{}").is_err_and(|failure| failure.to_json().contains("DEVICE_LOST")));
+}

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Converts SmolLM2 with each format's own tools, into the folder given. It needs the packages of
+# Converts SmolLM2 and MiniLM with each format's own tools, into the folder given. It needs the packages of
 # requirements.txt, and either llama-quantize or micromamba.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"
 cd "$1"
-[ ! -e transformers.npz ] || exit 0
+[ ! -e minilm.gguf ] || exit 0
 
 hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir source \
   model.safetensors config.json generation_config.json tokenizer.json tokenizer_config.json
@@ -27,3 +27,7 @@ for provider in cpu webgpu; do
 done
 
 python "$here/transformers_logits.py" source transformers.npz
+
+hf download sentence-transformers/all-MiniLM-L6-v2 --local-dir minilm \
+  model.safetensors config.json modules.json 1_Pooling/config.json tokenizer.json tokenizer_config.json
+python $llama_cpp/convert_hf_to_gguf.py minilm --outtype f32 --outfile minilm.gguf

@@ -1,0 +1,257 @@
+"""Embeddings against those that full/make_embeddings.py saved from sentence-transformers."""
+
+import json
+import random
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub import snapshot_download
+from safetensors.numpy import save_file
+
+from support import encoders
+from support.encoders import CONTEXT, MINILM, SENTENCES, TEXTS, write_encoder, write_encoder_gguf, write_json
+from support.families import family
+from support.families_gguf import write_family_gguf
+from support.llama import error
+
+CPU = ["--backend", "cpu"]
+BOUND = 1e-4
+WANT = dict(np.load(encoders.FIXTURE))
+
+
+def embed(lanecast, model, texts, *options):
+    vectors = np.array(json.loads(lanecast.output("embed", model, *options, "--text", *texts)))
+    assert len(vectors) == len(texts)
+    return vectors
+
+
+def normalized(vectors):
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+@pytest.fixture
+def bert(site):
+    return write_encoder(site / "bert")
+
+
+@pytest.mark.parametrize(
+    ("repository", "file"), [(MINILM, "model.safetensors"), ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")]
+)
+def test_minilm(lanecast, repository, file):
+    folder = snapshot_download(repository, allow_patterns=["*.json", file])
+    off = error(embed(lanecast, f"{folder}/{file}", SENTENCES), WANT["minilm"])
+    print("error", off)
+    assert off < BOUND
+
+
+@pytest.mark.full
+def test_minilm_as_llama_cpp_converts_it(lanecast, forms):
+    off = error(embed(lanecast, forms / "minilm.gguf", SENTENCES), WANT["minilm"])
+    print("error", off)
+    assert off < BOUND
+
+
+@pytest.mark.parametrize("case", encoders.CONFIGS)
+def test_each_architecture(lanecast, site, case):
+    assert error(embed(lanecast, write_encoder(site, case), TEXTS, *CPU), WANT[case]) < BOUND
+
+
+@pytest.mark.parametrize("options", [["--baseline"], ["--disable-pass", "all"]], ids=str)
+def test_shifted_positions_on_the_gpu(lanecast, site, options):
+    assert error(embed(lanecast, write_encoder(site, "roberta"), TEXTS, *options), WANT["roberta"]) < BOUND
+
+
+@pytest.mark.parametrize("options", [CPU, []], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("mode", encoders.POOLINGS)
+def test_each_pooling(lanecast, site, mode, options):
+    assert error(embed(lanecast, write_encoder(site, "bert", mode, "Normalize"), TEXTS, *options), WANT[mode]) < BOUND
+
+
+def test_a_pooling_by_name_is_found_below_a_url(lanecast, server, bert):
+    write_json(bert / "1_Pooling/config.json", {"embedding_dimension": 32, "pooling_mode": "cls"})
+    assert error(normalized(embed(lanecast, f"{server.url}/bert/", TEXTS, *CPU)), WANT["cls"]) < BOUND
+
+
+def test_a_default_prompt_and_lower_case(lanecast, site):
+    # The last text has a special token in capitals, which we lower too, and sentence-transformers 6 does not.
+    assert error(embed(lanecast, encoders.write_prompted(site), TEXTS[:-1], *CPU), WANT["prompted"][:-1]) < BOUND
+
+
+def test_without_modules_it_says_that_it_takes_the_normalized_mean(lanecast, bert):
+    (bert / "modules.json").unlink()
+    result = lanecast.run("embed", bert, *CPU, "--text", *TEXTS)
+    assert "names no pooling" in result.stderr
+    assert error(np.array(json.loads(result.stdout)), WANT["mean"]) < BOUND
+
+
+@pytest.mark.parametrize(
+    ("case", "pooling", "key"),
+    [
+        ("bert", "MEAN", "mean"),
+        ("bert", "CLS", "cls"),
+        ("bert", "LAST", "lasttoken"),
+        ("distilbert", "MEAN", "distilbert"),
+        ("xlm-roberta", "MEAN", "xlm-roberta"),
+    ],
+)
+def test_gguf(lanecast, site, case, pooling, key):
+    # GGUF does not tell that RoBERTa skips the position of a padding token, which the last text has.
+    got = embed(lanecast, write_encoder_gguf(site / "model.gguf", case, pooling), TEXTS[:-1], *CPU)
+    assert error(got, normalized(WANT[key][:-1])) < BOUND
+
+
+@pytest.mark.parametrize("options", [CPU, []], ids=["cpu", "gpu"])
+def test_padded_batches_equal_single_inputs(lanecast, bert, options):
+    """More tokens than one batch holds, in no order, from an empty text to one that fills the context."""
+    rng = random.Random(0)
+    texts = [" ".join(rng.choices("abcdef", k=length)) for length in (CONTEXT - 2, 50, 20, 3, 0)]
+    singles = np.concatenate([embed(lanecast, bert, [text], *CPU) for text in texts])
+    picks = rng.choices(range(len(texts)), k=100)
+    assert error(embed(lanecast, bert, [texts[pick] for pick in picks], *options), singles[picks]) < 1e-5
+
+
+def test_quantizing_while_loading(lanecast, bert):
+    got, weights, kind = (
+        embed(lanecast, bert, TEXTS, "--quantize", "q8_0"),
+        encoders.weights("bert"),
+        gguf.GGMLQuantizationType.Q8_0,
+    )
+    rounded = [name for name, it in weights.items() if it.ndim == 2 and "position" not in name and "type" not in name]
+    weights |= {name: gguf.dequantize(gguf.quantize(weights[name], kind), kind) for name in rounded}
+    save_file(weights, bert / "model.safetensors")
+    assert error(got, embed(lanecast, bert, TEXTS, *CPU)) < BOUND < error(got, WANT["bert"])
+
+
+@pytest.mark.parametrize("options", [CPU, []], ids=["cpu", "gpu"])
+def test_a_qwen3_embedder(lanecast, site, options):
+    got = embed(lanecast, encoders.write_qwen3_embedder(site), TEXTS, "--kv-cache", "f32", *options)
+    assert error(got, WANT["qwen3"]) < BOUND
+
+
+def test_a_qwen3_embedder_as_gguf(lanecast, site):
+    qwen3 = family("qwen3")
+    more = {"qwen3.pooling_type": ["UINT32", 3], "tokenizer.ggml.add_eos_token": ["BOOL", True]}
+    model = write_family_gguf(site / "model.gguf", replace(qwen3, gguf_metadata=qwen3.gguf_metadata | more))
+    assert error(embed(lanecast, model, TEXTS, "--kv-cache", "f32", *CPU), WANT["qwen3"]) < BOUND
+
+
+def write_export(folder, body, output="float[b, t, 32] last_hidden_state", more_inputs=""):
+    """An ONNX graph in place of the weights. `body` has the tokens' embeddings as `x`."""
+    table = encoders.weights("bert")["embeddings.word_embeddings.weight"]
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["": 18]>
+        encoder (int64[b, t] input_ids, int64[b, t] attention_mask{more_inputs}) => ({output}) {{
+            x = Gather(table, input_ids)
+            {body}
+        }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx", [table[row.ids] for row in encoders.word_piece_tokenizer().encode_batch(TEXTS)]
+
+
+def test_an_export_that_pools_by_itself_is_taken_as_it_is(lanecast, bert):
+    encoders.write_modules(bert, "cls", "Dense", "Normalize")
+    body = """mask = CastLike(attention_mask, x)
+        sentence_embedding = Einsum<equation = "btw,bt->bw">(x, mask)"""
+    model, rows = write_export(bert, body, "float[b, 32] sentence_embedding")
+    assert error(embed(lanecast, model, TEXTS, *CPU), np.array([row.sum(0) for row in rows])) < BOUND
+
+
+def test_an_export_whose_sizes_are_no_polynomials(lanecast, bert):
+    body = """zero = Constant<value_ints = [0]>()
+        one = Constant<value_ints = [1]>()
+        two = Constant<value_ints = [2]>()
+        end = Constant<value_ints = [1000]>()
+        even = Slice(x, zero, end, one, two)
+        first = Slice(even, zero, one, one)
+        last_hidden_state = Add(x, first)"""
+    model, rows = write_export(bert, body)
+    assert error(embed(lanecast, model, TEXTS, *CPU), np.array([row.mean(0) + row[0] for row in rows])) < BOUND
+
+
+def test_exports_that_cannot_be_driven(lanecast, bert):
+    model, _ = write_export(bert, "last_hidden_state = Identity(x)", more_inputs=", int64 task_id")
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "task_id", "embed", model, *CPU, "--text", "a")
+    model, _ = write_export(bert, "last_hidden_state = Transpose(x)", "float[32, t, b] last_hidden_state")
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "the encoder's output", "embed", model, *CPU, "--text", "a")
+
+
+def test_a_position_past_an_exports_table_is_not_clamped(lanecast, bert):
+    body = """y = Gather(table, position_ids)
+        last_hidden_state = Add(x, y)"""
+    model, _ = write_export(bert, body, more_inputs=", int64[b, t] position_ids")
+    lanecast.fails("INVALID_ARGUMENT", "outside the range", "embed", model, *CPU, "--text", "a " * (CONTEXT - 2))
+
+
+@pytest.mark.parametrize("case", ["bert", "roberta"])
+def test_a_long_input_is_refused_and_not_cut(lanecast, site, case):
+    model, longest = write_encoder(site, case), "a " * (CONTEXT - 2)
+    embed(lanecast, model, [longest], *CPU)
+    lanecast.fails("CONTEXT_OVERFLOW", f"{CONTEXT + 1} tokens", "embed", model, *CPU, "--text", "a", longest + "a")
+    lanecast.fails("CONTEXT_OVERFLOW", "holds 4", "embed", model, *CPU, "--context", 4, "--text", "a b c")
+
+
+def test_a_decoder_embeds_as_many_tokens_as_its_context(lanecast, site):
+    model, options = encoders.write_qwen3_embedder(site), [*CPU, "--context", 4]
+    embed(lanecast, model, ["123"], *options)
+    lanecast.fails("CONTEXT_OVERFLOW", "5 tokens", "embed", model, *options, "--text", "1234")
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "code", "cause"),
+    [
+        ("config.json", {"position_embedding_type": "relative_key"}, "UNSUPPORTED_ARCHITECTURE", "relative_key"),
+        ("config.json", {"is_decoder": True}, "UNSUPPORTED_ARCHITECTURE", "is_decoder"),
+        ("config.json", {"hidden_act": "mish"}, "UNSUPPORTED_ARCHITECTURE", "mish"),
+        ("config.json", {"model_type": "mpnet"}, "UNSUPPORTED_ARCHITECTURE", "mpnet"),
+        ("config.json", {"num_hidden_layers": 3}, "INVALID_MODEL", "encoder.layer.2.* is missing"),
+        ("config.json", {"num_attention_heads": 0}, "INVALID_MODEL", "0 heads"),
+        ("config.json", {"max_position_embeddings": 512}, "INVALID_MODEL", "position_embeddings.weight has the shape"),
+        ("1_Pooling/config.json", {"pooling_mode_max_tokens": True}, "UNSUPPORTED_ARCHITECTURE", "mean_tokens.*max"),
+        ("1_Pooling/config.json", {"pooling_mode": "weightedmean"}, "UNSUPPORTED_ARCHITECTURE", "weightedmean"),
+        ("1_Pooling/config.json", {"include_prompt": False}, "UNSUPPORTED_ARCHITECTURE", "include_prompt"),
+        ("config_sentence_transformers.json", {"default_prompt_name": "other"}, "INVALID_MODEL", "other"),
+    ],
+)
+def test_settings_that_would_change_the_result(lanecast, site, file, change, code, cause):
+    model = encoders.write_prompted(site)
+    write_json(model / file, json.loads((model / file).read_text()) | change)
+    lanecast.fails(code, cause, "embed", model, *CPU, "--text", "a")
+
+
+def test_models_that_do_something_else(lanecast, site, tiny, bert):
+    def refused(cause, model):
+        lanecast.fails("UNSUPPORTED_ARCHITECTURE", cause, "embed", model, *CPU, "--text", "a")
+
+    refused("Dense", write_encoder(site / "dense", "bert", "mean", "Dense"))
+    refused("reranker", write_encoder_gguf(site / "rank.gguf", pooling="RANK"))
+    refused("embed", tiny)
+    encoders.write_modules(tiny, "mean")
+    refused("last token", tiny)
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "embed", "complete", bert, "--tokens", 1)
+
+
+def test_damaged_files(lanecast, bert):
+    def fails(code, cause):
+        lanecast.fails(code, cause, "embed", bert, *CPU, "--text", "z.")
+
+    weights, table = encoders.weights("bert"), "embeddings.word_embeddings.weight"
+    save_file(weights | {table: weights[table] * np.inf}, bert / "model.safetensors")
+    fails("NON_FINITE_LOGITS", "not finite")
+    save_file(weights | {table: weights[table][:40]}, bert / "model.safetensors")
+    fails("TOKEN_OUT_OF_RANGE", "40 tokens")
+    (bert / "1_Pooling/config.json").unlink()
+    fails("NOT_FOUND", "1_Pooling/config.json")
+    write_json(bert / "modules.json", [{"type": "Transformer"}, {"type": "Pooling", "path": "../elsewhere"}])
+    fails("INVALID_MODEL", "not a file inside its folder")
+
+
+def test_inspect_finds_seven_dispatches_a_layer(lanecast, bert):
+    found = lanecast.json("inspect", bert)
+    needs = found["needs"]
+    assert (found["problem"], needs["context"]) == (None, CONTEXT)
+    assert needs["dispatches"].count("attention_tile") == 2
+    assert len(needs["dispatches"]) <= 2 * 7 + 5

@@ -3,6 +3,7 @@
 import pytest
 
 from support import llama
+from support.families import family
 from support.llama import WINDOWED, error, random_weights, some_tokens
 from support.onnx_model import Style, write_onnx
 from support.safetensors_model import write_safetensors
@@ -65,3 +66,18 @@ def test_an_onnx_decoder_has_rings_too(lanecast, tmp_path, half):
     model = write_onnx(tmp_path / "model.onnx", style)
     memory = lanecast.json("bench", model, "-p", 0, "-n", 1, "--depth", 700)["memory"]
     assert memory["cache_bytes"] == RING * TOKEN_BYTES["f16"]
+
+
+# Keys and values, times the layers that see all tokens and have a cache of their own, times their heads' width.
+@pytest.mark.parametrize(("name", "floats"), [("gemma2", 2 * 1 * 64), ("gemma3", 2 * 1 * 32), ("gemma4", 2 * 2 * 64)])
+def test_only_the_global_layers_of_a_gemma_grow(lanecast, tmp_path, name, floats):
+    model = family(name).write(tmp_path / "model")
+    short, long = (lanecast.json("inspect", model, "--context", size)["needs"]["other_bytes"] for size in (1000, 2000))
+    assert long - short == 1000 * floats * 2
+
+
+def test_a_ring_that_layers_share_equals_the_interpreter_s_whole_cache(lanecast, tmp_path):
+    model, options = family("gemma4").write(tmp_path / "model"), ["--kv-cache", "f32", "--temperature", 0]
+    prompt = some_tokens(20 - 1 + 512 + 128 - 2)
+    (_, got), (_, want) = (lanecast.logits(model, prompt, 6, *options, "--backend", it) for it in ("auto", "cpu"))
+    assert error(got, want) < 1e-4

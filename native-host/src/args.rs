@@ -113,6 +113,9 @@ pub struct Serve {
     /// Let pages of this origin call the server, or with * all pages; repeatable
     #[arg(long, value_name = "ORIGIN", value_parser = origin)]
     pub allow_origin: Vec<String>,
+    /// How many requests decode together, up to 8; each has a cache of its own [default: 4, or 1 with --memory-limit]
+    #[arg(long, value_name = "N")]
+    parallel: Option<usize>,
     /// The most requests that run or wait; further ones get 429
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
     pub max_queue: u16,
@@ -303,7 +306,7 @@ impl Command {
             Self::Chat(Chat { generate, load, .. }) | Self::Complete(Complete { generate, load, .. }) => {
                 generate.options().check().and(load.options().check())
             }
-            Self::Serve(serve) => serve.key().and(serve.load.options().check()),
+            Self::Serve(serve) => serve.key().and(serve.options().check()),
             Self::Embed(Embed { load, .. })
             | Self::Run(Run { load, .. })
             | Self::Inspect(Inspect { load, .. })
@@ -314,6 +317,10 @@ impl Command {
 }
 
 impl Serve {
+    pub fn options(&self) -> LoadOptions {
+        LoadOptions { parallel: self.parallel, ..self.load.options() }
+    }
+
     /// An empty key is refused, lest a script's unset variable leave the server open.
     pub fn key(&self) -> lanecast::Result<Option<String>> {
         match self.api_key.clone().or_else(|| Some(env::var_os("LANECAST_API_KEY")?.to_string_lossy().into_owned())) {
@@ -350,6 +357,7 @@ impl Load {
     pub fn options(&self) -> LoadOptions {
         let Self { backend, baseline, quantize, kv_cache, context, memory_limit, .. } = *self;
         let (disable_pass, force_pass) = (self.disable_pass.clone(), self.force_pass.clone());
-        LoadOptions { backend, baseline, quantize, kv_cache, context, memory_limit, disable_pass, force_pass }
+        let parallel = Some(1);
+        LoadOptions { backend, baseline, quantize, kv_cache, context, memory_limit, parallel, disable_pass, force_pass }
     }
 }

@@ -4,12 +4,12 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
 use lanecast::{
-    Code, Completion, DType, Endpoint, Error, GenerateOptions, Grammar, Message, Model, OpenModel, Piece, Prompt,
-    Result, Service, Text,
+    Code, Completion, DType, Endpoint, Error, GenerateOptions, Grammar, LoadOptions, Message, Model, OpenModel, Piece,
+    Prompt, Result, Service, Text,
 };
 use serde_json::{Value, json};
 
-use crate::args::{Chat, Command, Complete, Embed, Load, Tokenize};
+use crate::args::{Chat, Command, Complete, Embed, Tokenize};
 use crate::disk::io_error;
 use crate::interrupt::Interrupt;
 use crate::{bench, cache, console, graphs, host, npy, serve};
@@ -34,9 +34,8 @@ pub async fn open(model: &str) -> Result<OpenModel> {
     OpenModel::open(host::locate(model, &reporter).await?, &reporter).await
 }
 
-pub async fn service(load: &Load) -> Result<Service> {
-    let opened = open(&load.model).await?;
-    Service::load(opened, host::public_name(&load.model), &load.options(), host::store()).await
+pub async fn service(model: &str, options: &LoadOptions) -> Result<Service> {
+    Service::load(open(model).await?, host::public_name(model), options, host::store()).await
 }
 
 async fn chat(Chat { prompt, system, json_schema, generate, load }: Chat) -> Result<()> {
@@ -121,7 +120,7 @@ async fn reply(
 }
 
 async fn embed(Embed { text, load }: Embed) -> Result<()> {
-    let service = service(&load).await?;
+    let service = service(&load.model, &load.options()).await?;
     let response = service.answer(service.prepare(Endpoint::Embeddings, json!({"input": text}))?, drop).await?;
     let vectors = response["data"].as_array().into_iter().flatten().map(|item| &item["embedding"]);
     console::print_json(&vectors.collect::<Vec<&Value>>())

@@ -21,7 +21,7 @@ export type Report =
 
 export type Source = string | Blob[];
 
-/** Requests are JSON, in the shapes of `src/web/text.rs`, and so is what `create` gives. Calls must not overlap. */
+/** Requests are JSON, in the shapes of `src/web/text.rs`, and so is what `create` gives. Only its calls may overlap. */
 export interface Engine {
   load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
   create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string>;

@@ -41,6 +41,8 @@ export interface LoadOptions {
   context?: number;
   /** The most bytes of GPU memory. The context is lowered to fit, and a model that cannot fit is refused. */
   memoryLimit?: number;
+  /** How many calls decode together, up to 8. Each has a cache of its own. Default 4, or 1 with `memoryLimit`. */
+  parallel?: number;
   /** Optimizer passes to turn off, or `all`. */
   disablePass?: readonly string[];
   /** Optimizer passes that fire even where the cost model expects a loss, or `all`. */
@@ -98,7 +100,7 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       context,
       bench: async (workload, call) => {
         const json = toJson(workload ?? {});
-        return queue.run((engine, signal) => engine.bench(json, signal), [call?.signal]);
+        return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);
       },
       dispose: () => queue.dispose(),
     };

@@ -1,4 +1,4 @@
-// The messages between a page and its worker. One call runs at a time, so they need no ids.
+// The messages between a page and its worker. Each has the id of its call.
 
 import type { Source } from './engine.js';
 import type { Failure } from './error.js';
@@ -8,7 +8,9 @@ export type Call =
   | { kind: 'create' | 'bench'; request: string }
   | { kind: 'dispose' };
 
-export type ToWorker = Call | { kind: 'abort' };
+export type ToWorker = { id: number } & (Call | { kind: 'abort' });
 
-export type FromWorker =
+export type Answer =
   { kind: 'update'; value: unknown } | { kind: 'done'; value: unknown } | { kind: 'failed'; failure: Failure };
+
+export type FromWorker = { id: number } & Answer;

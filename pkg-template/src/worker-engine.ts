@@ -1,7 +1,7 @@
 import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Report, Source } from './engine.js';
 import { aborted, LanecastError, toError } from './error.js';
-import type { Call, FromWorker, ToWorker } from './protocol.js';
+import type { Answer, Call, FromWorker, ToWorker } from './protocol.js';
 import { onAbort } from './signals.js';
 
 function unavailable(cause: unknown): LanecastError {
@@ -12,7 +12,8 @@ function unavailable(cause: unknown): LanecastError {
 /** Runs the wasm module in a worker of its own, whose end frees all its memory. */
 export class WorkerEngine implements Engine {
   readonly #worker: Worker;
-  #listener: ((message: FromWorker) => void) | undefined;
+  readonly #listeners = new Map<number, (answer: Answer) => void>();
+  #calls = 0;
   #crash: LanecastError | undefined;
 
   constructor() {
@@ -22,17 +23,17 @@ export class WorkerEngine implements Engine {
     } catch (cause) {
       throw unavailable(cause);
     }
-    this.#worker.addEventListener('message', ({ data }: MessageEvent<FromWorker>) => this.#listener?.(data));
+    this.#worker.addEventListener('message', ({ data }: MessageEvent<FromWorker>) => this.#listeners.get(data.id)?.(data));
     this.#worker.addEventListener('error', ({ message }) => {
       this.#fail(message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load'));
     });
   }
 
-  /** Ends the worker, and with it the call that is running and all later ones. */
+  /** Ends the worker, and with it the calls that are running and all later ones. */
   #fail(error: LanecastError): void {
     this.#crash = error;
     this.#worker.terminate();
-    this.#listener?.({ kind: 'failed', failure: error });
+    for (const listener of this.#listeners.values()) listener({ kind: 'failed', failure: error });
   }
 
   load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded> {
@@ -57,14 +58,16 @@ export class WorkerEngine implements Engine {
   #call<Update, Result>(call: Call, onUpdate: (update: Update) => void, signal?: AbortSignal): Promise<Result> {
     return new Promise((resolve, reject) => {
       if (this.#crash) throw this.#crash;
-      this.#send(call);
-      const stopListening = onAbort(signal, () => this.#send({ kind: 'abort' }));
-      this.#listener = (message) => {
+      const id = this.#calls++;
+      this.#send({ id, ...call });
+      const stopListening = onAbort(signal, () => this.#send({ id, kind: 'abort' }));
+      this.#listeners.set(id, (message) => {
         if (message.kind === 'update') return onUpdate(message.value as Update);
         stopListening();
+        this.#listeners.delete(id);
         if (message.kind === 'done') resolve(message.value as Result);
         else reject(toError(message.failure));
-      };
+      });
     });
   }
 

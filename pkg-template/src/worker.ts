@@ -5,14 +5,14 @@ import type { Call, FromWorker, ToWorker } from './protocol.js';
 import { WasmEngine } from './wasm-engine.js';
 
 const engine = new WasmEngine();
-let current = new AbortController();
+const running = new Map<number, AbortController>();
 
 function send(message: FromWorker): void {
   postMessage(message);
 }
 
-function run(call: Call, signal: AbortSignal): Promise<unknown> {
-  const update = (value: unknown): void => send({ kind: 'update', value });
+function run(id: number, call: Call, signal: AbortSignal): Promise<unknown> {
+  const update = (value: unknown): void => send({ id, kind: 'update', value });
   switch (call.kind) {
     case 'load':
       return engine.load(call.source, call.request, update, signal);
@@ -26,12 +26,15 @@ function run(call: Call, signal: AbortSignal): Promise<unknown> {
 }
 
 addEventListener('message', async ({ data }: MessageEvent<ToWorker>) => {
-  if (data.kind === 'abort') return current.abort();
-  current = new AbortController();
+  const { id } = data;
+  if (data.kind === 'abort') return running.get(id)?.abort();
+  const call = new AbortController();
+  running.set(id, call);
   try {
-    send({ kind: 'done', value: await run(data, current.signal) });
+    send({ id, kind: 'done', value: await run(id, data, call.signal) });
   } catch (thrown) {
     const { code, message } = toError(thrown);
-    send({ kind: 'failed', failure: { code, message } });
+    send({ id, kind: 'failed', failure: { code, message } });
   }
+  running.delete(id);
 });

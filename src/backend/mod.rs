@@ -11,6 +11,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -121,6 +122,9 @@ pub struct Footprint {
     pub scratch_bytes: u64,
 }
 
+/// Makes the session of another lane, from 1 up to the bounds' `lanes`. It has the same weights, and states of its own.
+pub type Forks<T = Box<dyn Session>> = Box<dyn Fn(usize) -> LocalBoxFuture<'static, Result<T>>>;
+
 /// A graph with its weights and states on a device. Steps run in the order they are submitted.
 #[async_trait(?Send)]
 pub trait Session {
@@ -149,6 +153,16 @@ pub trait Session {
     fn restore(&mut self, checkpoint: usize);
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()>;
+
+    fn forks(&self) -> Forks;
+
+    /// Submits a step of one token after the first, but may keep it back to run with those of other lanes.
+    async fn hold(&mut self, step: Step<'_>) -> Result<()> {
+        self.submit(step).await
+    }
+
+    /// Lets a held step run, and with it those of the other lanes. Whatever has to follow the step does so too.
+    fn release(&mut self) {}
 
     /// The outputs of the oldest step that asked for any; `None` if none is waiting.
     /// Nothing is lost if the future is dropped.

@@ -16,6 +16,8 @@ pub enum Symbol {
     Free(usize),
     /// No size: it differs from run to run, and seeds the random ops.
     Run,
+    /// The sequences that take a step together. Only plans have it.
+    Lanes,
 }
 
 impl Symbol {
@@ -31,10 +33,11 @@ pub struct Bindings {
     // A named constant for the length crashes rustc 1.95.
     pub free: [usize; 6],
     pub run: u32,
+    pub lanes: usize,
 }
 
 impl Bindings {
-    const LEAST: Self = Self { new: 1, past: 0, free: [2; _], run: 0 };
+    const LEAST: Self = Self { new: 1, past: 0, free: [2; _], run: 0, lanes: 0 };
 
     pub fn step(new: usize, past: usize) -> Self {
         Self { new, past, ..Self::default() }
@@ -95,12 +98,17 @@ impl Dim {
         self.as_int() == Some(value)
     }
 
+    pub fn has(&self, symbol: Symbol) -> bool {
+        self.products.keys().any(|symbols| symbols.contains(&symbol))
+    }
+
     pub fn at(&self, bindings: Bindings) -> i64 {
         let value = |symbol: &Symbol| match symbol {
             Symbol::New => bindings.new as i64,
             Symbol::Past => bindings.past as i64,
             Symbol::Free(index) => bindings.free[*index] as i64,
             Symbol::Run => bindings.run.into(),
+            Symbol::Lanes => bindings.lanes as i64,
         };
         let terms = self
             .products

@@ -29,6 +29,7 @@ fn arranged(formula: &Formula, inputs: &[Tensor], y: &Tensor) -> (Vec<Tensor>, T
 }
 
 /// A map that another kernel applies to its result as it stores it.
+#[derive(Clone)]
 pub struct Epilogue<'a> {
     pub formula: &'a Formula,
     /// The one at `slot` is dense, and stands for that result: only its shape and type count.

@@ -37,7 +37,7 @@ pub use units::WeightPart;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::graph::{Bindings, Dim};
+use crate::graph::{Bindings, Dim, Symbol};
 
 /// A number that a shader or a grid needs at each step: `min(ceil(dim / per), cap)`.
 /// A negative one wraps, for the shader to read as an I32.
@@ -127,6 +127,10 @@ impl Dispatch {
     /// What it must read and write if caches spare it every second look.
     pub fn bytes(&self, bindings: Bindings) -> u64 {
         self.bits.at(within(self.parameters.reach, bindings)).cast_unsigned() / 8
+    }
+
+    pub fn serves_all_lanes(&self) -> bool {
+        self.parameters.grid.iter().any(|count| count.dim.has(Symbol::Lanes))
     }
 
     /// Browsers require a directive that naga rejects.

@@ -73,6 +73,10 @@ impl Kept {
         self.states.values().copied()
     }
 
+    pub(super) fn is_weight(&self, buffer: usize) -> bool {
+        self.uploads.iter().any(|upload| upload.buffer == buffer)
+    }
+
     pub(super) fn input(&mut self, index: usize, stored: DType, shape: &[Dim]) -> Tensor {
         let bytes = Dim::product(shape) * stored.bytes();
         let buffer = *self.inputs.entry(index).or_insert_with(|| allocate(&mut self.sizes, bytes));

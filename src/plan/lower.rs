@@ -195,8 +195,11 @@ impl Lowering<'_> {
 
     /// With two outputs it is the fused form, which has two addends.
     fn norm(&mut self, inputs: &[Value], form: Norm, outputs: &[Type], epilogue: Option<&Epilogue>) -> Vec<Tensor> {
-        let (rows, places): (Vec<_>, Vec<_>) = inputs.iter().zip(outputs).map(|(&x, ty)| self.by_rows(x, ty)).unzip();
-        let (affine, residual) = (self.places_of(&inputs[outputs.len()..]), rows.get(1).map(<[Tensor; 2]>::each_ref));
+        let (mut rows, places): (Vec<_>, Vec<_>) =
+            inputs.iter().zip(outputs).map(|(&x, ty)| self.by_rows(x, ty)).unzip();
+        let affine = self.places_of(&inputs[outputs.len()..]);
+        let epilogue = self.across_lanes(rows.as_flattened_mut(), &affine, epilogue);
+        let (residual, epilogue) = (rows.get(1).map(<[Tensor; 2]>::each_ref), epilogue.as_ref());
         self.dispatches.push(kernels::norm(&self.target, form, rows[0].each_ref(), &affine, residual, epilogue));
         places
     }

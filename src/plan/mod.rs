@@ -1,10 +1,11 @@
 //! A graph as flat lists of dispatches over numbered buffers, ready to be replayed.
 //!
-//! A decoder has several programs over the same weights and states: for one token, for a few, and for
-//! prompts. Any other graph has no steps, and one program.
+//! A decoder has several programs over the same weights and states: for one token, for a few, for
+//! prompts, and for a token in each of several lanes. Any other graph has no steps, and one program.
 
 mod caches;
 mod kept;
+mod lanes;
 mod lower;
 mod places;
 mod products;
@@ -84,8 +85,10 @@ pub struct Program {
 
 pub struct Plan {
     pub kept: Kept,
-    /// Shortest steps first.
+    /// Shortest steps first, and then the joint one.
     pub programs: Vec<Program>,
+    /// The program for several lanes, if the bounds have several.
+    pub joint: Option<usize>,
     /// The largest step and the longest past whose buffers fit in a binding.
     pub bounds: Bindings,
 }
@@ -98,12 +101,18 @@ impl Plan {
         let below_matrix = matrix_units.map_or(wanted.new, |_| MATRIX_TOKENS - 1);
         let mut lengths = [1, VECTOR_TOKENS, below_matrix, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
-        let target =
-            |new| Target { subgroup_size, matrix_units, shapes, binding_limit, bounds: Bindings { new, ..wanted } };
+        let target = |new, lanes| {
+            let bounds = Bindings { new, lanes, ..wanted };
+            Target { subgroup_size, matrix_units, shapes, binding_limit, bounds }
+        };
         let programs =
-            lengths.into_iter().map(|new| lower::program(graph, target(new), &mut kept)).collect::<Result<_>>()?;
-        let mut plan = Self { kept, programs, bounds: wanted };
+            lengths.into_iter().map(|new| lower::program(graph, target(new, 1), &mut kept)).collect::<Result<_>>()?;
+        let mut plan = Self { kept, programs, joint: None, bounds: wanted };
         plan.fit(binding_limit)?;
+        if wanted.lanes > 1 {
+            plan.joint = Some(plan.programs.len());
+            plan.programs.push(lower::program(graph, target(1, wanted.lanes), &mut plan.kept)?);
+        }
         plan.fit_in_all(capabilities.memory_limit)?;
         Ok(plan)
     }

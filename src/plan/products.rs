@@ -22,12 +22,11 @@ impl Lowering<'_> {
         ty: &Type,
         epilogue: Option<&Epilogue>,
     ) -> Result<Tensor> {
-        let (([x, rows], y), vectors) = (self.by_rows(inputs[0], ty), &self.places_of(&inputs[2..]));
+        let ((mut rows, y), vectors) = (self.by_rows(inputs[0], ty), &self.places_of(&inputs[2..]));
+        let epilogue = self.across_lanes(&mut rows, vectors, epilogue);
+        let ([x, rows], epilogue) = (&rows, epilogue.as_ref());
         let path = self.target.path(&x.shape[0]);
-        self.multiply(
-            Product { form, path, x: &x, vectors, peaks: None, routing: None, y: &rows, epilogue },
-            inputs[1],
-        )?;
+        self.multiply(Product { form, path, x, vectors, peaks: None, routing: None, y: rows, epilogue }, inputs[1])?;
         Ok(y)
     }
 

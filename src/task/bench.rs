@@ -91,7 +91,7 @@ impl Model {
         );
         let profiled = profile.then(|| Gpu::for_profile(self.gpu.as_ref())).transpose()?;
 
-        let (engine, sampling) = (self.engine.get_mut(), if sampled { SAMPLED } else { GREEDY });
+        let (engine, sampling) = (&mut *self.lanes.take(&[]).await?, if sampled { SAMPLED } else { GREEDY });
         let prefill = Task { depth, new: prefill_tokens, generated: 1, sampling };
         let decode = Task { depth, new: 1, generated: decode_tokens, sampling };
         // Drivers finish compiling a pipeline when it first runs, and the cache may have to grow.

@@ -4,11 +4,13 @@
 //! before the first is read. Steps that run past a stop only write cache positions that the next
 //! prompt overwrites, and `history` takes recurrent states back.
 
+mod company;
 mod history;
 #[cfg(test)]
 mod tests;
 
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::time::Duration;
 
 use web_time::Instant;
@@ -16,12 +18,13 @@ use web_time::Instant;
 use super::LoadOptions;
 use super::pace::Pace;
 use super::switches::{self, Switches};
-use crate::backend::{Data, Device, Footprint, Place, Session, Step};
+use crate::backend::{Data, Device, Footprint, Forks, Place, Session, Step};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Symbol, dims};
 use crate::models::{Decoder, SAMPLING_INPUT, TOKENS_INPUT};
 use crate::passes::{Hardware, Optimized};
 use crate::report::Reporter;
+use company::{Company, Member};
 use history::History;
 
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
@@ -54,6 +57,7 @@ pub struct Engine {
     /// The last prompt and its reply. The session has taken in `history.length` tokens, which may run past these.
     sequence: Vec<u32>,
     history: History,
+    company: Rc<Company>,
 }
 
 impl Engine {
@@ -68,7 +72,17 @@ impl Engine {
         let (Optimized { graph, .. }, bounds) = prepare(decoder, options, device.hardware())?;
         let is_recurrent = graph.nodes().iter().any(|node| matches!(*node.op, Op::Recurrent { .. }));
         let session = device.load(graph, bounds, reporter).await?;
-        Ok(Self {
+        Ok(Self::new(session, switches, [vocabulary, logits_width], is_recurrent, Rc::default()))
+    }
+
+    fn new(
+        session: Box<dyn Session>,
+        switches: Switches,
+        [vocabulary, logits_width]: [usize; 2],
+        is_recurrent: bool,
+        company: Rc<Company>,
+    ) -> Self {
+        Self {
             pace: Pace::new(session.most_in_flight()),
             waited: Duration::ZERO,
             session,
@@ -79,7 +93,27 @@ impl Engine {
             logits_width,
             sequence: Vec::new(),
             history: History::new(is_recurrent),
+            company,
+        }
+    }
+
+    /// Makes the engines of the other lanes.
+    pub fn forks(&self) -> Forks<Self> {
+        let (sessions, switches, company) = (self.session.forks(), self.switches.forks(), self.company.clone());
+        let (sizes, is_recurrent) = ([self.vocabulary, self.logits_width], self.history.is_recurrent);
+        Box::new(move |lane| {
+            let (session, switches, company) = (sessions(lane), switches(lane), company.clone());
+            Box::pin(async move { Ok(Self::new(session.await?, switches.await?, sizes, is_recurrent, company)) })
         })
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.session.bounds().lanes
+    }
+
+    /// How many of the prompt's first tokens are those of the last prompt and its reply.
+    pub fn shared_with(&self, prompt: &[u32]) -> usize {
+        self.sequence.iter().zip(prompt).take_while(|(old, new)| old == new).count()
     }
 
     pub fn context(&self) -> usize {
@@ -121,9 +155,10 @@ impl Engine {
         }
         let reused = self.prefill(prompt, sampling, outputs).await?;
         let (mut submitted, mut last_result) = (1, None);
+        let mut member = (budget > 1).then(|| self.company.join());
         for received in 0..budget {
             let in_flight = if chooser.is_some() { 1 } else { self.pace.in_flight() };
-            while submitted < budget.min(received + in_flight) {
+            while let Some(decoding) = member.as_ref().filter(|_| submitted < received + in_flight) {
                 let at = Bindings::step(1, self.history.length);
                 let flags = self.switches.at(at).await?;
                 if flags != self.prompt_flags {
@@ -134,8 +169,9 @@ impl Engine {
                     inputs.push((TOKENS_INPUT, Data::of(&self.sequence[at.past..])));
                 }
                 self.history.before_token(&mut *self.session, self.sequence.len());
-                self.submit(Step { at, inputs: &inputs, outputs }).await?;
+                self.submit_together(Step { at, inputs: &inputs, outputs }, decoding).await?;
                 submitted += 1;
+                member.take_if(|_| submitted == budget);
             }
             if let Some(chooser) = &mut chooser {
                 chooser.prepare()?;
@@ -168,6 +204,17 @@ impl Engine {
         self.session.submit(step).await.map(|()| self.history.length = length)
     }
 
+    async fn submit_together(&mut self, step: Step<'_>, member: &Member) -> Result<()> {
+        if member.is_alone() {
+            return self.submit(step).await;
+        }
+        self.session.hold(step).await?;
+        self.history.length += 1;
+        member.meet().await;
+        self.session.release();
+        Ok(())
+    }
+
     /// `last` is when the result before it came.
     async fn receive(&mut self, last: &mut Option<Instant>) -> Result<Vec<Data>> {
         let start = Instant::now();
@@ -186,7 +233,7 @@ impl Engine {
 
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
     async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<usize> {
-        let shared = self.sequence.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(old, new)| old == new).count();
+        let shared = self.shared_with(&prompt[..prompt.len() - 1]);
         let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
         let shared = if flags == self.prompt_flags { shared.min(self.switched) } else { 0 };
         self.history.begin_prompt(&mut *self.session, shared, prompt.len());
@@ -229,7 +276,8 @@ pub fn prepare(decoder: Decoder, options: &LoadOptions, hardware: Hardware) -> R
     let context = limits.into_iter().flatten().fold(MAX_EXACT, usize::min);
     let optimized = options.optimize(with_sampling(decoder)?, hardware)?;
     let may_look_ahead = optimized.graph.nodes().iter().any(|node| may_look_ahead(&optimized.graph, node));
-    Ok((optimized, Bindings::step(if may_look_ahead { 1 } else { CHUNK.min(context) }, context)))
+    let new = if may_look_ahead { 1 } else { CHUNK.min(context) };
+    Ok((optimized, Bindings { lanes: options.lanes(), ..Bindings::step(new, context) }))
 }
 
 /// Whether a token might see later ones of its step. An export that was traced on one token has no

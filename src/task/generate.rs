@@ -71,7 +71,7 @@ impl Model {
         check_prompt(&prompt.tokens, self.context(), self.vocabulary)
     }
 
-    /// Dropping the future cancels it, and leaves the model ready for another.
+    /// Overlapping calls decode together, so each must be polled or dropped. Dropping one cancels it.
     pub async fn generate(
         &self,
         prompt: &Prompt,
@@ -106,8 +106,12 @@ impl Model {
         let budget = options.max_tokens.unwrap_or(usize::MAX);
         let with_logits = options.logits || options.top_logprobs.is_some();
         let chooser = chooser.as_mut().map(|chooser| chooser as &mut dyn Chooser);
-        let cached_tokens =
-            self.engine.lock().await.run(&prompt.tokens, budget, sampling, with_logits, chooser, accept).await?;
+        let cached_tokens = self
+            .lanes
+            .take(&prompt.tokens)
+            .await?
+            .run(&prompt.tokens, budget, sampling, with_logits, chooser, accept)
+            .await?;
         emit(Piece { text: stream.finish(), logits: &[], logprobs: None });
 
         let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len(), cached_tokens };

@@ -5,6 +5,7 @@ mod embed;
 mod engine;
 mod generate;
 mod inspect;
+mod lanes;
 mod onnx;
 mod options;
 mod outline;
@@ -12,8 +13,6 @@ mod pace;
 mod switches;
 
 use std::rc::Rc;
-
-use futures::lock::Mutex;
 
 use crate::backend::{AdapterInfo, Device, Gpu};
 use crate::error::{Code, Result, ensure};
@@ -28,6 +27,7 @@ pub use embed::Embedder;
 use engine::Engine;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
+use lanes::Lanes;
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::*;
 pub use outline::Part;
@@ -45,8 +45,7 @@ pub struct OpenModel {
 pub struct Model {
     pub text: Text,
     pub adapter: AdapterInfo,
-    /// Overlapping calls take turns.
-    engine: Mutex<Engine>,
+    lanes: Lanes,
     context: usize,
     logits_width: usize,
     vocabulary: usize,
@@ -95,7 +94,7 @@ impl OpenModel {
             ));
         }
         let (context, logits_width, vocabulary) = (engine.context(), engine.logits_width, engine.vocabulary);
-        Ok(Model { text, adapter, engine: Mutex::new(engine), context, logits_width, vocabulary, gpu })
+        Ok(Model { text, adapter, lanes: Lanes::new(engine), context, logits_width, vocabulary, gpu })
     }
 }
 

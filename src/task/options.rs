@@ -12,6 +12,7 @@ use crate::encoding::Conversion;
 use crate::error::{Result, ensure};
 pub use crate::grammar::Constraint;
 use crate::graph::{Graph, Sampling, Storage};
+use crate::kernels::VECTOR_TOKENS;
 use crate::passes::{Hardware, Optimized, Settings};
 use crate::report::Reporter;
 use crate::text::Defaults;
@@ -21,6 +22,7 @@ use crate::{models, passes};
 const MIN_TEMPERATURE: f64 = 1e-6;
 const MAX_TEMPERATURE: f64 = 1e6;
 const MAX_TOP_LOGPROBS: usize = 20;
+const DEFAULT_PARALLEL: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -73,6 +75,8 @@ pub struct LoadOptions {
     pub kv_cache: KvCache,
     pub context: Option<usize>,
     pub memory_limit: Option<u64>,
+    /// How many requests can decode together.
+    pub parallel: Option<usize>,
     pub disable_pass: Vec<String>,
     pub force_pass: Vec<String>,
 }
@@ -90,7 +94,17 @@ impl LoadOptions {
             InvalidArgument,
             "a memory limit applies to GPU backends, not to cpu"
         );
+        check_range("parallel", self.parallel, 1..=VECTOR_TOKENS)?;
+        ensure!(
+            self.memory_limit.is_none() || self.lanes() == 1,
+            InvalidArgument,
+            "a memory limit has room for the cache of one request, so parallel must be 1"
+        );
         passes::check_names(&self.disable_pass).and(passes::check_names(&self.force_pass))
+    }
+
+    pub(super) fn lanes(&self) -> usize {
+        self.parallel.unwrap_or(if self.memory_limit.is_some() { 1 } else { DEFAULT_PARALLEL })
     }
 
     pub(super) async fn device(&self, reporter: &Reporter) -> Result<Device> {

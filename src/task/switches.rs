@@ -1,6 +1,6 @@
 //! Works out a decoder's `switches` for each step, on the interpreter.
 
-use crate::backend::{Data, Device, Place, Session, Step};
+use crate::backend::{Data, Device, Forks, Place, Session, Step};
 use crate::error::Result;
 use crate::graph::{Bindings, Graph};
 use crate::models::FIRST_SWITCH_INPUT;
@@ -17,6 +17,14 @@ impl Switches {
         let (places, graph) =
             (vec![Place::Host; graph.outputs.len()], passes::optimize(graph, Settings::default())?.graph);
         Ok(Self { session: Device::cpu().load(graph, Bindings::default(), &Reporter::new(|_| {})).await?, places })
+    }
+
+    pub fn forks(&self) -> Forks<Self> {
+        let (forks, places) = (self.session.forks(), self.places.clone());
+        Box::new(move |lane| {
+            let (session, places) = (forks(lane), places.clone());
+            Box::pin(async { Ok(Self { session: session.await?, places }) })
+        })
     }
 
     /// A flag for each.

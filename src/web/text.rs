@@ -80,7 +80,7 @@ impl Engine {
         }
     }
 
-    /// The chunks and the response are JSON. The caller runs one of these at a time.
+    /// The chunks and the response are JSON.
     pub async fn create(&self, request: String, on_chunk: Function, cancel: Promise) -> Result<String> {
         let Request { endpoint, body } = parse(&request)?;
         let answer = async {

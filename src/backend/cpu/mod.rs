@@ -15,7 +15,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ndarray::{Axis, Slice};
 
-use super::{CHECKPOINTS, Data, Session, Step, transfer};
+use super::{CHECKPOINTS, Data, Forks, Session, Step, transfer};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{
     Bindings, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type, Value, View,
@@ -34,7 +34,7 @@ const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 <
 pub type Weights = HashMap<Weight, Rc<Vec<u8>>>;
 
 pub struct Interpreter {
-    graph: Graph,
+    graph: Rc<Graph>,
     bounds: Bindings,
     weights: Weights,
     /// The constants that are read as ordinary tensors, by node, once decoded.
@@ -52,15 +52,12 @@ impl Interpreter {
     /// Adds to `weights` what they lack.
     pub async fn load(graph: Graph, bounds: Bindings, weights: &mut Weights, reporter: &Reporter) -> Result<Self> {
         let mut missing = HashMap::new();
-        let mut last_use = vec![0; graph.nodes().len()];
-        for (index, node) in graph.nodes().iter().enumerate() {
-            node.inputs.iter().for_each(|input| last_use[input.node] = index);
+        for node in graph.nodes() {
             if let Op::Constant { weight, .. } = &*node.op {
                 let lacking = weight.members().iter().filter(|member| !weights.contains_key(member));
                 missing.extend(lacking.map(|member| (member.clone(), Vec::new())));
             }
         }
-        graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
 
         let (wanted, mut data): (Vec<_>, Vec<_>) =
             missing.iter_mut().map(|(weight, data)| ((weight, 0..weight.rows), data)).unzip();
@@ -74,9 +71,17 @@ impl Interpreter {
         })
         .await?;
         weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
-        let (weights, (constants, inputs, caches, recurrent, checkpoints, finished)) =
-            (weights.clone(), Default::default());
-        Ok(Self { graph, bounds, weights, constants, inputs, caches, recurrent, checkpoints, last_use, finished })
+        Ok(Self::new(graph.into(), bounds, weights.clone()))
+    }
+
+    fn new(graph: Rc<Graph>, bounds: Bindings, weights: Weights) -> Self {
+        let mut last_use = vec![0; graph.nodes().len()];
+        for (index, node) in graph.nodes().iter().enumerate() {
+            node.inputs.iter().for_each(|input| last_use[input.node] = index);
+        }
+        graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
+        let (constants, inputs, caches, recurrent, checkpoints, finished) = Default::default();
+        Self { graph, bounds, weights, constants, inputs, caches, recurrent, checkpoints, last_use, finished }
     }
 
     fn run(&mut self, at: Bindings, wanted_outputs: usize) -> Result<()> {
@@ -269,6 +274,14 @@ impl Session for Interpreter {
 
     fn restore(&mut self, checkpoint: usize) {
         self.recurrent = self.checkpoints[checkpoint].clone();
+    }
+
+    fn forks(&self) -> Forks {
+        let (graph, bounds, weights) = (self.graph.clone(), self.bounds, self.weights.clone());
+        Box::new(move |_| {
+            let fork: Box<dyn Session> = Box::new(Self::new(graph.clone(), bounds, weights.clone()));
+            Box::pin(async { Ok(fork) })
+        })
     }
 
     async fn submit(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {

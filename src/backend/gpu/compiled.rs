@@ -9,7 +9,7 @@ use super::pipelines::Pipeline;
 use super::schedule::{Submission, schedule};
 use super::{Buffer, Gpu};
 use crate::graph::Bindings;
-use crate::kernels::{BufferId, Parameters};
+use crate::kernels::{BufferId, Dispatch, Parameters};
 use crate::plan::Program;
 
 /// Blocks of parameters start at multiples of this: WebGPU's offset alignment.
@@ -30,6 +30,27 @@ struct Block {
     /// In the step that is being encoded: the workgroups, the work of each, and their folded grid.
     load: (u32, u64),
     grid: [u32; 2],
+}
+
+/// A dispatch that is ready to be encoded among those of other lanes.
+pub struct Launch {
+    pipeline: Rc<Pipeline>,
+    bind_group: wgpu::BindGroup,
+    grid: [u32; 2],
+    pub work: u64,
+    pub serves_all_lanes: bool,
+}
+
+impl Launch {
+    pub fn encode(&self, pass: &mut wgpu::ComputePass) {
+        launch(pass, &self.pipeline, &self.bind_group, self.grid);
+    }
+}
+
+fn launch(pass: &mut wgpu::ComputePass, pipeline: &Pipeline, bind_group: &wgpu::BindGroup, [x, y]: [u32; 2]) {
+    pass.set_pipeline(&pipeline.compute);
+    pass.set_bind_group(0, bind_group, &[]);
+    pass.dispatch_workgroups(x, y, 1);
 }
 
 impl Compiled {
@@ -53,7 +74,7 @@ impl Compiled {
         &'a self,
         gpu: &Gpu,
         program: &Program,
-        buffer: impl Fn(BufferId) -> &'a Buffer,
+        buffer: impl Fn(&Dispatch, BufferId) -> wgpu::BufferBinding<'a>,
     ) -> Vec<wgpu::BindGroup> {
         let groups = program.dispatches.iter().zip(&self.steps).map(|(dispatch, (pipeline, block))| {
             let words = &self.blocks[*block].words;
@@ -62,8 +83,8 @@ impl Compiled {
                 offset: words.start as u64 * 4,
                 size: wgpu::BufferSize::new(words.len() as u64 * 4),
             };
-            let storage = dispatch.bindings.iter().map(|binding| buffer(binding.buffer).as_entire_binding());
-            let resources = [wgpu::BindingResource::Buffer(parameters)].into_iter().chain(storage);
+            let storage = dispatch.bindings.iter().map(|binding| buffer(dispatch, binding.buffer));
+            let resources = [parameters].into_iter().chain(storage).map(wgpu::BindingResource::Buffer);
             let entries: Vec<_> =
                 resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
             gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
@@ -97,10 +118,7 @@ impl Compiled {
 
             let launch = |pass: &mut wgpu::ComputePass, dispatch: usize| {
                 let (pipeline, block) = &self.steps[dispatch];
-                let [x, y] = self.blocks[*block].grid;
-                pass.set_pipeline(&pipeline.compute);
-                pass.set_bind_group(0, &bind_groups[dispatch], &[]);
-                pass.dispatch_workgroups(x, y, 1);
+                launch(pass, pipeline, &bind_groups[dispatch], self.blocks[*block].grid);
             };
             let groups_of = |dispatch: usize| self.blocks[self.steps[dispatch].1].load.0;
             let dispatches = dispatches.filter(|&dispatch| groups_of(dispatch) > 0);
@@ -121,6 +139,25 @@ impl Compiled {
                 self.blocks[block].write_whole(at, &mut self.words);
             }
         }
+    }
+
+    /// Writes the parameters of a step, and leaves it to the caller to encode.
+    pub fn launches(
+        &mut self,
+        gpu: &Gpu,
+        program: &Program,
+        bind_groups: &[wgpu::BindGroup],
+        at: Bindings,
+    ) -> Vec<Launch> {
+        self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
+        gpu.write(&self.uniforms, 0, bytemuck::cast_slice(&self.words));
+        let steps = self.steps.iter().zip(bind_groups).zip(&program.dispatches);
+        let launches = steps.map(|(((pipeline, block), bind_group), dispatch)| {
+            let Block { load: (groups, each), grid, .. } = self.blocks[*block];
+            let (work, serves_all_lanes) = (each.saturating_mul(groups.into()), dispatch.serves_all_lanes());
+            Launch { pipeline: pipeline.clone(), bind_group: bind_group.clone(), grid, work, serves_all_lanes }
+        });
+        launches.collect()
     }
 
     fn prepare(&mut self, at: Bindings, work_limit: u64) -> impl Iterator<Item = Submission> + use<> {

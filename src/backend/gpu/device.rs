@@ -92,6 +92,9 @@ pub struct Gpu {
     pub(in crate::backend) pipelines: Pipelines,
     pub(in crate::backend) ledger: Rc<Ledger>,
     pub(super) profiler: RefCell<Option<Profiler>>,
+    /// The most lanes that have taken a step together, and the dispatches of that step.
+    #[cfg(test)]
+    pub widest_round: Cell<(usize, usize)>,
     /// The first failure that no call was waiting for. After it, no result can be trusted.
     fault: Arc<OnceLock<Error>>,
 }
@@ -155,6 +158,8 @@ impl Gpu {
             pipelines: Pipelines::new(info.backend),
             ledger: Rc::default(),
             profiler: RefCell::default(),
+            #[cfg(test)]
+            widest_round: Cell::default(),
             fault,
             info,
         })

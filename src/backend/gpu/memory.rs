@@ -7,7 +7,7 @@ use super::{Buffer, Gpu};
 use crate::backend::Footprint;
 use crate::error::{Error, Result, ensure, error};
 use crate::graph::Bindings;
-use crate::plan::{Plan, Upload};
+use crate::plan::Plan;
 
 /// The caches start with room for this many tokens, and grow by at least as many.
 const SPARE_TOKENS: usize = 1024;
@@ -21,21 +21,24 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// `resident` has the buffers of the weights that are there already.
+    /// Of the buffers that are for `weights`, those in `resident` are there already.
     pub async fn new(
         gpu: &Gpu,
         plan: &Plan,
-        uploads: &[Upload],
+        weights: HashSet<usize>,
         mut resident: HashMap<usize, Rc<Buffer>>,
     ) -> Result<Self> {
         let capacity = first_capacity(plan);
-        let (caches, weights) = (plan.kept.caches().collect(), uploads.iter().map(|upload| upload.buffer).collect());
-        let mut memory = Self { capacity, buffers: Vec::new(), caches, weights };
+        let mut memory = Self { capacity, buffers: Vec::new(), caches: plan.kept.caches().collect(), weights };
         let buffers = (0..plan.kept.sizes.len()).map(|index| {
             resident.remove(&index).unwrap_or_else(|| gpu.storage(memory.size(plan, index, capacity)).into())
         });
         memory.buffers = gpu.checked(|| buffers.collect()).await?;
         Ok(memory)
+    }
+
+    pub fn weights(&self) -> HashMap<usize, Rc<Buffer>> {
+        self.weights.iter().map(|&index| (index, self.buffers[index].clone())).collect()
     }
 
     /// No device tells how much room it has, so this asks for one buffer after another until it refuses.

@@ -9,6 +9,7 @@ mod probe;
 mod profiler;
 mod readback;
 mod replay;
+mod round;
 mod schedule;
 mod tuning;
 mod upload;

@@ -20,9 +20,46 @@ enum Output {
     Staged { staging: Buffer, length: u64, mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>> },
 }
 
+/// Where the outputs of a step go, once it has run.
+pub struct Copies(Vec<Copy>);
+
+struct Copy {
+    from: wgpu::Buffer,
+    start: u64,
+    length: u64,
+    to: Buffer,
+    place: Place,
+}
+
+pub struct Pending {
+    submission: Option<wgpu::SubmissionIndex>,
+    outputs: Vec<Output>,
+}
+
 pub struct Readback {
     idle: Vec<Buffer>,
-    pending: VecDeque<(Option<wgpu::SubmissionIndex>, Vec<Output>)>,
+    pending: VecDeque<Pending>,
+}
+
+impl Copies {
+    pub fn encode(&self, encoder: &mut wgpu::CommandEncoder) {
+        for Copy { from, start, length, to, .. } in self.0.iter().filter(|copy| copy.length > 0) {
+            encoder.copy_buffer_to_buffer(from, *start, to, 0, *length);
+        }
+    }
+
+    /// For when they have been submitted.
+    pub fn map(self, submission: Option<wgpu::SubmissionIndex>) -> Pending {
+        let outputs = self.0.into_iter().map(|Copy { length, to, place, .. }| {
+            if place == Place::Device {
+                return Output::Ready(Data::Gpu(Rc::new(to)));
+            }
+            let (sender, mapped) = oneshot::channel();
+            to.map_async(wgpu::MapMode::Read, ..length.max(4), move |outcome| _ = sender.send(outcome));
+            Output::Staged { staging: to, length, mapped }
+        });
+        Pending { submission, outputs: outputs.collect() }
+    }
 }
 
 impl Readback {
@@ -38,27 +75,23 @@ impl Readback {
         mut encoder: wgpu::CommandEncoder,
         outputs: impl Iterator<Item = (&'a Buffer, Range<u64>, Place)>,
     ) {
+        let copies = self.copies(gpu, outputs);
+        copies.encode(&mut encoder);
+        self.push(copies.map(gpu.queue.submit([encoder.finish()])));
+    }
+
+    pub fn copies<'a>(&mut self, gpu: &Gpu, outputs: impl Iterator<Item = (&'a Buffer, Range<u64>, Place)>) -> Copies {
         let copies = outputs.map(|(buffer, range, place)| {
             let length = range.end - range.start;
-            let copy = if place == Place::Host { self.take(gpu, length) } else { gpu.storage(length) };
-            if length > 0 {
-                encoder.copy_buffer_to_buffer(buffer, range.start, &copy, 0, length);
-            }
-            (copy, length, place)
+            let to = if place == Place::Host { self.take(gpu, length) } else { gpu.storage(length) };
+            Copy { from: wgpu::Buffer::clone(buffer), start: range.start, length, to, place }
         });
-        let copies: Vec<_> = copies.collect();
-        let submission = gpu.queue.submit([encoder.finish()]);
-        let outputs = copies.into_iter().map(|(copy, length, place)| {
-            if place == Place::Device {
-                return Output::Ready(Data::Gpu(Rc::new(copy)));
-            }
-            let (sender, mapped) = oneshot::channel();
-            copy.map_async(wgpu::MapMode::Read, ..length.max(4), move |outcome| _ = sender.send(outcome));
-            Output::Staged { staging: copy, length, mapped }
-        });
-        let outputs: Vec<_> = outputs.collect();
-        if !outputs.is_empty() {
-            self.pending.push_back((submission, outputs));
+        Copies(copies.collect())
+    }
+
+    pub fn push(&mut self, pending: Pending) {
+        if !pending.outputs.is_empty() {
+            self.pending.push_back(pending);
         }
     }
 
@@ -72,7 +105,7 @@ impl Readback {
     }
 
     pub async fn receive(&mut self, gpu: &Gpu) -> Result<Option<Vec<Data>>> {
-        let Some((submission, outputs)) = self.pending.front_mut() else { return Ok(None) };
+        let Some(Pending { submission, outputs }) = self.pending.front_mut() else { return Ok(None) };
         let mut outcome = Ok(());
         for output in outputs {
             let Output::Staged { staging, length, mapped } = output else { continue };
@@ -85,7 +118,7 @@ impl Readback {
                 Err(failure) => outcome = outcome.and(Err(failure)),
             }
         }
-        let outputs = self.pending.pop_front().into_iter().flat_map(|(_, outputs)| outputs);
+        let outputs = self.pending.pop_front().into_iter().flat_map(|pending| pending.outputs);
         let ready = outputs.filter_map(|output| if let Output::Ready(data) = output { Some(data) } else { None });
         outcome.map(|()| Some(ready.collect()))
     }

@@ -1,34 +1,42 @@
 //! Replays a plan. Its programs are compiled and given memory when they are first needed.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use futures::channel::oneshot;
 
 use super::compiled::Compiled;
 use super::memory::Memory;
-use super::readback::{MOST_IN_FLIGHT, Readback};
+use super::readback::{MOST_IN_FLIGHT, Pending, Readback};
 use super::upload::Weights;
 use super::{Buffer, Gpu};
-use crate::backend::{Data, Footprint, Session, Step};
+use crate::backend::{Data, Footprint, Forks, Place, Session, Step};
 use crate::encoding::GRIDS;
 use crate::error::{Code, Result, ensure, error};
 use crate::graph::{Bindings, Graph};
-use crate::kernels::{BufferId, VECTOR_TOKENS};
-use crate::plan::{Plan, Upload};
+use crate::kernels::{BufferId, Dispatch, VECTOR_TOKENS};
+use crate::plan::{Plan, Program, Upload};
 use crate::report::Reporter;
+use lanes::Shared;
 
+mod lanes;
 #[cfg(test)]
 mod sentinels;
 
 pub struct Replay {
-    plan: Plan,
+    plan: Rc<Plan>,
     /// One for each of the plan's programs.
     stages: Vec<Stage>,
     memory: Memory,
     readback: Readback,
     /// The most tokens that the caches have held since they were last empty.
     written: usize,
+    lane: usize,
+    shared: Rc<Shared>,
+    /// What becomes of the step that it has left for a round.
+    held: Option<oneshot::Receiver<Pending>>,
     gpu: Rc<Gpu>,
 }
 
@@ -37,6 +45,8 @@ pub struct Replay {
 struct Stage {
     compiled: Option<Compiled>,
     scratch: Vec<Rc<Buffer>>,
+    /// For each scratch buffer, the bytes that are this lane's, if it has a row for each.
+    rows: Vec<Option<Range<u64>>>,
     /// Dropped when a buffer is replaced.
     bind_groups: Option<Vec<wgpu::BindGroup>>,
     /// Whether the scratch is known to be large enough.
@@ -83,11 +93,23 @@ impl Replay {
             }
             allocated => allocated?,
         };
+        let shared = Shared::new(&plan, &memory, &stages);
+        Ok((Self::assemble(gpu, plan.into(), shared.into(), 0, memory, stages), uploads))
+    }
+
+    fn assemble(
+        gpu: Rc<Gpu>,
+        plan: Rc<Plan>,
+        shared: Rc<Shared>,
+        lane: usize,
+        memory: Memory,
+        stages: Vec<Stage>,
+    ) -> Self {
         let readback = Readback::new(&gpu, if plan.bounds.past > 0 { MOST_IN_FLIGHT } else { 0 });
-        let replay = Self { plan, stages, memory, readback, written: 0, gpu };
+        let replay = Self { plan, stages, memory, readback, written: 0, lane, shared, held: None, gpu };
         replay.write_literals(replay.memory.bounds(&replay.plan));
         replay.plan.kept.grids.inspect(|&buffer| replay.gpu.write(&replay.memory.buffers[buffer], 0, GRIDS));
-        Ok((replay, uploads))
+        replay
     }
 
     async fn reserve(&mut self, capacity: Bindings) -> Result<()> {
@@ -109,6 +131,8 @@ impl Replay {
         let bounds = Bindings { new: program.max_new, ..memory.bounds(plan) };
         let sizes = || program.scratch.iter().map(|size| size.at(bounds));
         if stage.bind_groups.is_none() || sizes().zip(&stage.scratch).any(|(bytes, old)| bytes > old.size()) {
+            let row = |stride: u64| self.lane as u64 * stride..(self.lane as u64 + 1) * stride;
+            let rows: Vec<_> = program.lane_strides().into_iter().map(|stride| stride.map(row)).collect();
             let create = || {
                 let sized = |(index, bytes)| match stage.scratch.get::<usize>(index) {
                     Some(old) if old.size() >= bytes => old.clone(),
@@ -117,12 +141,18 @@ impl Replay {
                 let scratch: Vec<Rc<Buffer>> = sizes().enumerate().map(sized).collect();
                 let fresh = stage.compiled.is_none().then(|| Compiled::new(gpu, program));
                 let compiled = fresh.as_ref().or(stage.compiled.as_ref());
-                let bind_groups = compiled.map(|it| it.bind(gpu, program, |id| buffer(memory, &scratch, id)));
+                let binding = |dispatch: &Dispatch, id| {
+                    let row = row_of(&rows, id).filter(|_| !dispatch.serves_all_lanes());
+                    let size = row.and_then(|row| wgpu::BufferSize::new(row.end - row.start));
+                    let offset = row.map_or(0, |row| row.start);
+                    wgpu::BufferBinding { buffer: buffer(memory, &scratch, id), offset, size }
+                };
+                let bind_groups = compiled.map(|it| it.bind(gpu, program, binding));
                 (fresh, scratch, bind_groups)
             };
             let (fresh, scratch, bind_groups) = gpu.checked(create).await?;
             let compiled = fresh.or(self.stages[index].compiled.take());
-            self.stages[index] = Stage { compiled, scratch, bind_groups, is_ready: false };
+            self.stages[index] = Stage { compiled, scratch, rows, bind_groups, is_ready: false };
         }
         self.stages[index].is_ready = true;
         Ok(())
@@ -135,7 +165,8 @@ impl Replay {
     }
 
     /// `direction` orders the buffers of each recurrent state and of its checkpoint as source and destination.
-    fn copy_states(&self, checkpoint: usize, direction: fn(usize, usize) -> [usize; 2]) {
+    fn copy_states(&mut self, checkpoint: usize, direction: fn(usize, usize) -> [usize; 2]) {
+        self.finish_round();
         let mut encoder = self.gpu.encoder();
         for state in self.plan.kept.recurrent.values() {
             let [from, to] = direction(state.buffer, state.checkpoints[checkpoint]).map(|it| &self.memory.buffers[it]);
@@ -144,11 +175,12 @@ impl Replay {
         self.gpu.queue.submit([encoder.finish()]);
     }
 
-    /// Returns the program for a step, with all that it needs.
-    async fn ready_for(&mut self, at: Bindings) -> Result<usize> {
+    /// Returns the program for a step, once that has all it needs.
+    async fn ready_for(&mut self, at: Bindings, program: Option<usize>) -> Result<usize> {
+        self.finish_round();
         self.gpu.healthy()?;
         let bounds = self.plan.bounds;
-        let program = self.plan.program_for(at.new).filter(|_| at.past <= bounds.past);
+        let program = program.filter(|_| at.past <= bounds.past);
         let program = program.ok_or_else(|| error!(Internal, "{at:?} is beyond {bounds:?}"))?;
         ensure!(at.past == 0 || at.past >= self.shortest_past(), Internal, "the window of {at:?} has been overwritten");
         if let Some(capacity) = self.memory.outgrown_by(&self.plan, at) {
@@ -157,11 +189,15 @@ impl Replay {
         self.prepare(program).await.map(|()| program)
     }
 
-    fn run(&mut self, index: usize, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
+    fn begin(&mut self, at: Bindings) {
         if self.plan.kept.literals_vary {
             self.write_literals(at);
         }
         self.written = if at.past == 0 { at.new } else { self.written.max(at.past + at.new) };
+    }
+
+    fn run(&mut self, index: usize, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
+        self.begin(at);
         let Self { gpu, plan, memory, stages, readback, .. } = self;
         let Stage { compiled: Some(compiled), scratch, bind_groups: Some(bind_groups), .. } = &mut stages[index] else {
             return Err(error!(Internal, "a program ran before it was ready"));
@@ -179,30 +215,48 @@ impl Replay {
             encoder.clear_buffer(&memory.buffers[state.buffer], 0, None);
         }
         compiled.encode(gpu, &mut encoder, &plan.programs[index], bind_groups, at);
-        let outputs = plan.programs[index].outputs.iter().zip(outputs).map(|(output, &place)| {
-            let count: i64 = output.shape.iter().map(|size| size.at(at)).product();
-            let [start, length] =
-                [output.offset.at(at), count].map(|count| count as u64 * output.element.bytes() as u64);
-            (buffer(memory, scratch, output.buffer), start..start + length, place)
-        });
-        readback.submit(gpu, encoder, outputs);
+        readback.submit(gpu, encoder, outputs_of(&plan.programs[index], memory, scratch, &[], at, outputs));
         Ok(())
     }
+}
+
+/// The buffer and the bytes of each output that has a place to go to.
+fn outputs_of<'a>(
+    program: &'a Program,
+    memory: &'a Memory,
+    scratch: &'a [Rc<Buffer>],
+    rows: &'a [Option<Range<u64>>],
+    at: Bindings,
+    places: &'a [Place],
+) -> impl Iterator<Item = (&'a Buffer, Range<u64>, Place)> {
+    program.outputs.iter().zip(places).map(move |(output, &place)| {
+        let count: i64 = output.shape.iter().map(|size| size.at(at)).product();
+        let [offset, length] = [output.offset.at(at), count].map(|count| count as u64 * output.element.bytes() as u64);
+        let start = row_of(rows, output.buffer).map_or(0, |row| row.start) + offset;
+        (buffer(memory, scratch, output.buffer), start..start + length, place)
+    })
+}
+
+fn row_of(rows: &[Option<Range<u64>>], id: BufferId) -> Option<&Range<u64>> {
+    if let BufferId::Scratch(index) = id { rows.get(index)?.as_ref() } else { None }
 }
 
 /// Nearly every use needs the longest steps, and then the shortest. After a checkpoint, a prompt ends in a short one.
 fn usual_programs(plan: &Plan) -> Vec<usize> {
     let short = plan.program_for(VECTOR_TOKENS).filter(|_| !plan.kept.recurrent.is_empty());
-    [plan.programs.len() - 1].into_iter().chain(short).chain([0]).collect()
+    [plan.joint.unwrap_or(plan.programs.len()) - 1].into_iter().chain(short).chain([0]).collect()
 }
 
 /// All that the first steps need, so that a device without room refuses before the weights are fetched.
 async fn allocate(gpu: &Gpu, plan: &Plan, uploads: &[Upload], weights: &Weights) -> Result<(Memory, Vec<Stage>)> {
-    let memory = Memory::new(gpu, plan, uploads, weights.resident(uploads)).await?;
+    let for_weights = uploads.iter().map(|upload| upload.buffer).collect();
+    let memory = Memory::new(gpu, plan, for_weights, weights.resident(uploads)).await?;
     let stages = plan.programs.iter().enumerate().map(|(index, program)| {
         let bounds = Bindings { new: program.max_new, ..memory.bounds(plan) };
-        let sizes = program.scratch.iter().filter(|_| usual_programs(plan).contains(&index));
-        Stage { scratch: sizes.map(|size| gpu.storage(size.at(bounds)).into()).collect(), ..Stage::default() }
+        let is_needed = usual_programs(plan).contains(&index) || plan.joint == Some(index);
+        let sizes = program.scratch.iter().zip(program.lane_strides()).filter(|_| is_needed);
+        let sizes = sizes.map(|(size, stride)| stride.map_or(size.at(bounds), |row| row * bounds.lanes as u64));
+        Stage { scratch: sizes.map(|bytes| gpu.storage(bytes).into()).collect(), ..Stage::default() }
     });
     let stages = gpu.checked(|| stages.collect()).await?;
     Ok((memory, stages))
@@ -249,14 +303,32 @@ impl Session for Replay {
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        let program = self.ready_for(step.at).await?;
+        let program = self.ready_for(step.at, self.plan.program_for(step.at.new)).await?;
         match self.gpu.is_shared {
             true => self.gpu.clone().checked(|| self.run(program, step)).await?,
             false => self.run(program, step),
         }
     }
 
+    fn forks(&self) -> Forks {
+        let (gpu, plan, shared) = (self.gpu.clone(), self.plan.clone(), self.shared.clone());
+        Box::new(move |lane| {
+            let fork = Self::fork(gpu.clone(), plan.clone(), shared.clone(), lane);
+            Box::pin(async { Ok(Box::new(fork.await?) as Box<dyn Session>) })
+        })
+    }
+
+    async fn hold(&mut self, step: Step<'_>) -> Result<()> {
+        let program = self.ready_for(step.at, self.plan.joint.filter(|_| step.at.new == 1 && step.at.past > 0)).await?;
+        self.leave_for_round(program, step)
+    }
+
+    fn release(&mut self) {
+        self.finish_round();
+    }
+
     async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
+        self.finish_round();
         self.readback.receive(&self.gpu).await
     }
 }

@@ -4,7 +4,7 @@ mod batches;
 
 use std::rc::Rc;
 
-use futures::lock::Mutex;
+use tokio::sync::Mutex;
 
 use super::engine::check_prompt;
 use super::{GenerateOptions, LoadOptions, Model, OpenModel, forget_if_damaged, warn_if_software};
@@ -91,8 +91,8 @@ impl OpenModel {
         store: Rc<dyn Store>,
     ) -> Result<Embedder> {
         // The engine keeps a position for the token that it samples.
-        let options =
-            &LoadOptions { context: options.context.map(|context| context.saturating_add(1)), ..options.clone() };
+        let context = options.context.map(|context| context.saturating_add(1));
+        let options = &LoadOptions { context, parallel: Some(1), ..options.clone() };
         let decoder = pooled_decoder(&self.file, &self.location, recipe.pooling, options).await;
         let decoder = forget_if_damaged(&self.location, decoder).await?;
         let model = self.start(decoder, options, store).await?;

@@ -24,7 +24,7 @@ type Positions = [usize; CHECKPOINTS];
 
 pub struct History {
     pub length: usize,
-    is_recurrent: bool,
+    pub is_recurrent: bool,
     saved: Positions,
     /// Those that the current prompt is to save.
     due: Positions,

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{Replay, Stage};
 use crate::backend::gpu::readback::Readback;
-use crate::backend::{Data, Place, Session, Step};
+use crate::backend::{Data, Forks, Place, Session, Step};
 use crate::error::Result;
 use crate::graph::Bindings;
 
@@ -49,6 +49,10 @@ impl Session for Guarded {
 
     fn restore(&mut self, checkpoint: usize) {
         self.0.restore(checkpoint);
+    }
+
+    fn forks(&self) -> Forks {
+        self.0.forks()
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {

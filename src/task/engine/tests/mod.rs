@@ -1,5 +1,7 @@
 //! A prompt that reuses a prefix must give the logits that the interpreter gives when it starts afresh.
 
+mod together;
+
 use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 
@@ -79,6 +81,10 @@ fn mix(graph: &mut Graph, x: Value, layer: Layer) -> Value {
 }
 
 fn load(layers: &[Layer], backend: Backend) -> Engine {
+    load_on(layers, block_on(Device::open(backend, false, None, &Reporter::new(|_| {}))).unwrap())
+}
+
+fn load_on(layers: &[Layer], device: Device) -> Engine {
     let mut graph = Graph::default();
     let tokens = graph.input(TOKENS_INPUT, DType::I32, dims![1, New]).unwrap();
     let table = graph.matrix(weight(Encoding::F32, VOCABULARY, WIDTH, 0), DType::F32).unwrap();
@@ -89,9 +95,18 @@ fn load(layers: &[Layer], backend: Backend) -> Engine {
     }
     let logits = graph.projection(stream, Encoding::F32, VOCABULARY);
     let decoder = Decoder { graph, tokens, logits, hidden: None, context: 4096, switches: Graph::default() };
-    let reporter = Reporter::new(|_| {});
-    let device = block_on(Device::open(backend, false, None, &reporter)).unwrap();
-    block_on(Engine::load(decoder, device, &LoadOptions::default(), &reporter)).unwrap()
+    block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap()
+}
+
+/// The logits after `tokens`, from an interpreter that has seen nothing else.
+fn fresh(layers: &[Layer], tokens: &[u32]) -> Vec<Scalar> {
+    let (mut engine, mut row) = (load(layers, Backend::Cpu), Vec::new());
+    let accept = |_, logits: &[f32]| {
+        row = scalars(logits);
+        ControlFlow::Break(())
+    };
+    block_on(engine.run(tokens, 1, SAMPLING, true, None, accept)).unwrap();
+    row
 }
 
 /// A prompt and its reply, which each turn extends or cuts.
@@ -134,7 +149,7 @@ impl Chat {
         };
         let reused = block_on(self.engine.run(&prompt, budget, SAMPLING, true, None, accept)).unwrap();
         for row in [0, count - 1] {
-            let error = error(&rows[row], &self.fresh(prompt.len() + row));
+            let error = error(&rows[row], &fresh(self.layers, &self.tokens[..prompt.len() + row]));
             assert!(error < 1e-4, "row {row} after {} tokens, of which {reused} were reused: {error}", prompt.len());
         }
         reused
@@ -159,16 +174,6 @@ impl Chat {
             }
         };
         block_on(or(run, cancel));
-    }
-
-    fn fresh(&self, length: usize) -> Vec<Scalar> {
-        let (mut engine, mut row) = (load(self.layers, Backend::Cpu), Vec::new());
-        let accept = |_, logits: &[f32]| {
-            row = scalars(logits);
-            ControlFlow::Break(())
-        };
-        block_on(engine.run(&self.tokens[..length], 1, SAMPLING, true, None, accept)).unwrap();
-        row
     }
 }
 

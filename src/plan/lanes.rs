@@ -1,0 +1,90 @@
+//! The joint program, in which several sequences, each in a lane, take a step of one token together.
+//!
+//! Products and norms treat every token alike, so one dispatch serves all lanes and reads its weight once. Its
+//! scratch buffers hold a row for each lane. Every other dispatch runs once for each lane, on that lane's row.
+
+use super::places::Lowering;
+use super::{Program, Size};
+use crate::graph::{Bindings, Dim, Symbol, dims};
+use crate::kernels::{BufferId, Epilogue, Tensor};
+
+/// WebGPU's alignment for the offset of a binding.
+const ROW_ALIGNMENT: u64 = 256;
+
+impl Size {
+    /// The bytes from one lane's row to the next. `None` if lanes could differ in what they need.
+    fn lane_stride(&self) -> Option<u64> {
+        let is_fixed = !self.contents.iter().any(|bytes| bytes.has(Symbol::Past));
+        is_fixed.then(|| self.at(Bindings::step(1, 0)).next_multiple_of(ROW_ALIGNMENT))
+    }
+}
+
+impl Program {
+    /// For each scratch buffer, the stride of its rows if the lanes share it.
+    pub fn lane_strides(&self) -> Vec<Option<u64>> {
+        let mut strides = vec![None; self.scratch.len()];
+        for binding in self.dispatches.iter().filter(|it| it.serves_all_lanes()).flat_map(|it| &it.bindings) {
+            if let BufferId::Scratch(index) = binding.buffer {
+                strides[index] = self.scratch[index].lane_stride();
+            }
+        }
+        strides
+    }
+}
+
+impl Lowering<'_> {
+    /// Gives a kernel's tensors a row for each lane, if all of them allow it, and returns the epilogue to go with
+    /// them. The second of `rows` is the result. `vectors` are what it reads for every row.
+    pub(super) fn across_lanes<'a>(
+        &self,
+        rows: &mut [Tensor],
+        vectors: &[Tensor],
+        epilogue: Option<&Epilogue<'a>>,
+    ) -> Option<Epilogue<'a>> {
+        let mut widen = || {
+            (self.target.bounds.lanes > 1 && vectors.iter().all(|it| self.is_weight(it))).then_some(())?;
+            let wide = rows.iter().map(|row| self.by_lane(row)).collect::<Option<Vec<_>>>()?;
+            let epilogue = match epilogue {
+                Some(epilogue) => Some(self.epilogue_by_lane(epilogue, &rows[1].shape, &wide[1].strides[0])?),
+                None => None,
+            };
+            rows.clone_from_slice(&wide);
+            epilogue
+        };
+        widen().or_else(|| epilogue.cloned())
+    }
+
+    /// An epilogue finds its inputs by the result's place in its buffer, so here a row is `stride` wide.
+    fn epilogue_by_lane<'a>(&self, epilogue: &Epilogue<'a>, row: &[Dim], stride: &Dim) -> Option<Epilogue<'a>> {
+        let Epilogue { formula, inputs, slot } = epilogue;
+        (formula.is_elementwise() && formula.is_fixed()).then_some(())?;
+        let shape = dims![Symbol::Lanes, stride];
+        let inputs = inputs.iter().enumerate().map(|(index, input)| match index == *slot {
+            true => Some(Tensor::dense(input.buffer, input.element, &shape)),
+            false => {
+                let wide = self.by_lane(&input.expand(&inputs[*slot].shape).reshape(row)?)?;
+                Some(Tensor { shape: shape.clone(), ..wide })
+            }
+        });
+        Some(Epilogue { inputs: inputs.collect::<Option<_>>()?, ..*epilogue })
+    }
+
+    fn by_lane(&self, row: &Tensor) -> Option<Tensor> {
+        (row.shape[0].at(self.target.bounds) == 1 && is_fixed(row)).then_some(())?;
+        let bytes = match row.buffer {
+            BufferId::Scratch(index) => self.scratch[index].lane_stride()?,
+            BufferId::Kept(_) => self.is_weight(row).then_some(0)?,
+        };
+        let strides = dims![bytes as usize / row.element.bytes(), &row.strides[1]];
+        Some(Tensor { shape: dims![Symbol::Lanes, &row.shape[1]], strides, ..row.clone() })
+    }
+
+    fn is_weight(&self, tensor: &Tensor) -> bool {
+        matches!(tensor.buffer, BufferId::Kept(buffer) if self.kept.is_weight(buffer)) && is_fixed(tensor)
+    }
+}
+
+/// Whether it lies at the same place for every lane, however long their pasts are.
+fn is_fixed(tensor: &Tensor) -> bool {
+    !tensor.shape.iter().chain(&tensor.strides).chain([&tensor.offset]).any(|dim| dim.has(Symbol::Past))
+}

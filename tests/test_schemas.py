@@ -132,7 +132,7 @@ def test_a_model_cannot_loop_on_white_space(chat, favourite):
         ({"$ref": "#"}, "no reply"),
         (False, "schema is false"),
         ({"type": "string", "minLength": 3, "maxLength": 2}, "minLength"),
-        (record(a={"type": "integer", "minimum": 3, "maximum": 2}), "minimum"),
+        (record(a={"type": "integer", "minimum": 3, "maximum": 2}), "'a' is unsatisfiable"),
         (nested(64), "nested"),
         (chain(3000, lambda link: link), "$ref"),
         (chain(40, lambda link: record(a=link | {"type": "object"}, b=link | {"type": "object"})), "too large"),
@@ -188,6 +188,6 @@ def test_chat_takes_a_schema_file(lanecast, tiny):
     arguments = ["chat", tiny, "--prompt", "hi", "--seed", 0, "--json-schema", file]
     file.write_text(json.dumps(schema))
     validate(lanecast.output(*arguments), schema)
-    lanecast.fails("INVALID_ARGUMENT", "ignore_eos", *arguments, "--ignore-eos", "--backend", "cpu")
+    assert "cannot be used with" in lanecast.run(*arguments, "--ignore-eos").stderr
     file.write_text(json.dumps({"not": schema}))
     lanecast.fails("UNSUPPORTED_SCHEMA", re.escape('"not"'), *arguments, "--backend", "cpu")

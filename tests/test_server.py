@@ -27,7 +27,7 @@ QUESTION = "what is the capital of France"
 MESSAGES = [{"role": "user", "content": QUESTION}]
 SHORT = {"model": "any", "prompt": "the user", "max_tokens": 2}
 # It runs until it is cancelled.
-ENDLESS = {"model": "any", "prompt": "the user", "logit_bias": {"50": 100}}
+ENDLESS = {"model": "any", "prompt": "the user", "logit_bias": {"50": 100}, "max_tokens": 65_000}
 ROOMY = TINY | {"max_position_embeddings": 1 << 16}
 TOOLS_TEMPLATE = (
     "{% for tool in tools or [] %}<tool>{{ tool | tojson }}</tool>\n{% endfor %}"

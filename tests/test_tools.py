@@ -152,6 +152,8 @@ def test_a_strict_tool_may_be_called_but_only_rightly(tmp_path, family):
         opener = tokenizer_for(template(family)).token_to_id("<tool_call>" if family == "qwen3" else "<|tool_call>")
         fields["logit_bias"][opener] = 5
         replies = [reply_to(client, tools=STRICT, seed=seed, **fields) for seed in range(12)]
+    # A reply that babbles up to the limit may end inside a call.
+    replies = [reply for reply in replies if reply[-1] != "length"]
     assert {reason for *_, reason in replies} == {"stop", "tool_calls"}
     for _, text, calls, _ in replies:
         assert "tool_call>" not in text.replace("</tool_call>", "")

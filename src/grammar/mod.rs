@@ -75,6 +75,7 @@ pub fn refusal(message: impl fmt::Display) -> Error {
     let cause = line.split_once("failed to compile JSON schema: ").map_or(line, |(_, cause)| cause);
     let cause = match cause {
         "NoExtensionBias" => "no reply in the model's tokens can meet it",
+        "regex parse error:" => message.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or(cause),
         _ if cause.starts_with("oneOf constraints") => {
             "oneOf needs choices that differ in type or in a required constant; use anyOf"
         }

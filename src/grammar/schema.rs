@@ -117,6 +117,7 @@ impl<'a> References<'a> {
         check_properties(keywords)?;
         let mut size = 1;
         for (keyword, value) in keywords {
+            ensure!(has_its_type(keyword, value), UnsupportedSchema, "the value of {keyword} has the wrong type");
             let mut visit = |schema| self.visit(schema, level + 1, deepest);
             size += match (holds(keyword), value) {
                 (Holds::Schemas, Value::Array(schemas)) => sum(schemas.iter().map(visit))?,
@@ -156,6 +157,20 @@ fn literal_size(literal: &Value, keyword: &str) -> Result<usize> {
         }
         _ => 0,
     })
+}
+
+/// llguidance may panic while it quotes a wrong value.
+fn has_its_type(keyword: &str, value: &Value) -> bool {
+    match keyword {
+        "minimum" | "maximum" | "multipleOf" => value.is_number(),
+        "exclusiveMinimum" | "exclusiveMaximum" => value.is_number() || value.is_boolean(),
+        "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => value.is_number(),
+        "$ref" | "pattern" | "format" => value.is_string(),
+        "prefixItems" => value.is_array(),
+        "properties" | "patternProperties" => value.is_object(),
+        "required" => value.as_array().is_some_and(|names| names.iter().all(Value::is_string)),
+        _ => true,
+    }
 }
 
 fn check_properties(keywords: &Map<String, Value>) -> Result<()> {

@@ -45,6 +45,10 @@ fn message(mut fields: Fields) -> Result<Value> {
             message[field] = text.into();
         }
     }
+    // Some templates know it by this name, which transformers fills in too.
+    if let Some(thought) = message.get("reasoning_content").cloned() {
+        message["thinking"] = thought;
+    }
     let calls = fields.objects("tool_calls")?.into_iter().map(call).collect::<Result<Vec<_>>>()?;
     if !calls.is_empty() {
         ensure!(role == "assistant", InvalidArgument, "{}: only the assistant calls", fields.name("tool_calls"));

@@ -14,6 +14,15 @@ pub fn add_to(environment: &mut Environment) {
     environment.add_function("raise_exception", |message: String| Err::<String, _>(failure(message)));
     environment.add_function("strftime_now", strftime_now);
     environment.add_filter("tojson", tojson);
+    environment.add_filter("string", |value: minijinja::Value| printed(&value));
+    environment.set_formatter(|output, _, value| Ok(output.write_str(&printed(value))?));
+}
+
+/// Python's `str`.
+fn printed(value: &minijinja::Value) -> String {
+    let number =
+        f64::try_from(value.clone()).ok().filter(|it| value.is_number() && !value.is_integer() && it.is_finite());
+    number.map_or_else(|| value.to_string(), float)
 }
 
 /// Python's `json.dumps`, with characters beyond ASCII left as they are.

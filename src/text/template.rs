@@ -108,6 +108,12 @@ mod tests {
     }
 
     #[test]
+    fn numbers_are_printed_as_python_prints_them() {
+        let source = "{{ 1e-7 }} {{ 1e16 | string }} {{ 2.0 }} {{ 2 }} {{ true }}";
+        assert_eq!(render(source, "").unwrap(), "1e-07 1e+16 2.0 2 True");
+    }
+
+    #[test]
     fn the_date_is_available() {
         assert!(render("{{ strftime_now('%Y') }}", "").unwrap().parse::<u32>().unwrap() >= 2024);
     }

@@ -40,6 +40,6 @@ pub use source::{
 };
 pub use task::{
     Benchmark, Completion, Embedder, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
-    OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, inspect,
+    OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, inspect, repeats,
 };
 pub use text::{Message, Prompt, Text, Tokenizer};

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use indicatif::HumanBytes;
-use lanecast::{Code, Error, Inspection, OnnxModel, Place, Result};
+use lanecast::{Code, Error, Inspection, OnnxModel, Place, Result, repeats};
 
 use crate::args::{Inspect, Run};
 use crate::disk::io_error;
-use crate::repeats::repeats;
 use crate::{bench, console, host, npy, svg};
 
 pub async fn run(Run { input, output_dir, profile, load }: Run) -> Result<()> {

@@ -11,7 +11,6 @@ mod host;
 mod http;
 mod interrupt;
 mod npy;
-mod repeats;
 mod serve;
 mod svg;
 

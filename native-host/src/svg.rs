@@ -2,10 +2,9 @@
 
 use std::fmt::Write;
 
-use lanecast::Part;
+use lanecast::{Part, repeats};
 
 use crate::console;
-use crate::repeats::repeats;
 
 const ROW: usize = 62;
 const BOX_HEIGHT: usize = 44;

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
 pub use crate::plan::CHECKPOINTS;
@@ -28,7 +28,7 @@ use self_test::self_test;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
-    /// The best GPU. Never the CPU interpreter: that has to be asked for.
+    /// The best GPU, or with a warning the CPU if there is none.
     #[default]
     Auto,
     Vulkan,
@@ -56,7 +56,7 @@ impl fmt::Display for AdapterInfo {
     }
 }
 
-/// All that a model could run on, the CPU interpreter last.
+/// All that a model could run on, the CPU last.
 pub async fn adapters() -> Vec<AdapterInfo> {
     gpu::adapters().await.into_iter().chain([Device::cpu().info()]).collect()
 }
@@ -171,7 +171,7 @@ pub trait Session {
 
 /// Where a model runs, with those of its weights that are there. Sessions keep what they need of it.
 pub enum Device {
-    Cpu(cpu::Weights),
+    Cpu(cpu::Products, cpu::Weights),
     Gpu(Rc<Gpu>, gpu::Weights),
 }
 
@@ -186,7 +186,14 @@ impl Device {
         if backend == Backend::Cpu {
             return Ok(Self::cpu());
         }
-        let gpu = open_tested(backend, if baseline { Level::Baseline } else { Level::Full }, false, reporter).await?;
+        let level = if baseline { Level::Baseline } else { Level::Full };
+        let gpu = match open_tested(backend, level, false, reporter).await {
+            Err(error) if error.code == Code::NoAdapter && backend == Backend::Auto => {
+                reporter.warn("there is no GPU to use, so the model runs on the CPU, which is far slower".into());
+                return Ok(Self::cpu());
+            }
+            opened => opened?,
+        };
         gpu.memory_limit.set(memory_limit.unwrap_or(u64::MAX));
         Ok(Self::on(gpu))
     }
@@ -202,7 +209,12 @@ impl Device {
     }
 
     pub fn cpu() -> Self {
-        Self::Cpu(Default::default())
+        Self::Cpu(cpu::Products::Fast, Default::default())
+    }
+
+    /// The reference for all else.
+    pub fn interpreter() -> Self {
+        Self::Cpu(cpu::Products::Plain, Default::default())
     }
 
     pub fn on(gpu: Rc<Gpu>) -> Self {
@@ -211,12 +223,9 @@ impl Device {
 
     pub fn info(&self) -> AdapterInfo {
         match self {
-            Self::Cpu(_) => AdapterInfo {
-                adapter: "CPU interpreter".into(),
-                backend: Backend::Cpu,
-                software: false,
-                subgroups: false,
-            },
+            Self::Cpu(..) => {
+                AdapterInfo { adapter: "CPU".into(), backend: Backend::Cpu, software: false, subgroups: false }
+            }
             Self::Gpu(gpu, _) => gpu.info.clone(),
         }
     }
@@ -232,7 +241,9 @@ impl Device {
     /// Streams in the weights that are missing. The session's bounds may be below `wanted`.
     pub async fn load(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
         Ok(match self {
-            Self::Cpu(weights) => Box::new(cpu::Interpreter::load(graph, wanted, weights, reporter).await?),
+            Self::Cpu(products, weights) => {
+                Box::new(cpu::Interpreter::load(graph, wanted, *products, weights, reporter).await?)
+            }
             Self::Gpu(gpu, weights) => {
                 Box::new(gpu::Replay::load(gpu.clone(), &graph, wanted, weights, reporter).await?)
             }

@@ -39,7 +39,7 @@ pub async fn open_tested(backend: Backend, mut level: Level, is_shared: bool, re
 
 /// Holds a norm, a 4-bit product, attention and sampling to the interpreter, for a prompt and for a token.
 pub async fn self_test(gpu: &Rc<Gpu>) -> Result<()> {
-    let (got, want) = (results(Device::on(gpu.clone())).await?, results(Device::cpu()).await?);
+    let (got, want) = (results(Device::on(gpu.clone())).await?, results(Device::interpreter()).await?);
     for (got, want) in got.iter().zip(&want) {
         let [got_values, want_values] = [got, want].map(|outputs| outputs[0].values::<f32>());
         let difference: f32 = got_values.iter().zip(&want_values).map(|(got, want)| (got - want).powi(2)).sum();

@@ -1,5 +1,7 @@
 //! ONNX's quantized blocks. A row is its codes, then its scales, then its zero points.
 
+use half::{bf16, f16};
+
 use super::Conversion;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,34 +46,42 @@ impl NBits {
         [(codes * self.bits).div_ceil(8), self.scales.encoding().row_bytes(blocks), zeros]
     }
 
-    pub(super) fn split(self, row: &[u8], cols: usize) -> [&[u8]; 3] {
+    pub fn split(self, row: &[u8], cols: usize) -> [&[u8]; 3] {
         let [code_bytes, scale_bytes, _] = self.sections(cols);
         let (codes, rest) = row.split_at(code_bytes);
         [codes, &rest[..scale_bytes], &rest[scale_bytes..]]
     }
 
+    #[inline(always)]
+    fn number(self, bytes: &[u8], index: usize) -> f32 {
+        let code = field(bytes, self.bits, index);
+        f32::from(code) - if self.signed && code >> (self.bits - 1) == 1 { (1 << self.bits) as f32 } else { 0.0 }
+    }
+
+    #[inline(always)]
+    pub fn scale_and_zero(self, scales: &[u8], zeros: &[u8], block: usize) -> [f32; 2] {
+        let zero = match self.zeros {
+            Zeros::Constant(zero) => zero.into(),
+            Zeros::Packed => self.number(zeros, block),
+            Zeros::Floats(kind) => float(kind, zeros, block),
+        };
+        [float(self.scales, scales, block), zero]
+    }
+
     pub(super) fn decode_row(self, row: &[u8], out: &mut [f32]) {
         let [codes, scales, zeros] = self.split(row, out.len());
-        let number = |bytes, index| {
-            let code = field(bytes, self.bits, index);
-            f32::from(code) - if self.signed && code >> (self.bits - 1) == 1 { (1 << self.bits) as f32 } else { 0.0 }
-        };
-        let float = |kind: Conversion, bytes: &[u8], index| {
-            let mut value = [0.0];
-            kind.encoding().decode_row(&bytes[kind.encoding().row_bytes(index)..], &mut value);
-            value[0]
-        };
         for (block, weights) in out.chunks_mut(self.block).enumerate() {
-            let zero = match self.zeros {
-                Zeros::Constant(zero) => zero.into(),
-                Zeros::Packed => number(zeros, block),
-                Zeros::Floats(kind) => float(kind, zeros, block),
-            };
-            let scale = float(self.scales, scales, block);
-            weights
-                .iter_mut()
-                .zip(block * self.block..)
-                .for_each(|(out, col)| *out = (number(codes, col) - zero) * scale);
+            let ([scale, zero], cols) = (self.scale_and_zero(scales, zeros, block), block * self.block..);
+            weights.iter_mut().zip(cols).for_each(|(out, col)| *out = (self.number(codes, col) - zero) * scale);
         }
+    }
+}
+
+#[inline(always)]
+fn float(kind: Conversion, bytes: &[u8], index: usize) -> f32 {
+    match kind {
+        Conversion::F16 => f16::from_le_bytes(bytes.as_chunks().0[index]).to_f32(),
+        Conversion::BF16 => bf16::from_le_bytes(bytes.as_chunks().0[index]).to_f32(),
+        _ => f32::from_le_bytes(bytes.as_chunks().0[index]),
     }
 }

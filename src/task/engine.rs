@@ -16,6 +16,7 @@ use std::time::Duration;
 use web_time::Instant;
 
 use super::LoadOptions;
+use super::outline::Summary;
 use super::pace::Pace;
 use super::switches::{self, Switches};
 use crate::backend::{Data, Device, Footprint, Forks, Place, Session, Step};
@@ -66,13 +67,14 @@ impl Engine {
         mut device: Device,
         options: &LoadOptions,
         reporter: &Reporter,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Summary)> {
         let (vocabulary, logits_width) = (vocabulary(&decoder), decoder.graph.ty(decoder.logits).width().unwrap_or(0));
         let switches = Switches::load(&decoder.switches).await?;
-        let (Optimized { graph, .. }, bounds) = prepare(decoder, options, device.hardware())?;
+        let (optimized, bounds) = prepare(decoder, options, device.hardware())?;
+        let (summary, graph) = (Summary::of(&optimized), optimized.graph);
         let is_recurrent = graph.nodes().iter().any(|node| matches!(*node.op, Op::Recurrent { .. }));
         let session = device.load(graph, bounds, reporter).await?;
-        Ok(Self::new(session, switches, [vocabulary, logits_width], is_recurrent, Rc::default()))
+        Ok((Self::new(session, switches, [vocabulary, logits_width], is_recurrent, Rc::default()), summary))
     }
 
     fn new(

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::onnx::{Ports, smallest_graph};
-use super::outline::{Part, outline};
+use super::outline::{Part, decoder_ports, outline};
 use super::{LoadOptions, embed, engine, forget_if_damaged};
 use crate::backend::{Backend, Device};
 use crate::error::{Code, Result};
@@ -167,7 +167,7 @@ async fn prepare(
         }
         (decoder, _) => {
             let (optimized, bounds) = engine::prepare(decoder?, options, hardware)?;
-            let (inputs, outputs) = (names(&["tokens", "sampling"]), names(&["next token", "logits"]));
+            let [inputs, outputs] = decoder_ports();
             Ok(Prepared { optimized, bounds, inputs, outputs, context: None })
         }
     }

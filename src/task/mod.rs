@@ -10,6 +10,7 @@ mod onnx;
 mod options;
 mod outline;
 mod pace;
+mod repeats;
 mod switches;
 
 use std::rc::Rc;
@@ -30,7 +31,8 @@ pub use inspect::{Inspection, inspect};
 use lanes::Lanes;
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::*;
-pub use outline::Part;
+pub use outline::{Part, Summary};
+pub use repeats::repeats;
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
 /// before a long download.
@@ -45,6 +47,7 @@ pub struct OpenModel {
 pub struct Model {
     pub text: Text,
     pub adapter: AdapterInfo,
+    pub summary: Summary,
     lanes: Lanes,
     context: usize,
     logits_width: usize,
@@ -86,7 +89,7 @@ impl OpenModel {
         warn_if_software(&device, &reporter);
         device.tune(&Cache::new(store, reporter.clone())).await;
         let wanted = options.context.unwrap_or(decoder.context);
-        let engine = Engine::load(decoder, device, options, &reporter).await?;
+        let (engine, summary) = Engine::load(decoder, device, options, &reporter).await?;
         if engine.context() < wanted {
             reporter.warn(format!(
                 "the context is {} tokens, not {wanted}: the model, the device or the memory limit allows no more",
@@ -94,7 +97,7 @@ impl OpenModel {
             ));
         }
         let (context, logits_width, vocabulary) = (engine.context(), engine.logits_width, engine.vocabulary);
-        Ok(Model { text, adapter, lanes: Lanes::new(engine), context, logits_width, vocabulary, gpu })
+        Ok(Model { text, adapter, summary, lanes: Lanes::new(engine), context, logits_width, vocabulary, gpu })
     }
 }
 

@@ -2,15 +2,57 @@
 
 use std::collections::HashMap;
 
-use crate::graph::{Formula, Graph, NormKind, Op, Term, Value};
+use serde::Serialize;
 
+use super::repeats;
+use crate::graph::{Formula, Graph, NormKind, Op, Term, Value};
+use crate::passes::Optimized;
+
+#[derive(Clone, Serialize)]
 pub struct Part {
     /// The same for the same step of each layer.
     pub title: String,
     /// Its result and its weights.
     pub detail: String,
     /// The earlier parts that it reads.
+    #[serde(skip)]
     pub inputs: Vec<usize>,
+}
+
+/// What the optimizer made of a decoder.
+#[derive(Serialize)]
+pub struct Summary {
+    passes: Vec<Fired>,
+    graph: Vec<Stretch>,
+}
+
+#[derive(Serialize)]
+struct Fired {
+    name: &'static str,
+    fired: usize,
+}
+
+#[derive(Serialize)]
+struct Stretch {
+    times: usize,
+    steps: Vec<Part>,
+}
+
+impl Summary {
+    pub fn of(Optimized { graph, outcomes }: &Optimized) -> Self {
+        let [inputs, outputs] = decoder_ports();
+        let parts = outline(graph, &inputs, &outputs);
+        let runs = repeats(&parts.iter().map(|part| [&part.title, &part.detail]).collect::<Vec<_>>());
+        Self {
+            passes: outcomes.iter().map(|outcome| Fired { name: outcome.name, fired: outcome.fired }).collect(),
+            graph: runs.into_iter().map(|run| Stretch { times: run.times, steps: parts[run.first].to_vec() }).collect(),
+        }
+    }
+}
+
+/// The names of its inputs, and of its outputs.
+pub fn decoder_ports() -> [Vec<String>; 2] {
+    [["tokens", "sampling"], ["next token", "logits"]].map(|names| names.map(String::from).into())
 }
 
 /// `inputs` and `outputs` are the names of the graph's own. Outputs past those are checks of indices.

@@ -16,7 +16,10 @@ impl Switches {
     pub async fn load(graph: &Graph) -> Result<Self> {
         let (places, graph) =
             (vec![Place::Host; graph.outputs.len()], passes::optimize(graph, Settings::default())?.graph);
-        Ok(Self { session: Device::cpu().load(graph, Bindings::default(), &Reporter::new(|_| {})).await?, places })
+        Ok(Self {
+            session: Device::interpreter().load(graph, Bindings::default(), &Reporter::new(|_| {})).await?,
+            places,
+        })
     }
 
     pub fn forks(&self) -> Forks<Self> {

@@ -2,6 +2,8 @@
 //!
 //! A feature chooses the exports, and the linker drops whatever those do not reach.
 
+#![cfg_attr(not(feature = "web-text"), allow(dead_code))]
+
 mod fetch;
 mod files;
 pub mod grammar;

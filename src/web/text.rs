@@ -1,21 +1,24 @@
 //! The exports of the module behind `lanecast`.
 
-use std::future::Future;
+use std::future::{Future, poll_fn};
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures::future::{Either, select};
 use js_sys::{Function, Promise};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
+use web_time::Instant;
 
 use super::opfs::Opfs;
 use super::{files, host, parse, reporter, to_js};
 use crate::backend::Gpu;
 use crate::error::{Result, error};
 use crate::openai::Loaded;
+use crate::task::Summary;
 use crate::{Endpoint, HubOptions, LoadOptions, Location, OpenModel, Reporter, Service};
 
 #[derive(Deserialize)]
@@ -32,6 +35,13 @@ struct LoadRequest {
 struct Request {
     endpoint: Endpoint,
     body: serde_json::Value,
+}
+
+#[derive(Serialize)]
+struct Inspection<'a> {
+    gpu_bytes: u64,
+    wasm_bytes: u64,
+    optimized: Option<&'a Summary>,
 }
 
 #[wasm_bindgen]
@@ -78,6 +88,15 @@ impl Engine {
             Loaded::Generator(model) => model.gpu(),
             Loaded::Embedder(embedder) => embedder.gpu(),
         }
+    }
+
+    pub fn inspect(&self) -> JsValue {
+        let pages = core::arch::wasm32::memory_size::<0>() as u64;
+        to_js(&Inspection {
+            gpu_bytes: self.gpu().map_or(0, |gpu| gpu.held_bytes()),
+            wasm_bytes: pages << 16,
+            optimized: if let Loaded::Generator(model) = &self.0.loaded { Some(&model.summary) } else { None },
+        })
     }
 
     /// The chunks and the response are JSON.
@@ -152,9 +171,15 @@ async fn drive<T>(gpu: Option<Rc<Gpu>>, work: impl Future<Output = T>) -> T {
 
 /// The CPU backend never waits for the browser, so without these pauses no event would be handled.
 async fn sharing_the_thread<T>(work: impl Future<Output = T>) -> T {
+    const TURN: Duration = Duration::from_millis(100);
     let mut work = pin!(work);
     loop {
-        if let Poll::Ready(outcome) = futures::poll!(&mut work) {
+        let resumed = Instant::now();
+        let turn = poll_fn(|context| match resumed.elapsed() < TURN {
+            true => work.as_mut().poll(context).map(Some),
+            false => Poll::Ready(None),
+        });
+        if let Some(outcome) = turn.await {
             return outcome;
         }
         gloo::timers::future::TimeoutFuture::new(0).await;

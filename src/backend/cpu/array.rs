@@ -6,7 +6,7 @@ use crate::graph::{DType, Dim, Scalar, View};
 
 pub type Floats = ArcArray<f32, IxDyn>;
 
-/// Always in row-major order.
+/// In row-major order, except for a cache on its way to attention, whose heads lie apart.
 #[derive(Clone)]
 pub enum Array {
     Floats(Floats),
@@ -36,6 +36,13 @@ impl Array {
         match dtype.is_float() {
             true => ArrayD::from_shape_vec(shape, values.map(Scalar::float).collect()).ok().map(Self::from),
             false => ArrayD::from_shape_vec(shape, values.map(Scalar::int).collect()).ok().map(Self::from),
+        }
+    }
+
+    pub fn in_row_major_order(self) -> Self {
+        match self {
+            Self::Floats(array) if !array.is_standard_layout() => array.as_standard_layout().into_owned().into(),
+            _ => self,
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayD, ArrayView1, ArrayView2, s};
 
 use super::ops::norm;
-use super::{Array, Floats};
+use super::{Array, Floats, Products, fast};
 use crate::graph::{Gate, Norm, NormKind, Product};
 use crate::weight::Weight;
 
@@ -13,6 +13,7 @@ pub struct Matrix<'a> {
     pub weight: &'a Weight,
     /// Of each of its members.
     pub data: Vec<&'a [u8]>,
+    pub products: Products,
 }
 
 impl Matrix<'_> {
@@ -58,12 +59,20 @@ impl Matrix<'_> {
         ArrayD::from_shape_vec(shape, results.collect()).ok()
     }
 
-    fn times(&self, x: ArrayView2<f32>, rows: Range<usize>, form: Product, vectors: &[&Floats]) -> Array2<f32> {
+    fn row_by_row(&self, x: ArrayView2<f32>, rows: Range<usize>) -> Array2<f32> {
         let (mut y, mut weights) = (Array2::zeros((x.nrows(), rows.len())), vec![0.0; self.weight.cols]);
-        for (row, mut column) in rows.clone().zip(y.columns_mut()) {
+        for (row, mut column) in rows.zip(y.columns_mut()) {
             self.decode_row(row, &mut weights);
             column.iter_mut().zip(x.rows()).for_each(|(y, x)| *y = x.dot(&ArrayView1::from(&weights)));
         }
+        y
+    }
+
+    fn times(&self, x: ArrayView2<f32>, rows: Range<usize>, form: Product, vectors: &[&Floats]) -> Array2<f32> {
+        let mut y = match self.products {
+            Products::Plain => self.row_by_row(x, rows.clone()),
+            Products::Fast | Products::Rounding => fast::multiply(self, x, rows.clone()),
+        };
         vectors.first().filter(|_| form.biased).inspect(|bias| y += &bias.slice(s![rows]));
         if let Some(gate) = form.gate {
             let inner = |x: f32| match gate {

@@ -1,8 +1,10 @@
 //! Interprets the graph, sharing nothing with the plan or the shaders. It is the reference that
-//! the kernels are tested against, so it is plain rather than fast.
+//! the kernels are tested against, so it is plain. With `fast` products, it is also the cpu backend.
 
 mod array;
+mod caches;
 mod elements;
+mod fast;
 mod linear;
 mod matrix;
 mod ops;
@@ -13,22 +15,32 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use ndarray::{Axis, Slice};
+use ndarray::Axis;
 
 use super::{CHECKPOINTS, Data, Forks, Session, Step, transfer};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{
-    Bindings, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type, Value, View,
-};
+use crate::graph::{Bindings, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, Type, Value, View};
 use crate::report::Reporter;
 use crate::weight::Weight;
 use array::{Array, Floats};
+use caches::Caches;
 use matrix::Matrix;
 use ops::stored;
 pub use sample::draw;
 
 /// A failed allocation cannot be caught, so larger tensors are refused.
 const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 << 29 };
+
+/// A browser gives a module 4 GiB, some of which go to the tokenizer, the caches and the values between ops.
+const MAX_WEIGHT_BYTES: u64 = if cfg!(target_arch = "wasm32") { 7 << 29 } else { u64::MAX };
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Products {
+    Plain,
+    Fast,
+    /// With activations in 16 bits. `Fast` becomes this for a decoder whose cache has no more than that.
+    Rounding,
+}
 
 /// As in the file: rows are decoded when they are used.
 pub type Weights = HashMap<Weight, Rc<Vec<u8>>>;
@@ -37,10 +49,11 @@ pub struct Interpreter {
     graph: Rc<Graph>,
     bounds: Bindings,
     weights: Weights,
+    products: Products,
     /// The constants that are read as ordinary tensors, by node, once decoded.
     constants: HashMap<usize, Array>,
     inputs: HashMap<usize, Rc<Vec<u8>>>,
-    caches: HashMap<usize, Array>,
+    caches: Caches,
     recurrent: HashMap<usize, Array>,
     checkpoints: [HashMap<usize, Array>; CHECKPOINTS],
     /// For each node, the last node that reads one of its outputs.
@@ -50,7 +63,13 @@ pub struct Interpreter {
 
 impl Interpreter {
     /// Adds to `weights` what they lack.
-    pub async fn load(graph: Graph, bounds: Bindings, weights: &mut Weights, reporter: &Reporter) -> Result<Self> {
+    pub async fn load(
+        graph: Graph,
+        bounds: Bindings,
+        products: Products,
+        weights: &mut Weights,
+        reporter: &Reporter,
+    ) -> Result<Self> {
         let mut missing = HashMap::new();
         for node in graph.nodes() {
             if let Op::Constant { weight, .. } = &*node.op {
@@ -58,6 +77,14 @@ impl Interpreter {
                 missing.extend(lacking.map(|member| (member.clone(), Vec::new())));
             }
         }
+        let sizes = missing.keys().map(|weight| (weight.rows as u64).saturating_mul(weight.row_bytes() as u64));
+        let bytes = sizes.fold(0, u64::saturating_add);
+        ensure!(
+            bytes <= MAX_WEIGHT_BYTES,
+            OutOfMemory,
+            "the model's weights take {bytes} bytes, and the cpu backend holds {MAX_WEIGHT_BYTES} in wasm memory; \
+             try a smaller or a quantized one"
+        );
 
         let (wanted, mut data): (Vec<_>, Vec<_>) =
             missing.iter_mut().map(|(weight, data)| ((weight, 0..weight.rows), data)).unzip();
@@ -71,23 +98,25 @@ impl Interpreter {
         })
         .await?;
         weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
-        Ok(Self::new(graph.into(), bounds, weights.clone()))
+        Ok(Self::new(graph.into(), bounds, products, weights.clone()))
     }
 
-    fn new(graph: Rc<Graph>, bounds: Bindings, weights: Weights) -> Self {
+    fn new(graph: Rc<Graph>, bounds: Bindings, products: Products, weights: Weights) -> Self {
+        let is_coarse = |op: &Op| matches!(op, Op::State { storage, .. } if *storage != Storage::F32);
+        let rounds = products == Products::Fast && graph.nodes().iter().any(|node| is_coarse(&node.op));
+        let products = if rounds { Products::Rounding } else { products };
         let mut last_use = vec![0; graph.nodes().len()];
         for (index, node) in graph.nodes().iter().enumerate() {
             node.inputs.iter().for_each(|input| last_use[input.node] = index);
         }
         graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
         let (constants, inputs, caches, recurrent, checkpoints, finished) = Default::default();
-        Self { graph, bounds, weights, constants, inputs, caches, recurrent, checkpoints, last_use, finished }
+        Self { graph, bounds, weights, products, constants, inputs, caches, recurrent, checkpoints, last_use, finished }
     }
 
     fn run(&mut self, at: Bindings, wanted_outputs: usize) -> Result<()> {
         let mut values: Vec<Vec<Array>> = Vec::new();
-        for index in 0..self.graph.nodes().len() {
-            let node = self.graph.nodes()[index].clone();
+        for (index, node) in self.graph.clone().nodes().iter().enumerate() {
             values.push(self.evaluate(&node.op, &node.inputs, &node.outputs, &values, at)?);
             for input in node.inputs.iter().filter(|input| self.last_use[input.node] == index) {
                 values[input.node].clear();
@@ -95,22 +124,30 @@ impl Interpreter {
         }
         if wanted_outputs > 0 {
             let outputs = self.graph.outputs.clone().into_iter().take(wanted_outputs).map(|output| {
-                let array = self.array(output, &values)?;
+                let array = self.array(output, &values, at)?.in_row_major_order();
                 Ok(Data::from(self.graph.dtype(output).widened().encode(array.scalars())))
             });
             let outputs = outputs.collect::<Result<_>>()?;
             self.finished.push_back(outputs);
         }
+        let mut updates = Vec::new();
         for node in 0..self.graph.nodes().len() {
             let (index, storage) = match *self.graph.op(Value { node, port: 0 }) {
                 Op::State { index, storage, .. } => (index, Some(storage)),
                 Op::Recurrent { index, .. } => (index, None),
                 _ => continue,
             };
-            let update = self.array(self.graph.updates[index], &values)?;
-            let rounded = update.floats().map(|x| Array::Floats(stored(x, storage.unwrap_or(Storage::F32))));
-            let states = if storage.is_some() { &mut self.caches } else { &mut self.recurrent };
-            states.insert(index, rounded.unwrap_or(update));
+            let update = self.graph.updates[index];
+            let appends = matches!(self.graph.op(update), Op::Append | Op::RopeAppend { .. });
+            if !(appends && self.graph.inputs(update).contains(&Value { node, port: 0 })) {
+                updates.push((index, storage, self.array(update, &values, at)?.in_row_major_order()));
+            }
+        }
+        for (index, storage, update) in updates {
+            match (storage, update) {
+                (Some(storage), Array::Floats(all)) => self.caches.replace(index, stored(&all, storage)),
+                (_, update) => _ = self.recurrent.insert(index, update),
+            }
         }
         Ok(())
     }
@@ -123,15 +160,23 @@ impl Interpreter {
         values: &[Vec<Array>],
         at: Bindings,
     ) -> Result<Vec<Array>> {
-        if matches!(op, Op::Constant { .. }) {
+        // These are read only if an op needs them as ordinary tensors.
+        if matches!(op, Op::Constant { .. } | Op::State { .. }) {
             return Ok(Vec::new());
         }
         let (ty, count) = (&outputs[0], Dim::product(&outputs[0].shape).at(at));
         ensure!(count <= MAX_ELEMENTS, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
-        let is_matrix = |input: usize| matches!((op, input), (Op::Gather, 0) | (Op::MatMul(_) | Op::Experts { .. }, 1));
+        let is_tensor = |input: usize| match op {
+            Op::Gather | Op::Append => input != 0,
+            Op::MatMul(_) | Op::Experts { .. } => input != 1,
+            Op::RopeAppend { .. } => !matches!(input, 5 | 6),
+            _ => true,
+        };
         let (inner, rest) = inputs.split_at(if let Op::Then(then) = op { then.operands } else { 0 });
-        let tensors = rest.iter().enumerate().filter(|&(index, _)| !is_matrix(index));
-        let mut args = tensors.map(|(_, &input)| self.array(input, values)).collect::<Result<Vec<_>>>()?;
+        let tensors = rest.iter().enumerate().filter(|&(index, _)| is_tensor(index));
+        let arranged = |array: Array| if let Op::Attention(_) = op { array } else { array.in_row_major_order() };
+        let args = tensors.map(|(_, &input)| self.array(input, values, at).map(arranged));
+        let mut args = args.collect::<Result<Vec<_>>>()?;
         if let Op::Then(then) = op {
             args.extend(self.evaluate(&then.op, inner, &self.graph.types_of(&then.op, inner)?, values, at)?);
         }
@@ -149,7 +194,6 @@ impl Interpreter {
                 Array::collect(dtype, shape, stored.decode(self.inputs.get(index)?))?
             }
             (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
-            (Op::State { index, .. }, ..) => Array::Floats(self.state(*index, shape)),
             (Op::Recurrent { index, .. }, ..) => match self.recurrent.get(index).filter(|_| at.past > 0) {
                 Some(state) => state.clone(),
                 None => Array::collect(dtype, shape, std::iter::repeat(Scalar::Int(0)))?,
@@ -187,8 +231,8 @@ impl Interpreter {
                 return Some(vec![ops::norm(&sum, affine, *form).into(), Array::Floats(sum)]);
             }
             (Op::Rope(form), _, [x, cos, sin]) => ops::rope(x, cos, sin, *form)?.into(),
-            (Op::Append, _, [state, x]) => self.append(inputs[0], state, x)?,
-            (Op::RopeAppend { rope, epsilons }, _, [q, k, v, cos, sin, keys, values, gains @ ..]) => {
+            (Op::Append, _, [x]) => self.append(inputs[0], x, at)?,
+            (Op::RopeAppend { rope, epsilons }, _, [q, k, v, cos, sin, gains @ ..]) => {
                 let [q, k] = [(0, q), (1, k)].map(|(side, &x)| {
                     let normed = epsilons.zip(gains.first()).map(|(epsilons, gains)| {
                         let gain = gains.index_axis(Axis(0), side).to_shared();
@@ -196,8 +240,8 @@ impl Interpreter {
                     });
                     ops::rope(normed.as_ref().unwrap_or(x), cos, sin, *rope)
                 });
-                let keys = self.append(inputs[5], keys, &k?.into())?;
-                return Some(vec![q?.into(), keys, self.append(inputs[6], values, v)?]);
+                let keys = self.append(inputs[5], &k?.into(), at)?;
+                return Some(vec![q?.into(), keys, self.append(inputs[6], v, at)?]);
             }
             (Op::Attention(form), _, [q, k, v, ..]) => {
                 ops::attention([q, k, v], form, form.extras.take(&args[3..]), at, shape)?.into()
@@ -218,11 +262,15 @@ impl Interpreter {
         Some(vec![result])
     }
 
-    fn array(&mut self, value: Value, values: &[Vec<Array>]) -> Result<Array> {
+    fn array(&mut self, value: Value, values: &[Vec<Array>], at: Bindings) -> Result<Array> {
         if let Some(array) = values[value.node].get(value.port).or(self.constants.get(&value.node)) {
             return Ok(array.clone());
         }
         let ty = self.graph.ty(value);
+        if let Op::State { index, .. } = *self.graph.op(value) {
+            let shape: Vec<_> = ty.shape.iter().map(|size| size.at(at).max(0) as usize).collect();
+            return Ok(Array::Floats(self.caches.copy(index, &shape)));
+        }
         let shape: Vec<usize> = ty.shape.iter().flat_map(Dim::fixed).collect();
         let array = self.matrix(value).and_then(|matrix| match ty.dtype.is_float() {
             true => matrix.decode(&shape).map(Array::from),
@@ -235,22 +283,12 @@ impl Interpreter {
     fn matrix(&self, value: Value) -> Option<Matrix<'_>> {
         let weight = self.graph.weight(value)?;
         let data = weight.members().iter().map(|member| Some(&self.weights.get(member)?[..]));
-        Some(Matrix { weight, data: data.collect::<Option<_>>()? })
+        Some(Matrix { weight, data: data.collect::<Option<_>>()?, products: self.products })
     }
 
-    /// Cut to `shape`. Positions that were never written are zero, as on a GPU.
-    fn state(&self, index: usize, shape: &[usize]) -> Floats {
-        let mut state = Floats::zeros(shape);
-        if let Some(kept) = self.caches.get(&index).and_then(Array::floats) {
-            let (axis, common) = (Axis(TOKEN_AXIS), Slice::from(..shape[TOKEN_AXIS].min(kept.shape()[TOKEN_AXIS])));
-            state.slice_axis_mut(axis, common).assign(&kept.slice_axis(axis, common));
-        }
-        state
-    }
-
-    fn append(&self, source: Value, state: &Floats, x: &Floats) -> Option<Array> {
-        let &Op::State { storage, .. } = self.graph.op(source) else { return None };
-        Array::concat(TOKEN_AXIS, &[state.clone(), stored(x, storage)].map(Array::Floats))
+    fn append(&mut self, state: Value, x: &Floats, at: Bindings) -> Option<Array> {
+        let &Op::State { index, storage, .. } = self.graph.op(state) else { return None };
+        self.caches.append(index, at.past, &stored(x, storage)).map(Array::Floats)
     }
 }
 
@@ -277,9 +315,9 @@ impl Session for Interpreter {
     }
 
     fn forks(&self) -> Forks {
-        let (graph, bounds, weights) = (self.graph.clone(), self.bounds, self.weights.clone());
+        let (graph, bounds, products, weights) = (self.graph.clone(), self.bounds, self.products, self.weights.clone());
         Box::new(move |_| {
-            let fork: Box<dyn Session> = Box::new(Self::new(graph.clone(), bounds, weights.clone()));
+            let fork: Box<dyn Session> = Box::new(Self::new(graph.clone(), bounds, products, weights.clone()));
             Box::pin(async { Ok(fork) })
         })
     }

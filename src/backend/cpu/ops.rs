@@ -2,6 +2,7 @@
 
 use ndarray::{Array1, ArrayD, s};
 
+use super::fast::{add_scaled, dot};
 use super::{Array, Floats};
 use crate::encoding::UNIT;
 use crate::graph::{Attention, Bindings, DType, Extras, Norm, NormKind, Rope, Scalar, Storage};
@@ -101,7 +102,9 @@ pub fn attention(
         let end = form.after.map_or(valid, |after| valid.min(position + after as i64 + 1)).clamp(0, keys as i64);
         let seen = form.before.map_or(0, |before| position - before as i64).clamp(0, end) as usize..end as usize;
         let [k, v] = [k, v].map(|cache| cache.slice(s![batch, head / group, seen.clone(), ..]));
-        let mut scores: Array1<f32> = k.dot(&q.slice(s![batch, head, query, ..])) * form.scale.0;
+        let (q, k, v) = (q.slice(s![batch, head, query, ..]).to_slice()?, k.to_slice()?, v.to_slice()?);
+        let score = |key: usize| dot(&k[key * q.len()..][..q.len()], q) * form.scale.0;
+        let mut scores = Array1::from_shape_fn(seen.len(), score);
         form.softcap.inspect(|cap| scores.mapv_inplace(|score| cap.0 * (score / cap.0).tanh()));
         let distances = seen.clone().map(|key| (key as i64 - position).abs() as f32);
         slopes.inspect(|slopes| scores.iter_mut().zip(distances).for_each(|(score, far)| *score -= slopes[head] * far));
@@ -109,9 +112,10 @@ pub fn attention(
         let sink = sinks.map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
         let peak = scores.fold(sink.max(f32::MIN), |peak, &score| peak.max(score));
         let weights = scores.mapv(|score| (score - peak).exp());
-        let (mut out, total) = (y.slice_mut(s![batch, head, query, ..]), weights.sum() + (sink - peak).exp());
+        let (out, total) = (y.slice_mut(s![batch, head, query, ..]).into_slice()?, weights.sum() + (sink - peak).exp());
         if total != 0.0 {
-            weights.iter().zip(v.rows()).for_each(|(weight, value)| out.scaled_add(weight / total, &value));
+            let values = v.chunks_exact(out.len().max(1));
+            weights.iter().zip(values).for_each(|(weight, value)| add_scaled(out, weight / total, value));
         }
     }
     Some(y)

@@ -212,6 +212,11 @@ impl Gpu {
         self.wait(submission, &mut done).await
     }
 
+    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
+    pub fn held_bytes(&self) -> u64 {
+        self.ledger.live.get()
+    }
+
     /// An empty submission.
     #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
     pub fn nudge(&self) {

@@ -82,7 +82,7 @@ impl Case {
     }
 
     fn check(&self) {
-        let expected = self.run(&mut *load(Device::cpu(), &self.graph, self.bounds()));
+        let expected = self.run(&mut *load(Device::interpreter(), &self.graph, self.bounds()));
         for &adapter in &self.adapters {
             let mut session = self.on_gpu(adapter);
             let used = self.steps.iter().flat_map(|&(new, _)| session.kernels(new));

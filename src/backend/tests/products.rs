@@ -1,9 +1,11 @@
 use super::{Adapter, Case};
+use crate::backend::Device;
+use crate::backend::cpu::Products;
 use crate::encoding::Conversion::{BF16, F16, F32};
 use crate::encoding::{Encoding, FORMATS, NBits, Zeros};
 use crate::graph::{DType, Float, Gate, Graph, Op, Product, Symbol::New, dims};
 use crate::kernels::{Shape, Shapes};
-use crate::testing::{format, weight};
+use crate::testing::{error, format, load, weight};
 use crate::weight::Weight;
 
 /// A product on each path, and a lookup.
@@ -159,4 +161,24 @@ fn the_input_may_be_an_unaligned_view() {
     let x = graph.slice(wide, 1, 3, 64).unwrap();
     graph.outputs = vec![graph.project(x, weight(Encoding::Q4_0, 5, 64, 5)).unwrap()];
     Case::new(graph, &[(2, 0), (11, 0)], &["matbatch.q4_0", "matmul.q4_0"]).check();
+}
+
+#[test]
+fn the_cpu_backend_multiplies_as_the_interpreter_does() {
+    let nibbles = [(32, F32, Zeros::Constant(8)), (64, F16, Zeros::Packed), (128, BF16, Zeros::Floats(F16))]
+        .map(|(block, scales, zeros)| NBits { bits: 4, block, padded: true, signed: false, scales, zeros });
+    let floats = [Encoding::F32, Encoding::F16, Encoding::BF16].into_iter().flat_map(|it| [(it, 37), (it, 512)]);
+    let blocks = FORMATS.into_iter().map(Encoding::Blocks).chain(nibbles.map(Encoding::NBits));
+    for (index, (encoding, cols)) in floats.chain(blocks.map(|it| (it, 512))).enumerate() {
+        // Over two panels of rows, and enough for threads.
+        let case = case(weight(encoding, 202, cols, 3), "", index % 2 == 0);
+        let run =
+            |products| case.run(&mut *load(Device::Cpu(products, Default::default()), &case.graph, case.bounds()));
+        let want = run(Products::Plain);
+        for (products, bound) in [(Products::Fast, 1e-5), (Products::Rounding, 1e-4)] {
+            for (got, want) in run(products).iter().zip(&want) {
+                assert!(error(got, want) <= bound, "{encoding:?} is off by {}", error(got, want));
+            }
+        }
+    }
 }

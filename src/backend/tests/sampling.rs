@@ -17,7 +17,7 @@ fn sessions(vocabulary: usize) -> [Box<dyn Session>; 3] {
     graph.outputs = vec![graph.add(Op::Sample { position: Dim::total() }, &inputs).unwrap()];
     let bounds = Bindings::step(1, 1000);
     let on_gpu = |adapter| Case::new(graph.clone(), &[(bounds.new, bounds.past)], &[]).on_gpu(adapter);
-    let sessions = [load(Device::cpu(), &graph, bounds), on_gpu(Adapter::Subgroups), on_gpu(Adapter::Baseline)];
+    let sessions = [load(Device::interpreter(), &graph, bounds), on_gpu(Adapter::Subgroups), on_gpu(Adapter::Baseline)];
     assert_eq!(sessions[1].kernels(1), ["sample_peaks.subgroups", "sample.subgroups"]);
     assert_eq!(sessions[2].kernels(1), ["sample_peaks", "sample"]);
     sessions

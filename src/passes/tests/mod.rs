@@ -31,7 +31,8 @@ fn plain(graph: &Graph) -> Graph {
 }
 
 fn difference(got: &Graph, want: &Graph, device: Device) -> f32 {
-    let [got, want] = [(got, device), (want, Device::cpu())].map(|(graph, device)| results(device, graph, STEPS));
+    let [got, want] =
+        [(got, device), (want, Device::interpreter())].map(|(graph, device)| results(device, graph, STEPS));
     assert!(
         want.iter().flatten().all(|value| value.float().is_finite())
             && want.iter().flatten().any(|value| value.float() != 0.0)
@@ -51,7 +52,7 @@ fn fires(name: &str, graph: &Graph, times: usize) -> Graph {
         Rounds if has_halves => 1e-2,
         _ => 1e-5,
     };
-    let difference = difference(&optimized, &plain(graph), Device::cpu());
+    let difference = difference(&optimized, &plain(graph), Device::interpreter());
     assert!(difference <= bound, "{name} is off by {difference}");
     optimized
 }

@@ -42,7 +42,7 @@ fn a_cast_weight_rounds_to_nearest_even() {
         let folded = fires("fold-cast", &graph, 1);
         let want = [[0.0, 4.0, 2.0].map(|steps| 1.0 + steps * half_step), values].map(|row| row.map(Scalar::from));
         assert_eq!(
-            (ops(&folded), &results(Device::cpu(), &folded, &[(1, 0)])[..]),
+            (ops(&folded), &results(Device::interpreter(), &folded, &[(1, 0)])[..]),
             (String::new(), &want.map(Vec::from)[..])
         );
 

@@ -158,7 +158,7 @@ impl OnnxSession {
     }
 
     fn fetches(&self, fetches: &[(String, Place)]) -> Result<Vec<(usize, Place)>> {
-        let place = |place: Place| if matches!(self.loader.device, Device::Cpu(_)) { Place::Host } else { place };
+        let place = |place: Place| if matches!(self.loader.device, Device::Cpu(..)) { Place::Host } else { place };
         fetches.iter().map(|(name, wanted)| Ok((self.ports.output(name)?, place(*wanted)))).collect()
     }
 

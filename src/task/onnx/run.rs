@@ -138,7 +138,7 @@ impl Evaluator for Run<'_> {
             Some(feeds) => {
                 self.pinned.extend(feeds);
                 let outputs = vec![(graph.ty(wanted).clone(), Place::Host)];
-                let mut interpreter = Loader::new(Device::cpu(), LoadOptions::default(), Reporter::new(|_| {}));
+                let mut interpreter = Loader::new(Device::interpreter(), LoadOptions::default(), Reporter::new(|_| {}));
                 let on_host: Vec<_> =
                     self.pinned.iter().map(|(&index, bytes)| (index, Data::Host(bytes.clone()))).collect();
                 interpreter.load(part, self.at, outputs, Vec::new()).await?.run(self.at, &on_host).await?.remove(0)

@@ -80,8 +80,14 @@ fn mix(graph: &mut Graph, x: Value, layer: Layer) -> Value {
     graph.join_heads(heads).unwrap()
 }
 
+fn open(backend: Backend) -> Device {
+    let device = block_on(Device::open(backend, false, None, &Reporter::new(|_| {}))).unwrap();
+    assert_eq!(device.gpu().is_none(), backend == Backend::Cpu, "there is no GPU");
+    device
+}
+
 fn load(layers: &[Layer], backend: Backend) -> Engine {
-    load_on(layers, block_on(Device::open(backend, false, None, &Reporter::new(|_| {}))).unwrap())
+    load_on(layers, open(backend))
 }
 
 fn load_on(layers: &[Layer], device: Device) -> Engine {
@@ -95,12 +101,12 @@ fn load_on(layers: &[Layer], device: Device) -> Engine {
     }
     let logits = graph.projection(stream, Encoding::F32, VOCABULARY);
     let decoder = Decoder { graph, tokens, logits, hidden: None, context: 4096, switches: Graph::default() };
-    block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap()
+    block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap().0
 }
 
 /// The logits after `tokens`, from an interpreter that has seen nothing else.
 fn fresh(layers: &[Layer], tokens: &[u32]) -> Vec<Scalar> {
-    let (mut engine, mut row) = (load(layers, Backend::Cpu), Vec::new());
+    let (mut engine, mut row) = (load_on(layers, Device::interpreter()), Vec::new());
     let accept = |_, logits: &[f32]| {
         row = scalars(logits);
         ControlFlow::Break(())

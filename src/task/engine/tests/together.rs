@@ -47,7 +47,7 @@ fn prompt(seed: u64, length: usize) -> Vec<u32> {
 
 impl Server {
     fn new(layers: &'static [Layer], backend: Backend) -> Self {
-        let device = block_on(Device::open(backend, false, None, &Reporter::new(|_| {}))).unwrap();
+        let device = open(backend);
         let gpu = device.gpu().cloned();
         Self { lanes: Lanes::new(load_on(layers, device)), layers, gpu }
     }

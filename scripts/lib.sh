@@ -111,8 +111,8 @@ need_llama_bench() {
 # build_module FEATURE NAME
 build_module() {
   cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"
-  wasm-bindgen --target web --remove-name-section --out-dir pkg/wasm --out-name "$2" \
-    "$target/$wasm_target/wasm/lanecast.wasm"
+  wasm-bindgen --target web --omit-default-module-path --remove-name-section --remove-producers-section \
+    --out-dir pkg/wasm --out-name "$2" "$target/$wasm_target/wasm/lanecast.wasm"
 }
 
 build_package() {
@@ -124,16 +124,20 @@ build_package() {
   build_module web-text lanecast
   build_module web-onnx onnx
   build_module web-grammar grammar
+  rm pkg/wasm/*.wasm.d.ts
+  node pkg-template/tools/stamp.js
   tsc -p pkg-template
-  cp pkg-template/package.json README.md LICENSE-MIT LICENSE-APACHE pkg/
-  (cd pkg && npm pkg delete devDependencies)
+  node pkg-template/tools/manifest.js
+  cp README.md LICENSE-MIT LICENSE-APACHE pkg/
+  node pkg-template/tools/sizes.js
 }
 
 build_page() {
   build_package
+  need_node_modules www
   step "Building the demo page in www/dist/"
   rm -rf www/dist
   tsc -p www
-  cp www/index.html www/style.css www/dist/
+  cp www/index.html www/style.css www/node_modules/marked/lib/marked.esm.js www/dist/
   cp -R pkg www/dist/lanecast
 }

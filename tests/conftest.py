@@ -11,6 +11,7 @@ from support.cli import ROOT, Lanecast
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.onnx_model import Style, write_onnx
+from support.projects import Project, pack
 from support.safetensors_model import write_safetensors
 from support.server import Server
 from support.vocabulary import write_text_files
@@ -62,6 +63,22 @@ def playwright():
 def browser(playwright):
     with launch(playwright) as browser:
         yield browser
+
+
+@pytest.fixture(scope="session")
+def browser_without_gpu(playwright):
+    with launch(playwright, webgpu=False) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def tarball(tmp_path_factory):
+    return pack(tmp_path_factory.mktemp("packed"))
+
+
+@pytest.fixture
+def project(tmp_path, tarball):
+    return Project(tmp_path / "project", tarball, "--offline")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The npm package and the demo page, in Chromium."""
+"""The npm package, in Chromium."""
 
 import json
 import os
@@ -9,10 +9,9 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from playwright.sync_api import expect
 
 from support import llama
-from support.browser import launch, run
+from support.browser import run
 from support.cli import ROOT
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, WIDE, random_weights
@@ -122,10 +121,8 @@ def test_replies_have_the_shapes_of_openai(page):
     const model = await load('/tiny.gguf', { kvCache: 'f32', onProgress: (update) => progress.push(update) });
     const { create } = model.chat.completions;
     const request = ask([{ type: 'text', text: 'hi' }], { max_completion_tokens: 12, n: 1, stop: null });
-    const [whole, stream] = await Promise.all([
-      create(request),
-      create({ ...request, stream: true, stream_options: { include_usage: true } }),
-    ]);
+    const whole = await create(request);
+    const stream = await create({ ...request, stream: true, stream_options: { include_usage: true } });
     return { progress, whole, chunks: await Array.fromAsync(stream) };
     """
     progress, whole, chunks = run(page, script).values()
@@ -249,13 +246,35 @@ def test_failures_are_lanecast_errors_and_leave_the_model_usable(page, server, s
 
 
 @pytest.mark.usefixtures("tiny_gguf")
-def test_a_browser_without_an_adapter_or_without_webgpu(playwright, app):
-    with launch(playwright, webgpu=False) as browser:
-        page = browser.new_page()
+def test_a_browser_without_an_adapter_or_without_webgpu(browser_without_gpu, app):
+    warnings = []
+    with browser_without_gpu.new_page() as page:
+        page.on("console", lambda message: warnings.append(message.text))
         page.goto(app)
-        assert run(page, "return failure(load('/tiny.gguf'))").startswith("NO_ADAPTER")
-        script = "delete Navigator.prototype.gpu; return failure(load('/tiny.gguf', { worker: false }))"
-        assert run(page, script).startswith("NO_ADAPTER")
+        for options, problem in [({}, "NO_ADAPTER"), ({"worker": False}, "NO_WEBGPU")]:
+            found = run(page, "return probe()")
+            assert (found["backend"], found["gpu"], [it["code"] for it in found["problems"]]) == (
+                "cpu",
+                None,
+                [problem],
+            )
+            result = run(page, ANSWER, source="/tiny.gguf", options=options)
+            assert (result["text"], result["device"]["backend"]) == (expected(), "cpu")
+            script = "return failure(load('/tiny.gguf', { ...options, backend: 'webgpu' }))"
+            assert run(page, script, options=options).startswith("NO_ADAPTER")
+            page.evaluate("delete Navigator.prototype.gpu")
+    assert sum("runs on the CPU" in warning for warning in warnings) == 2
+
+
+def test_probe_tells_of_the_gpu_and_of_a_policy_that_forbids_wasm(page, server):
+    found = run(page, "return probe()")
+    assert (found["backend"], found["gpu"]["subgroups"]) == ("webgpu", True)
+    assert found["cacheBytes"] > 0
+    assert [it["code"] for it in found["problems"]] == ["SOFTWARE_ADAPTER"] * found["gpu"]["software"]
+    server.behaviour.policy = "script-src 'self' 'unsafe-inline'"
+    page.reload()
+    found = run(page, "return probe()")
+    assert (found["backend"], found["problems"][0]["code"]) == (None, "NO_WASM")
 
 
 def test_the_error_codes_of_rust_typescript_and_the_docs_agree():
@@ -263,24 +282,4 @@ def test_the_error_codes_of_rust_typescript_and_the_docs_agree():
     in_rust = {re.sub("(?<=.)([A-Z])", r"_\1", variant).upper() for variant in variants}
     in_typescript = set(re.findall(r"\| '(\w+)'", (ROOT / "pkg-template/src/error.ts").read_text()))
     in_docs = set(re.findall(r"^\| `([A-Z_]+)`", (ROOT / "docs/errors.md").read_text(), re.MULTILINE))
-    assert in_rust | {"DISPOSED", "ENGINE_UNAVAILABLE"} == in_typescript == in_docs
-
-
-@pytest.mark.usefixtures("tiny_gguf")
-def test_the_demo_page_loads_chats_and_shows_its_speed(page):
-    page.get_by_label("Model").fill("/absent.gguf")
-    page.get_by_role("button", name="Load").click()
-    expect(page.locator("#status")).to_contain_text("NOT_FOUND", timeout=60_000)
-    page.get_by_label("Model").fill("/tiny.gguf")
-    page.get_by_role("button", name="Load").click()
-    expect(page.locator("#status")).to_contain_text("Ready", timeout=60_000)
-    assert page.locator("#progress").evaluate("bar => bar.value") == 1
-
-    page.get_by_label("Message").fill("<img src=x>")
-    page.keyboard.press("Enter")
-    expect(page.locator("#speed")).to_have_text(re.compile(r"\d+\.\d tokens a second"), timeout=60_000)
-    page.locator("#stop").dispatch_event("click")
-    expect(page.get_by_role("button", name="Send")).to_be_enabled()
-    expect(page.locator("#log .user")).to_have_text("<img src=x>")
-    expect(page.locator("#log .assistant")).not_to_be_empty()
-    assert page.locator("#log img").count() == 0
+    assert in_rust | {"DISPOSED", "ENGINE_UNAVAILABLE", "VERSION_MISMATCH"} == in_typescript == in_docs

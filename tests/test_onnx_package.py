@@ -351,7 +351,7 @@ def test_without_webgpu_the_cpu_stands_in_if_it_may(playwright, app, site):
         assert_same(run_session(page, url, [feeds], executionProviders=["webgpu", "wasm"])[0], reference(model, feeds))
         script = "return failure(ort.InferenceSession.create(url, { executionProviders: ['webgpu'] }));"
         assert run_onnx(page, script, url=url).startswith("NO_ADAPTER: ")
-    assert any("runs on the CPU interpreter" in warning for warning in warnings)
+    assert any("runs on the CPU" in warning for warning in warnings)
 
 
 def test_what_comes_before_a_size_that_depends_on_data_is_planned_once(page, site):

@@ -1,5 +1,6 @@
 import { invalid, toError } from './error.js';
 import { baseUrl } from './location.js';
+import { started } from './wasm-engine.js';
 
 export interface CachedModel {
   /** A repository, or a URL without its query. `cache.remove` takes it. */
@@ -9,9 +10,9 @@ export interface CachedModel {
   files: { url: string; bytes: number; size: number }[];
 }
 
-async function inWasm<T>(call: (wasm: typeof import('./wasm/lanecast.js')) => Promise<T>): Promise<T> {
+async function inWasm<T>(call: (wasm: Awaited<ReturnType<typeof started>>) => Promise<T>): Promise<T> {
   try {
-    return await call(await (await import('./wasm-engine.js')).started());
+    return await call(await started());
   } catch (thrown) {
     throw toError(thrown);
   }
@@ -19,6 +20,7 @@ async function inWasm<T>(call: (wasm: typeof import('./wasm/lanecast.js')) => Pr
 
 /** The weights that this origin has stored. */
 export const cache = {
+  /** Downloads that were cut short are listed too. */
   list: (): Promise<CachedModel[]> => inWasm((wasm) => wasm.listCache()),
 
   /** Resolves to the bytes freed. A model that is loaded goes on working. */

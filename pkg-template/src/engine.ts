@@ -1,6 +1,7 @@
 // What the public API needs of an engine, whether it runs here or in a worker.
 
 import type { Benchmark } from './bench-types.js';
+import type { Inspection } from './inspection.js';
 
 export interface Adapter {
   /** Its name, where the browser tells it. */
@@ -8,6 +9,7 @@ export interface Adapter {
   backend: 'webgpu' | 'cpu';
   /** A GPU that is emulated on the CPU: right, but very slow. */
   software: boolean;
+  /** Whether the kernels use subgroup operations. */
   subgroups: boolean;
 }
 
@@ -26,5 +28,6 @@ export interface Engine {
   load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
   create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string>;
   bench(request: string, signal: AbortSignal): Promise<Benchmark>;
+  inspect(): Promise<Inspection>;
   dispose(): Promise<void>;
 }

@@ -1,3 +1,4 @@
+/** docs/errors.md gives the cause of each, and its remedy. */
 export type ErrorCode =
   | 'NOT_FOUND'
   | 'ACCESS_DENIED'
@@ -24,6 +25,7 @@ export type ErrorCode =
   | 'ABORTED'
   | 'DISPOSED'
   | 'ENGINE_UNAVAILABLE'
+  | 'VERSION_MISMATCH'
   | 'INTERNAL';
 
 /** Every failure. The code is stable; the message is for people. */

@@ -8,4 +8,4 @@ import init from './wasm/grammar.js';
 
 export { createVocabulary } from './wasm/grammar.js';
 
-export const loadGrammarModule = starter(init);
+export const loadGrammarModule = starter(init, () => new URL('./wasm/grammar_bg.wasm', import.meta.url));

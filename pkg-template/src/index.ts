@@ -1,16 +1,20 @@
 import type { Benchmark, Workload } from './bench-types.js';
 import type { Adapter, Engine, Report, Source } from './engine.js';
 import { invalid, toError } from './error.js';
+import type { Inspection } from './inspection.js';
 import { toJson } from './json.js';
 import { baseUrl } from './location.js';
+import { node } from './node.js';
 import { create, type Endpoint } from './openai.js';
 import type { ChatCompletions, Completions, Embeddings, RequestOptions } from './openai-types.js';
 import { Queue } from './queue.js';
+import { WasmEngine } from './wasm-engine.js';
 import { WorkerEngine } from './worker-engine.js';
 
 export type { Benchmark, Workload } from './bench-types.js';
 export { type CachedModel, cache } from './cache.js';
 export { type ErrorCode, LanecastError } from './error.js';
+export type { Inspection } from './inspection.js';
 export type {
   ChatCompletion,
   ChatCompletionChunk,
@@ -24,12 +28,13 @@ export type {
   Tool,
   ToolCall,
 } from './openai-types.js';
+export { type Probe, probe } from './probe.js';
 
-/** A Hub repository (`owner/name[@revision][:path or quantization]`), a URL, or the model's files. */
+/** A Hub repository (`owner/name[@revision][:path or quantization]`), a URL, or the model's files. In Node, also a path. */
 export type ModelSource = string | URL | Blob | ArrayLike<File>;
 
 export interface LoadOptions {
-  /** `auto`, the default, means WebGPU. */
+  /** `auto`, the default, takes WebGPU, or else the CPU with a warning. */
   backend?: 'auto' | 'webgpu' | 'cpu';
   /** Keep to WebGPU's default limits, with no optional feature. */
   baseline?: boolean;
@@ -51,14 +56,17 @@ export interface LoadOptions {
   hfEndpoint?: string;
   /** Sent to the Hub only. */
   hfToken?: string;
-  /** `false` runs the engine in the calling context. */
+  /** `false` runs the engine in the calling context, as happens anyway in Node and in a service worker. */
   worker?: boolean;
   /** Bytes of weights loaded so far, from the network or the cache. */
   onProgress?: (progress: { loaded: number; total: number }) => void;
+  /** Aborts the load. What has been downloaded stays in the cache. */
   signal?: AbortSignal;
 }
 
+/** A loaded model. It holds its memory until `dispose`. */
 export interface Model {
+  /** Answers messages, through the model's chat template. */
   readonly chat: { readonly completions: ChatCompletions };
   /** Continues raw text. */
   readonly completions: Completions;
@@ -70,6 +78,8 @@ export interface Model {
   readonly context: number;
   /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
   bench(workload?: Workload, options?: RequestOptions): Promise<Benchmark>;
+  /** The memory that it holds now, and what the optimizer made of it. */
+  inspect(): Promise<Inspection>;
   /** Stops what is running, and frees the GPU's memory. */
   dispose(): Promise<void>;
 }
@@ -77,7 +87,6 @@ export interface Model {
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
   const { worker, onProgress, signal, hfEndpoint, hfToken, ...engineOptions } = options ?? {};
-  const source = toSource(model);
   const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, options: engineOptions });
   const onReport = (report: Report): void => {
     if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
@@ -86,7 +95,8 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
 
   let engine: Engine | undefined;
   try {
-    engine = worker === false ? new (await import('./wasm-engine.js')).WasmEngine() : new WorkerEngine();
+    const source = await toSource(model);
+    engine = worker === false || typeof Worker === 'undefined' ? new WasmEngine() : new WorkerEngine();
     const { adapter, context } = await engine.load(source, request, onReport, signal ?? new AbortController().signal);
     const queue = new Queue(engine);
     const at = (endpoint: Endpoint): unknown => ({
@@ -102,6 +112,7 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
         const json = toJson(workload ?? {});
         return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);
       },
+      inspect: () => queue.run((engine) => engine.inspect(), []),
       dispose: () => queue.dispose(),
     };
   } catch (thrown) {
@@ -110,8 +121,10 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
   }
 }
 
-function toSource(model: ModelSource): Source {
-  if (model instanceof URL || (typeof model === 'string' && model !== '')) return String(model);
+async function toSource(model: ModelSource): Promise<Source> {
+  if (model instanceof URL || (typeof model === 'string' && model !== '')) {
+    return (await node?.filesAt(model)) ?? String(model);
+  }
   const files = model instanceof Blob ? [model] : Array.from<unknown>(model ?? []);
   if (files.length > 0 && files.every((file) => file instanceof Blob)) return files;
   throw invalid('a model is a Hub repository, a URL, a Blob or a list of files');

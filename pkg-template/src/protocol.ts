@@ -6,7 +6,7 @@ import type { Failure } from './error.js';
 export type Call =
   | { kind: 'load'; source: Source; request: string }
   | { kind: 'create' | 'bench'; request: string }
-  | { kind: 'dispose' };
+  | { kind: 'inspect' | 'dispose' };
 
 export type ToWorker = { id: number } & (Call | { kind: 'abort' });
 

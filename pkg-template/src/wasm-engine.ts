@@ -1,11 +1,12 @@
 import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Report, Source } from './engine.js';
 import { disposed, toError } from './error.js';
+import type { Inspection } from './inspection.js';
 import { onAbort } from './signals.js';
 import { starter } from './starter.js';
 import init, * as wasm from './wasm/lanecast.js';
 
-const start = starter(init);
+const start = starter(init, () => new URL('./wasm/lanecast_bg.wasm', import.meta.url));
 
 export async function started(): Promise<typeof wasm> {
   await start();
@@ -51,6 +52,10 @@ export class WasmEngine implements Engine {
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {
     return abortable(signal, (cancel) => this.#loaded().bench(request, cancel));
+  }
+
+  async inspect(): Promise<Inspection> {
+    return this.#loaded().inspect();
   }
 
   #loaded(): wasm.Engine {

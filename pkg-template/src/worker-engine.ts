@@ -1,29 +1,43 @@
 import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Report, Source } from './engine.js';
 import { aborted, LanecastError, toError } from './error.js';
+import type { Inspection } from './inspection.js';
 import type { Answer, Call, FromWorker, ToWorker } from './protocol.js';
 import { onAbort } from './signals.js';
 
+const here = import.meta.url;
+const isForeign = here.startsWith('http') && !here.startsWith(`${globalThis.location?.origin}/`);
+let importer: string | undefined;
+
 function unavailable(cause: unknown): LanecastError {
-  const advice = "serve the package from the page's origin, or pass worker: false";
+  const advice = "check the page's Content Security Policy, or pass worker: false";
   return new LanecastError('ENGINE_UNAVAILABLE', `lanecast's worker did not start (${cause}); ${advice}`);
+}
+
+/** A worker's script must be of the page's origin, so one on a CDN is imported by a script that is. */
+function startWorker(): Worker {
+  try {
+    // Bundlers look for exactly this expression.
+    if (!isForeign) return new Worker(new URL('./worker.js', import.meta.url), { type: 'module' });
+    const script = `import ${JSON.stringify(here.replace(/[^/]*$/, 'worker.js'))};`;
+    importer ??= URL.createObjectURL(new Blob([script], { type: 'text/javascript' }));
+    return new Worker(importer, { type: 'module' });
+  } catch (cause) {
+    throw unavailable(cause);
+  }
 }
 
 /** Runs the wasm module in a worker of its own, whose end frees all its memory. */
 export class WorkerEngine implements Engine {
-  readonly #worker: Worker;
+  readonly #worker = startWorker();
   readonly #listeners = new Map<number, (answer: Answer) => void>();
   #calls = 0;
   #crash: LanecastError | undefined;
 
   constructor() {
-    try {
-      // Bundlers look for exactly this expression.
-      this.#worker = new Worker(new URL('./worker.js', import.meta.url), { type: 'module' });
-    } catch (cause) {
-      throw unavailable(cause);
-    }
-    this.#worker.addEventListener('message', ({ data }: MessageEvent<FromWorker>) => this.#listeners.get(data.id)?.(data));
+    this.#worker.addEventListener('message', ({ data }: MessageEvent<FromWorker>) =>
+      this.#listeners.get(data.id)?.(data),
+    );
     this.#worker.addEventListener('error', ({ message }) => {
       this.#fail(message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load'));
     });
@@ -48,6 +62,10 @@ export class WorkerEngine implements Engine {
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {
     return this.#call({ kind: 'bench', request }, () => {}, signal);
+  }
+
+  inspect(): Promise<Inspection> {
+    return this.#call({ kind: 'inspect' }, () => {});
   }
 
   async dispose(): Promise<void> {

@@ -20,6 +20,8 @@ function run(id: number, call: Call, signal: AbortSignal): Promise<unknown> {
       return engine.create(call.request, update, signal);
     case 'bench':
       return engine.bench(call.request, signal);
+    case 'inspect':
+      return engine.inspect();
     case 'dispose':
       return engine.dispose();
   }

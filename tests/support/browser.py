@@ -3,26 +3,27 @@
 import os
 import shutil
 from base64 import b64decode, b64encode
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from playwright.sync_api import Browser, Page, Playwright
+from playwright.sync_api import Browser, BrowserContext, Page, Playwright
 
 from support.graphs import Array, Feeds
 
 # Records every wasm memory, and counts calls on the GPU and out of wasm, in the page's own context.
 WATCH = """
 globalThis.memories = [];
-const instantiate = WebAssembly.instantiateStreaming;
+const instantiate = WebAssembly.instantiate;
 globalThis.imported = 0;
-WebAssembly.instantiateStreaming = async (source, imports) => {
+WebAssembly.instantiate = async (source, imports) => {
   for (const module of Object.values(imports)) {
     for (const [name, call] of Object.entries(module)) {
       if (typeof call === 'function') module[name] = (...args) => (imported++, call(...args));
     }
   }
   const result = await instantiate(source, imports);
-  memories.push(result.instance.exports.memory);
+  memories.push(result.exports.memory);
   return result;
 };
 globalThis.calls = [];
@@ -38,18 +39,26 @@ for (const kind of [GPUDevice, GPUQueue, GPUCommandEncoder, GPUComputePassEncode
 """
 
 
-def launch(playwright: Playwright, webgpu: bool = True) -> Browser:
+def chromium() -> str:
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
-    path = next(path for name in names if (path := shutil.which(name)))
+    return next(path for name in names if (path := shutil.which(name)))
+
+
+def launch(playwright: Playwright, webgpu: bool = True) -> Browser:
     flags = ["--enable-unsafe-webgpu"] if webgpu else ["--disable-gpu", "--disable-software-rasterizer"]
-    return playwright.chromium.launch(executable_path=path, args=flags)
+    return playwright.chromium.launch(executable_path=chromium(), args=flags)
+
+
+def launch_extension(playwright: Playwright, folder: Path, profile: Path) -> BrowserContext:
+    flags = ["--enable-unsafe-webgpu", f"--disable-extensions-except={folder}", f"--load-extension={folder}"]
+    return playwright.chromium.launch_persistent_context(profile, executable_path=chromium(), args=flags)
 
 
 def run(page: Page, script: str, **values: Any) -> Any:
     """Runs the body of an async function that sees the package's exports, `values`, and two helpers."""
     return page.evaluate(
         f"""async ({{ {", ".join(values)} }}) => {{
-          const {{ cache, load, LanecastError }} = await import('lanecast');
+          const {{ cache, load, probe, LanecastError }} = await import('lanecast');
           const ask = (content, more) => ({{ messages: [{{ role: 'user', content }}], temperature: 0, ...more }});
           const failure = (promise) => promise.then(
             () => 'it succeeded',

@@ -44,6 +44,8 @@ class Behaviour:
     # As a Hub, it refuses all with this X-Error-Code, or sends for files to this address.
     error_code: str | None = None
     redirects_to: str | None = None
+    # The Content-Security-Policy of every file.
+    policy: str | None = None
     commit: str = "a" * 40
 
 
@@ -105,6 +107,8 @@ class Handler(BaseHTTPRequestHandler):
             behaviour.before(int(match[1]) if match else 0)
         size, fault = file.stat().st_size, behaviour.faults.pop(0) if behaviour.faults and is_weights else None
         headers = {"ETag": f'"{file.stat().st_mtime_ns}"', "Content-Type": mimetypes.guess_type(file)[0] or ""}
+        if behaviour.policy:
+            headers["Content-Security-Policy"] = behaviour.policy
         if isinstance(fault, tuple):
             return self.reply(fault[0], headers=fault[1])
         status, start, end = 200, 0, size // 3 if behaviour.compresses and self.command == "HEAD" else size

@@ -3,7 +3,7 @@ import { starter } from '../starter.js';
 import init, { openDevice } from '../wasm/onnx.js';
 import { onReport } from './log.js';
 
-export const start = starter(init);
+export const start = starter(init, () => new URL('../wasm/onnx_bg.wasm', import.meta.url));
 
 let opening: Promise<GPUDevice> | undefined;
 let opened: GPUDevice | undefined;

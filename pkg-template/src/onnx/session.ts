@@ -45,7 +45,7 @@ function metadata(ports: Port[]): InferenceSession.ValueMetadata[] {
   return required.map(({ name, type, shape }) => ({ name, isTensor: true, type, shape: shape ?? [] }));
 }
 
-/** Undefined means the CPU interpreter. */
+/** Undefined means the CPU. */
 async function chooseDevice({
   executionProviders = [],
 }: InferenceSession.SessionOptions): Promise<GPUDevice | undefined> {
@@ -55,7 +55,7 @@ async function chooseDevice({
     const names = executionProviders.map((provider) => (typeof provider === 'string' ? provider : provider.name));
     if (toError(thrown).code !== 'NO_ADAPTER' || (names.length > 0 && names.every((name) => name === 'webgpu')))
       throw thrown;
-    warn('there is no WebGPU adapter, so the model runs on the CPU interpreter, slowly');
+    warn('there is no GPU to use, so the model runs on the CPU, which is far slower');
     return undefined;
   }
 }

@@ -1,4 +1,6 @@
 import { invalid, LanecastError } from '../error.js';
+import { baseUrl } from '../location.js';
+import { node } from '../node.js';
 
 export type FileType = string | URL | Blob | ArrayBufferLike | ArrayBufferView;
 
@@ -14,12 +16,12 @@ export async function toSource(file: FileType): Promise<string | Blob> {
 }
 
 async function resolve(address: string | URL): Promise<string | Blob> {
-  const base = globalThis.document?.baseURI ?? globalThis.location?.href;
+  const base = baseUrl();
   if (!URL.canParse(address, base)) throw invalid(`${address} is not a URL`);
   const url = new URL(address, base);
   if (url.protocol === 'http:' || url.protocol === 'https:') return url.href;
   try {
-    return await (await fetch(url)).blob();
+    return await (node && url.protocol === 'file:' ? node.open(url) : (await fetch(url)).blob());
   } catch (cause) {
     throw new LanecastError('NOT_FOUND', `a ${url.protocol} URL cannot be read: ${cause}`);
   }

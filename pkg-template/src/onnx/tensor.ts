@@ -1,4 +1,15 @@
 import { invalid, LanecastError } from '../error.js';
+
+declare global {
+  // These merge with the real ones, and stand in for them where TypeScript knows no WebGPU.
+  interface GPUBuffer {
+    label: string;
+  }
+  interface GPUDevice {
+    label: string;
+  }
+}
+
 import type * as arrays from './arrays.js';
 import { arrayType, type Elements, toArray, typeOf } from './arrays.js';
 import { wholeWords } from './buffers.js';

@@ -1,0 +1,83 @@
+// From the AI SDK's call to a chat request.
+
+import type {
+  LanguageModelV3CallOptions,
+  LanguageModelV3Message,
+  LanguageModelV3ToolResultOutput,
+} from '@ai-sdk/provider';
+import { invalid } from '../error.js';
+import type { ChatMessage, ChatRequest, Tool, ToolCall } from '../openai-types.js';
+
+export function toRequest(call: LanguageModelV3CallOptions): ChatRequest & { stream?: false } {
+  const { responseFormat: format, toolChoice: choice } = call;
+  const request: ChatRequest & { stream?: false } = {
+    messages: call.prompt.flatMap(toMessages),
+    max_tokens: call.maxOutputTokens,
+    temperature: call.temperature,
+    top_p: call.topP,
+    top_k: call.topK,
+    presence_penalty: call.presencePenalty,
+    frequency_penalty: call.frequencyPenalty,
+    stop: call.stopSequences,
+    seed: call.seed,
+  };
+  if (format?.type === 'json') {
+    const schema = format.schema && { ...format.schema };
+    request.response_format = schema ? { type: 'json_schema', json_schema: { schema } } : { type: 'json_object' };
+  }
+  if (call.tools?.length) {
+    request.tools = call.tools.map(toTool);
+    request.tool_choice =
+      choice?.type === 'tool' ? { type: 'function', function: { name: choice.toolName } } : choice?.type;
+  }
+  return { ...request, ...call.providerOptions?.lanecast };
+}
+
+function toTool(tool: NonNullable<LanguageModelV3CallOptions['tools']>[number]): Tool {
+  if (tool.type !== 'function') throw invalid(`${tool.name} is another provider's tool`);
+  const { name, description, inputSchema, strict } = tool;
+  return { type: 'function', function: { name, description, parameters: { ...inputSchema }, strict } };
+}
+
+function toMessages(message: LanguageModelV3Message): ChatMessage[] {
+  switch (message.role) {
+    case 'system':
+      return [{ role: 'system', content: message.content }];
+    case 'user':
+      return [{ role: 'user', content: message.content.map(textOf).join('') }];
+    case 'tool':
+      return message.content
+        .filter((part) => part.type === 'tool-result')
+        .map(({ toolCallId, toolName, output }) => ({
+          role: 'tool',
+          tool_call_id: toolCallId,
+          name: toolName,
+          content: outputText(output),
+        }));
+    case 'assistant': {
+      let [content, thoughts] = ['', ''];
+      const calls: ToolCall[] = [];
+      for (const part of message.content) {
+        if (part.type === 'reasoning') thoughts += part.text;
+        else if (part.type !== 'tool-call') content += textOf(part);
+        else {
+          const called = { name: part.toolName, arguments: JSON.stringify(part.input ?? {}) };
+          calls.push({ id: part.toolCallId, type: 'function', function: called });
+        }
+      }
+      const tool_calls = calls.length > 0 ? calls : undefined;
+      return [{ role: 'assistant', content, reasoning_content: thoughts || undefined, tool_calls }];
+    }
+  }
+}
+
+function textOf(part: { type: string; text?: string }): string {
+  if (part.type !== 'text') throw invalid(`a message has a part of type ${part.type}, and the model reads only text`);
+  return part.text ?? '';
+}
+
+function outputText(output: LanguageModelV3ToolResultOutput): string {
+  if (output.type === 'execution-denied') return output.reason ?? 'The call was denied.';
+  if (output.type === 'content') return output.value.map(textOf).join('');
+  return output.type === 'text' || output.type === 'error-text' ? output.value : JSON.stringify(output.value);
+}

@@ -1,0 +1,98 @@
+// From a chat's reply to the AI SDK's result or stream.
+
+import type {
+  LanguageModelV3Content,
+  LanguageModelV3FinishReason,
+  LanguageModelV3GenerateResult,
+  LanguageModelV3StreamPart,
+  LanguageModelV3ToolCall,
+  LanguageModelV3Usage,
+} from '@ai-sdk/provider';
+import type { ChatCompletion, ChatCompletionChunk, ToolCall } from '../openai-types.js';
+
+type Reason = ChatCompletion['choices'][0]['finish_reason'];
+
+export function toResult({ id, choices: [choice], usage }: ChatCompletion): LanguageModelV3GenerateResult {
+  const { content: text, reasoning_content: thoughts, tool_calls = [] } = choice.message;
+  const content: LanguageModelV3Content[] = [];
+  if (thoughts) content.push({ type: 'reasoning', text: thoughts });
+  if (text) content.push({ type: 'text', text });
+  content.push(...tool_calls.map(toCall));
+  return {
+    content,
+    finishReason: toReason(choice.finish_reason),
+    usage: toUsage(usage),
+    response: { id },
+    warnings: [],
+  };
+}
+
+/** Cancelling the stream stops the generation. */
+export function toParts(
+  chunks: AsyncIterable<ChatCompletionChunk>,
+  signal: AbortSignal | undefined,
+): ReadableStream<LanguageModelV3StreamPart> {
+  const parts = partsOf(chunks);
+  return new ReadableStream({
+    async pull(stream) {
+      const { done, value } = await parts.next().catch((thrown: unknown) => {
+        signal?.throwIfAborted();
+        throw thrown;
+      });
+      if (done) stream.close();
+      else stream.enqueue(value);
+    },
+    async cancel() {
+      await parts.return();
+    },
+  });
+}
+
+async function* partsOf(chunks: AsyncIterable<ChatCompletionChunk>): AsyncGenerator<LanguageModelV3StreamPart, void> {
+  let open: { kind: 'text' | 'reasoning'; id: string } | undefined;
+  let [blocks, reason]: [number, Reason] = [0, 'stop'];
+  function* close(): Generator<LanguageModelV3StreamPart> {
+    if (open) yield { type: `${open.kind}-end`, id: open.id };
+    open = undefined;
+  }
+  function* write(kind: 'text' | 'reasoning', delta: string | undefined): Generator<LanguageModelV3StreamPart> {
+    if (!delta) return;
+    if (open?.kind !== kind) {
+      yield* close();
+      open = { kind, id: String(blocks++) };
+      yield { type: `${kind}-start`, id: open.id };
+    }
+    yield { type: `${kind}-delta`, id: open.id, delta };
+  }
+
+  let started = false;
+  for await (const { choices, usage } of chunks) {
+    // Inside the loop, so that a stream that is cancelled at once still leaves it.
+    if (!started) yield { type: 'stream-start', warnings: [] };
+    started = true;
+    for (const { delta, finish_reason } of choices) {
+      yield* write('reasoning', delta.reasoning_content);
+      yield* write('text', delta.content);
+      if (delta.tool_calls || finish_reason) yield* close();
+      yield* (delta.tool_calls ?? []).map(toCall);
+      reason = finish_reason ?? reason;
+    }
+    if (usage) yield { type: 'finish', finishReason: toReason(reason), usage: toUsage(usage) };
+  }
+}
+
+function toCall({ id, function: { name, arguments: input } }: ToolCall): LanguageModelV3ToolCall {
+  return { type: 'tool-call', toolCallId: id, toolName: name, input };
+}
+
+function toReason(raw: Reason): LanguageModelV3FinishReason {
+  return { unified: raw === 'tool_calls' ? 'tool-calls' : raw, raw };
+}
+
+function toUsage(usage: ChatCompletion['usage']): LanguageModelV3Usage {
+  const [total, cacheRead] = [usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens];
+  return {
+    inputTokens: { total, cacheRead, noCache: total - cacheRead, cacheWrite: undefined },
+    outputTokens: { total: usage.completion_tokens, text: undefined, reasoning: undefined },
+  };
+}

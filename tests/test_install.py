@@ -1,0 +1,190 @@
+"""The packed package in fresh projects, against the binary."""
+
+import json
+import re
+import shutil
+
+import onnx
+import pytest
+
+from support.browser import launch_extension, run
+from support.cli import ROOT
+from support.graphs import parse
+from support.projects import MODULES, TSC, Project, command
+from support.server import Server
+
+SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
+PAGE = '<!doctype html><link rel="icon" href="data:,"><script type="module" src="./main.js"></script>'
+MAIN = "import { answer } from './answer.js'; globalThis.answer = answer;"
+POLICY = "script-src 'self' 'wasm-unsafe-eval'"
+
+
+@pytest.fixture
+def job(server, site, tiny_gguf):
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu (x) }"), site / "relu.onnx")
+    return {"model": f"{server.url}/tiny.gguf", "graph": f"{server.url}/relu.onnx", "schema": SCHEMA}
+
+
+@pytest.fixture
+def want(lanecast, tiny_gguf, tmp_path):
+    (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+    chat = ["chat", tiny_gguf, "--prompt", "hi", "--kv-cache", "f32", "--temperature", 0, "--max-tokens", 12]
+    text, held = (lanecast.json(*chat, *more)["text"] for more in [[], ["--json-schema", "schema.json"]])
+    return {"text": text, "json": held, "y": [0, 2], "backend": "cpu"}
+
+
+def visit(browser, url, job):
+    """The answer of the page at `url`, and the workers that it has started."""
+    errors, workers = [], []
+    with browser.new_page() as page:
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("worker", lambda worker: workers.append(worker.url))
+        page.goto(url)
+        # Not `wait_for_function`, which a strict policy forbids.
+        ready = "for (let at = 0; !globalThis.answer && at < 600; at++) await new Promise((go) => setTimeout(go, 100))"
+        result = page.evaluate(f"async (job) => {{ {ready}; return answer(job); }}", job)
+    assert errors == []
+    assert workers
+    return result
+
+
+@pytest.fixture
+def host(project):
+    """Serves the project's folder."""
+    host = Server(project.folder)
+    yield host
+    host.stop()
+
+
+def test_vite_dev(browser_without_gpu, project, job, want):
+    project.write({"index.html": PAGE, "main.js": MAIN})
+    with project.serving(MODULES / ".bin/vite", "--host", "127.0.0.1") as url:
+        assert visit(browser_without_gpu, url, job) == want
+
+
+def test_vite_build(browser_without_gpu, project, host, job, want):
+    project.write({"index.html": PAGE, "main.js": MAIN})
+    project.run(MODULES / ".bin/vite", "build", "--base", "./")
+    host.behaviour.policy = POLICY
+    assert visit(browser_without_gpu, f"{host.url}/dist/index.html", job) == want
+
+
+def test_webpack(browser_without_gpu, project, host, job, want):
+    project.write({"main.js": MAIN, "dist/index.html": PAGE.replace('type="module" ', "")})
+    project.run(MODULES / ".bin/webpack", "./main.js", "--mode", "production")
+    assert visit(browser_without_gpu, f"{host.url}/dist/index.html", job) == want
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("bundler", ["--turbopack", "--webpack"])
+def test_next(browser_without_gpu, tmp_path, tarball, job, want, bundler):
+    project = Project(tmp_path / "app", tarball, "next@16", "react@19", "react-dom@19")
+    layout = """export default function Layout({ children }) {
+      return <html><head><link rel="icon" href="data:," /></head><body>{children}</body></html>;
+    }"""
+    page = f"'use client'; {MAIN.replace('./', '../')} export default function Page() {{ return <p>rendered</p>; }}"
+    project.write({"app/layout.jsx": layout, "app/page.jsx": page})
+    binary = project.folder / "node_modules/.bin/next"
+    project.run(binary, "build", bundler)
+    with project.serving(binary, "start", "--hostname", "127.0.0.1") as url:
+        assert visit(browser_without_gpu, url, job) == want
+
+
+def test_a_cdn_on_another_origin(browser, project, host, server, site, job, want):
+    project.import_from(f"{host.url}/node_modules/lanecast")
+    shutil.copy(project.folder / "answer.js", site)
+    (site / "index.html").write_text(PAGE)
+    (site / "main.js").write_text(MAIN)
+    assert visit(browser, f"{server.url}/index.html", job) == want | {"backend": "webgpu"}
+
+
+@pytest.mark.parametrize("options", [{}, {"worker": False}], ids=str)
+def test_a_worker_of_the_page_under_a_strict_policy(browser_without_gpu, project, host, job, want, options):
+    project.import_from("./node_modules/lanecast")
+    main = """globalThis.answer = (job) => new Promise((resolve) => {
+      const worker = new Worker('./own.js', { type: 'module' });
+      worker.onmessage = ({ data }) => resolve(data);
+      worker.postMessage(job);
+    });"""
+    own = f"{MAIN} onmessage = async ({{ data }}) => postMessage(await answer(data).catch(String));"
+    project.write({"index.html": PAGE, "main.js": main, "own.js": own})
+    host.behaviour.policy = POLICY
+    assert visit(browser_without_gpu, f"{host.url}/index.html", job | {"options": options}) == want
+
+
+def test_the_service_worker_of_an_extension(playwright, project, tmp_path, job, want):
+    project.import_from("./node_modules/lanecast")
+    manifest = {"manifest_version": 3, "name": "Test", "version": "1"}
+    manifest |= {"background": {"service_worker": "main.js", "type": "module"}}
+    manifest |= {"content_security_policy": {"extension_pages": POLICY}}
+    project.write({"manifest.json": json.dumps(manifest), "main.js": MAIN})
+    with launch_extension(playwright, project.folder, tmp_path / "profile") as context:
+        worker = context.service_workers[0] if context.service_workers else context.wait_for_event("serviceworker")
+        ready = "while (!globalThis.answer) await new Promise((go) => setTimeout(go, 100))"
+        result = worker.evaluate(f"async (job) => {{ {ready}; return answer(job); }}", job)
+    assert result == want | {"backend": "webgpu"}
+
+
+def in_node(project, job):
+    script = "import { answer } from './answer.js'; console.log('\\n%j', await answer(JSON.parse(process.argv[2])));"
+    project.write({"node.js": script})
+    return json.loads(project.run("node", "node.js", json.dumps(job)).splitlines()[-1])
+
+
+@pytest.mark.usefixtures("tiny")
+@pytest.mark.parametrize("model", [None, "../site/tiny.gguf", "../site/owner/tiny", "owner/tiny"])
+def test_node(project, server, job, want, model):
+    local = {"model": model, "graph": "../site/relu.onnx", "options": {"hfEndpoint": server.url}} if model else {}
+    assert in_node(project, job | local) == want
+
+
+@pytest.mark.full
+def test_an_install_from_git(tmp_path, job, want):
+    assert in_node(Project(tmp_path / "app", f"git+{ROOT.as_uri()}"), job) == want
+
+
+def test_an_import_does_nothing(project):
+    script = """
+    globalThis.fetch = globalThis.WebAssembly.compile = () => process.exit(1);
+    const before = Object.getOwnPropertyNames(globalThis).join();
+    const all = await Promise.all(['lanecast', 'lanecast/onnx', 'lanecast/ai'].map((name) => import(name)));
+    console.log(before === Object.getOwnPropertyNames(globalThis).join(), all.map(Object.keys).join(' '));
+    """
+    project.write({"render.js": script})
+    exports = "LanecastError,cache,load,probe InferenceSession,LanecastError,Tensor,default,env createLanecast,lanecast"
+    assert project.run("node", "render.js") == f"true {exports}\n"
+
+
+@pytest.mark.parametrize("worker", [True, False])
+def test_a_module_of_another_build_or_a_missing_one(page, project, host, job, worker):
+    module = project.folder / "node_modules/lanecast/wasm/lanecast_bg.wasm"
+    original = module.read_bytes()
+    script = """
+    const { load } = await import(entry);
+    return load(model, { worker, backend: 'cpu' }).then(() => 'loaded', ({ code, message }) => `${code}: ${message}`);
+    """
+    values = {"entry": f"{host.url}/node_modules/lanecast/index.js", "model": job["model"], "worker": worker}
+    module.write_bytes(original[:-4] + b"else")
+    assert re.match(r"VERSION_MISMATCH: .*lanecast_bg.wasm of \S+else;", run(page, f"{{ {script} }}", **values))
+    module.unlink()
+    assert re.match("ENGINE_UNAVAILABLE: .*404", run(page, f"{{ {script} }}", **values))
+    module.write_bytes(original)
+    assert run(page, f"{{ {script} }}", **values) == "loaded"
+
+
+def test_the_manifest_and_the_types(project, tarball):
+    project.run(MODULES / ".bin/publint", "run", "--strict", tarball)
+    project.run(MODULES / ".bin/attw", "--profile", "esm-only", tarball)
+    project.write({"use.ts": "export * as main from 'lanecast'; export * as onnx from 'lanecast/onnx';"})
+    files = project.run(TSC, "--strict", "--noEmit", "--module", "nodenext", "--listFiles", "use.ts").split()
+    own = [file for file in files if "/lanecast/" in file and file.startswith(str(project.folder))]
+    assert len(own) > 5
+    for file in own + list(map(str, project.folder.glob("node_modules/lanecast/ai/*.d.ts"))):
+        code = re.sub(r"/\*.*?\*/", "", (project.folder / file).read_text(), flags=re.DOTALL)
+        assert not re.search(r"\bany\b", code), file
+
+
+def test_the_versions_of_the_crate_and_the_package_agree(lanecast):
+    version = json.loads(command(ROOT / "pkg", "npm", "pkg", "get", "version"))
+    assert lanecast.output("--version").split() == ["lanecast", version]

@@ -47,8 +47,8 @@ def test_a_bare_onnx_file_runs_as_the_same_few_kernels(lanecast, tmp_path, packe
     assert lanecast.output(*run).strip() == str(lanecast.json(*run)["tokens"]).replace(" ", "")
 
 
-def test_the_interpreter_is_a_device_with_no_dispatches(lanecast, tiny):
-    assert lanecast.output("devices").splitlines()[-1] == "cpu: CPU interpreter"
+def test_the_cpu_is_a_device_with_no_dispatches(lanecast, tiny):
+    assert lanecast.output("devices").splitlines()[-1] == "cpu: CPU"
     result = lanecast.json("bench", tiny, *SHORT, "--backend", "cpu")
     assert (result["backend"], result["dispatches_per_token"]) == ("cpu", 0)
 

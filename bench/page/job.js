@@ -12,6 +12,7 @@
  * @property {number} depth Tokens in the cache before decoding starts.
  * @property {number} context
  * @property {boolean} [capture] Turns onnxruntime-web's graph capture on.
+ * @property {boolean} [cpu] Runs on one thread of the CPU.
  * @property {number} [delay] Milliseconds to add to each readback.
  * @property {string} [library] What to import for onnxruntime-web's API.
  */

@@ -3,9 +3,9 @@ import { GREETING, milliseconds, text } from './job.js';
 /** @import { Job } from './job.js' */
 
 /** @param {Job} job */
-async function open({ url, context, delay }) {
+async function open({ url, context, cpu, delay }) {
   const { load } = await import('lanecast');
-  return load(url, { context, worker: !delay });
+  return load(url, { context, backend: cpu ? 'cpu' : 'webgpu', worker: !delay });
 }
 
 /** @param {Job} job */

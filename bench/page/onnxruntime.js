@@ -29,7 +29,7 @@ const vocabulary = (session) => ports(session.outputMetadata)[0]?.dims[2] ?? 0;
  */
 async function openGrowing(job, locate) {
   const { Tensor } = await library(job);
-  const session = await open(job, { preferredOutputLocation: 'gpu-buffer' }, locate);
+  const session = await open(job, { preferredOutputLocation: job.cpu ? 'cpu' : 'gpu-buffer' }, locate);
   const pasts = ports(session.inputMetadata).filter(({ name }) => name.startsWith('past'));
   const nothing = pasts.map(({ name, type, dims }) => [
     name,

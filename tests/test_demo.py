@@ -1,0 +1,205 @@
+"""The demo page, driven as a visitor would, with WebGPU and without."""
+
+import json
+import re
+
+import jsonschema
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from support import encoders, llama
+from support.gguf_model import write_gguf
+from support.llama import TINY, random_weights
+from support.vocabulary import chat_text, tiny_tokenizer
+
+SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
+PATIENCE = 180_000
+expect.set_options(timeout=PATIENCE)
+
+
+def open_demo(browser, app):
+    errors = []
+    with browser.new_page() as page:
+        # The browser itself logs each 404, and lanecast looks for files that a model need not have.
+        page.on("console", lambda it: it.type == "error" and "status of 404" not in it.text and errors.append(it.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.set_default_timeout(PATIENCE)
+        page.goto(app)
+        expect(page.locator("#problems")).to_contain_text("run on the CPU")
+        yield page
+    assert errors == []
+
+
+@pytest.fixture
+def demo(browser_without_gpu, app):
+    yield from open_demo(browser_without_gpu, app)
+
+
+@pytest.fixture(params=["GPU", "CPU"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def either_demo(request, device, app):
+    for page in open_demo(request.getfixturevalue("browser" if device == "GPU" else "browser_without_gpu"), app):
+        page.get_by_label("Run on").select_option(label=device)
+        yield page
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def load(page, model):
+    page.get_by_label("Repository or URL").fill(model)
+    page.get_by_label("Float weights").select_option("none")
+    press(page, "Load")
+
+
+def ask(page, text):
+    """The reply, once it is whole."""
+    count = page.locator(".assistant").count()
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+    expect(page.locator(".assistant")).to_have_count(count + 1)
+    expect(page.locator("#send")).to_be_visible()
+    return page.locator(".assistant").last.text_content()
+
+
+def rendered(page, text):
+    script = """async (text) => {
+      const box = document.createElement('div');
+      box.append(...(await import('./markdown.js')).markdown(text));
+      return [box.textContent, box.innerHTML];
+    }"""
+    return page.evaluate(script, text)
+
+
+@pytest.mark.usefixtures("tiny_gguf")
+def test_chat_graph_benchmark_and_storage(either_demo, device):
+    page = either_demo
+    load(page, "/tiny.gguf")
+    expect(page.locator("#loading")).to_contain_text(f"Ready: /tiny.gguf, on the {device}")
+    page.get_by_text("Settings").click()
+    for label, value in {"System prompt": "be brief", "Temperature": "0", "Most tokens": "8"}.items():
+        page.get_by_label(label).fill(value)
+    prompt = tiny_tokenizer().encode(chat_text(("system", "be brief"), ("user", "<img src=x>"))).ids
+    want, _ = rendered(page, tiny_tokenizer().decode(llama.greedy(TINY, random_weights(TINY), prompt, 8)))
+    assert ask(page, "<img src=x>") == want
+    expect(page.locator(".user")).to_have_text("<img src=x>")
+    expect(page.locator("#rate")).to_have_text(re.compile(r"^\d+\.\d$"))
+    expect(page.locator("#gpu-memory")).to_have_text("0 MB" if device == "CPU" else re.compile(r"[1-9].* MB"))
+    expect(page.locator("#wasm-memory")).to_have_text(re.compile(r"[1-9].* MB"))
+
+    page.get_by_label("Most tokens").fill("40")
+    page.get_by_label("JSON schema").fill(json.dumps(SCHEMA))
+    press(page, "Regenerate")
+    expect(page.locator(".assistant pre")).to_contain_text("}")
+    jsonschema.validate(json.loads(page.locator(".assistant").text_content()), SCHEMA)
+    press(page, "New chat")
+    expect(page.locator("#log")).to_be_empty()
+
+    page.get_by_role("tab", name="Chat").focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    page.get_by_label("Prompt tokens").fill("16")
+    page.get_by_label("Reply tokens").fill("4")
+    press(page, "Benchmark")
+    expect(page.locator("#figures dd")).to_have_text([re.compile(r"\d\.\d tokens a second")] * 2)
+    expect(page.locator("#figures")).to_contain_text(re.compile(r"matvec.* ms" if device == "GPU" else "only on a GPU"))
+
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.locator(".passes li").first).to_have_text(re.compile(r" × [1-9]"))
+    expect(page.locator(".layer")).to_contain_text(re.compile(f"{TINY['num_hidden_layers']} times.*Attention, causal"))
+
+    page.keyboard.press("End")
+    expect(page.locator("#cached li")).to_contain_text(["tiny.gguf"])
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator("#stored")).to_contain_text("No model")
+
+
+def test_search(either_demo, site):
+    page, want = either_demo, np.load(encoders.FIXTURE)["bert"]
+    encoders.write_encoder(site / "bert")
+    known = {text: vector / np.linalg.norm(vector) for text, vector in zip(encoders.TEXTS, want, strict=True)}
+    query, *texts = [text for text in known if text and text == text.strip()]
+    page.get_by_role("tab", name="Search").click()
+    page.get_by_label("Text to search").fill("\n".join(texts))
+    page.get_by_label("Look for").fill(query)
+    page.get_by_label("Embedding model").fill("/bert/")
+    press(page, "Find")
+    scores = {text: known[text] @ known[query] for text in texts}
+    best = sorted(texts, key=scores.get, reverse=True)
+    expect(page.locator("#matches li")).to_have_text([f"{text}{scores[text]:.2f}" for text in best])
+
+
+def test_a_download_shows_its_pace_and_can_be_cancelled_and_resumed(demo, server, site):
+    config = TINY | {"intermediate_size": 32768}
+    size = write_gguf(site / "large.gguf", config, random_weights(config)).stat().st_size
+    server.behaviour.budget = 0.7 * size
+    load(demo, "/large.gguf")
+    expect(demo.locator("#loading")).to_contain_text(re.compile(r"MB of \d+ MB · [\d.]+ .B/s · \d+ \w+ left"))
+    assert server.stalled.wait(60)
+    press(demo, "Cancel")
+    expect(demo.locator("#loading")).to_contain_text("Cancelled")
+    server.behaviour.budget = size
+    press(demo, "Resume")
+    expect(demo.locator("#loading")).to_contain_text("Ready")
+    assert server.behaviour.budget > 0.1 * size
+
+
+def test_a_dropped_file_a_stop_and_errors_that_lose_nothing(demo, tiny_gguf):
+    demo.get_by_role("button", name="360M").click()
+    expect(demo.get_by_role("button", name="360M")).to_contain_text("724 MB")
+    expect(demo.get_by_label("Repository or URL")).to_have_value("HuggingFaceTB/SmolLM2-360M-Instruct")
+    load(demo, "/absent.gguf")
+    expect(demo.locator("#loading .error")).to_contain_text(re.compile("NOT_FOUND.*Check the name"))
+    demo.get_by_label("pick files").set_input_files({"name": "a.gguf", "mimeType": "", "buffer": b"nonsense here"})
+    expect(demo.locator("#loading .error")).to_contain_text("UNKNOWN_FORMAT")
+
+    drop = """async () => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File([await (await fetch('/tiny.gguf')).blob()], '<img src=x>.gguf'));
+      document.body.dispatchEvent(new DragEvent('drop', { dataTransfer, bubbles: true }));
+    }"""
+    demo.evaluate(drop)
+    expect(demo.locator("#loading")).to_contain_text("Ready: <img src=x>.gguf")
+    assert demo.locator("img").count() == 0
+
+    demo.get_by_text("Settings").click()
+    demo.get_by_label("JSON schema").fill("{")
+    demo.get_by_label("Message").fill("hi")
+    press(demo, "Send")
+    expect(demo.locator("#chat-error")).to_contain_text(re.compile("not JSON.*Correct the schema"))
+    expect(demo.get_by_label("Message")).to_have_value("hi")
+
+    endless = {"type": "array", "items": {"const": 1}, "minItems": 400}
+    demo.get_by_label("JSON schema").fill(json.dumps(endless))
+    demo.evaluate("""new MutationObserver(() => document.querySelector('.assistant').textContent.includes('1')
+      && document.querySelector('#stop').click()).observe(log, { childList: true, subtree: true })""")
+    assert 0 < ask(demo, "hi").count("1") < 20
+    expect(demo.locator("#chat-error")).to_be_empty()
+
+
+def test_markdown_makes_only_its_own_elements(demo):
+    cases = {
+        "**a** `<b>`": "<p><strong>a</strong> <code>&lt;b&gt;</code></p>",
+        "2. *a*\n3. b & c": '<ol start="2"><li><em>a</em></li><li>b &amp; c</li></ol>',
+        "```js\n1 < 2": "<pre>1 &lt; 2</pre>",
+        "|a|\n|-|\n|b|": "<table><tr><th>a</th></tr><tr><td>b</td></tr></table>",
+        "<script>alert(1)</script>": "&lt;script&gt;alert(1)&lt;/script&gt;",
+        "a <img src=x onerror=f()>": "<p>a &lt;img src=x onerror=f()&gt;</p>",
+        "[a](javascript:f()) ![b](/c.png)": "<p>[a](javascript:f()) ![b](/c.png)</p>",
+    }
+    assert {text: rendered(demo, text)[1] for text in cases} == cases
+    assert rendered(demo, "[a](https://a.example/)")[1].startswith('<p><a href="https://a.example/"')
+
+
+@pytest.mark.parametrize("width", [320, 1280])
+def test_no_view_is_wider_than_the_screen(demo, width):
+    demo.set_viewport_size({"width": width, "height": 700})
+    for tab in demo.get_by_role("tab").all():
+        tab.click()
+        assert demo.evaluate("document.documentElement.scrollWidth") == width

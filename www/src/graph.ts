@@ -1,0 +1,24 @@
+// The optimized graph, and the passes that made it.
+
+import type { Inspection } from 'lanecast';
+import { byId, make } from './dom.js';
+
+export function showGraph(optimized: Inspection['optimized'] | undefined): void {
+  if (!optimized) {
+    byId('graph').replaceChildren(make('p', 'muted', 'Load a chat model to see its graph.'));
+    return;
+  }
+  const passes = optimized.passes.filter(({ fired }) => fired > 0);
+  const steps = optimized.graph.flatMap(({ times, steps }) => {
+    const boxes = steps.map(({ title, detail }) =>
+      make('li', 'step', make('b', '', title), make('code', 'muted', detail)),
+    );
+    return times === 1 ? boxes : make('li', 'layer', make('b', '', `${times} times`), make('ol', 'steps', ...boxes));
+  });
+  byId('graph').replaceChildren(
+    make('h2', '', 'Passes that fired'),
+    make('ul', 'passes', ...passes.map(({ name, fired }) => make('li', '', `${name} × ${fired}`))),
+    make('h2', '', 'The optimized graph'),
+    make('ol', 'steps', ...steps),
+  );
+}

@@ -1,0 +1,23 @@
+import { chatWith, setUpChat } from './chat.js';
+import { byId } from './dom.js';
+import { showGraph } from './graph.js';
+import { watch } from './meters.js';
+import { setUpPicker } from './picker.js';
+import { setUpSearch } from './search.js';
+import { measureOn, setUpSpeed } from './speed.js';
+import { showStorage } from './storage.js';
+import { setUpTabs } from './tabs.js';
+
+setUpChat();
+setUpSearch();
+setUpSpeed();
+showGraph(undefined);
+setUpTabs((panel) => panel === 'storage' && showStorage());
+setUpPicker(async (model) => {
+  chatWith(model);
+  measureOn(model);
+  byId('meters').hidden = !model;
+  if (model) void watch(model);
+  if (!byId('storage').hidden) void showStorage();
+  showGraph((await model?.inspect().catch(() => undefined))?.optimized);
+});

@@ -1,17 +1,23 @@
 //! Vectors of floats in SIMD. The wasm modules are optimized for size, so no loop there becomes SIMD by itself.
 
-use bytemuck::{Pod, cast};
-use wide::f32x4;
+use bytemuck::cast;
+use wide::{f32x4, u16x8};
 
-/// `splat` stays a loop of stores there.
+/// `splat` fills an array, which stays a loop of stores there.
 #[inline(always)]
 pub fn four(x: f32) -> f32x4 {
-    cast([x, x, x, x])
+    cfg_select! {
+        target_arch = "wasm32" => cast(core::arch::wasm32::f32x4_splat(x)),
+        _ => f32x4::splat(x),
+    }
 }
 
 #[inline(always)]
-pub fn eight<T: Pod, Vector: Pod>(x: T) -> Vector {
-    cast([x, x, x, x, x, x, x, x])
+pub fn eight(x: u16) -> u16x8 {
+    cfg_select! {
+        target_arch = "wasm32" => cast(core::arch::wasm32::u16x8_splat(x)),
+        _ => u16x8::splat(x),
+    }
 }
 
 pub fn dot(a: &[f32], b: &[f32]) -> f32 {

@@ -159,7 +159,7 @@ fn pair(bytes: &[u8], at: usize) -> u16 {
 
 #[inline(always)]
 fn field(lanes: u16x8, shift: u32, mask: u16) -> i16x8 {
-    cast((lanes >> shift) & eight::<_, u16x8>(mask))
+    cast((lanes >> shift) & eight(mask))
 }
 
 /// A field of each of 32 bytes.
@@ -184,7 +184,7 @@ impl<const BYTES: usize> Codes for Small<BYTES> {
         #[inline(always)]
         fn spread(bits: u16, parity: u32) -> i16x8 {
             let factors = u16x8::from_array([1 << 15, 1 << 13, 1 << 11, 1 << 9, 1 << 7, 1 << 5, 1 << 3, 1 << 1]);
-            cast((eight::<_, u16x8>(bits >> parity) * factors) >> 15u32)
+            cast((eight(bits >> parity) * factors) >> 15u32)
         }
         let (halves, has_minimum, has_fifths) = (&**HALVES, BYTES.is_multiple_of(4), BYTES > 20);
         for (block, other) in row.as_chunks::<BYTES>().0.iter().zip(others) {
@@ -252,15 +252,15 @@ struct Q6;
 impl Codes for Q6 {
     #[inline(always)]
     fn each<T>(_: Encoding, row: &[u8], mut others: impl ExactSizeIterator<Item = T>, mut visit: impl FnMut(Unit, T)) {
-        let (halves, centre) = (&**HALVES, eight::<_, i16x8>(32i16));
+        let (halves, centre) = (&**HALVES, const { i16x8::splat(32) });
         for block in row.as_chunks::<210>().0 {
             let scale = halves[pair(block, 208) as usize];
             for unit in 0..8 {
                 let Some(other) = others.next() else { return };
                 let low = fields(block, unit / 4 * 64 + unit % 2 * 32, unit as u32 % 4 / 2 * 4, 15);
                 let [a, b, c, d] = with_high_bits(low, fields(block, 128 + unit / 4 * 32, unit as u32 % 4 * 2, 3));
-                let first = eight::<_, i16x8>(i16::from(block[192 + 2 * unit].cast_signed()));
-                let second = eight::<_, i16x8>(i16::from(block[193 + 2 * unit].cast_signed()));
+                let first: i16x8 = cast(eight(block[192 + 2 * unit].cast_signed() as u16));
+                let second: i16x8 = cast(eight(block[193 + 2 * unit].cast_signed() as u16));
                 let codes = [(a - centre) * first, (b - centre) * first, (c - centre) * second, (d - centre) * second];
                 visit(Unit { codes, scale, offset: 0.0 }, other);
             }

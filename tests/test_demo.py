@@ -77,16 +77,16 @@ def rendered(page, text):
     return page.evaluate(script, text)
 
 
-@pytest.mark.usefixtures("tiny_gguf")
-def test_chat_graph_benchmark_and_storage(either_demo, device):
-    page = either_demo
+def test_chat_graph_benchmark_and_storage(either_demo, device, site):
+    page, config = either_demo, TINY | {"num_hidden_layers": 4}
+    write_gguf(site / "tiny.gguf", config, random_weights(config))
     load(page, "/tiny.gguf")
     expect(page.locator("#loading")).to_contain_text(f"Ready: /tiny.gguf, on the {device}")
     page.get_by_text("Settings").click()
     for label, value in {"System prompt": "be brief", "Temperature": "0", "Most tokens": "8"}.items():
         page.get_by_label(label).fill(value)
     prompt = tiny_tokenizer().encode(chat_text(("system", "be brief"), ("user", "<img src=x>"))).ids
-    want, _ = rendered(page, tiny_tokenizer().decode(llama.greedy(TINY, random_weights(TINY), prompt, 8)))
+    want, _ = rendered(page, tiny_tokenizer().decode(llama.greedy(config, random_weights(config), prompt, 8)))
     assert ask(page, "<img src=x>") == want
     expect(page.locator(".user")).to_have_text("<img src=x>")
     expect(page.locator("#rate")).to_have_text(re.compile(r"^\d+\.\d$"))
@@ -112,7 +112,8 @@ def test_chat_graph_benchmark_and_storage(either_demo, device):
 
     page.get_by_role("tab", name="Graph").click()
     expect(page.locator(".passes li").first).to_have_text(re.compile(r" × [1-9]"))
-    expect(page.locator(".layer")).to_contain_text(re.compile(f"{TINY['num_hidden_layers']} times.*Attention, causal"))
+    # The last layer differs: it computes only the last position.
+    expect(page.locator(".layer")).to_contain_text(re.compile("3 times.*Attention, causal"))
 
     page.keyboard.press("End")
     expect(page.locator("#cached li")).to_contain_text(["tiny.gguf"])

@@ -1,6 +1,7 @@
 """The packed package in fresh projects, against the binary."""
 
 import json
+import math
 import re
 import shutil
 
@@ -10,6 +11,7 @@ import pytest
 from support.browser import launch_extension, run
 from support.cli import ROOT
 from support.graphs import parse
+from support.llama import TINY, random_weights
 from support.projects import MODULES, TSC, Project, command
 from support.server import Server
 
@@ -137,6 +139,23 @@ def in_node(project, job):
 def test_node(project, server, job, want, model):
     local = {"model": model, "graph": "../site/relu.onnx", "options": {"hfEndpoint": server.url}} if model else {}
     assert in_node(project, job | local) == want
+
+
+@pytest.mark.parametrize(("wide", "cause"), [(5 << 19, "weights take 4026"), (8 << 19, "safetensors has 6442")])
+def test_a_model_too_large_for_wasm_memory(project, tiny, wide, cause):
+    """Its file is a hole of 3.75 or 6 GiB."""
+    header, size = {}, 0
+    for name, weight in random_weights(TINY).items():
+        shape = [wide if side == TINY["intermediate_size"] else side for side in weight.shape]
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [size, size := size + 4 * math.prod(shape)]}
+    with (tiny / "model.safetensors").open("wb") as file:
+        file.write(len(text := json.dumps(header).encode()).to_bytes(8, "little") + text)
+        file.truncate(file.tell() + size)
+    (tiny / "config.json").write_text(json.dumps(TINY | {"intermediate_size": wide}))
+    script = f"""import {{ load }} from 'lanecast';
+    await load({json.dumps(str(tiny))}).catch(({{ code, message }}) => console.log(code, message));"""
+    project.write({"large.js": script})
+    assert re.match(rf"OUT_OF_MEMORY .*{cause}\d{{6}} bytes.*wasm memory", project.run("node", "large.js"))
 
 
 @pytest.mark.full

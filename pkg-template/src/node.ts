@@ -6,7 +6,7 @@ interface Builtins {
   'node:fs': {
     openAsBlob(path: string): Promise<Blob>;
     readdirSync(path: string, options: { recursive: true }): string[];
-    statSync(path: string, options: { throwIfNoEntry: false }): { isFile(): boolean } | undefined;
+    statSync(path: string, options: { throwIfNoEntry: false }): { isFile(): boolean; size: number } | undefined;
   };
   'node:url': { fileURLToPath(url: string): string; pathToFileURL(path: string): URL };
 }
@@ -18,12 +18,22 @@ interface Process {
 function inNode(process: Process) {
   const [fs, url] = [process.getBuiltinModule('node:fs'), process.getBuiltinModule('node:url')];
   const stat = (path: string) => fs.statSync(path, { throwIfNoEntry: false });
-  const named = async (path: string, name: string): Promise<File> => new File([await fs.openAsBlob(path)], name);
+  const named = async (path: string, name: string): Promise<File> => new File([await open(path)], name);
+
+  async function open(path: string): Promise<Blob> {
+    const [blob, size] = [await fs.openAsBlob(path), stat(path)?.size ?? 0];
+    // Node keeps a blob's size in 32 bits, so the file would pass for a truncated one.
+    if (size >= 2 ** 32 && blob.size !== size) {
+      throw new LanecastError('OUT_OF_MEMORY', `${path} has ${size} bytes, more than Node reads or wasm memory holds`);
+    }
+    return blob;
+  }
+
   return {
     workingFolder: (): string => url.pathToFileURL('./').href,
 
     /** Nothing is read until it is asked for. */
-    open: (file: URL): Promise<Blob> => fs.openAsBlob(url.fileURLToPath(file.href)),
+    open: (file: URL): Promise<Blob> => open(url.fileURLToPath(file.href)),
 
     /** The file, or all in the folder. Undefined for a web address or a repository. */
     async filesAt(model: string | URL): Promise<File[] | undefined> {

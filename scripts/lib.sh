@@ -10,7 +10,7 @@ wasm_target=wasm32-unknown-unknown
 PATH=$tools/rust/bin:$PWD/pkg-template/node_modules/.bin:$PATH
 mkdir -p "$tools"
 
-step() { printf '\n== %s\n' "$*" >&2; }
+step() { printf '\n== %s (at %d s)\n' "$*" $SECONDS >&2; }
 has() { command -v "$1" >/dev/null; }
 fail() {
   echo "error: $*" >&2

@@ -6,9 +6,10 @@ from itertools import cycle
 
 import pytest
 
-from support.families import CASES, COLUMNS, FAMILIES, family
+from support.families import CASES, COLUMNS, FAMILIES, VARIED, family
 from support.families_gguf import gguf_tensors, write_family_gguf
 from support.llama import error
+from support.marks import only_full
 
 EXACT = 1e-4
 CPU = ["--backend", "cpu"]
@@ -48,7 +49,11 @@ def test_on_the_interpreter(lanecast, case, form):
 
 
 @pytest.mark.parametrize(
-    ("case", "form"), list(zip([*FAMILIES, "phi3-long", "granitehybrid-experts"], cycle(["gguf", "safetensors"])))
+    ("case", "form"),
+    [
+        (case, form) if case in VARIED else only_full(case, form)
+        for case, form in zip([*FAMILIES, "phi3-long", "granitehybrid-experts"], cycle(["gguf", "safetensors"]))
+    ],
 )
 def test_on_the_gpu(lanecast, case, form):
     model = family(case)

@@ -6,8 +6,9 @@ import numpy as np
 import openai
 import pytest
 
-from support.families import COLUMNS, FAMILIES, family
+from support.families import COLUMNS, FAMILIES, VARIED, family
 from support.llama import error
+from support.marks import only_full
 from support.serve import serving
 
 F32_CACHE = ["--kv-cache", "f32"]
@@ -16,7 +17,7 @@ COUNT = 40
 
 @pytest.mark.parametrize(
     ("name", "flags"),
-    [(name, []) for name in FAMILIES] + [("qwen2", ["--force-pass", "all"]), ("gemma2", ["--disable-pass", "all"])],
+    [(name, []) if name in VARIED else only_full(name, []) for name in FAMILIES] + [("qwen2", ["--force-pass", "all"]), ("gemma2", ["--disable-pass", "all"])],
 )
 def test_overlapping_requests_get_the_probabilities_of_single_ones(lanecast, tmp_path, name, flags):
     case = family(name)

@@ -15,6 +15,7 @@ from support.browser import run
 from support.cli import ROOT
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, WIDE, random_weights
+from support.marks import only_full
 from support.onnx_model import onnxruntime_logits
 from support.safetensors_model import write_safetensors
 from support.server import Server
@@ -51,7 +52,7 @@ def test_every_shader_of_the_kernel_tests_compiles(page):
     assert run(page, script, shaders=for_browsers) == []
 
 
-@pytest.mark.parametrize("options", [{}, {"baseline": True}, {"worker": False}, {"backend": "cpu"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"backend": "cpu"}, only_full({"baseline": True}), only_full({"worker": False})], ids=str)
 def test_a_gguf_of_several_weight_formats(page, site, options):
     weights = random_weights(WIDE)
     model = write_gguf(site / "m.gguf", WIDE, weights, "Q6_K,Q4_K,IQ3_S,Q8_0,Q4_0,F16,BF16,F32")
@@ -84,7 +85,7 @@ def test_a_seed_draws_the_same_tokens_as_natively(page, lanecast, tiny_gguf):
 def test_a_hub_on_another_origin_is_cached_in_opfs(page, site):
     hub = Server(site)
     hub.behaviour.hides_headers = True
-    arguments = {"source": "owner/tiny", "options": {"hfEndpoint": hub.url}}
+    arguments = {"source": "owner/tiny", "options": {"hfEndpoint": hub.url, "backend": "cpu"}}
     assert run(page, ANSWER, **arguments)["text"] == expected()
     assert all(seen.range for seen in hub.downloads(".safetensors"))
     hub.seen.clear()
@@ -111,7 +112,7 @@ def test_a_hub_on_another_origin_is_cached_in_opfs(page, site):
     ids=["blob", "files"],
 )
 def test_a_model_in_local_files(page, source):
-    assert run(page, f"const source = {source}; {ANSWER}", options={})["text"] == expected()
+    assert run(page, f"const source = {source}; {ANSWER}", options={"backend": "cpu"})["text"] == expected()
 
 
 @pytest.mark.usefixtures("tiny_gguf")
@@ -192,7 +193,7 @@ def test_completions_schemas_tools_and_embeddings(page, site, tiny):
 
 
 @pytest.mark.usefixtures("tiny_gguf")
-@pytest.mark.parametrize("options", [{}, {"worker": False}, {"backend": "cpu"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"backend": "cpu"}, only_full({"worker": False})], ids=str)
 def test_aborting_leaving_and_disposing(page, options):
     script = """
     const outcomes = [await failure(load('/tiny.gguf', { ...options, signal: AbortSignal.abort() }))];
@@ -216,7 +217,7 @@ def test_aborting_leaving_and_disposing(page, options):
             pass
 
 
-@pytest.mark.parametrize("worker", [True, False])
+@pytest.mark.parametrize("worker", [True, only_full(False)])
 def test_failures_are_lanecast_errors_and_leave_the_model_usable(page, server, site, tiny_gguf, worker):
     (site / "cut.gguf").write_bytes(tiny_gguf.read_bytes()[:-100])
     server.behaviour.answers_missing_with_html = True

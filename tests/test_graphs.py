@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from support.graphs import assert_same, parse, reference
+from support.marks import only_full
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 DOUBLE = "(float[n, 3, 4] x) => (float[n, 3, 4] y) { y = Add (x, x) }"
@@ -185,16 +186,14 @@ def test_inspect_shows_that_buffers_are_reused(lanecast, tmp_path):
     }
 
 
-def test_inspect_agrees_with_bench_on_every_format(lanecast, tiny, tiny_gguf, tiny_onnx):
-    for model, name in [(tiny, "safetensors"), (tiny_gguf, "gguf"), (tiny_onnx, "onnx")]:
-        report, bench = (
-            lanecast.json("inspect", model, "--context", 50),
-            lanecast.json("bench", model, "-p", 2, "-n", 2),
-        )
-        assert (report["format"], report["needs"]["context"]) == (name, 50)
-        assert len(report["needs"]["dispatches"]) == bench["dispatches_per_token"]
-        prompt = lanecast.json("bench", model, "-p", 40, "-n", 1)["prefill_kernels"]
-        assert report["needs"]["prompt_kernels"] == list(prompt)
+@pytest.mark.parametrize("name", ["gguf", only_full("safetensors"), only_full("onnx")])
+def test_inspect_agrees_with_bench(lanecast, tiny, tiny_gguf, tiny_onnx, name):
+    model = {"safetensors": tiny, "gguf": tiny_gguf, "onnx": tiny_onnx}[name]
+    report, bench = lanecast.json("inspect", model, "--context", 50), lanecast.json("bench", model, "-p", 2, "-n", 2)
+    assert (report["format"], report["needs"]["context"]) == (name, 50)
+    assert len(report["needs"]["dispatches"]) == bench["dispatches_per_token"]
+    prompt = lanecast.json("bench", model, "-p", 40, "-n", 1)["prefill_kernels"]
+    assert report["needs"]["prompt_kernels"] == list(prompt)
 
 
 def test_inspect_reads_no_weights(lanecast, site, server):

@@ -13,13 +13,14 @@ from onnx import TensorProto
 from support import llama
 from support.gguf_model import as_stored, read_weights, write_gguf
 from support.llama import EXPERTS, TINY, VARIANTS, WIDE, WINDOWED, error, random_weights, some_tokens
+from support.marks import only_full
 from support.onnx_model import MICROSOFT, Style, onnxruntime_logits, write_onnx
 from support.safetensors_model import write_safetensors
 
 EXACT, WITH_F16 = 1e-4, 2e-2
 F32_CACHE = ["--kv-cache", "f32"]
 EMBEDDING = "model.embed_tokens.weight"
-TARGETS = {"cpu": ["--backend", "cpu"], "gpu": [], "baseline": ["--baseline"]}
+TARGETS = {"cpu": ["--backend", "cpu"], "gpu": [], "baseline": only_full(["--baseline"])}
 
 on_each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from support.browser import run_session
 from support.graphs import assert_same, reference, reference_session, relative_error
+from support.marks import only_full
 
 BOUND = 2e-3
 
@@ -43,6 +44,7 @@ def test_minilm(runner):
     assert_same(runner(path, [feeds])[0], reference(path, feeds), BOUND)
 
 
+@pytest.mark.parametrize("runner", ["natively", only_full("in Chromium")], indirect=True)
 def test_minilm_quantized(runner):
     """It rounds its activations to 8 bits before each product, and now and then the last bit of a
     float decides such a rounding, which the later layers amplify. onnxruntime itself moves by up to

@@ -4,6 +4,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from support.marks import only_full
 from support.node_cases import known_gaps, node_cases
 
 SHARDS = 4
@@ -25,8 +26,10 @@ def surprises(verdicts):
     }
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("backend", ["auto", "cpu"])
+@pytest.mark.parametrize(
+    ("backend", "shard"),
+    [*(("cpu", it) for it in range(SHARDS)), ("auto", 0), *(only_full("auto", it) for it in range(1, SHARDS))],
+)
 def test_all_but_the_known_gaps_pass(lanecast, backend, shard):
     cases = list(node_cases().items())[shard::SHARDS]
     assert surprises({name: verdict(lanecast, case, case.model, case.feeds, backend) for name, case in cases}) == {}

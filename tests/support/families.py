@@ -20,6 +20,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures/families"
 CASES = sorted(file.stem for file in FIXTURES.glob("*.json"))
 # A case is named for its GGUF architecture, and what follows a dash tells it from that family's first.
 FAMILIES = [case for case in CASES if "-" not in case]
+# Between them: windows, shared caches, convolutions, linear attention, state spaces and experts.
+VARIED = ["gemma4", "granitehybrid", "lfm2", "qwen35", "qwen3moe"]
 # The logits that a fixture keeps of each row.
 COLUMNS = slice(5, None, 19)
 

@@ -17,7 +17,8 @@ COUNT = 40
 
 @pytest.mark.parametrize(
     ("name", "flags"),
-    [(name, []) if name in VARIED else only_full(name, []) for name in FAMILIES] + [("qwen2", ["--force-pass", "all"]), ("gemma2", ["--disable-pass", "all"])],
+    [(name, []) if name in VARIED else only_full(name, []) for name in FAMILIES]
+    + [("qwen2", ["--force-pass", "all"]), ("gemma2", ["--disable-pass", "all"])],
 )
 def test_overlapping_requests_get_the_probabilities_of_single_ones(lanecast, tmp_path, name, flags):
     case = family(name)

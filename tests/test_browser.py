@@ -52,7 +52,9 @@ def test_every_shader_of_the_kernel_tests_compiles(page):
     assert run(page, script, shaders=for_browsers) == []
 
 
-@pytest.mark.parametrize("options", [{}, {"backend": "cpu"}, only_full({"baseline": True}), only_full({"worker": False})], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"backend": "cpu"}, only_full({"baseline": True}), only_full({"worker": False})], ids=str
+)
 def test_a_gguf_of_several_weight_formats(page, site, options):
     weights = random_weights(WIDE)
     model = write_gguf(site / "m.gguf", WIDE, weights, "Q6_K,Q4_K,IQ3_S,Q8_0,Q4_0,F16,BF16,F32")

@@ -64,7 +64,7 @@ def generate(logit_bias=None, presence_penalty=0, frequency_penalty=0, repetitio
     "sampling",
     [
         {"temperature": 0},
-        {"temperature": 0.8, "top_p": 0.7, "seed": 1},
+        {"temperature": 0.8, "top_p": 0.7, "seed": 5},
         {"temperature": 1.2, "top_p": 0.9, "top_k": 20, "min_p": 0.02, "seed": 2},
     ],
     ids=["greedy", "top-p", "all filters"],

@@ -228,7 +228,7 @@ def test_models_that_do_something_else(lanecast, site, tiny, bert):
 
     refused("Dense", write_encoder(site / "dense", "bert", "mean", "Dense"))
     refused("reranker", write_encoder_gguf(site / "rank.gguf", pooling="RANK"))
-    refused("embed", tiny)
+    lanecast.fails("INVALID_ARGUMENT", "makes no embeddings", "embed", tiny, *CPU, "--text", "a")
     encoders.write_modules(tiny, "mean")
     refused("last token", tiny)
     lanecast.fails("UNSUPPORTED_ARCHITECTURE", "embed", "complete", bert, "--tokens", 1)

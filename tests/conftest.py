@@ -3,12 +3,12 @@ import os
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 from playwright.sync_api import sync_playwright
 
 from support.browser import launch
 from support.cli import ROOT, Lanecast
 from support.gguf_model import write_gguf
+from support.hub import download
 from support.llama import TINY, random_weights
 from support.onnx_model import Style, write_onnx
 from support.projects import Project, pack
@@ -101,9 +101,7 @@ def page(browser, app):
 
 @pytest.fixture(scope="session")
 def smollm2():
-    names = ["config", "generation_config", "tokenizer", "tokenizer_config"]
-    patterns = ["model.safetensors"] + [f"{name}.json" for name in names]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns))
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors", "generation_config.json")
 
 
 @pytest.fixture(scope="session")

@@ -8,13 +8,13 @@ import gguf
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import snapshot_download
 from safetensors.numpy import save_file
 
 from support import encoders
 from support.encoders import CONTEXT, MINILM, SENTENCES, TEXTS, write_encoder, write_encoder_gguf, write_json
 from support.families import family
 from support.families_gguf import write_family_gguf
+from support.hub import download
 from support.llama import error
 
 CPU = ["--backend", "cpu"]
@@ -38,11 +38,15 @@ def bert(site):
 
 
 @pytest.mark.parametrize(
-    ("repository", "file"), [(MINILM, "model.safetensors"), ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")]
+    ("repository", "files"),
+    [
+        (MINILM, ["model.safetensors", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json"]),
+        ("Xenova/all-MiniLM-L6-v2", ["onnx/model.onnx"]),
+    ],
+    ids=["safetensors", "onnx"],
 )
-def test_minilm(lanecast, repository, file):
-    folder = snapshot_download(repository, allow_patterns=["*.json", file])
-    off = error(embed(lanecast, f"{folder}/{file}", SENTENCES), WANT["minilm"])
+def test_minilm(lanecast, repository, files):
+    off = error(embed(lanecast, download(repository, *files) / files[0], SENTENCES), WANT["minilm"])
     print("error", off)
     assert off < BOUND
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from threading import Event
 
 import jsonschema
 import numpy as np
@@ -138,17 +139,21 @@ def test_search(either_demo, site):
 
 def test_a_download_shows_its_pace_and_can_be_cancelled_and_resumed(demo, server, site):
     config = TINY | {"intermediate_size": 32768}
-    size = write_gguf(site / "large.gguf", config, random_weights(config)).stat().st_size
-    server.behaviour.budget = 0.7 * size
+    write_gguf(site / "large.gguf", config, random_weights(config))
+    resumed = Event()
+    server.behaviour.before = lambda start: start < 32 << 20 or resumed.wait(PATIENCE / 1000)
     load(demo, "/large.gguf")
-    expect(demo.locator("#loading")).to_contain_text(re.compile(r"MB of \d+ MB · [\d.]+ .B/s · \d+ \w+ left"))
-    assert server.stalled.wait(60)
+    expect(demo.locator("#loading")).to_contain_text(
+        re.compile(r"(2[5-9]|3\d) MB of 5\d MB · [\d.]+ .B/s · \d+ \w+ left")
+    )
     press(demo, "Cancel")
     expect(demo.locator("#loading")).to_contain_text("Cancelled")
-    server.behaviour.budget = size
+    server.seen.clear()
+    resumed.set()
     press(demo, "Resume")
     expect(demo.locator("#loading")).to_contain_text("Ready")
-    assert server.behaviour.budget > 0.1 * size
+    starts = [int(re.findall(r"\d+", seen.range)[0]) for seen in server.downloads(".gguf")]
+    assert min(starts) >= 24 << 20
 
 
 def test_a_dropped_file_a_stop_and_errors_that_lose_nothing(demo, tiny_gguf):

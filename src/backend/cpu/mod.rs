@@ -32,7 +32,7 @@ pub use sample::draw;
 const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 << 29 };
 
 /// A browser gives a module 4 GiB, some of which go to the tokenizer, the caches and the values between ops.
-const MAX_WEIGHT_BYTES: u64 = if cfg!(target_arch = "wasm32") { 7 << 29 } else { u64::MAX };
+const WASM_WEIGHT_BYTES: u64 = 7 << 29;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Products {
@@ -80,9 +80,9 @@ impl Interpreter {
         let sizes = missing.keys().map(|weight| (weight.rows as u64).saturating_mul(weight.row_bytes() as u64));
         let bytes = sizes.fold(0, u64::saturating_add);
         ensure!(
-            bytes <= MAX_WEIGHT_BYTES,
+            !cfg!(target_arch = "wasm32") || bytes <= WASM_WEIGHT_BYTES,
             OutOfMemory,
-            "the model's weights take {bytes} bytes, and the cpu backend holds {MAX_WEIGHT_BYTES} in wasm memory; \
+            "the model's weights take {bytes} bytes, and the cpu backend holds {WASM_WEIGHT_BYTES} in wasm memory; \
              try a smaller or a quantized one"
         );
 

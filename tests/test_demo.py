@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from support import encoders, llama
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
+from support.server import CHUNK
 from support.vocabulary import chat_text, tiny_tokenizer
 
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
@@ -141,7 +142,7 @@ def test_a_download_shows_its_pace_and_can_be_cancelled_and_resumed(demo, server
     config = TINY | {"intermediate_size": 32768}
     write_gguf(site / "large.gguf", config, random_weights(config))
     resumed = Event()
-    server.behaviour.before = lambda start: start < 32 << 20 or resumed.wait(PATIENCE / 1000)
+    server.behaviour.before = lambda start: start < 4 * CHUNK or resumed.wait(PATIENCE / 1000)
     load(demo, "/large.gguf")
     expect(demo.locator("#loading")).to_contain_text(
         re.compile(r"(2[5-9]|3\d) MB of 5\d MB · [\d.]+ .B/s · \d+ \w+ left")
@@ -152,8 +153,7 @@ def test_a_download_shows_its_pace_and_can_be_cancelled_and_resumed(demo, server
     resumed.set()
     press(demo, "Resume")
     expect(demo.locator("#loading")).to_contain_text("Ready")
-    starts = [int(re.findall(r"\d+", seen.range)[0]) for seen in server.downloads(".gguf")]
-    assert min(starts) >= 24 << 20
+    assert min(server.starts(".gguf")) >= 3 * CHUNK
 
 
 def test_a_dropped_file_a_stop_and_errors_that_lose_nothing(demo, tiny_gguf):

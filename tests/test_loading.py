@@ -10,9 +10,8 @@ import pytest
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.onnx_model import Style, write_onnx
-from support.server import Server
+from support.server import CHUNK, Server
 
-CHUNK = 8 << 20
 RUN = ["--tokens", "5,70000,9", "--max-tokens", 3, "--temperature", 0, "--backend", "cpu"]
 TINY_RUN = ["--tokens", "5,6", *RUN[2:]]
 

@@ -16,11 +16,11 @@ from support import llama
 from support.browser import run
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
+from support.marks import only_full
 from support.onnx_model import Style, write_onnx
-from support.server import Behaviour, Server
+from support.server import CHUNK, Behaviour, Server
 from support.vocabulary import chat_text, tiny_tokenizer, write_text_files
 
-CHUNK = 8 << 20
 # Three chunks long, and the reply depends on each.
 BIG = TINY | {"intermediate_size": 13_000}
 REQUEST = ["--prompt", "hi", "--max-tokens", 6, "--temperature", 0, "--backend", "cpu", "--kv-cache", "f32"]
@@ -74,10 +74,6 @@ def answer(request, lanecast, host):
     return natively if request.param == "native" else in_page
 
 
-def starts(host):
-    return sorted(int(re.match(r"bytes=(\d+)", seen.range)[1]) for seen in host.downloads(".gguf"))
-
-
 BEHAVIOURS = {
     "ignores ranges": ({"ignores_ranges": True}, 1),
     "refuses HEAD": ({"refuses_head": True}, 4),
@@ -106,7 +102,7 @@ def test_replies_that_break_off_go_on_from_their_last_byte(answer, host):
     host.behaviour.faults = ["drop"] * 6
     assert answer(host.model) == expected()
     # A browser may discard what it had not yet handed over.
-    assert len({start for start in starts(host) if 0 < start < CHUNK}) >= 2
+    assert len({start for start in host.starts(".gguf") if 0 < start < CHUNK}) >= 2
 
 
 def test_a_stall_is_timed_out(lanecast, page, host):
@@ -115,7 +111,7 @@ def test_a_stall_is_timed_out(lanecast, page, host):
     with lanecast.start("chat", host.model, *REQUEST, "--json") as native:
         assert run(page, f"{ANSWER} return answer(model);", model=host.model) == expected()
         assert json.load(native.stdout)["text"] == expected()
-    assert starts(host).count(CHUNK // 2) == 2
+    assert host.starts(".gguf").count(CHUNK // 2) == 2
 
 
 @pytest.mark.parametrize("header", ["seconds", "date", "limit"])
@@ -226,7 +222,7 @@ def test_an_onnx_file_with_inline_weights_is_read_ahead_once_and_with_progress(p
     assert (overlapped, len(host.downloads(".onnx"))) == ([True], 5)
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 50), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("seeds", [range(6), only_full(range(6, 50))], ids=str)
 def test_a_load_that_is_killed_resumes_with_what_is_missing(lanecast, host, big, seeds):
     options = ["--temperature", 0, "--backend", "cpu"]
     _, logits = lanecast.logits(big, [5, 6], 2, *options)
@@ -243,7 +239,7 @@ def test_a_load_that_is_killed_resumes_with_what_is_missing(lanecast, host, big,
         assert sum(model["bytes"] for model in lanecast.json("cache", "list")) >= len(kept - {2}) * CHUNK
         host.behaviour.budget, host.seen = float("inf"), []
         assert np.array_equal(lanecast.logits(url, [5, 6], 2, *options)[1], logits)
-        assert starts(host) == [index * CHUNK for index in range(3) if index not in kept]
+        assert host.starts(".gguf") == [index * CHUNK for index in range(3) if index not in kept]
         lanecast.output("cache", "remove", url)
 
 
@@ -255,7 +251,7 @@ def test_a_page_that_is_reloaded_resumes_and_heals(page, host):
     page.reload()
     host.behaviour.budget, host.seen = float("inf"), []
     assert run(page, f"{ANSWER} return answer(model);", model=host.model) == expected()
-    assert starts(host) == [CHUNK, 2 * CHUNK]
+    assert host.starts(".gguf") == [CHUNK, 2 * CHUNK]
 
     damage = """
     let root = await navigator.storage.getDirectory();
@@ -268,7 +264,7 @@ def test_a_page_that_is_reloaded_resumes_and_heals(page, host):
     """
     host.seen = []
     assert run(page, f"{ANSWER} {damage} return answer(model);", model=host.model) == expected()
-    assert starts(host) == [CHUNK]
+    assert host.starts(".gguf") == [CHUNK]
 
 
 def test_several_processes_at_once(lanecast, host):
@@ -287,7 +283,7 @@ def test_two_tabs_at_once_share_the_download(browser, app, host):
             tab.goto(app)
             run(tab, f"{ANSWER} globalThis.reply = answer(model);", model=host.model)
         assert [tab.evaluate("reply") for tab in tabs] == [expected()] * 2
-    assert starts(host) == [0, 0, CHUNK, 2 * CHUNK]
+    assert host.starts(".gguf") == [0, 0, CHUNK, 2 * CHUNK]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from support.browser import WATCH, run, run_onnx
 from support.gguf_model import write_gguf
 from support.graphs import parse
 from support.llama import TINY, random_weights
+from support.marks import only_full
+from support.server import CHUNK
 from support.vocabulary import chat_text, tiny_tokenizer
 
 pytestmark = pytest.mark.usefixtures("tiny_gguf")
@@ -174,7 +176,7 @@ def test_a_memory_limit_lowers_the_context_or_refuses_before_the_weights(lanecas
     lanecast.fails("OUT_OF_MEMORY", r"needs 2\d{7} bytes.*limit is 10485760", *bench, "10MiB")
     outcome = run(page, "return failure(load('/big.gguf', { memoryLimit: 10e6 }))")
     assert re.match(r"OUT_OF_MEMORY: .*needs 2\d{7} bytes.*limit is 10000000", outcome)
-    assert {seen.range for seen in server.downloads(".gguf")} == {f"bytes=0-{(8 << 20) - 1}"}
+    assert {seen.range for seen in server.downloads(".gguf")} == {f"bytes=0-{CHUNK - 1}"}
 
     limit = sum(weight.nbytes for weight in weights.values()) + (6 << 20)
     context = int(re.search(r"the context is (\d+) tokens, not 32768", lanecast.run(*bench, limit).stderr)[1])
@@ -210,7 +212,7 @@ def test_a_driver_that_is_wrong_in_any_case_is_refused(page):
     assert live == 0
 
 
-@pytest.mark.parametrize(("runs", "loads"), [(40, 4), pytest.param(1000, 50, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("runs", "loads"), [(40, 4), only_full(1000, 50)])
 def test_memory_is_flat_over_many_runs_and_loads(page, site, runs, loads):
     """Wasm memory grows by whole pages, so only the full count finds a small leak."""
     onnx.save(

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from support import llama
 from support.browser import WATCH, run
 from support.gguf_model import read_weights
+from support.marks import only_full
 from support.onnx_model import onnxruntime_logits
 
 QUESTION = "What is the capital of France?"
@@ -16,7 +17,7 @@ MADE = ["q4_0.gguf", "q4_k_m.gguf", "onnx-cpu/model.onnx", "onnx-webgpu/model.on
 full = pytest.mark.full
 
 
-@pytest.fixture(params=["safetensors", *(pytest.param(form, marks=full) for form in MADE)])
+@pytest.fixture(params=["safetensors", *map(only_full, MADE)])
 def model(request):
     if request.param == "safetensors":
         return request.getfixturevalue("smollm2") / "model.safetensors"

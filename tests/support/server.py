@@ -13,6 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
+# What lanecast asks for at a time.
+CHUNK = 8 << 20
+
 Fault = str | tuple[int, dict[str, str]]
 
 
@@ -65,6 +68,10 @@ class Server(ThreadingHTTPServer):
 
     def downloads(self, ending: str = "") -> list[Seen]:
         return [seen for seen in self.seen if seen.method == "GET" and seen.path.endswith(ending)]
+
+    def starts(self, ending: str) -> list[int]:
+        """Where the downloads began, in rising order."""
+        return sorted(int(re.findall(r"\d+", seen.range or "")[0]) for seen in self.downloads(ending))
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -87,7 +87,7 @@ impl Text {
         let mut tokens = Vec::new();
         for (in_gguf, role) in GGUF_ROLES {
             let piece = id(in_gguf).ok().flatten().and_then(|id| tokenizer.as_ref().ok()?.piece(id));
-            tokens.extend(piece.map(|piece| (format!("{role}_token"), piece)));
+            tokens.extend(piece.map(|piece| (format!("{role}_token"), piece.into())));
         }
         let template = ChatTemplate::new(metadata.text("tokenizer.chat_template")?, &tokens);
         let for_tools = metadata.text("tokenizer.chat_template.tool_use")?;

@@ -14,6 +14,7 @@ mod onnx;
 mod opfs;
 #[cfg(feature = "web-text")]
 mod text;
+pub mod unicode;
 
 use std::rc::Rc;
 

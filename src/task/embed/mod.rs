@@ -143,7 +143,7 @@ impl Embedder {
             Network::Encoder(encoder) => &encoder.0,
             Network::Decoder(model) => &model.text,
         };
-        text.tokenizer()?.encode_with(&self.recipe.input(input), true)
+        text.tokenizer()?.encode_framed(&self.recipe.input(input))
     }
 
     pub fn check(&self, input: &[u32]) -> Result<()> {

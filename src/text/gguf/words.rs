@@ -1,8 +1,7 @@
 //! How byte-level vocabularies cut text into words. GGUF only has a name for that.
 
-use serde_json::{Value, json};
-
 use crate::error::{Result, bail};
+use crate::text::tokenizer::{Cutter, Matches, Pattern};
 
 const CONTRACTIONS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
@@ -54,20 +53,14 @@ impl Words {
         })
     }
 
-    pub fn pre_tokenizer(&self) -> Value {
-        let bytes = |gpt2_words: bool| {
-            // GPT-2's own pattern is built into this step.
-            json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words})
+    pub fn cutters(&self) -> Result<Vec<Cutter>> {
+        let patterns = match &self.cut {
+            Cut::Gpt2 => vec![Cutter::GPT2_WORDS],
+            Cut::DigitsThenGpt2 => vec![DIGIT, Cutter::GPT2_WORDS],
+            Cut::Pattern(pattern) => vec![&pattern[..]],
         };
-        let steps = match &self.cut {
-            Cut::Gpt2 => return bytes(true),
-            Cut::DigitsThenGpt2 => [json!({"type": "Digits", "individual_digits": true}), bytes(true)],
-            Cut::Pattern(pattern) => [
-                json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}),
-                bytes(false),
-            ],
-        };
-        json!({"type": "Sequence", "pretokenizers": steps})
+        let cuts = patterns.into_iter().map(|words| Ok(Cutter::at(Pattern::new(words)?, Matches::Isolated)));
+        cuts.chain([Ok(Cutter::SpellBytes)]).collect()
     }
 }
 

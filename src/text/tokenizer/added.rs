@@ -1,0 +1,114 @@
+//! Tokens that are found in a text whole, before it is cut into words.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::normalize::{self, Normalizer};
+use super::{Pattern, Pieces};
+use crate::error::Result;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AddedToken {
+    pub content: String,
+    pub special: bool,
+    /// It is looked for in the normalized text.
+    pub normalized: bool,
+    /// It is not found inside a word.
+    pub single_word: bool,
+    /// It swallows the white space before it, or after it.
+    pub lstrip: bool,
+    pub rstrip: bool,
+}
+
+pub enum Stretch<'a> {
+    Token(u32),
+    Text(&'a str),
+}
+
+pub struct Added {
+    tokens: HashMap<u32, AddedToken>,
+    ids: HashMap<String, u32>,
+    /// For the text as it is, and for the normalized text.
+    finders: [Finder; 2],
+    word_character: Pattern,
+}
+
+impl Added {
+    /// A token that is no piece takes the next free id, whatever id its file lists.
+    pub fn new(listed: Vec<AddedToken>, pieces: &Pieces, normalizers: &[Normalizer]) -> Result<Self> {
+        let (tokens, ids, finders) = Default::default();
+        let (mut added, mut free) =
+            (Self { tokens, ids, finders, word_character: Pattern::new(r"[\w\u200C\u200D]")? }, pieces.count());
+        for token in listed.into_iter().filter(|token| !token.content.is_empty()) {
+            let id = added.id(&token.content).or(pieces.id(&token.content)).unwrap_or(free);
+            free = free.max(id + 1);
+            let sought = normalize::apply(if token.normalized { normalizers } else { &[] }, &token.content)?;
+            added.finders[usize::from(token.normalized)].insert(sought, id);
+            added.ids.insert(token.content.clone(), id);
+            added.tokens.insert(id, token);
+        }
+        Ok(added)
+    }
+
+    pub fn id(&self, content: &str) -> Option<u32> {
+        self.ids.get(content).copied()
+    }
+
+    pub fn get(&self, id: u32) -> Option<&AddedToken> {
+        self.tokens.get(&id)
+    }
+
+    /// No stretch of text is empty.
+    pub fn part<'a>(&self, text: &'a str, is_normalized: bool) -> Result<Vec<Stretch<'a>>> {
+        let (mut stretches, mut taken, mut searched) = (Vec::new(), 0, 0);
+        let mut push = |plain: &'a str, id: Option<u32>| {
+            stretches.extend((!plain.is_empty()).then_some(Stretch::Text(plain)));
+            stretches.extend(id.map(Stretch::Token));
+        };
+        while let Some((start, end, id)) = self.finders[usize::from(is_normalized)].find(text, searched) {
+            let (token, before, after) = (&self.tokens[&id], &text[..start], &text[end..]);
+            searched = end;
+            if token.single_word {
+                let neighbours: String = before.chars().next_back().into_iter().chain(after.chars().next()).collect();
+                if !self.word_character.find_all(&neighbours)?.is_empty() {
+                    continue;
+                }
+            }
+            let plain = before.get(taken..).unwrap_or_default();
+            push(if token.lstrip { plain.trim_end() } else { plain }, Some(id));
+            taken = text.len() - if token.rstrip { after.trim_start() } else { after }.len();
+        }
+        push(&text[taken..], None);
+        Ok(stretches)
+    }
+}
+
+#[derive(Default)]
+struct Finder {
+    ids: HashMap<String, u32>,
+    /// By first byte, the lengths that such tokens have, in rising order.
+    lengths: Vec<Vec<usize>>,
+}
+
+impl Finder {
+    fn insert(&mut self, text: String, id: u32) {
+        let Some(first) = text.bytes().next() else { return };
+        self.lengths.resize(256, Vec::new());
+        let lengths = &mut self.lengths[usize::from(first)];
+        if let Err(place) = lengths.binary_search(&text.len()) {
+            lengths.insert(place, text.len());
+        }
+        self.ids.insert(text, id);
+    }
+
+    /// The start, end and id of the longest of the tokens that start first.
+    fn find(&self, text: &str, from: usize) -> Option<(usize, usize, u32)> {
+        (from..text.len()).find_map(|start| {
+            let mut ends =
+                self.lengths.get(usize::from(text.as_bytes()[start]))?.iter().map(|length| start + length).rev();
+            ends.find_map(|end| Some((start, end, *self.ids.get(text.get(start..end)?)?)))
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! SentencePiece's table of replacements: the size of a double-array trie, the trie, and the texts at its leaves.
+
+use unicode_segmentation::UnicodeSegmentation;
+
+use crate::error::{Error, Result, error};
+
+const LEAF: u32 = 1 << 31;
+const LABEL: u32 = LEAF | 0xff;
+const HAS_LEAF: u32 = 0x100;
+
+/// A grapheme of more bytes is replaced a character at a time.
+const MOST_GRAPHEME_BYTES: usize = 5;
+
+pub struct Charsmap {
+    units: Vec<u32>,
+    texts: String,
+}
+
+impl Charsmap {
+    pub fn new(bytes: &[u8]) -> Result<Self> {
+        let (size, rest) = bytes.split_first_chunk().ok_or_else(damaged)?;
+        let (trie, texts) = rest.split_at_checked(u32::from_le_bytes(*size) as usize).ok_or_else(damaged)?;
+        let units = trie.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        Ok(Self { units, texts: str::from_utf8(texts).map_err(|_| damaged())?.into() })
+    }
+
+    /// As Hugging Face's tokenizers do it, by graphemes. SentencePiece itself takes the longest entry.
+    pub fn apply(&self, text: &str) -> Result<String> {
+        let mut replaced = String::new();
+        for grapheme in text.graphemes(true) {
+            match self.shortest_entry(grapheme)?.filter(|_| grapheme.len() <= MOST_GRAPHEME_BYTES) {
+                Some(replacement) => replaced += replacement,
+                None => {
+                    for character in grapheme.split_inclusive(|_| true) {
+                        replaced += self.shortest_entry(character)?.unwrap_or(character);
+                    }
+                }
+            }
+        }
+        Ok(replaced)
+    }
+
+    /// The replacement of the shortest start of `text` that has one.
+    fn shortest_entry(&self, text: &str) -> Result<Option<&str>> {
+        let unit = |at: u32| self.units.get(at as usize).copied().ok_or_else(damaged);
+        let offset = |unit: u32| (unit >> 10) << ((unit & 0x200) >> 6);
+        let mut children = offset(unit(0)?);
+        for byte in text.bytes().map(u32::from) {
+            let child = unit(children ^ byte)?;
+            if byte == 0 || child & LABEL != byte {
+                break;
+            }
+            children ^= byte ^ offset(child);
+            if child & HAS_LEAF != 0 {
+                let rest = self.texts.get((unit(children)? & !LEAF) as usize..);
+                return Ok(Some(rest.and_then(|rest| rest.split_once('\0')).ok_or_else(damaged)?.0));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn damaged() -> Error {
+    error!(Tokenizer, "the vocabulary's precompiled_charsmap is damaged")
+}

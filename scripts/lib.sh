@@ -111,8 +111,10 @@ need_llama_bench() {
 # build_module FEATURE NAME
 build_module() {
   cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"
-  wasm-bindgen --target web --omit-default-module-path --remove-name-section --remove-producers-section \
+  wasm-bindgen --target web --omit-default-module-path --remove-producers-section \
     --out-dir pkg/wasm --out-name "$2" "$target/$wasm_target/wasm/lanecast.wasm"
+  # Instances of one generic function then lie within gzip's window of each other.
+  wasm-opt --reorder-functions-by-name --strip-debug "pkg/wasm/$2_bg.wasm" -o "pkg/wasm/$2_bg.wasm"
 }
 
 build_package() {

@@ -20,6 +20,7 @@ pub enum Code {
     Tokenizer,
     ChatTemplate,
     InvalidArgument,
+    InvalidImage,
     UnsupportedSchema,
     TokenOutOfRange,
     ContextOverflow,

@@ -13,6 +13,7 @@ mod error;
 mod format;
 mod grammar;
 mod graph;
+mod image;
 mod kernels;
 mod models;
 mod openai;
@@ -40,6 +41,6 @@ pub use source::{
 };
 pub use task::{
     Benchmark, Completion, Embedder, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
-    OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, inspect, repeats,
+    OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, encode, inspect, repeats,
 };
 pub use text::{Message, Prompt, Text, Tokenizer};

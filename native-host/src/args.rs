@@ -22,6 +22,8 @@ pub enum Command {
     Complete(Complete),
     /// Print the embedding of each text, as a JSON array of vectors
     Embed(Embed),
+    /// Write the embeddings that a vision encoder hands its decoder, as f32 [tokens, width]
+    Encode(Encode),
     /// Answer OpenAI's HTTP API
     Serve(Serve),
     /// Run any ONNX graph on .npy files
@@ -67,6 +69,8 @@ pub struct Chat {
     #[arg(long, value_name = "F", conflicts_with = "ignore_eos")]
     pub json_schema: Option<PathBuf>,
     #[command(flatten)]
+    pub images: Images,
+    #[command(flatten)]
     pub generate: Generate,
     #[command(flatten)]
     pub load: Load,
@@ -79,13 +83,47 @@ pub struct Complete {
     #[arg(long, value_name = "TEXT", group = "input", allow_hyphen_values = true)]
     pub prompt: Option<String>,
     /// The token ids to continue, taken as they are
-    #[arg(long, value_name = "1,2,3", group = "input", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "1,2,3",
+        group = "input",
+        conflicts_with = "image",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     pub tokens: Vec<i128>,
     /// Write the logits that chose each token, as f32 [tokens, vocabulary]
     #[arg(long, value_name = "OUT.npy")]
     pub logits: Option<PathBuf>,
     #[command(flatten)]
+    pub images: Images,
+    #[command(flatten)]
     pub generate: Generate,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Images {
+    /// A PNG, JPEG or WebP; repeatable. It starts a chat's first message, or takes a placeholder's place in a raw text
+    #[arg(long, value_name = "F")]
+    pub image: Vec<PathBuf>,
+    /// The vision encoder, named as a model is [default: the model's own, or the mmproj beside it]
+    #[arg(long, value_name = "F")]
+    pub mmproj: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Encode {
+    /// A PNG, JPEG or WebP
+    #[arg(long, value_name = "F")]
+    pub image: PathBuf,
+    /// Where to write the embeddings
+    #[arg(long, value_name = "OUT.npy")]
+    pub out: PathBuf,
+    /// The vision encoder, named as a model is [default: the model's own, or the mmproj beside it]
+    #[arg(long, value_name = "F")]
+    pub mmproj: Option<String>,
     #[command(flatten)]
     pub load: Load,
 }
@@ -125,6 +163,9 @@ pub struct Serve {
     /// How long a client may take to send its headers or its body, or leave an answer unread
     #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
     pub client_timeout: u16,
+    /// The vision encoder, named as a model is [default: the model's own, or the mmproj beside it]
+    #[arg(long, value_name = "F")]
+    pub mmproj: Option<String>,
     #[command(flatten)]
     pub load: Load,
 }
@@ -167,6 +208,8 @@ pub struct Tokenize {
     /// A UTF-8 file with the text
     #[arg(long, group = "input")]
     pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub images: Images,
 }
 
 #[derive(Args)]
@@ -308,6 +351,7 @@ impl Command {
             }
             Self::Serve(serve) => serve.key().and(serve.options().check()),
             Self::Embed(Embed { load, .. })
+            | Self::Encode(Encode { load, .. })
             | Self::Run(Run { load, .. })
             | Self::Inspect(Inspect { load, .. })
             | Self::Bench(Bench { load, .. }) => load.options().check(),

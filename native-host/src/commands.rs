@@ -9,7 +9,7 @@ use lanecast::{
 };
 use serde_json::{Value, json};
 
-use crate::args::{Chat, Command, Complete, Embed, Tokenize};
+use crate::args::{Chat, Command, Complete, Embed, Encode, Images, Tokenize};
 use crate::disk::io_error;
 use crate::interrupt::Interrupt;
 use crate::{bench, cache, console, graphs, host, npy, serve};
@@ -19,6 +19,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Chat(args) => chat(args).await,
         Command::Complete(args) => complete(args).await,
         Command::Embed(args) => embed(args).await,
+        Command::Encode(args) => encode(args).await,
         Command::Serve(args) => serve::serve(args).await,
         Command::Run(args) => graphs::run(args).await,
         Command::Inspect(args) => graphs::inspect(args).await,
@@ -34,28 +35,47 @@ pub async fn open(model: &str) -> Result<OpenModel> {
     OpenModel::open(host::locate(model, &reporter).await?, &reporter).await
 }
 
-pub async fn service(model: &str, options: &LoadOptions) -> Result<Service> {
-    Service::load(open(model).await?, host::public_name(model), options, host::store()).await
+/// With its vision encoder, if it has one or `mmproj` names one.
+pub async fn open_with_vision(model: &str, mmproj: Option<&str>) -> Result<OpenModel> {
+    let opened = open(model).await?;
+    match mmproj {
+        Some(mmproj) => opened.with_vision(Some(host::locate(mmproj, &console::reporter()).await?)).await,
+        None => opened.with_vision(None).await,
+    }
 }
 
-async fn chat(Chat { prompt, system, json_schema, generate, load }: Chat) -> Result<()> {
-    let message = |role: &str, content: String| Message { role: role.into(), content };
+/// With the images' files. Without any, no vision encoder is looked for.
+async fn open_for(model: &str, Images { image, mmproj }: &Images) -> Result<(OpenModel, Vec<Vec<u8>>)> {
+    if image.is_empty() && mmproj.is_none() {
+        return Ok((open(model).await?, Vec::new()));
+    }
+    let files = image.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+    let opened = open_with_vision(model, mmproj.as_deref()).await?;
+    opened.check_images(&files).await.map(|()| (opened, files))
+}
+
+pub async fn service(opened: OpenModel, model: &str, options: &LoadOptions) -> Result<Service> {
+    Service::load(opened, host::public_name(model), options, host::store()).await
+}
+
+async fn chat(Chat { prompt, system, json_schema, images, generate, load }: Chat) -> Result<()> {
+    let message = |role: &str, content: String| Message { role: role.into(), content, images: Vec::new() };
     let mut messages = Vec::from_iter(system.map(|system| message("system", system)));
     let grammar = json_schema.as_deref().map(read_json).transpose()?.map(Grammar::JsonSchema);
-    let opened = open(&load.model).await?;
+    let (opened, mut images) = open_for(&load.model, &images).await?;
     // Also before an interactive chat, so that a missing template shows before the download.
-    let first =
-        opened.text.chat_prompt(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
+    opened.text.check_chat(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
     let model = opened.load(&load.options(), host::store()).await?;
     let constraint = grammar.map(|grammar| model.constrain(&grammar)).transpose()?;
     let options = GenerateOptions { constraint, ..generate.options() };
-    if prompt.is_some() {
-        return reply(&model, &first, &options, generate.json, |_| {}).await.map(drop);
+    if let Some(prompt) = prompt {
+        messages.push(Message { images, ..message("user", prompt) });
+        return reply(&model, &model.chat_prompt(&messages).await?, &options, generate.json, |_| {}).await.map(drop);
     }
     let interrupt = Interrupt::listen()?;
     while let Some(line) = console::ask()? {
-        messages.push(message("user", line));
-        let prompt = model.text.chat_prompt(&messages)?;
+        messages.push(Message { images: std::mem::take(&mut images), ..message("user", line) });
+        let prompt = model.chat_prompt(&messages).await?;
         let mut text = String::new();
         match interrupt.stoppable(reply(&model, &prompt, &options, generate.json, |piece| text += piece.text)).await {
             Some(Ok(_)) => messages.push(message("assistant", text)),
@@ -67,7 +87,7 @@ async fn chat(Chat { prompt, system, json_schema, generate, load }: Chat) -> Res
             // A person can try a shorter message without losing the conversation.
             Some(Err(error)) if error.code == Code::ContextOverflow && stdin().is_terminal() => {
                 console::say(&error.to_string());
-                messages.pop();
+                images = messages.pop().map(|refused| refused.images).unwrap_or_default();
             }
             Some(Err(error)) => return Err(error),
         }
@@ -75,17 +95,21 @@ async fn chat(Chat { prompt, system, json_schema, generate, load }: Chat) -> Res
     Ok(())
 }
 
-async fn complete(Complete { prompt, tokens, logits, generate, load }: Complete) -> Result<()> {
+async fn complete(Complete { prompt, tokens, logits, images, generate, load }: Complete) -> Result<()> {
     let id = |&token: &i128| {
         u32::try_from(token).map_err(|_| Error::new(Code::TokenOutOfRange, format!("token id {token} is out of range")))
     };
-    let opened = open(&load.model).await?;
-    let prompt = match prompt {
-        Some(text) => opened.text.prompt(&text)?,
+    let (opened, images) = open_for(&load.model, &images).await?;
+    let plain = match &prompt {
+        Some(text) => opened.text.prompt(text)?,
         None => Prompt::from_tokens(tokens.iter().map(id).collect::<Result<_>>()?),
     };
     let output = logits.as_deref().map(npy::Output::create).transpose()?;
     let model = opened.load(&load.options(), host::store()).await?;
+    let prompt = match prompt.filter(|_| !images.is_empty()) {
+        Some(text) => model.prompt(&text, &images).await?,
+        None => plain,
+    };
     let options = GenerateOptions { logits: output.is_some(), ..generate.options() };
     let mut rows = Vec::<f32>::new();
     let completion = reply(&model, &prompt, &options, generate.json, |piece| rows.extend(piece.logits)).await?;
@@ -120,22 +144,38 @@ async fn reply(
 }
 
 async fn embed(Embed { text, load }: Embed) -> Result<()> {
-    let service = service(&load.model, &load.options()).await?;
-    let response = service.answer(service.prepare(Endpoint::Embeddings, json!({"input": text}))?, drop).await?;
+    let service = service(open(&load.model).await?, &load.model, &load.options()).await?;
+    let response = service.answer(service.prepare(Endpoint::Embeddings, json!({"input": text})).await?, drop).await?;
     let vectors = response["data"].as_array().into_iter().flatten().map(|item| &item["embedding"]);
     console::print_json(&vectors.collect::<Vec<&Value>>())
 }
 
-async fn tokenize(Tokenize { model, text, file }: Tokenize) -> Result<()> {
+async fn encode(Encode { image, out, mmproj, load }: Encode) -> Result<()> {
+    let (image, output, reporter) = (read(&image)?, npy::Output::create(&out)?, console::reporter());
+    let location = host::locate(mmproj.as_ref().unwrap_or(&load.model), &reporter).await?;
+    let (values, width) = lanecast::encode(&location, &image, &load.options(), &reporter).await?;
+    let bytes: Vec<u8> = values.iter().copied().flat_map(f32::to_le_bytes).collect();
+    output.write(DType::F32, &[values.len() / width, width], &bytes)
+}
+
+async fn tokenize(Tokenize { model, text, file, images }: Tokenize) -> Result<()> {
     let text = file.as_deref().map(read_text).transpose()?.or(text).unwrap_or_default();
+    if !images.image.is_empty() {
+        let (opened, images) = open_for(&model, &images).await?;
+        return console::print_json(&opened.tokenize(&text, &images).await?);
+    }
     let reporter = console::reporter();
     let model = Text::open(host::locate(&model, &reporter).await?, &reporter).await?;
     console::print_json(&model.tokenizer()?.encode(&text)?)
 }
 
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(io_error(path))
+}
+
 fn read_text(path: &Path) -> Result<String> {
     let invalid = |problem| Error::new(Code::InvalidArgument, format!("{} {problem}", path.display()));
-    lanecast::decode_text(std::fs::read(path).map_err(io_error(path))?).map_err(invalid)
+    lanecast::decode_text(read(path)?).map_err(invalid)
 }
 
 fn read_json(path: &Path) -> Result<Value> {

@@ -16,6 +16,7 @@ export interface Adapter {
 export interface Loaded {
   adapter: Adapter;
   context: number;
+  takesImages: boolean;
 }
 
 export type Report =
@@ -23,9 +24,15 @@ export type Report =
 
 export type Source = string | Blob[];
 
+/** Without an `mmproj`, the model's own vision encoder is loaded, and with `false` none. */
+export interface Sources {
+  model: Source;
+  mmproj: Source | false | undefined;
+}
+
 /** Requests are JSON, in the shapes of `src/web/text.rs`, and so is what `create` gives. Only its calls may overlap. */
 export interface Engine {
-  load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
+  load(sources: Sources, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
   create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string>;
   bench(request: string, signal: AbortSignal): Promise<Benchmark>;
   inspect(): Promise<Inspection>;

@@ -25,6 +25,7 @@ export type {
   CompletionRequest,
   EmbeddingList,
   EmbeddingRequest,
+  ImageSource,
   Tool,
   ToolCall,
 } from './openai-types.js';
@@ -48,6 +49,8 @@ export interface LoadOptions {
   memoryLimit?: number;
   /** How many calls decode together, up to 8. Each has a cache of its own. Default 4, or 1 with `memoryLimit`. */
   parallel?: number;
+  /** The vision encoder. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
+  mmproj?: ModelSource | false;
   /** Optimizer passes to turn off, or `all`. */
   disablePass?: readonly string[];
   /** Optimizer passes that fire even where the cost model expects a loss, or `all`. */
@@ -76,6 +79,8 @@ export interface Model {
   readonly device: Readonly<Adapter>;
   /** The most tokens that a prompt and its reply can have together. */
   readonly context: number;
+  /** Whether messages may have `image_url` parts. */
+  readonly takesImages: boolean;
   /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
   bench(workload?: Workload, options?: RequestOptions): Promise<Benchmark>;
   /** The memory that it holds now, and what the optimizer made of it. */
@@ -86,7 +91,7 @@ export interface Model {
 
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
-  const { worker, onProgress, signal, hfEndpoint, hfToken, ...engineOptions } = options ?? {};
+  const { worker, onProgress, signal, hfEndpoint, hfToken, mmproj, ...engineOptions } = options ?? {};
   const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, options: engineOptions });
   const onReport = (report: Report): void => {
     if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
@@ -95,9 +100,9 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
 
   let engine: Engine | undefined;
   try {
-    const source = await toSource(model);
+    const sources = { model: await toSource(model), mmproj: mmproj ? await toSource(mmproj) : (mmproj ?? undefined) };
     engine = worker === false || typeof Worker === 'undefined' ? new WasmEngine() : new WorkerEngine();
-    const { adapter, context } = await engine.load(source, request, onReport, signal ?? new AbortController().signal);
+    const { adapter, context, takesImages } = await engine.load(sources, request, onReport, signal ?? new AbortController().signal);
     const queue = new Queue(engine);
     const at = (endpoint: Endpoint): unknown => ({
       create: (body?: object, call?: RequestOptions) => create(queue, endpoint, body, call),
@@ -108,6 +113,7 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       embeddings: at('embeddings') as Embeddings,
       device: adapter,
       context,
+      takesImages,
       bench: async (workload, call) => {
         const json = toJson(workload ?? {});
         return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);

@@ -70,8 +70,14 @@ export interface ToolCall {
   function: { name: string; arguments: string };
 }
 
+/** A PNG, JPEG or WebP, by a data URL, an address or as a file; or what a canvas can draw, as it looks now. */
+export type ImageSource = string | URL | Blob | CanvasImageSource;
+
+type UserPart = { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: ImageSource; detail?: string } };
+
 export type ChatMessage =
-  | { role: 'system' | 'developer' | 'user'; content: Content; name?: string }
+  | { role: 'system' | 'developer'; content: Content; name?: string }
+  | { role: 'user'; content: string | readonly UserPart[]; name?: string }
   | {
       role: 'assistant';
       content?: Content | null;

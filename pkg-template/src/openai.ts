@@ -1,6 +1,7 @@
 // Makes the engine's answers to OpenAI's requests into promises and streams.
 
 import { aborted } from './error.js';
+import { hasImages, withDataUrls } from './images.js';
 import { toJson } from './json.js';
 import type { RequestOptions } from './openai-types.js';
 import type { Queue } from './queue.js';
@@ -13,7 +14,9 @@ export async function create(
   body: { stream?: unknown } | undefined,
   options?: RequestOptions,
 ): Promise<unknown> {
-  const request = toJson({ endpoint, body: body ?? {} }, { keepNull: true });
+  // A request without images keeps its place among other calls.
+  const plain = hasImages(body) ? await withDataUrls(body, options?.signal) : body;
+  const request = toJson({ endpoint, body: plain ?? {} }, { keepNull: true });
   if (body?.stream) return stream(queue, request, options?.signal);
   return JSON.parse(await queue.run((engine, call) => engine.create(request, () => {}, call), [options?.signal]));
 }

@@ -1,10 +1,10 @@
 // The messages between a page and its worker. Each has the id of its call.
 
-import type { Source } from './engine.js';
+import type { Sources } from './engine.js';
 import type { Failure } from './error.js';
 
 export type Call =
-  | { kind: 'load'; source: Source; request: string }
+  | { kind: 'load'; sources: Sources; request: string }
   | { kind: 'create' | 'bench'; request: string }
   | { kind: 'inspect' | 'dispose' };
 

@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Report, Source } from './engine.js';
+import type { Engine, Loaded, Report, Sources } from './engine.js';
 import { disposed, toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import { onAbort } from './signals.js';
@@ -36,14 +36,14 @@ export class WasmEngine implements Engine {
   #model: wasm.Engine | undefined;
 
   async load(
-    source: Source,
+    { model, mmproj }: Sources,
     request: string,
     onReport: (report: Report) => void,
     signal: AbortSignal,
   ): Promise<Loaded> {
     await start();
-    this.#model = await abortable(signal, (cancel) => wasm.load(source, request, onReport, cancel));
-    return { adapter: this.#model.adapter(), context: this.#model.context() };
+    this.#model = await abortable(signal, (cancel) => wasm.load(model, mmproj, request, onReport, cancel));
+    return { adapter: this.#model.adapter(), context: this.#model.context(), takesImages: this.#model.takesImages() };
   }
 
   create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {

@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Report, Source } from './engine.js';
+import type { Engine, Loaded, Report, Sources } from './engine.js';
 import { aborted, LanecastError, toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import type { Answer, Call, FromWorker, ToWorker } from './protocol.js';
@@ -50,10 +50,10 @@ export class WorkerEngine implements Engine {
     for (const listener of this.#listeners.values()) listener({ kind: 'failed', failure: error });
   }
 
-  load(source: Source, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded> {
+  load(sources: Sources, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded> {
     // The worker may be busy for seconds with a tokenizer or a graph, and has nothing worth keeping yet.
     const stopListening = onAbort(signal, () => this.#fail(aborted()));
-    return this.#call<Report, Loaded>({ kind: 'load', source, request }, onReport).finally(stopListening);
+    return this.#call<Report, Loaded>({ kind: 'load', sources, request }, onReport).finally(stopListening);
   }
 
   create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {

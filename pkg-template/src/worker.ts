@@ -15,7 +15,7 @@ function run(id: number, call: Call, signal: AbortSignal): Promise<unknown> {
   const update = (value: unknown): void => send({ id, kind: 'update', value });
   switch (call.kind) {
     case 'load':
-      return engine.load(call.source, call.request, update, signal);
+      return engine.load(call.sources, call.request, update, signal);
     case 'create':
       return engine.create(call.request, update, signal);
     case 'bench':

@@ -5,8 +5,8 @@ import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 
 const ENTRIES = [
-  { name: 'lanecast', files: ['index.js', 'worker.js', 'wasm/lanecast_bg.wasm'], budget: 2_200_000 },
-  { name: 'lanecast/onnx', files: ['onnx/index.js', 'wasm/onnx_bg.wasm'], budget: 1_000_000 },
+  { name: 'lanecast', files: ['index.js', 'worker.js', 'wasm/lanecast_bg.wasm'], budget: 1_400_000 },
+  { name: 'lanecast/onnx', files: ['onnx/index.js', 'wasm/onnx_bg.wasm'], budget: 820_000 },
   { name: 'the first JSON schema', files: ['wasm/grammar_bg.wasm'], budget: Infinity },
 ];
 

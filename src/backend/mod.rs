@@ -221,6 +221,14 @@ impl Device {
         Self::Gpu(gpu, Default::default())
     }
 
+    /// The same device for another graph, whose weights then stay no longer than its sessions.
+    pub fn sibling(&self) -> Self {
+        match self {
+            Self::Cpu(products, _) => Self::Cpu(*products, Default::default()),
+            Self::Gpu(gpu, _) => Self::on(gpu.clone()),
+        }
+    }
+
     pub fn info(&self) -> AdapterInfo {
         match self {
             Self::Cpu(..) => {

@@ -50,6 +50,33 @@ pub async fn model_path(
     Ok(path.into())
 }
 
+/// The vision encoder for the GGUF at `model`: one that is named for no other model, from its folder if possible.
+pub async fn mmproj_path(location: &Location, model: &str) -> Result<Option<String>> {
+    const TAGS: [&str; 4] = ["Q8_0", "F16", "BF16", "F32"];
+    let mut paths = if location.can_list() { location.list().await? } else { Vec::new() };
+    paths.retain(|path| is_mmproj(path) && path.to_lowercase().ends_with(".gguf") && belongs(path, model));
+    let rank =
+        |path: &String| (!model.starts_with(folder(path)), TAGS.iter().take_while(|tag| !has_tag(path, tag)).count());
+    paths.sort();
+    Ok(paths.into_iter().min_by_key(rank))
+}
+
+fn is_mmproj(path: &str) -> bool {
+    file_name(path).to_lowercase().contains("mmproj")
+}
+
+/// Whether each word of an `mmproj`'s name is one of the model's, or says only what it is.
+fn belongs(mmproj: &str, model: &str) -> bool {
+    let words = |path: &str| file_name(path).to_lowercase().split(['-', '.']).map(String::from).collect::<Vec<_>>();
+    let is_plain = |word: &str| ["mmproj", "model", "gguf", "f16", "bf16", "f32", "fp16", "q8_0"].contains(&word);
+    let own = words(model);
+    words(mmproj).iter().all(|word| is_plain(word) || own.contains(word))
+}
+
+fn folder(path: &str) -> &str {
+    &path[..path.len() - file_name(path).len()]
+}
+
 /// The candidates of each format, best first.
 struct Forms<'a> {
     gguf: Vec<&'a str>,
@@ -63,7 +90,7 @@ impl<'a> Forms<'a> {
             paths.iter().map(String::as_str).filter(|path| path.to_lowercase().ends_with(ending)).collect()
         };
         let mut gguf = ending(".gguf");
-        gguf.retain(|path| !path.contains("mmproj"));
+        gguf.retain(|path| !is_mmproj(path));
         gguf.sort_by_key(|path| GGUF_TAGS.iter().take_while(|tag| !has_tag(path, tag)).count());
         let mut safetensors = ending(".safetensors.index.json");
         if safetensors.is_empty() {

@@ -12,6 +12,7 @@ use crate::error::{Result, bail, ensure};
 use crate::report::Reporter;
 use crate::source::Location;
 use crate::weight::Weight;
+pub use choose::mmproj_path;
 
 #[derive(Clone)]
 pub struct Tensor {
@@ -45,7 +46,10 @@ pub async fn open(
     is_known: fn(&serde_json::Value) -> bool,
     reporter: &Reporter,
 ) -> Result<ModelFile> {
-    let mut path = choose::model_path(location, is_known, reporter).await?;
+    read(location, choose::model_path(location, is_known, reporter).await?, reporter).await
+}
+
+pub async fn read(location: &Location, mut path: String, reporter: &Reporter) -> Result<ModelFile> {
     if let Some(index) = safetensors::index_of_shard(&path) {
         path = index;
     }

@@ -12,6 +12,8 @@ pub enum Symbol {
     New,
     /// Tokens already in the cache.
     Past,
+    /// How many of this step's later tokens a token sees, where an attention `sees_ahead`.
+    Ahead,
     /// A size that an input leaves open: at least two. Zero and one broadcast differently, so they stay numbers.
     Free(usize),
     /// No size: it differs from run to run, and seeds the random ops.
@@ -30,6 +32,7 @@ impl Symbol {
 pub struct Bindings {
     pub new: usize,
     pub past: usize,
+    pub ahead: usize,
     // A named constant for the length crashes rustc 1.95.
     pub free: [usize; 6],
     pub run: u32,
@@ -37,7 +40,7 @@ pub struct Bindings {
 }
 
 impl Bindings {
-    const LEAST: Self = Self { new: 1, past: 0, free: [2; _], run: 0, lanes: 0 };
+    const LEAST: Self = Self { new: 1, past: 0, ahead: 0, free: [2; _], run: 0, lanes: 0 };
 
     pub fn step(new: usize, past: usize) -> Self {
         Self { new, past, ..Self::default() }
@@ -107,6 +110,7 @@ impl Dim {
             Symbol::New => bindings.new as i64,
             Symbol::Past => bindings.past as i64,
             Symbol::Free(index) => bindings.free[*index] as i64,
+            Symbol::Ahead => bindings.ahead as i64,
             Symbol::Run => bindings.run.into(),
             Symbol::Lanes => bindings.lanes as i64,
         };

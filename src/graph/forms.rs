@@ -132,6 +132,8 @@ pub struct Attention {
     /// How many keys before and after its position a query sees; `None` is all. Causal is none after.
     pub before: Option<usize>,
     pub after: Option<usize>,
+    /// It sees `Symbol::Ahead` keys more than `after`, which is how an image's tokens see each other.
+    pub sees_ahead: bool,
     /// Which of `Extras` follow the queries, keys and values.
     pub extras: Extras<()>,
 }
@@ -172,6 +174,14 @@ impl Attention {
 
     /// Every query sees every key.
     pub fn full(scale: f32) -> Self {
-        Self { scale: Float(scale), softcap: None, offset: Dim::ZERO, before: None, after: None, extras: Extras::NONE }
+        Self {
+            scale: Float(scale),
+            softcap: None,
+            offset: Dim::ZERO,
+            before: None,
+            after: None,
+            sees_ahead: false,
+            extras: Extras::NONE,
+        }
     }
 }

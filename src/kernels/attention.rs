@@ -119,7 +119,10 @@ impl Attention<'_> {
             .constant("MASKED", self.extras.mask.is_some())
             .parameter("keys", keys)
             .parameter("before", before)
-            .parameter("after", after);
+            .parameter(
+                "after",
+                if form.sees_ahead { Dim::from(Symbol::Ahead) + Dim::from(after) } else { after.into() },
+            );
         let kernel =
             self.by_head(kernel.constant("SLOPED", self.extras.slopes.is_some()), "slopes", self.extras.slopes);
         let kernel = match self.extras.mask {

@@ -4,6 +4,7 @@
 mod decoder;
 pub mod encoder;
 pub mod onnx;
+pub mod vision;
 
 use crate::error::{Result, error};
 use crate::format::{Content, ModelFile};
@@ -14,7 +15,15 @@ use crate::source::Location;
 pub const TOKENS_INPUT: usize = 0;
 
 pub const SAMPLING_INPUT: usize = 1;
-pub const FIRST_SWITCH_INPUT: usize = 2;
+
+/// `[1, new, 4]`: whether a token's embedding is given, and how far its position is from its index in time, down
+/// and across.
+pub const PLACES_INPUT: usize = 2;
+
+/// `[1, new, Insets::all()]`: the given embeddings.
+pub const INSETS_INPUT: usize = 3;
+
+pub const FIRST_SWITCH_INPUT: usize = 4;
 
 /// A graph from token ids to logits, with its caches and other states.
 pub struct Decoder {
@@ -31,13 +40,29 @@ pub struct Decoder {
     pub switches: Graph,
 }
 
+/// Embeddings that an encoder gives for some of a decoder's tokens.
+pub struct Insets {
+    pub width: usize,
+    /// Beside the embedding, a token has a vector to add before each of these layers.
+    pub layers: Vec<usize>,
+    /// The decoder's `embedding_multiplier` does not apply to them.
+    pub are_scaled: bool,
+}
+
+impl Insets {
+    pub fn all(&self) -> usize {
+        self.width * (self.layers.len() + 1)
+    }
+}
+
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct Options<'a> {
     pub cache: Storage,
     /// Position tables need not reach further than this.
     pub context: usize,
     /// Whether the logits will be read. An embedder may have no output layer.
     pub logits: bool,
+    pub insets: Option<&'a Insets>,
 }
 
 /// Whether a `config.json` describes an architecture that we can build.
@@ -45,7 +70,7 @@ pub fn is_known(config: &serde_json::Value) -> bool {
     decoder::is_known(config) || encoder::is_known(config)
 }
 
-pub async fn decoder(file: &ModelFile, location: &Location, options: Options) -> Result<Decoder> {
+pub async fn decoder(file: &ModelFile, location: &Location, options: Options<'_>) -> Result<Decoder> {
     match &file.content {
         Content::Gguf(gguf) => decoder::from_gguf(gguf, options).await,
         Content::Safetensors(tensors) => {

@@ -9,7 +9,7 @@ use crate::error::{Result, bail, ensure};
 use crate::task::{FinishReason, Logprob, Model, Piece};
 use crate::text::{Calls, Demand, Reader, ReplyForm, Segment, Tokenizer};
 
-pub fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
+pub async fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     let demand = take_demand(&mut request)?;
     let mut conversation = messages::conversation(&mut request)?;
     if request.value("tool_choice").is_some_and(|choice| choice == "none") {
@@ -31,7 +31,7 @@ pub fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     request.only("modalities", json!(["text"]))?;
     request.finish(HARMLESS)?;
 
-    let (tokenizer, (prompt, form)) = (model.text.tokenizer()?, model.text.converse(conversation)?);
+    let (tokenizer, (prompt, form)) = (model.text.tokenizer()?, model.converse(conversation).await?);
     options.special_tokens = form.has_special_markers(tokenizer);
     options.constraint = form.grammar(&demand, tokenizer)?.map(|grammar| model.constrain(&grammar)).transpose()?;
     generation.kind = Kind::Chat { form, parallel: demand.parallel };

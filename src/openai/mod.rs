@@ -67,10 +67,10 @@ impl Service {
     }
 
     /// Finds whatever is wrong with a request, so that errors come before a stream starts.
-    pub fn prepare(&self, endpoint: Endpoint, body: Value) -> Result<Call> {
+    pub async fn prepare(&self, endpoint: Endpoint, body: Value) -> Result<Call> {
         let fields = Fields::new(body, String::new())?;
         Ok(Call(match endpoint {
-            Endpoint::Chat => Work::Generation(chat::prepare(self.generator()?, fields)?.into()),
+            Endpoint::Chat => Work::Generation(chat::prepare(self.generator()?, fields).await?.into()),
             Endpoint::Completions => Work::Generation(completions::prepare(self.generator()?, fields)?.into()),
             Endpoint::Embeddings => Work::Embedding(Embedding::prepare(self.embedder()?, fields)?),
         }))

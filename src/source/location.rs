@@ -49,6 +49,10 @@ impl Location {
         self.folder.name()
     }
 
+    pub(crate) fn can_list(&self) -> bool {
+        self.folder.can_list()
+    }
+
     pub(crate) async fn list(&self) -> Result<Vec<String>> {
         self.folder.list().await
     }

@@ -97,6 +97,11 @@ pub trait Folder {
 
     /// The paths of the files that could be a model.
     async fn list(&self) -> Result<Vec<String>>;
+
+    /// If not, `list` only guesses at the usual names of a model.
+    fn can_list(&self) -> bool {
+        true
+    }
 }
 
 /// Bytes that are already in memory.

@@ -75,6 +75,10 @@ impl Folder for UrlFolder {
         }
     }
 
+    fn can_list(&self) -> bool {
+        false
+    }
+
     async fn list(&self) -> Result<Vec<String>> {
         for name in USUAL_NAMES {
             if self.open(name).await?.is_some() {

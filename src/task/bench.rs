@@ -11,6 +11,7 @@ use super::engine::Engine;
 use crate::backend::{AdapterInfo, Footprint, Gpu, KernelProfile, Tuning};
 use crate::error::{Result, ensure};
 use crate::graph::Sampling;
+use crate::text::Prompt;
 
 const GREEDY: Sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
 const SAMPLED: Sampling = Sampling { temperature: 0.7, top_p: 0.95, ..GREEDY };
@@ -91,7 +92,8 @@ impl Model {
         );
         let profiled = profile.then(|| Gpu::for_profile(self.gpu.as_ref())).transpose()?;
 
-        let (engine, sampling) = (&mut *self.lanes.take(&[]).await?, if sampled { SAMPLED } else { GREEDY });
+        let engine = &mut *self.lanes.take(&Prompt::from_tokens(Vec::new())).await?;
+        let sampling = if sampled { SAMPLED } else { GREEDY };
         let prefill = Task { depth, new: prefill_tokens, generated: 1, sampling };
         let decode = Task { depth, new: 1, generated: decode_tokens, sampling };
         // Drivers finish compiling a pipeline when it first runs, and the cache may have to grow.
@@ -166,7 +168,9 @@ impl Task {
         let token = |position: usize| (position as u64 * 7919 % engine.vocabulary as u64) as u32;
         let prompt: Vec<u32> = (0..self.depth + self.new).map(token).collect();
         engine
-            .run(&prompt, self.generated, self.sampling, false, None, |_, _| ControlFlow::Continue(()))
+            .run(&Prompt::from_tokens(prompt), self.generated, self.sampling, false, None, |_, _| {
+                ControlFlow::Continue(())
+            })
             .await
             .map(drop)
     }

@@ -6,6 +6,7 @@
 
 mod company;
 mod history;
+mod insets;
 #[cfg(test)]
 mod tests;
 
@@ -22,11 +23,13 @@ use super::switches::{self, Switches};
 use crate::backend::{Data, Device, Footprint, Forks, Place, Session, Step};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Symbol, dims};
-use crate::models::{Decoder, SAMPLING_INPUT, TOKENS_INPUT};
+use crate::models::{Decoder, INSETS_INPUT, SAMPLING_INPUT, TOKENS_INPUT};
 use crate::passes::{Hardware, Optimized};
 use crate::report::Reporter;
+use crate::text::{Pictures, Prompt};
 use company::{Company, Member};
 use history::History;
+use insets::Intake;
 
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
 const CHUNK: usize = 512;
@@ -57,6 +60,8 @@ pub struct Engine {
     pub logits_width: usize,
     /// The last prompt and its reply. The session has taken in `history.length` tokens, which may run past these.
     sequence: Vec<u32>,
+    pictures: Pictures,
+    intake: Option<Intake>,
     history: History,
     company: Rc<Company>,
 }
@@ -73,8 +78,10 @@ impl Engine {
         let (optimized, bounds) = prepare(decoder, options, device.hardware())?;
         let (summary, graph) = (Summary::of(&optimized), optimized.graph);
         let is_recurrent = graph.nodes().iter().any(|node| matches!(*node.op, Op::Recurrent { .. }));
+        let intake = intake(&graph);
         let session = device.load(graph, bounds, reporter).await?;
-        Ok((Self::new(session, switches, [vocabulary, logits_width], is_recurrent, Rc::default()), summary))
+        let engine = Self::new(session, switches, [vocabulary, logits_width], is_recurrent, Rc::default());
+        Ok((Self { intake, ..engine }, summary))
     }
 
     fn new(
@@ -94,6 +101,8 @@ impl Engine {
             vocabulary,
             logits_width,
             sequence: Vec::new(),
+            pictures: Pictures::default(),
+            intake: None,
             history: History::new(is_recurrent),
             company,
         }
@@ -102,10 +111,13 @@ impl Engine {
     /// Makes the engines of the other lanes.
     pub fn forks(&self) -> Forks<Self> {
         let (sessions, switches, company) = (self.session.forks(), self.switches.forks(), self.company.clone());
-        let (sizes, is_recurrent) = ([self.vocabulary, self.logits_width], self.history.is_recurrent);
+        let (sizes, is_recurrent, intake) =
+            ([self.vocabulary, self.logits_width], self.history.is_recurrent, self.intake);
         Box::new(move |lane| {
             let (session, switches, company) = (sessions(lane), switches(lane), company.clone());
-            Box::pin(async move { Ok(Self::new(session.await?, switches.await?, sizes, is_recurrent, company)) })
+            Box::pin(async move {
+                Ok(Self { intake, ..Self::new(session.await?, switches.await?, sizes, is_recurrent, company) })
+            })
         })
     }
 
@@ -114,8 +126,9 @@ impl Engine {
     }
 
     /// How many of the prompt's first tokens are those of the last prompt and its reply.
-    pub fn shared_with(&self, prompt: &[u32]) -> usize {
-        self.sequence.iter().zip(prompt).take_while(|(old, new)| old == new).count()
+    pub fn shared_with(&self, prompt: &Prompt) -> usize {
+        let same_ids = self.sequence.iter().zip(&prompt.tokens).take_while(|(old, new)| old == new).count();
+        same_ids.min(self.pictures.shared_with(&prompt.pictures))
     }
 
     pub fn context(&self) -> usize {
@@ -139,17 +152,17 @@ impl Engine {
     /// those are wanted. Returns how many of the prompt's tokens were cached. The future may be dropped at any point.
     pub async fn run(
         &mut self,
-        prompt: &[u32],
+        prompt: &Prompt,
         budget: usize,
         sampling: Sampling,
         with_logits: bool,
         mut chooser: Option<&mut dyn Chooser>,
         mut accept: impl FnMut(u32, &[f32]) -> ControlFlow<()>,
     ) -> Result<usize> {
-        self.check(prompt)?;
+        self.check(&prompt.tokens)?;
         let with_logits = with_logits || chooser.is_some();
         let (budget, outputs) =
-            (budget.min(self.context() - prompt.len()), &[Place::Host; 2][..1 + usize::from(with_logits)]);
+            (budget.min(self.context() - prompt.tokens.len()), &[Place::Host; 2][..1 + usize::from(with_logits)]);
         // Steps that ran past the last stop.
         while self.session.receive().await?.is_some() {}
         if budget == 0 {
@@ -166,7 +179,7 @@ impl Engine {
                 if flags != self.prompt_flags {
                     self.switched = self.switched.min(at.past);
                 }
-                let mut inputs = switches::inputs(&flags);
+                let mut inputs = [switches::inputs(&flags), self.insets(at)].concat();
                 if chooser.is_some() {
                     inputs.push((TOKENS_INPUT, Data::of(&self.sequence[at.past..])));
                 }
@@ -199,6 +212,10 @@ impl Engine {
             }
         }
         Ok(reused)
+    }
+
+    fn insets(&self, at: Bindings) -> Vec<(usize, Data)> {
+        self.intake.map(|intake| intake.inputs(&self.pictures, at.past, at.new)).unwrap_or_default()
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
@@ -234,21 +251,32 @@ impl Engine {
     }
 
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
-    async fn prefill(&mut self, prompt: &[u32], sampling: Sampling, outputs: &[Place]) -> Result<usize> {
-        let shared = self.shared_with(&prompt[..prompt.len() - 1]);
+    async fn prefill(&mut self, whole: &Prompt, sampling: Sampling, outputs: &[Place]) -> Result<usize> {
+        let (prompt, longest) = (&whole.tokens, self.session.bounds().new);
+        if let Some(run) = whole.pictures.runs.iter().find(|run| run.tokens().len() > longest) {
+            let (is_split, tokens) = (self.intake.is_some_and(|intake| intake.sees_ahead), run.tokens().len());
+            ensure!(
+                !is_split,
+                ContextOverflow,
+                "an image has {tokens} tokens that see each other; a step has {longest}"
+            );
+        }
+        let shared = self.shared_with(whole).min(prompt.len() - 1);
         let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
         let shared = if flags == self.prompt_flags { shared.min(self.switched) } else { 0 };
         self.history.begin_prompt(&mut *self.session, shared, prompt.len());
         let switches = switches::inputs(&flags);
         (self.prompt_flags, self.switched) = (flags, usize::MAX);
-        self.sequence = prompt.to_vec();
+        (self.sequence, self.pictures) = (prompt.clone(), whole.pictures.clone());
         let (reused, settings) = (self.history.length, Data::of(&sampling.encode()));
         while self.history.length < prompt.len() {
             let (past, checkpoint) = (self.history.length, self.history.before_chunk(&mut *self.session));
-            let chunk = &prompt[past..prompt.len().min(checkpoint).min(past + self.session.bounds().new)];
-            let inputs =
-                &[&[(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())], &switches[..]].concat();
-            let at = Bindings::step(chunk.len(), past);
+            let (boundary, sees_ahead) =
+                self.intake.map_or((usize::MAX, false), |it| it.boundary(&self.pictures, past));
+            let chunk = &prompt[past..prompt.len().min(checkpoint).min(boundary).min(past + longest)];
+            let at = Bindings { ahead: if sees_ahead { chunk.len() } else { 0 }, ..Bindings::step(chunk.len(), past) };
+            let own = [(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())];
+            let inputs = &[&own[..], &switches, &self.insets(at)].concat();
             let outputs = if at.past + at.new == prompt.len() { outputs } else { &[Place::Host] };
             self.submit(Step { at, inputs, outputs }).await?;
             // Two chunks keep the GPU busy, and more would run on after a cancellation.
@@ -290,6 +318,14 @@ fn may_look_ahead(graph: &Graph, node: &Node) -> bool {
     };
     let mask = form.extras.take(&node.inputs[3..]).mask.map(|&mask| graph.base(mask));
     form.after != Some(0) && !mask.is_some_and(|mask| graph.shape(mask).contains(&Symbol::New.into()))
+}
+
+fn intake(graph: &Graph) -> Option<Intake> {
+    let mut ops = graph.nodes().iter().map(|node| &*node.op);
+    let width = ops
+        .clone()
+        .find_map(|op| if let Op::Input { index: INSETS_INPUT, ty, .. } = op { ty.width() } else { None })?;
+    Some(Intake { width, sees_ahead: ops.any(|op| matches!(op, Op::Attention(form) if form.sees_ahead)) })
 }
 
 /// Ids below this have an embedding.

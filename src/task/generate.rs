@@ -106,12 +106,8 @@ impl Model {
         let budget = options.max_tokens.unwrap_or(usize::MAX);
         let with_logits = options.logits || options.top_logprobs.is_some();
         let chooser = chooser.as_mut().map(|chooser| chooser as &mut dyn Chooser);
-        let cached_tokens = self
-            .lanes
-            .take(&prompt.tokens)
-            .await?
-            .run(&prompt.tokens, budget, sampling, with_logits, chooser, accept)
-            .await?;
+        let cached_tokens =
+            self.lanes.take(prompt).await?.run(prompt, budget, sampling, with_logits, chooser, accept).await?;
         emit(Piece { text: stream.finish(), logits: &[], logprobs: None });
 
         let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len(), cached_tokens };

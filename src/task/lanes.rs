@@ -7,6 +7,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, Semaphore, SemaphorePermi
 use super::engine::Engine;
 use crate::backend::Forks;
 use crate::error::{Code, Result, error};
+use crate::text::Prompt;
 
 pub struct Lanes {
     /// All but the first are made when requests first overlap that far.
@@ -29,7 +30,7 @@ impl Lanes {
     }
 
     /// Of the free lanes, the one that holds most of the prompt.
-    pub async fn take(&self, prompt: &[u32]) -> Result<Lane<'_>> {
+    pub async fn take(&self, prompt: &Prompt) -> Result<Lane<'_>> {
         loop {
             let permit = self.free.acquire().await.map_err(|cause| error!(Internal, "{cause}"))?;
             let free = self.engines.iter().enumerate().filter_map(|(lane, it)| Some((lane, it.try_lock().ok()?)));

@@ -12,6 +12,7 @@ mod outline;
 mod pace;
 mod repeats;
 mod switches;
+mod vision;
 
 use std::rc::Rc;
 
@@ -19,6 +20,7 @@ use crate::backend::{AdapterInfo, Device, Gpu};
 use crate::error::{Code, Result, ensure};
 use crate::format::{self, ModelFile};
 use crate::models::encoder::Role;
+use crate::models::vision::Encoder;
 use crate::models::{self, Decoder};
 use crate::report::Reporter;
 use crate::source::{Cache, Location, Store};
@@ -33,12 +35,16 @@ pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::*;
 pub use outline::{Part, Summary};
 pub use repeats::repeats;
+use vision::Eyes;
+pub use vision::encode;
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
 /// before a long download.
 pub struct OpenModel {
     pub text: Text,
     role: Role,
+    /// Or why there is none.
+    vision: Result<Encoder>,
     file: ModelFile,
     location: Location,
     reporter: Reporter,
@@ -49,6 +55,7 @@ pub struct Model {
     pub adapter: AdapterInfo,
     pub summary: Summary,
     lanes: Lanes,
+    eyes: Result<Eyes>,
     context: usize,
     logits_width: usize,
     vocabulary: usize,
@@ -62,7 +69,7 @@ impl OpenModel {
             Ok((Text::of(&file, &location).await?, Role::of(&file, &location).await?, file))
         };
         let (text, role, file) = forget_if_damaged(&location, read.await).await?;
-        Ok(Self { text, role, file, location, reporter: reporter.clone() })
+        Ok(Self { text, role, vision: Err(vision::blind()), file, location, reporter: reporter.clone() })
     }
 
     /// `store` keeps what is measured of the GPU.
@@ -74,13 +81,18 @@ impl OpenModel {
             "{} is an encoder: it embeds text, and generates none",
             self.file.path
         );
-        let decoder = models::decoder(&self.file, &self.location, options.for_building()).await;
-        let decoder = forget_if_damaged(&self.location, decoder).await?;
+        let insets = self.vision.as_ref().ok().map(|encoder| encoder.insets(&self.file)).transpose()?;
+        let building = models::Options { insets: insets.as_ref(), ..options.for_building() };
+        let decoder = match models::decoder(&self.file, &self.location, building).await {
+            // The files may be sound, and only the wrong pair.
+            Err(error) if insets.is_some() => return Err(error),
+            built => forget_if_damaged(&self.location, built).await?,
+        };
         self.start(decoder, options, store).await
     }
 
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
-        let Self { text, file, reporter, .. } = self;
+        let Self { text, vision, file, reporter, .. } = self;
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
@@ -89,7 +101,12 @@ impl OpenModel {
         warn_if_software(&device, &reporter);
         device.tune(&Cache::new(store, reporter.clone())).await;
         let wanted = options.context.unwrap_or(decoder.context);
+        let for_eyes = device.sibling();
         let (engine, summary) = Engine::load(decoder, device, options, &reporter).await?;
+        let eyes = match vision {
+            Ok(encoder) => Ok(Eyes::new(encoder, for_eyes, options, &reporter).load().await?),
+            Err(cause) => Err(cause),
+        };
         if engine.context() < wanted {
             reporter.warn(format!(
                 "the context is {} tokens, not {wanted}: the model, the device or the memory limit allows no more",
@@ -97,7 +114,7 @@ impl OpenModel {
             ));
         }
         let (context, logits_width, vocabulary) = (engine.context(), engine.logits_width, engine.vocabulary);
-        Ok(Model { text, adapter, summary, lanes: Lanes::new(engine), context, logits_width, vocabulary, gpu })
+        Ok(Model { text, adapter, summary, lanes: Lanes::new(engine), eyes, context, logits_width, vocabulary, gpu })
     }
 }
 

@@ -111,8 +111,13 @@ impl LoadOptions {
         Device::open(self.backend, self.baseline, self.memory_limit, reporter).await
     }
 
-    pub(super) fn for_building(&self) -> models::Options {
-        models::Options { cache: self.kv_cache.storage(), context: self.context.unwrap_or(usize::MAX), logits: true }
+    pub(super) fn for_building(&self) -> models::Options<'static> {
+        models::Options {
+            cache: self.kv_cache.storage(),
+            context: self.context.unwrap_or(usize::MAX),
+            logits: true,
+            insets: None,
+        }
     }
 
     pub(super) fn optimize(&self, mut graph: Graph, hardware: Hardware) -> Result<Optimized> {

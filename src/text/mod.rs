@@ -2,6 +2,7 @@
 
 mod chat;
 mod gguf;
+mod pictures;
 mod python;
 mod reply;
 mod stream;
@@ -16,6 +17,7 @@ use crate::format::{Content, ModelFile};
 use crate::source::{Location, MAX_TEXT};
 pub(crate) use chat::Conversation;
 pub use chat::Message;
+pub(crate) use pictures::{Marks, Passage, Picture, Pictures};
 pub(crate) use reply::{Calls, Demand, Reader, ReplyForm, Segment};
 pub(crate) use stream::TextStream;
 use template::ChatTemplate;
@@ -53,11 +55,22 @@ pub struct Prompt {
     pub tokens: Vec<u32>,
     /// A reply starts a text of its own, where a continuation goes on with the prompt's.
     pub(crate) is_chat: bool,
+    pub(crate) pictures: Pictures,
 }
 
 impl Prompt {
     pub fn from_tokens(tokens: Vec<u32>) -> Self {
-        Self { tokens, is_chat: false }
+        Self { tokens, is_chat: false, pictures: Pictures::default() }
+    }
+
+    /// With `start` before it, unless it is there already.
+    pub(crate) fn after(mut self, start: &[u32]) -> Self {
+        let is_picture_first = self.pictures.runs.first().is_some_and(|run| run.start == 0);
+        if is_picture_first || !self.tokens.starts_with(start) {
+            self.tokens.splice(..0, start.iter().copied());
+            self.pictures.runs.iter_mut().for_each(|run| run.start += start.len());
+        }
+        self
     }
 }
 
@@ -144,8 +157,7 @@ impl Text {
     /// Raw text, after a BOS token if the tokenizer adds one and the text has none.
     pub fn prompt(&self, text: &str) -> Result<Prompt> {
         let tokenizer = self.tokenizer()?;
-        let (start, tokens) = (tokenizer.start(), tokenizer.encode(text)?);
-        Ok(Prompt::from_tokens([start, tokens.strip_prefix(start).unwrap_or(&tokens)].concat()))
+        Ok(Prompt::from_tokens(tokenizer.encode(text)?).after(tokenizer.start()))
     }
 }
 

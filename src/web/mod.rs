@@ -12,6 +12,7 @@ mod matcher;
 #[cfg(feature = "web-onnx")]
 mod onnx;
 mod opfs;
+pub mod pixels;
 #[cfg(feature = "web-text")]
 mod text;
 pub mod unicode;

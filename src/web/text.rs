@@ -53,15 +53,27 @@ extern "C" {
 #[wasm_bindgen]
 pub struct Engine(Service);
 
-/// `source` is a name or a list of blobs. Settling `cancel` stops the load.
+/// `source` is a name or a list of blobs. So is `mmproj`, or `false` for no vision encoder, or `undefined` for the
+/// model's own. Settling `cancel` stops the load.
 #[wasm_bindgen]
-pub async fn load(source: JsValue, request: String, on_report: Function, cancel: Promise) -> Result<Engine> {
+pub async fn load(
+    source: JsValue,
+    mmproj: JsValue,
+    request: String,
+    on_report: Function,
+    cancel: Promise,
+) -> Result<Engine> {
     let request: LoadRequest = parse(&request)?;
     request.options.check()?;
     let reporter = reporter(on_report);
     let name = source.as_string().unwrap_or("local".into());
     let load = async {
-        let opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
+        let mut opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
+        if mmproj.is_truthy() {
+            opened = opened.with_vision(Some(locate(mmproj, &request, &reporter).await?)).await?;
+        } else if mmproj.is_undefined() {
+            opened = opened.with_vision(None).await?;
+        }
         Service::load(opened, name, &request.options, Rc::new(Opfs)).await
     };
     unless(cancel, load).await.map(Engine)
@@ -81,6 +93,11 @@ impl Engine {
             Loaded::Generator(model) => model.context(),
             Loaded::Embedder(embedder) => embedder.context(),
         }
+    }
+
+    #[wasm_bindgen(js_name = takesImages)]
+    pub fn takes_images(&self) -> bool {
+        matches!(&self.0.loaded, Loaded::Generator(model) if model.takes_images())
     }
 
     fn gpu(&self) -> Option<Rc<Gpu>> {
@@ -107,7 +124,7 @@ impl Engine {
                 crate::grammar::load().await?;
             }
             let emit = |chunk: serde_json::Value| _ = on_chunk.call1(&JsValue::NULL, &chunk.to_string().into());
-            drive(self.gpu(), self.0.answer(self.0.prepare(endpoint, body)?, emit)).await
+            drive(self.gpu(), async { self.0.answer(self.0.prepare(endpoint, body).await?, emit).await }).await
         };
         Ok(unless(cancel, answer).await?.to_string())
     }

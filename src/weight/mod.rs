@@ -124,6 +124,12 @@ impl Weight {
         Self::stored(&[rows.len() as u64, self.cols as u64], self.encoding, span.part(start, length)?)
     }
 
+    /// The same elements of a weight that lies in a file as it is. `cols` divides their count.
+    pub fn with_rows_of(&self, cols: usize) -> Result<Self> {
+        let Recipe::Stored(span) = &*self.recipe else { bail!(Internal, "{self:?} is not stored") };
+        Self::stored(&[self.rows as u64 * self.cols as u64 / cols as u64, cols as u64], self.encoding, span.clone())
+    }
+
     /// `sections` are equally tall, and have the rows that `NBits::sections` tells.
     pub fn nbits(cols: usize, layout: NBits, sections: Vec<Self>) -> Self {
         Self {

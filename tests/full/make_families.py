@@ -187,8 +187,9 @@ def make(case: str, folder: Path) -> None:
     np.save(FIXTURES / f"{case}.npy", want[:, COLUMNS])
 
 
-torch.set_grad_enabled(False)
-for case in sys.argv[2:] or CONFIGS:
-    print(case)
-    with tempfile.TemporaryDirectory() as folder:
-        make(case, Path(folder))
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    for case in sys.argv[2:] or CONFIGS:
+        print(case)
+        with tempfile.TemporaryDirectory() as folder:
+            make(case, Path(folder))

@@ -1,11 +1,17 @@
 import { type ChatCompletionChunk, type ChatMessage, type ChatRequest, LanecastError, type Model } from 'lanecast';
+import { attached, detach, setUpAttachments, thumbnail } from './attachments.js';
 import { button, byId, field, make, onSubmit } from './dom.js';
 import { reporting } from './errors.js';
 import { markdown } from './markdown.js';
 import { showRate } from './meters.js';
 
+interface Question {
+  text: string;
+  images: Blob[];
+}
+
 interface Turn {
-  question: string;
+  question: Question;
   answer: string;
   elements: HTMLElement[];
 }
@@ -27,6 +33,7 @@ function updateButtons(): void {
   button('send').disabled = !model;
   button('send').hidden = Boolean(running);
   button('stop').hidden = !running;
+  button('attach').hidden = !model?.takesImages;
   button('clear').disabled = Boolean(running) || turns.length === 0;
   button('regenerate').disabled = button('clear').disabled || !model;
   // A screen reader then reads the reply once, when it is whole.
@@ -42,15 +49,20 @@ function responseFormat(): ChatRequest['response_format'] {
   }
 }
 
-function request(earlier: Turn[], question: string): ChatRequest & { stream: true } {
+function toMessage({ text, images }: Question): ChatMessage {
+  const parts = images.map((url) => ({ type: 'image_url', image_url: { url } }) as const);
+  return { role: 'user', content: [...parts, { type: 'text', text }] };
+}
+
+function request(earlier: Turn[], question: Question): ChatRequest & { stream: true } {
   const number = (id: string): number | undefined => (field(id).value ? field(id).valueAsNumber : undefined);
   const system = field('system').value.trim();
   const messages: ChatMessage[] = system ? [{ role: 'system', content: system }] : [];
   for (const turn of earlier) {
-    messages.push({ role: 'user', content: turn.question }, { role: 'assistant', content: turn.answer });
+    messages.push(toMessage(turn.question), { role: 'assistant', content: turn.answer });
   }
   return {
-    messages: [...messages, { role: 'user', content: question }],
+    messages: [...messages, toMessage(question)],
     temperature: number('temperature'),
     top_p: number('top-p'),
     max_tokens: number('max-tokens'),
@@ -66,9 +78,10 @@ function cut(kept: number): void {
   for (const element of turns.splice(kept).flatMap((turn) => turn.elements)) element.remove();
 }
 
-async function show(question: string, chunks: AsyncIterable<ChatCompletionChunk>, isJson: boolean): Promise<void> {
+async function show(question: Question, chunks: AsyncIterable<ChatCompletionChunk>, isJson: boolean): Promise<void> {
   const [thought, answer] = [make('p', 'thought'), make('div', 'assistant')];
-  const turn = { question, answer: '', elements: [make('p', 'user', question), thought, answer] };
+  const asked = make('p', 'user', ...question.images.map(thumbnail), question.text);
+  const turn = { question, answer: '', elements: [asked, thought, answer] };
   turns.push(turn);
   log.append(...turn.elements);
   log.scrollTop = log.scrollHeight;
@@ -88,7 +101,7 @@ async function show(question: string, chunks: AsyncIterable<ChatCompletionChunk>
 }
 
 /** Answers `question` after the first `kept` turns. Until the reply starts, nothing is changed or lost. */
-async function ask(kept: number, question: string, onStart = (): void => {}): Promise<void> {
+async function ask(kept: number, question: Question, onStart = (): void => {}): Promise<void> {
   if (!model || running) return;
   const { completions } = model.chat;
   running = new AbortController();
@@ -107,10 +120,12 @@ async function ask(kept: number, question: string, onStart = (): void => {}): Pr
 }
 
 export function setUpChat(): void {
+  setUpAttachments();
   onSubmit('composer', () => {
-    const question = prompt.value;
+    const question = { text: prompt.value, images: attached() };
     return ask(turns.length, question, () => {
-      if (prompt.value === question) prompt.value = '';
+      if (prompt.value === question.text) prompt.value = '';
+      question.images.forEach(detach);
     });
   });
   prompt.addEventListener('keydown', (event) => {
@@ -122,7 +137,10 @@ export function setUpChat(): void {
   // The browser can point at a wrong setting only if that is in view.
   const settings = byId<HTMLDetailsElement>('settings');
   settings.addEventListener('invalid', () => settings.toggleAttribute('open', true), { capture: true });
-  button('regenerate').addEventListener('click', () => ask(turns.length - 1, turns.at(-1)?.question ?? ''));
+  button('regenerate').addEventListener('click', () => {
+    const last = turns.at(-1);
+    if (last) void ask(turns.length - 1, last.question);
+  });
   button('stop').addEventListener('click', () => {
     running?.abort();
     prompt.focus();

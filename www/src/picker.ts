@@ -1,12 +1,14 @@
 // Chooses and loads the chat model.
 
 import { type LoadOptions, type Model, type ModelSource, probe } from 'lanecast';
+import { isImage } from './attachments.js';
 import { byId, field, make, makeButton, onSubmit } from './dom.js';
 import { Loading } from './loading.js';
 import { size } from './units.js';
 
 const SUGGESTIONS = [
   { name: 'SmolLM2 135M', note: 'Quick, and runs anywhere', model: 'SmolLM2-135M-Instruct', bytes: 269e6 },
+  { name: 'SmolVLM 256M', note: 'Answers about pictures', model: 'SmolVLM-256M-Instruct', bytes: 513e6 },
   { name: 'SmolLM2 360M', note: 'For phones with a GPU', model: 'SmolLM2-360M-Instruct', bytes: 724e6 },
   { name: 'SmolLM2 1.7B', note: 'The best answers', model: 'SmolLM2-1.7B-Instruct-GGUF', bytes: 1056e6 },
 ].map((suggestion) => ({ ...suggestion, model: `HuggingFaceTB/${suggestion.model}` }));
@@ -56,7 +58,8 @@ function onFiles(take: (files: File[]) => void): void {
       if (!event.dataTransfer?.types.includes('Files')) return;
       event.preventDefault();
       byId('drop').classList.toggle('over', type === 'dragover');
-      if (type === 'drop') take([...event.dataTransfer.files]);
+      const files = [...event.dataTransfer.files].filter((file) => !isImage(file));
+      if (type === 'drop' && files.length > 0) take(files);
     });
   }
 }

@@ -36,7 +36,8 @@ pub async fn serve(args: Serve) -> Result<()> {
         console::say(&format!("warning: whoever can reach {address} can use the model; set LANECAST_API_KEY"));
     }
 
-    let service = commands::service(&args.load.model, &args.options()).await?;
+    let opened = commands::open_with_vision(&args.load.model, args.mmproj.as_deref()).await?;
+    let service = commands::service(opened, &args.load.model, &args.options()).await?;
     let (queue, jobs) = queue::new(usize::from(*max_queue));
     let timeout = Duration::from_secs(u64::from(*client_timeout));
     let router = access.guard(routes::router(host::public_name(&args.load.model), queue, *max_body, timeout));
@@ -46,7 +47,7 @@ pub async fn serve(args: Serve) -> Result<()> {
     console::say(&format!("listening on http://{address}"));
 
     let work = jobs.run(async |endpoint, body, reply| {
-        let call = service.prepare(endpoint, body)?;
+        let call = service.prepare(endpoint, body).await?;
         if call.streams() {
             reply.start_stream();
         }

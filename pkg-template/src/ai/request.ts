@@ -2,7 +2,9 @@
 
 import type {
   LanguageModelV3CallOptions,
+  LanguageModelV3FilePart,
   LanguageModelV3Message,
+  LanguageModelV3TextPart,
   LanguageModelV3ToolResultOutput,
 } from '@ai-sdk/provider';
 import { invalid } from '../error.js';
@@ -44,7 +46,7 @@ function toMessages(message: LanguageModelV3Message): ChatMessage[] {
     case 'system':
       return [{ role: 'system', content: message.content }];
     case 'user':
-      return [{ role: 'user', content: message.content.map(textOf).join('') }];
+      return [{ role: 'user', content: message.content.map(toUserPart) }];
     case 'tool':
       return message.content
         .filter((part) => part.type === 'tool-result')
@@ -71,8 +73,15 @@ function toMessages(message: LanguageModelV3Message): ChatMessage[] {
   }
 }
 
+function toUserPart(part: LanguageModelV3TextPart | LanguageModelV3FilePart) {
+  if (part.type !== 'file' || !part.mediaType.startsWith('image/')) return { type: 'text', text: textOf(part) } as const;
+  const { data } = part;
+  const file = data instanceof Uint8Array ? new Blob([data.slice()]) : data;
+  return { type: 'image_url', image_url: { url: typeof file === 'string' ? `data:;base64,${file}` : file } } as const;
+}
+
 function textOf(part: { type: string; text?: string }): string {
-  if (part.type !== 'text') throw invalid(`a message has a part of type ${part.type}, and the model reads only text`);
+  if (part.type !== 'text') throw invalid(`a message has a part of type ${part.type}, and the model reads only text and a user's images`);
   return part.text ?? '';
 }
 

@@ -190,8 +190,10 @@ impl Interpreter {
         let (dtype, shape) = (ty.dtype, &ty.shape.iter().map(size).collect::<Vec<_>>()[..]);
         let floats: Vec<&Floats> = args.iter().flat_map(Array::floats).collect();
         let result = match (op, args, &floats[..]) {
+            // What was never given is zero, as on a GPU.
             (Op::Input { index, stored, .. }, ..) => {
-                Array::collect(dtype, shape, stored.decode(self.inputs.get(index)?))?
+                let given = stored.decode(self.inputs.get(index).map_or(&[], |bytes| &bytes[..]));
+                Array::collect(dtype, shape, given.chain(std::iter::repeat(Scalar::Int(0))))?
             }
             (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
             (Op::Recurrent { index, .. }, ..) => match self.recurrent.get(index).filter(|_| at.past > 0) {

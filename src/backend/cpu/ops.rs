@@ -99,7 +99,9 @@ pub fn attention(
         let (offset, valid) =
             rows.map_or((form.offset.at(at), keys as i64), |rows| (rows[[batch, 0]], rows[[batch, 1]]));
         let position = (query as i64 + offset).min(if rows.is_some() { valid - 1 } else { i64::MAX });
-        let end = form.after.map_or(valid, |after| valid.min(position + after as i64 + 1)).clamp(0, keys as i64);
+        let ahead = if form.sees_ahead { at.ahead } else { 0 };
+        let end =
+            form.after.map_or(valid, |after| valid.min(position + (after + ahead) as i64 + 1)).clamp(0, keys as i64);
         let seen = form.before.map_or(0, |before| position - before as i64).clamp(0, end) as usize..end as usize;
         let [k, v] = [k, v].map(|cache| cache.slice(s![batch, head / group, seen.clone(), ..]));
         let (q, k, v) = (q.slice(s![batch, head, query, ..]).to_slice()?, k.to_slice()?, v.to_slice()?);

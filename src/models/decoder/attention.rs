@@ -49,6 +49,7 @@ impl Builder<'_> {
         let scale = if self.family.scaled_layers { 1.0 } else { config.attention_multiplier.unwrap_or_else(root) };
         let form = Attention {
             before: window.filter(|&window| window < config.max_position_embeddings).map(|window| window - 1),
+            sees_ahead: self.sees_ahead(window.is_some()),
             softcap: config.attn_logit_softcapping.map(Float),
             ..Attention::causal(scale)
         };

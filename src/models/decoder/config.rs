@@ -34,7 +34,7 @@ pub struct Config {
     tie_word_embeddings: Option<bool>,
     tie_embedding: Option<bool>,
     is_causal: Option<bool>,
-    use_bidirectional_attention: Value,
+    pub use_bidirectional_attention: Value,
 
     layer_types: Option<Vec<String>>,
     full_attn_idxs: Option<Vec<usize>>,
@@ -120,7 +120,14 @@ impl Config {
         if let Some(method) = json["quantization_config"].get("quant_method") {
             bail!(UnsupportedWeightFormat, "config.json has a quantization_config of {method}, which is not supported");
         }
-        let mut config = Self::new(family, text).map_err(|error| error.within("config.json"))?;
+        // LLaVA's leaves out all that is as in Llama 7B.
+        let mut text = text.clone();
+        if let (true, Some(given)) = (json["model_type"] == "llava", text.as_object_mut()) {
+            for (key, usual) in [("hidden_size", 4096), ("num_hidden_layers", 32), ("num_attention_heads", 32)] {
+                given.entry(key).or_insert(usual.into());
+            }
+        }
+        let mut config = Self::new(family, &text).map_err(|error| error.within("config.json"))?;
         if family.recurrence == Some(Recurrence::Mamba) && text["position_embedding_type"].is_null() {
             config.position_embedding_type = Some("nope".into());
         }

@@ -27,6 +27,14 @@ pub struct Family {
     pub gate: Gate,
     /// What the layers without attention have.
     pub recurrence: Option<Recurrence>,
+    /// How its pairs are shared out among time, height and width, with the usual `mrope_section`.
+    pub axes: Option<(Axes, [usize; 3])>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Axes {
+    InSections,
+    InTurn,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,9 +58,11 @@ const PLAIN: Family = Family {
     scaled_layers: false,
     gate: Gate::Silu,
     recurrence: None,
+    axes: None,
 };
 const LLAMA: Family = Family { architecture: "llama", permuted_in_gguf: true, ..PLAIN };
 const GEMMA: Family = Family { gains_from_one: true, sandwich_norms: true, gate: Gate::TanhGelu, ..PLAIN };
+const GEMMA4: Family = Family { gains_from_one: false, head_norms: true, scaled_layers: true, ..GEMMA };
 
 /// Of those with one `architecture`, the first reads its GGUF files.
 pub const FAMILIES: &[Family] = &[
@@ -112,6 +122,22 @@ pub const FAMILIES: &[Family] = &[
         ..PLAIN
     },
     Family {
+        architecture: "qwen2vl",
+        model_types: &["qwen2_vl", "qwen2_5_vl"],
+        defaults: r#"{"num_key_value_heads": 8, "max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+            "use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 80, "layer_types": null}"#,
+        axes: Some((Axes::InSections, [16, 24, 24])),
+        ..PLAIN
+    },
+    Family {
+        architecture: "qwen3vl",
+        model_types: &["qwen3_vl"],
+        defaults: r#"{"head_dim": 128, "max_position_embeddings": 128000, "rope_theta": 5e5}"#,
+        head_norms: true,
+        axes: Some((Axes::InTurn, [24, 20, 20])),
+        ..PLAIN
+    },
+    Family {
         architecture: "qwen3moe",
         model_types: &["qwen3_moe"],
         defaults: r#"{"num_key_value_heads": 4, "max_position_embeddings": 32768,
@@ -132,6 +158,7 @@ pub const FAMILIES: &[Family] = &[
         head_norms: true,
         gated_attention: true,
         recurrence: Some(Recurrence::DeltaNet),
+        axes: Some((Axes::InTurn, [11, 11, 10])),
         ..PLAIN
     },
     Family {
@@ -164,10 +191,20 @@ pub const FAMILIES: &[Family] = &[
             "global_head_dim": 512, "num_global_key_value_heads": null, "per_layer_config": null,
             "attention_k_eq_v": false, "num_kv_shared_layers": 0, "hidden_size_per_layer_input": 256,
             "final_logit_softcapping": null, "enable_moe_block": false}"#,
-        gains_from_one: false,
-        head_norms: true,
-        scaled_layers: true,
-        ..GEMMA
+        ..GEMMA4
+    },
+    Family {
+        architecture: "gemma4",
+        model_types: &["gemma4_unified_text"],
+        defaults: r#"{"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+            "max_position_embeddings": 262144, "hidden_activation": "gelu_pytorch_tanh",
+            "sliding_window": 1024, "sliding_window_pattern": 6, "layer_types": null,
+            "rope_local_base_freq": 1e4, "rope_parameters": {"sliding_attention": {},
+                "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}},
+            "global_head_dim": 512, "num_global_key_value_heads": null, "per_layer_config": null,
+            "attention_k_eq_v": false, "num_kv_shared_layers": 0, "final_logit_softcapping": null,
+            "use_bidirectional_attention": "vision"}"#,
+        ..GEMMA4
     },
     Family {
         architecture: "lfm2",
@@ -234,6 +271,11 @@ pub fn of_config(config: &serde_json::Value) -> Option<(&'static Family, &serde_
         "gemma4" => "gemma4_text",
         "qwen3_5" => "qwen3_5_text",
         "mistral3" => text["model_type"].as_str().unwrap_or("mistral"),
+        "gemma4_unified" => "gemma4_unified_text",
+        "granite4_vision" => "granite",
+        "idefics3" | "smolvlm" | "llava" => text["model_type"].as_str().unwrap_or("llama"),
+        "internvl" => text["model_type"].as_str().unwrap_or("qwen2"),
+        "minicpmv4_6" => text["model_type"].as_str().unwrap_or("qwen3_5_text"),
         "lfm2_vl" => "lfm2",
         own => own,
     };

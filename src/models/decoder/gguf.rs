@@ -164,6 +164,8 @@ impl Entries<'_> {
         }
         .into();
         self.copy(&[("rope.scaling.attn_factor", "attention_factor")], &mut full)?;
+        full["mrope_section"] =
+            self.list("rope.dimension_sections").map(|all| all.iter().copied().map(number).collect::<Value>()).into();
         // Llama 3's scaling, and Gemma 4's, arrive worked out.
         for (tensor, name) in
             [("rope_freqs", "divisors"), ("rope_factors_long", "long_factor"), ("rope_factors_short", "short_factor")]

@@ -5,6 +5,7 @@ mod config;
 mod family;
 mod feed_forward;
 mod gguf;
+mod insets;
 mod per_layer;
 mod positions;
 mod recurrent;
@@ -42,7 +43,7 @@ pub fn is_known(config: &serde_json::Value) -> bool {
     family::of_config(config).is_some()
 }
 
-pub async fn from_gguf(file: &Gguf, options: Options) -> Result<Decoder> {
+pub async fn from_gguf(file: &Gguf, options: Options<'_>) -> Result<Decoder> {
     let (family, config) = gguf::config(file).await?;
     Builder::new(family, &config, Finder::gguf(&file.tensors, family), options).build()
 }
@@ -58,13 +59,13 @@ struct Builder<'a> {
     family: &'static Family,
     config: &'a Config,
     tensors: Finder<'a>,
-    options: Options,
+    options: Options<'a>,
     /// The keys and values of the latest layer with each window, for layers that have none of their own.
     caches: HashMap<Option<usize>, [Value; 2]>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(family: &'static Family, config: &'a Config, tensors: Finder<'a>, options: Options) -> Self {
+    fn new(family: &'static Family, config: &'a Config, tensors: Finder<'a>, options: Options<'a>) -> Self {
         let (graph, switches) = Default::default();
         Self { graph, switches, family, config, tensors, options, caches: HashMap::new() }
     }
@@ -75,10 +76,18 @@ impl<'a> Builder<'a> {
         let table = self.vocabulary_matrix(EMBEDDING, config.hidden_size)?;
         let embedded = self.look_up(table.clone(), tokens)?;
         let root = self.family.sandwich_norms.then(|| (config.hidden_size as f32).sqrt());
-        let mut stream = self.scaled(embedded, root.or(config.embedding_multiplier))?;
+        let is_scaled_late = root.is_none() && self.options.insets.is_some_and(|insets| !insets.are_scaled);
+        let (early, late) = match is_scaled_late {
+            true => (None, config.embedding_multiplier),
+            false => (root.or(config.embedding_multiplier), None),
+        };
+        let mut stream = self.scaled(embedded, early)?;
+        stream = self.with_insets(stream)?;
+        stream = self.scaled(stream, late)?;
         let per_layer = self.per_layer_inputs(tokens, stream)?;
         for layer in 0..config.num_hidden_layers {
             self.tensors.layer = layer;
+            stream = self.with_deep_insets(stream)?;
             stream = self.layer(stream, per_layer)?;
         }
         let hidden = self.norm(stream, OUTPUT_NORM)?;

@@ -1,6 +1,7 @@
 //! What follows from the positions of a step's tokens.
 
 use super::Builder;
+use super::family::Axes;
 use super::rope::Rotation;
 use crate::error::Result;
 use crate::graph::{DType, Dim, Expr, Math, Symbol, Value, dims};
@@ -24,8 +25,12 @@ impl Builder<'_> {
             return Ok([cos?, sin?]);
         };
         let long = rotation.long.as_ref().filter(|_| self.context() > rotation.original);
-        if long.is_some() || self.context().saturating_mul(rotation.frequencies.len()) > MAX_PLAIN_TABLE {
-            return self.added_angles(rotation, long);
+        let shift = self.shift(rotation)?;
+        if long.is_some()
+            || shift.is_some()
+            || self.context().saturating_mul(rotation.frequencies.len()) > MAX_PLAIN_TABLE
+        {
+            return self.added_angles(rotation, long, shift);
         }
         let [cos, sin] =
             Weight::rotary_tables(&rotation.frequencies, rotation.amplitude, self.context()).map(|table| {
@@ -35,8 +40,27 @@ impl Builder<'_> {
         Ok([cos?, sin?])
     }
 
+    /// With images and positions on three axes, how far each pair's position is from its token's index.
+    fn shift(&mut self, rotation: &Rotation) -> Result<Option<Expr>> {
+        let Some((axes, usual)) = self.family.axes.filter(|_| self.options.insets.is_some()) else { return Ok(None) };
+        let [time, down, across] = rotation.sections.unwrap_or(usual);
+        let column = |pair: usize| match axes {
+            Axes::InSections => 1 + i64::from(pair >= time) + i64::from(pair >= time.saturating_add(down)),
+            Axes::InTurn if pair / 3 < [0, down, across][pair % 3] => 1 + pair as i64 % 3,
+            Axes::InTurn => 1,
+        };
+        let pairs = rotation.frequencies.len();
+        let columns = self.graph.numbers(DType::I32, &[pairs], (0..pairs).map(column).map(Dim::int))?;
+        Ok(Some(self.places()?.at([0.into(), Expr::index(1), columns.at([Expr::index(2)])])))
+    }
+
     /// A position is a multiple of `step` and a rest. Each has a short table, and their angles are added.
-    fn added_angles(&mut self, rotation: &Rotation, long: Option<&Vec<f32>>) -> Result<[Value; 2]> {
+    fn added_angles(
+        &mut self,
+        rotation: &Rotation,
+        long: Option<&Vec<f32>>,
+        shift: Option<Expr>,
+    ) -> Result<[Value; 2]> {
         let step = (self.context().isqrt() + 1).next_power_of_two();
         let parts = [&rotation.frequencies].into_iter().chain(long).flat_map(|fine| {
             let coarse: Vec<_> = fine.iter().map(|frequency| frequency * step as f32).collect();
@@ -45,7 +69,8 @@ impl Builder<'_> {
         let table = self.graph.matrix(Weight::stack(parts.collect()), DType::F32)?;
         let first = if long.is_some() { self.is_longer_than(rotation.original)? * 4 } else { 0.into() };
 
-        let (position, step) = (Expr::index(1) + Dim::from(Symbol::Past), step as i32);
+        let (index, step) = (Expr::index(1) + Dim::from(Symbol::Past), step as i32);
+        let position = shift.into_iter().fold(index, |index, shift| index + shift);
         let rows = [&position / step, &position / step, &position % step, &position % step];
         let [cos_a, sin_a, cos_b, sin_b] =
             std::array::from_fn(|part| table.at([(&first + part as i32) * step + &rows[part], Expr::index(2)]));

@@ -29,6 +29,7 @@ pub struct Scaling {
     short_factor: Option<Vec<f64>>,
     long_factor: Option<Vec<f64>>,
     llama_4_scaling_beta: Option<f32>,
+    mrope_section: Option<Vec<usize>>,
 
     /// These two come from GGUF: how many columns turn, and a divisor for each frequency.
     rotated: Option<usize>,
@@ -46,6 +47,8 @@ pub struct Rotation {
     pub original: usize,
     /// Queries grow by this times the logarithm of how many such contexts have begun.
     pub temperature: f32,
+    /// How many pairs turn with time, with height and with width, if the file says.
+    pub sections: Option<[usize; 3]>,
 }
 
 impl Scaling {
@@ -72,7 +75,7 @@ impl Scaling {
             own.iter().enumerate().map(|(pair, &own)| own * (1.0 + share(pair, own) * (1.0 / factor - 1.0))).collect()
         };
         let (frequencies, long, amplitude) = match kind {
-            "default" => (own.clone(), None, 1.0),
+            "default" | "mrope" => (own.clone(), None, 1.0),
             "linear" => (blend(need(self.factor, "factor")?, &|_, _| 1.0), None, 1.0),
             "proportional" => {
                 let mut frequencies = blend(self.factor.unwrap_or(1.0), &|_, _| 1.0);
@@ -108,7 +111,8 @@ impl Scaling {
         let numbers = [&frequencies[..], long.as_deref().unwrap_or_default(), &[amplitude, temperature]].concat();
         let is_valid = numbers.into_iter().all(f32::is_finite) && (1.0..=f64::from(i32::MAX)).contains(&original);
         ensure!(is_valid, InvalidModel, "RoPE's base or scaling is invalid");
-        Ok(Rotation { frequencies, long, amplitude, original: original as usize, temperature })
+        let sections = self.mrope_section.as_ref().and_then(|sections| sections.first_chunk().copied());
+        Ok(Rotation { frequencies, long, amplitude, original: original as usize, temperature, sections })
     }
 
     /// The last pair that keeps its frequency, and the first that is slowed in full.

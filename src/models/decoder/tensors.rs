@@ -6,7 +6,8 @@ use crate::format::{Tensor, Tensors};
 use crate::weight::Weight;
 
 /// Where checkpoints keep their decoder: alone, beside other parts, or without an output layer.
-const PREFIXES: [&str; 5] = ["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
+const PREFIXES: [&str; 6] =
+    ["model.", "model.language_model.", "language_model.model.", "language_model.", "model.text_model.", ""];
 
 /// Beside a weight, each of these would scale it.
 const SCALES: [&str; 3] = ["scale", "weight_scale", "weight_scale_inv"];

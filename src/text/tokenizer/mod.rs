@@ -70,15 +70,19 @@ impl Tokenizer {
 
     /// Adds no special tokens, but recognizes those in the text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        self.encode_after(text, &mut ids).map(|()| ids)
+    }
+
+    /// As if `text` followed an added token, unless `ids` is empty.
+    pub(super) fn encode_after(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         let longest = text.split(|c: char| !c.is_whitespace()).map(str::len).max().unwrap_or(0);
         ensure!(
             longest <= MAX_SPACES,
             Tokenizer,
             "the text has {longest} bytes of white space in a row; the limit is {MAX_SPACES}"
         );
-        let mut ids = Vec::new();
-        self.encode_stretch(text, false, true, &mut ids)?;
-        Ok(ids)
+        self.encode_stretch(text, false, ids.is_empty(), ids)
     }
 
     /// Added tokens are looked for twice: some in the text as it is, and the others once it is normalized.
@@ -106,11 +110,11 @@ impl Tokenizer {
     }
 
     /// What goes before a raw prompt: a BOS token, or nothing.
-    pub(super) fn start(&self) -> &[u32] {
+    pub(crate) fn start(&self) -> &[u32] {
         &self.parts.frame[0]
     }
 
-    pub(super) fn id(&self, piece: &str) -> Option<u32> {
+    pub(crate) fn id(&self, piece: &str) -> Option<u32> {
         self.added.id(piece).or_else(|| self.parts.pieces.id(piece))
     }
 

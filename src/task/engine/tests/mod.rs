@@ -19,6 +19,7 @@ use crate::models::{Decoder, TOKENS_INPUT};
 use crate::report::Reporter;
 use crate::task::LoadOptions;
 use crate::testing::{error, weight};
+use crate::text::Prompt;
 
 const VOCABULARY: usize = 40;
 const WIDTH: usize = 8;
@@ -111,7 +112,7 @@ fn fresh(layers: &[Layer], tokens: &[u32]) -> Vec<Scalar> {
         row = scalars(logits);
         ControlFlow::Break(())
     };
-    block_on(engine.run(tokens, 1, SAMPLING, true, None, accept)).unwrap();
+    block_on(engine.run(&Prompt::from_tokens(tokens.into()), 1, SAMPLING, true, None, accept)).unwrap();
     row
 }
 
@@ -153,7 +154,9 @@ impl Chat {
             rows.push(scalars(logits));
             if rows.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        let reused = block_on(self.engine.run(&prompt, budget, SAMPLING, true, None, accept)).unwrap();
+        let reused =
+            block_on(self.engine.run(&Prompt::from_tokens(prompt.clone()), budget, SAMPLING, true, None, accept))
+                .unwrap();
         for row in [0, count - 1] {
             let error = error(&rows[row], &fresh(self.layers, &self.tokens[..prompt.len() + row]));
             assert!(error < 1e-4, "row {row} after {} tokens, of which {reused} were reused: {error}", prompt.len());
@@ -170,7 +173,10 @@ impl Chat {
             ControlFlow::Continue(())
         };
         let run = async {
-            self.engine.run(&prompt, usize::MAX, SAMPLING, false, None, accept).await.unwrap();
+            self.engine
+                .run(&Prompt::from_tokens(prompt.clone()), usize::MAX, SAMPLING, false, None, accept)
+                .await
+                .unwrap();
             panic!("it never paused");
         };
         let cancel = async {

@@ -10,6 +10,7 @@ use crate::backend::Gpu;
 use crate::error::Result;
 use crate::task::engine::Chooser;
 use crate::task::lanes::Lanes;
+use crate::text::Prompt;
 
 struct Server {
     lanes: Lanes,
@@ -64,6 +65,7 @@ impl Server {
         let budget = if matches!(end, End::Budget | End::Chosen) { count } else { usize::MAX };
         let chooser = matches!(end, End::Chosen).then_some(&mut chooser as &mut dyn Chooser);
         let run = async {
+            let prompt = Prompt::from_tokens(prompt.clone());
             self.lanes.take(&prompt).await.unwrap().run(&prompt, budget, SAMPLING, true, chooser, accept).await.unwrap()
         };
         let cancel = async {
@@ -131,7 +133,7 @@ fn a_cache_grows_between_rounds() {
 fn each_product_runs_once_for_all_lanes() {
     let server = Server::new(PLAIN, Backend::Auto);
     block_on(join_all((0..4).map(|seed| server.reply(prompt(seed, 5), 20, End::Budget))));
-    let lane = block_on(server.lanes.take(&[])).unwrap();
+    let lane = block_on(server.lanes.take(&Prompt::from_tokens(Vec::new()))).unwrap();
     let (products, others): (Vec<_>, Vec<_>) = lane.kernels(1).into_iter().partition(|it| it.starts_with("matvec"));
     assert!(!products.is_empty());
     assert_eq!(server.gpu.as_ref().unwrap().widest_round.get(), (4, products.len() + 4 * others.len()));

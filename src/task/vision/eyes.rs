@@ -1,0 +1,148 @@
+//! Runs a vision encoder a tile at a time, and remembers what it has seen.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+
+use crate::backend::{Data, Device, Place};
+use crate::error::{Result, ensure};
+use crate::graph::{Bindings, Dim, Graph, Guards, Symbol};
+use crate::image::Image;
+use crate::kernels::VECTOR_TOKENS;
+use crate::models::vision::{Encoder, Layout, Patches, cells};
+use crate::report::Reporter;
+use crate::task::LoadOptions;
+use crate::task::onnx::{Loader, Program};
+use crate::text::{Passage, Picture};
+
+/// Of the pictures that are kept beside those that some prompt still holds.
+const KEPT_FLOATS: usize = 1 << 24;
+
+/// Each has scratch of its own.
+const KEPT_TRACES: usize = 2;
+
+/// The weights come in with a plan for this many blocks, which serves most tiles.
+const USUAL_BLOCKS: usize = 64;
+
+pub struct Eyes {
+    pub encoder: Encoder,
+    tracer: Mutex<Tracer>,
+    /// The one used last is last.
+    seen: RefCell<Vec<Rc<Picture>>>,
+}
+
+struct Tracer {
+    loader: Loader,
+    traces: Vec<Trace>,
+}
+
+struct Trace {
+    counts: [Dim; 2],
+    guards: Rc<Guards>,
+    program: Program,
+}
+
+impl Eyes {
+    pub fn new(encoder: Encoder, device: Device, options: &LoadOptions, reporter: &Reporter) -> Self {
+        let tracer = Tracer { loader: Loader::new(device, options.clone(), reporter.clone()), traces: Vec::new() };
+        Self { encoder, tracer: tracer.into(), seen: RefCell::default() }
+    }
+
+    /// Brings in the weights, which the first image would otherwise.
+    pub async fn load(self) -> Result<Self> {
+        let mut tracer = self.tracer.lock().await;
+        let trace = tracer.trace(&self.encoder, [USUAL_BLOCKS, if self.encoder.has_windows() { 4 } else { 1 }]).await?;
+        tracer.traces.push(trace);
+        drop(tracer);
+        Ok(self)
+    }
+
+    /// `room` is the most tokens that it may have.
+    pub async fn look_at(&self, file: &[u8], room: usize) -> Result<Rc<Picture>> {
+        let digest: [u8; 32] = Sha256::digest(file).into();
+        let known = self.seen.borrow_mut().extract_if(.., |picture| picture.digest == digest).next();
+        let picture = match known {
+            Some(picture) => picture,
+            None => {
+                let image = Image::decode(file).await?;
+                let tokens = tokens(&self.encoder.processor.layout(image.size, 0));
+                ensure!(tokens <= room, ContextOverflow, "it has {tokens} tokens, and the context has room for {room}");
+                Rc::new(Picture { digest, size: image.size, embeddings: self.encode(&image).await? })
+            }
+        };
+        let (mut seen, mut spare) = (self.seen.borrow_mut(), 0);
+        seen.push(picture.clone());
+        for index in (0..seen.len()).rev() {
+            spare += if Rc::strong_count(&seen[index]) > 1 { 0 } else { seen[index].embeddings.len() };
+            if spare > KEPT_FLOATS && Rc::strong_count(&seen[index]) == 1 {
+                seen.remove(index);
+            }
+        }
+        Ok(picture)
+    }
+
+    pub async fn encode(&self, image: &Image) -> Result<Vec<f32>> {
+        let (encoder, mut rows, mut previous) = (&self.encoder, Vec::new(), None);
+        let Layout { sheets, arrangement, .. } = encoder.processor.layout(image.size, 0);
+        for sheet in sheets {
+            let source = previous.as_ref().filter(|_| sheet.continues).unwrap_or(image);
+            let resized = source.resized(sheet.size, sheet.frame, encoder.processor.filter);
+            for cell in cells(sheet.grid) {
+                let size = [0, 1].map(|axis| sheet.frame[axis] / sheet.grid[axis]);
+                let patches = encoder.patches(&resized, [cell[0] * size[0], cell[1] * size[1]], size);
+                rows.extend(self.tracer.lock().await.run(encoder, patches).await?);
+            }
+            previous = Some(resized);
+        }
+        if let Some(arrangement) = arrangement {
+            let (line_break, width) = (encoder.line_break().await?, encoder.width);
+            let row = |index: Option<usize>| index.map_or(&line_break[..], |index| &rows[index * width..][..width]);
+            rows = arrangement.into_iter().map(row).collect::<Vec<_>>().concat();
+        }
+        let is_finite = rows.iter().all(|value| value.is_finite());
+        ensure!(is_finite, NonFiniteLogits, "the image's embeddings are not finite; the encoder's weights are damaged");
+        Ok(rows)
+    }
+}
+
+fn tokens(layout: &Layout) -> usize {
+    layout.passages.iter().map(|passage| if let Passage::Rows([rows, cols]) = passage { rows * cols } else { 0 }).sum()
+}
+
+fn bindings(counts: [usize; 2]) -> Bindings {
+    let mut at = Bindings::default();
+    at.free[..2].copy_from_slice(&counts);
+    at
+}
+
+/// Symbolic, unless the tile is so small that it takes other kernels, or so large that it goes in parts.
+fn dims(encoder: &Encoder, counts: [usize; 2]) -> [Dim; 2] {
+    let is_exact = counts[0] <= VECTOR_TOKENS || encoder.needs_parts(counts);
+    [0, 1].map(|axis| if is_exact || counts[axis] == 1 { counts[axis].into() } else { Symbol::Free(axis).into() })
+}
+
+impl Tracer {
+    async fn run(&mut self, encoder: &Encoder, Patches { counts, inputs }: Patches) -> Result<Vec<f32>> {
+        let serves = |trace: &Trace| trace.counts == dims(encoder, counts) && trace.guards.hold(bindings(counts));
+        // It is put back only after its run, since one that fails or is cancelled may leave a step in flight.
+        let mut trace = match self.traces.iter().position(serves) {
+            Some(index) => self.traces.remove(index),
+            None => self.trace(encoder, counts).await?,
+        };
+        let inputs: Vec<_> = inputs.into_iter().map(|(index, bytes)| (index, Data::from(bytes))).collect();
+        let outputs = trace.program.run(bindings(counts), &inputs).await?;
+        self.traces.push(trace);
+        self.traces.drain(..self.traces.len().saturating_sub(KEPT_TRACES));
+        Ok(outputs[0].data.values())
+    }
+
+    async fn trace(&mut self, encoder: &Encoder, sizes: [usize; 2]) -> Result<Trace> {
+        let (counts, at) = (dims(encoder, sizes), bindings(sizes));
+        let guards = Guards::new(at);
+        let graph = encoder.build(Graph::guarded(guards.clone()), &counts)?;
+        let output = (graph.ty(graph.outputs[0]).clone(), Place::Host);
+        Ok(Trace { counts, guards, program: self.loader.load(graph, at, vec![output], Vec::new()).await? })
+    }
+}

@@ -1,0 +1,79 @@
+"""Each family of vision encoders, from safetensors and from GGUF, against what transformers made of a tiny one."""
+
+import numpy as np
+import pytest
+
+from support.llama import error
+from support.marks import only_full
+from support.vision import CASES, SWEEP, TOKENS, case, checksum, digest, picture
+
+FORMS = ["safetensors", "gguf"]
+# Between them: every block, every kind of position, and every hook of the decoder.
+VARIED = ["gemma3", "internvl", "qwen25vl", "qwen3vl", "minicpmv4_6", "granite4_vision"]
+RUNS = [(name, form, "cpu") for name in CASES for form in FORMS]
+RUNS += [(name, "gguf", "auto") if name in VARIED else only_full(name, "gguf", "auto") for name in CASES]
+
+
+def written(lanecast, tiny, form):
+    return tiny.write(lanecast.folder / "model") if form == "safetensors" else tiny.write_gguf(lanecast.folder / "model")
+
+
+def images(lanecast, sizes):
+    options = []
+    for height, width in sizes:
+        picture(height, width).save(lanecast.folder / f"{height}x{width}.png", compress_level=0)
+        options += ["--image", f"{height}x{width}.png"]
+    return options
+
+
+def encode(lanecast, model, *options):
+    lanecast.output("encode", model, "--out", "out.npy", *options)
+    return np.load(lanecast.folder / "out.npy")
+
+
+def whole_error(got, want):
+    assert got.shape == want.shape
+    return error(got.reshape(1, -1), want.reshape(1, -1))
+
+
+@pytest.mark.parametrize(("name", "form", "backend"), RUNS)
+def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
+    tiny = case(name)
+    model, want = written(lanecast, tiny, form), tiny.expected()
+    # The converters keep a few tensors in f16, whatever they are asked for.
+    has_halves = form == "gguf" and any(kind == "float16" for _, kind, *_ in tiny.files["mmproj"]["tensors"].values())
+    bound = 1e-3 if has_halves else 1e-4
+    for index, size in enumerate(tiny.sizes):
+        got = encode(lanecast, model, *images(lanecast, [size]), "--backend", backend)
+        assert whole_error(digest(got), want[str(index)]) < bound
+    options = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32", "--backend", backend]
+    options += ["--logits", "logits.npy", *images(lanecast, tiny.sizes)]
+    assert lanecast.json("complete", model, "--prompt", tiny.prompt, *options)["tokens"] == tiny.continuation
+    assert whole_error(digest(np.load(lanecast.folder / "logits.npy")), want["logits"]) < bound
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    for height, width in SWEEP:
+        picture(1, 1).resize((width, height)).save(folder / f"{height}x{width}.png")
+    return [folder / f"{height}x{width}.png" for height, width in SWEEP]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", CASES)
+def test_prompt_tokens_over_a_sweep_of_sizes(lanecast, sweep, name, form):
+    """An empty entry is a size that the processor refuses, and that must work all the same."""
+    tiny = case(name)
+    model, row = written(lanecast, tiny, form), tiny.tokenizer().token_to_id(tiny.marks[0])
+    for file, want in list(zip(sweep, tiny.sweep, strict=True))[:: 1 if form == "safetensors" else 4]:
+        ids = lanecast.json("tokenize", model, "--text", tiny.image, "--image", file)
+        assert checksum(ids) == want or (not want and row in ids), file.name
+
+
+@pytest.mark.parametrize("name", ["idefics3", "qwen25vl", "gemma3"])
+def test_a_quantized_mmproj(lanecast, name):
+    tiny = case(name)
+    tiny.write_gguf(lanecast.folder, quantized=True)
+    got = encode(lanecast, "mmproj.gguf", *images(lanecast, tiny.sizes[:1]))
+    assert 1e-3 < whole_error(digest(got), tiny.expected()["0"]) < 3e-2

@@ -13,6 +13,7 @@ from support import encoders, llama
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.server import CHUNK
+from support.vision import case, images
 from support.vocabulary import chat_text, tiny_tokenizer
 
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
@@ -209,3 +210,29 @@ def test_no_view_is_wider_than_the_screen(demo, width):
     for tab in demo.get_by_role("tab").all():
         tab.click()
         assert demo.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_picked_pasted_and_dropped_images(lanecast, demo, site):
+    model, options = case("qwen2vl").write(site / "seeing"), images(site, [[60, 90], [90, 60], [70, 70], [30, 30]])
+    expect(demo.get_by_role("button", name="Image or photo")).to_be_hidden()
+    load(demo, "/seeing/model.safetensors")
+    with demo.expect_file_chooser() as chooser:
+        press(demo, "Image or photo")
+    chooser.value.set_files(site / "60x90.png")
+    give = """async ([name, kind]) => {
+      const data = new DataTransfer();
+      data.items.add(new File([await (await fetch(`/${name}`)).blob()], name, { type: 'image/png' }));
+      const event = kind === 'paste' ? new ClipboardEvent(kind, { clipboardData: data })
+        : new DragEvent(kind, { dataTransfer: data, bubbles: true });
+      document.getElementById('prompt').dispatchEvent(event);
+    }"""
+    for given in [["90x60.png", "paste"], ["30x30.png", "drop"], ["70x70.png", "drop"]]:
+        demo.evaluate(give, given)
+    press(demo, "Remove 30x30.png")
+    demo.get_by_text("Settings").click()
+    demo.get_by_label("Temperature").fill("0")
+    demo.get_by_label("Most tokens").fill("6")
+    want = lanecast.json("chat", model, "--prompt", "what", *options[:6], "--temperature", 0, "--max-tokens", 6)
+    assert ask(demo, "what") == rendered(demo, want["text"])[0]
+    expect(demo.locator(".user img")).to_have_count(3)
+    expect(demo.locator("#attached img")).to_have_count(0)

@@ -1,39 +1,25 @@
 """Each family of vision encoders, from safetensors and from GGUF, against what transformers made of a tiny one."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from support.llama import error
 from support.marks import only_full
-from support.vision import CASES, SWEEP, TOKENS, case, checksum, digest, picture
+from support.vision import CASES, SWEEP, TOKENS, case, checksum, digest, images, picture, whole_error
 
 FORMS = ["safetensors", "gguf"]
 # Between them: every block, every kind of position, and every hook of the decoder.
-VARIED = ["gemma3", "internvl", "qwen25vl", "qwen3vl", "minicpmv4_6", "granite4_vision"]
+VARIED = ["gemma3", "internvl", "qwen25vl", "qwen3vl", "minicpmv4_6", "granite4_vision", "mobilenetv5"]
 RUNS = [(name, form, "cpu") for name in CASES for form in FORMS]
 RUNS += [(name, "gguf", "auto") if name in VARIED else only_full(name, "gguf", "auto") for name in CASES]
 
 
 def written(lanecast, tiny, form):
-    return tiny.write(lanecast.folder / "model") if form == "safetensors" else tiny.write_gguf(lanecast.folder / "model")
-
-
-def images(lanecast, sizes):
-    options = []
-    for height, width in sizes:
-        picture(height, width).save(lanecast.folder / f"{height}x{width}.png", compress_level=0)
-        options += ["--image", f"{height}x{width}.png"]
-    return options
-
-
-def encode(lanecast, model, *options):
-    lanecast.output("encode", model, "--out", "out.npy", *options)
-    return np.load(lanecast.folder / "out.npy")
-
-
-def whole_error(got, want):
-    assert got.shape == want.shape
-    return error(got.reshape(1, -1), want.reshape(1, -1))
+    return (
+        tiny.write(lanecast.folder / "model") if form == "safetensors" else tiny.write_gguf(lanecast.folder / "model")
+    )
 
 
 @pytest.mark.parametrize(("name", "form", "backend"), RUNS)
@@ -44,10 +30,10 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
     has_halves = form == "gguf" and any(kind == "float16" for _, kind, *_ in tiny.files["mmproj"]["tensors"].values())
     bound = 1e-3 if has_halves else 1e-4
     for index, size in enumerate(tiny.sizes):
-        got = encode(lanecast, model, *images(lanecast, [size]), "--backend", backend)
+        got = lanecast.encode(model, *images(lanecast.folder, [size]), "--backend", backend)
         assert whole_error(digest(got), want[str(index)]) < bound
     options = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32", "--backend", backend]
-    options += ["--logits", "logits.npy", *images(lanecast, tiny.sizes)]
+    options += ["--logits", "logits.npy", *images(lanecast.folder, tiny.sizes)]
     assert lanecast.json("complete", model, "--prompt", tiny.prompt, *options)["tokens"] == tiny.continuation
     assert whole_error(digest(np.load(lanecast.folder / "logits.npy")), want["logits"]) < bound
 
@@ -65,7 +51,7 @@ def sweep(tmp_path_factory):
 def test_prompt_tokens_over_a_sweep_of_sizes(lanecast, sweep, name, form):
     """An empty entry is a size that the processor refuses, and that must work all the same."""
     tiny = case(name)
-    model, row = written(lanecast, tiny, form), tiny.tokenizer().token_to_id(tiny.marks[0])
+    model, row = written(lanecast, tiny, form), tiny.config["image_token_id"]
     for file, want in list(zip(sweep, tiny.sweep, strict=True))[:: 1 if form == "safetensors" else 4]:
         ids = lanecast.json("tokenize", model, "--text", tiny.image, "--image", file)
         assert checksum(ids) == want or (not want and row in ids), file.name
@@ -75,5 +61,27 @@ def test_prompt_tokens_over_a_sweep_of_sizes(lanecast, sweep, name, form):
 def test_a_quantized_mmproj(lanecast, name):
     tiny = case(name)
     tiny.write_gguf(lanecast.folder, quantized=True)
-    got = encode(lanecast, "mmproj.gguf", *images(lanecast, tiny.sizes[:1]))
+    got = lanecast.encode("mmproj.gguf", *images(lanecast.folder, tiny.sizes[:1]))
     assert 1e-3 < whole_error(digest(got), tiny.expected()["0"]) < 3e-2
+
+
+@pytest.mark.full
+def test_an_image_of_16384_patches_under_default_limits(lanecast):
+    """Its feed-forward block is too wide for one binding. The expected rows are the CPU's, which the above holds."""
+    tiny = case("qwen25vl")
+    shapes = {
+        name: [2304 if size == 64 and "visual.blocks" in name else size for size in shape]
+        for name, shape in tiny.shapes.items()
+        if not re.search(r"blocks\.[12]", name)
+    }
+    model, image = (
+        replace(tiny, shapes=shapes).write(lanecast.folder / "model"),
+        images(lanecast.folder, [[1792, 1792]]),
+    )
+    got = lanecast.encode(model, *image, "--baseline")
+    assert got.shape == (4096, 64)
+    assert whole_error(got, lanecast.encode(model, *image, "--backend", "cpu")) < 1e-4
+    # Each window stands alone in the only layer, so a corner is also an image that is not computed in parts.
+    picture(1792, 1792).crop((0, 0, 224, 224)).save(lanecast.folder / "corner.png")
+    corner = lanecast.encode(model, "--image", "corner.png", "--backend", "cpu")
+    assert whole_error(got.reshape(64, 64, -1)[:8, :8].reshape(64, -1), corner) < 1e-4

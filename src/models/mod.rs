@@ -47,6 +47,8 @@ pub struct Insets {
     pub layers: Vec<usize>,
     /// The decoder's `embedding_multiplier` does not apply to them.
     pub are_scaled: bool,
+    /// Their positions spread over height and width, if the decoder's have such axes.
+    pub have_axes: bool,
 }
 
 impl Insets {

@@ -12,6 +12,18 @@ pub enum Passage {
     Text(String),
     /// This many rows and columns of tokens, whose embeddings come from the encoder.
     Rows(Size),
+    /// A mark whose embedding does too.
+    Given(&'static str),
+}
+
+impl Passage {
+    pub fn grid(&self) -> Option<Size> {
+        match self {
+            Self::Text(_) => None,
+            Self::Rows(grid) => Some(*grid),
+            Self::Given(_) => Some([1, 1]),
+        }
+    }
 }
 
 /// What stands for an image in a text, and what a chat template puts around that.
@@ -76,16 +88,19 @@ impl Text {
         for (picture, (passages, after)) in images.into_iter().zip(between).enumerate() {
             let mut first = 0;
             for passage in passages {
-                match passage {
-                    Passage::Text(text) => pending += &text,
-                    Passage::Rows(grid) => {
-                        tokenizer.encode_after(&std::mem::take(&mut pending), &mut tokens)?;
-                        let run = Run { start: tokens.len(), grid, picture, first };
-                        tokens.resize(run.tokens().end, filler);
-                        first += run.tokens().len();
-                        runs.push(run);
+                let id = match &passage {
+                    Passage::Text(text) => {
+                        pending += text;
+                        continue;
                     }
-                }
+                    Passage::Rows(_) => filler,
+                    Passage::Given(mark) => tokenizer.id(mark).unwrap_or(filler),
+                };
+                tokenizer.encode_after(&std::mem::take(&mut pending), &mut tokens)?;
+                let run = Run { start: tokens.len(), grid: passage.grid().unwrap_or_default(), picture, first };
+                tokens.resize(run.tokens().end, id);
+                first += run.tokens().len();
+                runs.push(run);
             }
             pending += after;
         }

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Converts SmolLM2 and MiniLM with each format's own tools, into the folder given. It needs the packages of
+# Converts SmolLM2, MiniLM and SmolVLM with each format's own tools, into the folder given. It needs the packages of
 # requirements.txt, and either llama-quantize or micromamba.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"
 cd "$1"
-[ ! -e minilm.gguf ] || exit 0
+[ ! -e mmproj-smolvlm.gguf ] || exit 0
 
 hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir source \
   model.safetensors config.json generation_config.json tokenizer.json tokenizer_config.json
@@ -31,3 +31,9 @@ python "$here/transformers_logits.py" source transformers.npz
 hf download sentence-transformers/all-MiniLM-L6-v2 --local-dir minilm \
   model.safetensors config.json modules.json 1_Pooling/config.json tokenizer.json tokenizer_config.json
 python $llama_cpp/convert_hf_to_gguf.py minilm --outtype f32 --outfile minilm.gguf
+
+hf download HuggingFaceTB/SmolVLM-256M-Instruct --local-dir smolvlm model.safetensors config.json chat_template.json \
+  generation_config.json preprocessor_config.json processor_config.json tokenizer.json tokenizer_config.json
+python "$here/smolvlm_reference.py" smolvlm
+python $llama_cpp/convert_hf_to_gguf.py smolvlm --outtype q8_0 --outfile smolvlm.gguf
+python $llama_cpp/convert_hf_to_gguf.py smolvlm --outtype f16 --outfile mmproj-smolvlm.gguf --mmproj

@@ -18,17 +18,19 @@ from unittest.mock import patch
 
 import gguf
 import numpy as np
+import timm
 import torch
 import transformers
 from numpy.typing import NDArray
 from PIL import Image
 from safetensors.numpy import load_file
+from timm.models._efficientnet_builder import decode_arch_def
 from transformers.image_processing_backends import TorchvisionBackend
 
 from full.make_families import as_json, conversion
-from full.vision_configs import FIRST_MARK, RECIPES, Recipe
+from full.vision_configs import FIRST_MARK, MOBILENET, RECIPES, Recipe
 from support.llama import Weights
-from support.vision import DERIVATIONS, FIXTURES, SWEEP, TOKENS, Case, checksum, digest, picture
+from support.vision import DERIVATIONS, FIXTURES, SWEEP, TOKENS, Case, checksum, digest, padded, picture, with_stacks
 
 
 def classes(recipe: Recipe) -> list[Any]:
@@ -37,13 +39,15 @@ def classes(recipe: Recipe) -> list[Any]:
 
 def described(name: str, recipe: Recipe, folder: Path) -> Case:
     """With the tensors that `save_pretrained` writes."""
-    config = recipe.config | {"architectures": recipe.classes.split()[:1], "image_token_id": FIRST_MARK}
+    config = {"architectures": recipe.classes.split()[:1], "image_token_id": FIRST_MARK} | recipe.config
     (folder / "config.json").write_text(json.dumps(config))
     classes(recipe)[0](transformers.AutoConfig.from_pretrained(folder)).save_pretrained(folder)
     shapes = {name: list(tensor.shape) for name, tensor in sorted(load_file(folder / "model.safetensors").items())}
     if name in ("gemma3", "lfm2", "granite4_vision"):
         # As published, and as the converter needs them.
-        shapes = {re.sub(r"vision_tower\.(vision_model\.)?", "vision_tower.vision_model.", k): v for k, v in shapes.items()}
+        shapes = {
+            re.sub(r"vision_tower\.(vision_model\.)?", "vision_tower.vision_model.", k): v for k, v in shapes.items()
+        }
     if name == "internvl":
         shapes = {re.sub("^(?=vision_tower|multi_modal)", "model.", key): shape for key, shape in shapes.items()}
     return Case(name, config, recipe.images, recipe.marks, recipe.image, recipe.sizes, shapes, [], [], {})
@@ -82,7 +86,9 @@ def embeddings(model: Any, inputs: Any, case: Case) -> NDArray[Any]:
     hook.remove()
     if features := seen.get("deepstack_features"):
         return np.concatenate([features[layer] for layer in sorted(features)], -1)
-    first = seen["inputs_embeds"][inputs["input_ids"] == FIRST_MARK]
+    # Gemma 3n's encoder also embeds the mark that ends an image.
+    given = [model.config.image_token_id, model.config.eoi_token_id] if case.name == "mobilenetv5" else [FIRST_MARK]
+    first = seen["inputs_embeds"][np.isin(inputs["input_ids"], given)]
     return np.concatenate([first, *(seen.get("deepstack_visual_embeds") or [])], -1)
 
 
@@ -94,7 +100,7 @@ def continued(model: Any, inputs: Any) -> tuple[list[int], NDArray[Any]]:
         second, first = np.sort(rows[-1])[-2:]
         assert first - second > 2e-3, "a near tie"
         added = {"input_ids": int(rows[-1].argmax()), "attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}
-        assert added["input_ids"] != FIRST_MARK
+        assert added["input_ids"] < FIRST_MARK
         for key in added.keys() & inputs.keys():
             inputs[key] = torch.cat([inputs[key], torch.tensor([[added[key]]])], 1)
     return [int(row.argmax()) for row in rows], np.stack(rows)
@@ -108,6 +114,7 @@ def convert(case: Case, source: Path, mmproj: bool) -> gguf.GGUFReader:
     converter.no_mtp = True
     model = converter(source, gguf.LlamaFileType.ALL_F32, path, eager=True)
     getattr(model, "impl", model).set_vocab = lambda: None
+    model.model_tensors = {name: it for name, it in model.model_tensors.items() if "audio" not in name}
     model.write()
     return gguf.GGUFReader(path)
 
@@ -142,7 +149,7 @@ def origin(name: str, data: NDArray[Any], weights: Weights) -> list[Any]:
     for how, derive in DERIVATIONS.items():
         for source, weight in weights.items():
             with suppress(ValueError, IndexError):
-                if np.array_equal(derive(weight).astype(data.dtype).ravel(), data.ravel()):
+                if np.array_equal(padded(derive(weight), data.shape).astype(data.dtype), data):
                     return [source, how]
     assert data.size <= 64, f"{name} has no known origin"
     return [data.ravel().tolist()]
@@ -176,13 +183,14 @@ def make(name: str, recipe: Recipe, folder: Path) -> None:
             sweep.append([])
     mmproj = convert_llava(model, source) if name == "llava" else convert(case, source, mmproj=True)
     files = {"model": convert(case, source, mmproj=False), "mmproj": mmproj}
-    files = {name: recorded(file, case.weights()) for name, file in files.items()}
+    files = {name: recorded(file, with_stacks(case.weights())) for name, file in files.items()}
     fields = asdict(replace(case, sweep=sweep, continuation=continuation, files=files))
     (FIXTURES / f"{name}.json").write_text(as_json({key: fields[key] for key in list(fields)[1:]}, 4) + "\n")
     np.savez(FIXTURES / f"{name}.npz", logits=digest(logits), **arrays)
 
 
 torch.set_grad_enabled(False)
+timm.models.mobilenetv5.decode_arch_def = lambda *_, **__: decode_arch_def(MOBILENET)
 TorchvisionBackend.resize = resize_with_pillow
 for name in sys.argv[2:] or RECIPES:
     print(name)

@@ -24,12 +24,20 @@ QWEN3_TOWER = QWEN_TOWER | {"hidden_size": 32, "intermediate_size": 64, "out_hid
 QWEN3_TOWER |= {"num_position_embeddings": 49}
 QWEN3_IMAGES = HALF | {"size": {"shortest_edge": 65536, "longest_edge": 16777216}, "patch_size": 16, "merge_size": 2}
 QWEN3_ROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_interleaved": True, "mrope_section": [4, 2, 2]}
-QWEN35_TEXT = TEXT | {"model_type": "qwen3_5_text", "head_dim": 32, "layer_types": ["linear_attention", "full_attention"]}
+QWEN35_TEXT = TEXT | {
+    "model_type": "qwen3_5_text",
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "full_attention"],
+}
 QWEN35_TEXT |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "linear_key_head_dim": 16}
 QWEN35_TEXT |= {"linear_value_head_dim": 16, "linear_conv_kernel_dim": 4, "full_attention_interval": 2}
 QWEN35_TEXT |= {"rope_parameters": QWEN3_ROPE | {"partial_rotary_factor": 0.5}}
 GEMMA4_TEXT = TEXT | {"head_dim": 16, "global_head_dim": 32, "sliding_window": 300, "num_kv_shared_layers": 0}
-GEMMA4_TEXT |= {"layer_types": ["sliding_attention", "full_attention"], "rms_norm_eps": 1e-6, "moe_intermediate_size": None}
+GEMMA4_TEXT |= {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "rms_norm_eps": 1e-6,
+    "moe_intermediate_size": None,
+}
 GEMMA4_TEXT["rope_parameters"] = {
     "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
     "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
@@ -40,6 +48,19 @@ GEMMA4_IDS = {"boi_token_id": 302, "eoi_token_id": 303, "audio_token_id": 304, "
 GEMMA4_IMAGES = {"image_mean": [0.0] * 3, "image_std": [1.0] * 3, "do_normalize": False, "max_soft_tokens": 280}
 PIXTRAL = TOWER | {"model_type": "pixtral", "image_size": 64, "patch_size": 4, "head_dim": 16, "hidden_act": "silu"}
 PIXTRAL_IMAGES = CLIP | {"size": {"longest_edge": 64}, "patch_size": 4}
+# One of each kind of block, in place of timm's 84.
+MOBILENET = [
+    ["er_r1_k3_s2_e2_c8", "er_r1_k3_s1_e2_c8"],
+    ["uir_r1_a3_k5_s2_e2_c16", "uir_r1_a5_k0_s1_e2_c16"],
+    ["uir_r1_a5_k5_s2_e2_c16", "mqa_r1_k3_h2_v2_s1_d8_c16", "uir_r1_a0_k0_s1_e2_c16"],
+    ["uir_r1_a5_k5_s2_e2_c24", "mqa_r1_k3_h3_s1_d8_c24", "uir_r1_a0_k0_s1_e2_c24"],
+]
+GEMMA3N_ROLES = {"boi_token": "<start_of_image>", "boa_token": "<start_of_audio>", "eoi_token": "<end_of_image>"}
+GEMMA3N_ROLES |= {
+    "image_token": "<image_soft_token>",
+    "eoa_token": "<end_of_audio>",
+    "audio_token": "<audio_soft_token>",
+}
 PINPOINTS = [[32, 32], [32, 64], [64, 32], [64, 64], [32, 96], [96, 32]]
 
 
@@ -78,7 +99,14 @@ RECIPES = {
         "Idefics3ForConditionalGeneration Idefics3Processor Idefics3ImageProcessorPil",
         around("idefics3", LLAMA, TOWER | {"image_size": 32, "patch_size": 4, "layer_norm_eps": 1e-6}, scale_factor=2),
         HALF | {"max_image_size": {"longest_edge": 32}, "size": {"longest_edge": 128}, "resample": 1},
-        ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", "<row_1_col_1>", "<row_2_col_1>"],
+        [
+            "<image>",
+            "<fake_token_around_image>",
+            "<global-img>",
+            "<end_of_utterance>",
+            "<row_1_col_1>",
+            "<row_2_col_1>",
+        ],
         [[72, 96], [150, 41]],
         options={"image_seq_len": 16},
     ),
@@ -86,7 +114,8 @@ RECIPES = {
         "Gemma3ForConditionalGeneration Gemma3Processor Gemma3ImageProcessorPil",
         around(
             "gemma3",
-            TEXT | {"model_type": "gemma3_text", "head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 20}
+            TEXT
+            | {"model_type": "gemma3_text", "head_dim": 16, "query_pre_attn_scalar": 16, "sliding_window": 20}
             | {"num_hidden_layers": 6},
             SIGLIP | {"image_size": 64, "patch_size": 4},
             mm_tokens_per_image=16,
@@ -146,7 +175,9 @@ RECIPES = {
     ),
     "qwen2vl": Recipe(
         "Qwen2VLForConditionalGeneration Qwen2VLProcessor Qwen2VLImageProcessorPil",
-        QWEN2_TEXT | QWEN_IDS | {"model_type": "qwen2_vl"}
+        QWEN2_TEXT
+        | QWEN_IDS
+        | {"model_type": "qwen2_vl"}
         | {"vision_config": QWEN_TOWER | {"embed_dim": 32, "hidden_size": 64, "mlp_ratio": 2}},
         QWEN2_IMAGES,
         QWEN_MARKS,
@@ -155,9 +186,12 @@ RECIPES = {
     ),
     "qwen25vl": Recipe(
         "Qwen2_5_VLForConditionalGeneration Qwen2_5_VLProcessor Qwen2VLImageProcessorPil",
-        QWEN2_TEXT | QWEN_IDS | {"model_type": "qwen2_5_vl"}
+        QWEN2_TEXT
+        | QWEN_IDS
+        | {"model_type": "qwen2_5_vl"}
         | {
-            "vision_config": QWEN_TOWER | {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
+            "vision_config": QWEN_TOWER
+            | {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
             | {"fullatt_block_indexes": [1], "window_size": 112}
         },
         QWEN2_IMAGES,
@@ -169,7 +203,8 @@ RECIPES = {
         "Qwen3VLForConditionalGeneration Qwen3VLProcessor Qwen2VLImageProcessorPil",
         around(
             "qwen3_vl",
-            TEXT | {"model_type": "qwen3_vl_text", "head_dim": 16, "num_hidden_layers": 3, "rope_parameters": QWEN3_ROPE},
+            TEXT
+            | {"model_type": "qwen3_vl_text", "head_dim": 16, "num_hidden_layers": 3, "rope_parameters": QWEN3_ROPE},
             QWEN3_TOWER | {"deepstack_visual_indexes": [0, 1]},
             **QWEN_IDS,
         ),
@@ -208,9 +243,11 @@ RECIPES = {
         "Gemma4ForConditionalGeneration Gemma4Processor Gemma4ImageProcessorPil",
         around(
             "gemma4",
-            GEMMA4_TEXT | {"model_type": "gemma4_text", "hidden_size_per_layer_input": 8}
+            GEMMA4_TEXT
+            | {"model_type": "gemma4_text", "hidden_size_per_layer_input": 8}
             | {"vocab_size_per_layer_input": 320},
-            TOWER | {"num_key_value_heads": 1, "head_dim": 16, "patch_size": 2, "position_embedding_size": 840}
+            TOWER
+            | {"num_key_value_heads": 1, "head_dim": 16, "patch_size": 2, "position_embedding_size": 840}
             | {"use_clipped_linears": True, "standardize": True},
             **GEMMA4_IDS,
         ),
@@ -225,7 +262,13 @@ RECIPES = {
         around(
             "gemma4_unified",
             GEMMA4_TEXT | {"model_type": "gemma4_unified_text"},
-            {"patch_size": 2, "pooling_kernel_size": 3, "mm_embed_dim": 64, "output_proj_dims": 64, "mm_posemb_size": 280},
+            {
+                "patch_size": 2,
+                "pooling_kernel_size": 3,
+                "mm_embed_dim": 64,
+                "output_proj_dims": 64,
+                "mm_posemb_size": 280,
+            },
             audio_config={"audio_embed_dim": 32},
             **GEMMA4_IDS,
         ),
@@ -234,6 +277,30 @@ RECIPES = {
         [[72, 96], [150, 41]],
         "<|image|>",
         GEMMA4_ROLES,
+    ),
+    "mobilenetv5": Recipe(
+        "Gemma3nForConditionalGeneration Gemma3nProcessor SiglipImageProcessorPil",
+        around(
+            "gemma3n",
+            TEXT
+            | {"model_type": "gemma3n_text", "head_dim": 16, "sliding_window": 100, "num_hidden_layers": 4}
+            | {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_kv_shared_layers": 2, "laurel_rank": 8}
+            | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 303, "altup_num_inputs": 4}
+            | {"altup_active_idx": 0, "activation_sparsity_pattern": [0.8, 0.0, 0.6, 0.0], "rope_theta": 5000.0}
+            | {"final_logit_softcapping": 30.0},
+            {"hidden_size": 2048, "vocab_offset": 303, "vocab_size": 2, "model_args": {"stem_size": 8}},
+            audio_config={"hidden_size": 16, "vocab_offset": 305, "vocab_size": 15, "input_feat_size": 16}
+            | {"conf_num_hidden_layers": 1, "conf_num_attention_heads": 2, "sscp_conv_channel_size": [4, 4]},
+            boi_token_id=301,
+            eoi_token_id=303,
+            image_token_id=304,
+            audio_token_id=306,
+        ),
+        {"size": {"height": 512, "width": 512}, "resample": 2, "do_normalize": False},
+        list(GEMMA3N_ROLES.values()),
+        [[72, 96], [150, 41]],
+        "<image_soft_token>",
+        GEMMA3N_ROLES,
     ),
     "minicpmv4_6": Recipe(
         "MiniCPMV4_6ForConditionalGeneration MiniCPMV4_6Processor MiniCPMV4_6ImageProcessorPil",
@@ -265,7 +332,8 @@ RECIPES = {
             spatial_target_layers=[2, 3, 4, 5],
             image_grid_pinpoints=PINPOINTS,
         ),
-        HALF | {"size": {"height": 32, "width": 32}, "crop_size": {"height": 32, "width": 32}}
+        HALF
+        | {"size": {"height": 32, "width": 32}, "crop_size": {"height": 32, "width": 32}}
         | {"image_grid_pinpoints": PINPOINTS},
         ["<image>"],
         [[32, 96], [150, 81]],

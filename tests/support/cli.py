@@ -52,6 +52,10 @@ class Lanecast:
         assert len(generated) == count
         return generated, np.load(file)
 
+    def encode(self, model: object, *options: object) -> Any:
+        self.output("encode", model, "--out", "encoded.npy", *options)
+        return np.load(self.folder / "encoded.npy")
+
     def graph_arguments(self, model: onnx.ModelProto | Path, feeds: dict[str, NDArray[Any]]) -> list[object]:
         """Writes the files for `lanecast run`."""
         if isinstance(model, onnx.ModelProto):

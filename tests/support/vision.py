@@ -90,7 +90,7 @@ class Case:
     def write_gguf(self, folder: Path, quantized: bool = False, **changes: Any) -> Path:
         """`changes` are to the metadata. The result is the decoder's file."""
         folder.mkdir(parents=True, exist_ok=True)
-        weights = self.weights()
+        weights = with_stacks(self.weights())
         for name, file in self.files.items():
             writer = gguf.GGUFWriter(folder / f"{name}.gguf", file["metadata"]["general.architecture"][1])
             for key, (kind, value) in file["metadata"].items():
@@ -104,7 +104,7 @@ class Case:
                 writer.add_chat_template(TEMPLATE)
             for own, (shape, kind, *origin) in file["tensors"].items():
                 data = DERIVATIONS[origin[1]](weights[origin[0]]) if len(origin) == 2 else np.array(origin[0])
-                data = np.ascontiguousarray(data.reshape(shape), kind)
+                data = padded(data, shape).astype(kind)
                 if quantized and name == "mmproj" and data.ndim == 2 and shape[1] % 32 == 0:
                     q8_0 = gguf.GGMLQuantizationType.Q8_0
                     writer.add_tensor(own, gguf.quantize(data.astype(np.float32), q8_0), raw_dtype=q8_0)
@@ -116,6 +116,16 @@ class Case:
     def expected(self) -> dict[str, NDArray[Any]]:
         """Digests of the embeddings of each size, and of the logits that chose the continuation."""
         return dict(np.load(FIXTURES / f"{self.name}.npz"))
+
+
+def with_stacks(weights: Weights) -> Weights:
+    """Adds Gemma 3n's matrices for its streams, as one tensor."""
+    firsts = [name for name in weights if name.endswith("projections.0.weight")]
+    return weights | {f"{it}*": np.stack([weights[it.replace(".0.", f".{at}.")] for at in range(3)]) for it in firsts}
+
+
+def padded(data: NDArray[Any], shape: Any) -> NDArray[Any]:
+    return np.pad(data.ravel(), (0, int(np.prod(shape)) - data.size)).reshape(shape)
 
 
 def case(name: str) -> Case:
@@ -130,9 +140,16 @@ def tensor(text_type: str, name: str, shape: list[int]) -> Any:
         return random.normal(0, 0.5, shape)
     if len(shape) > 3:
         return random.normal(0, 1.3 / np.prod(shape[1:]) ** 0.5, shape)
+    if "altup.modality_router" in name:
+        # Its input is divided by the width.
+        return random.normal(0, shape[1] ** 0.5, shape)
+    if "_coefs" in name:
+        return random.normal(0, 0.2, shape)
     if re.search(r"embed_tokens\.|lm_head", name):
         # A reply must have no mark, or transformers takes it for one more image.
         return random.normal(0, 0.15, shape) * np.where(np.arange(shape[0]) > 300, 0.3, 1)[:, None]
+    if text_type == "gemma3n_text":
+        return random_tensor("gemma4_text", name, shape)
     is_centred_as_text = "mm_soft_emb" in name or not re.search("vis(ion|ual)|projector|merger", name)
     return random_tensor(text_type if is_centred_as_text or text_type == "gemma4_text" else "", name, shape)
 
@@ -153,6 +170,20 @@ def picture(height: int, width: int) -> Image.Image:
 def data_url(image: Image.Image) -> str:
     image.save(file := BytesIO(), "png")
     return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"
+
+
+def images(folder: Path, sizes: list[list[int]]) -> list[object]:
+    """Writes a picture of each size, and gives the options that name them."""
+    options: list[object] = []
+    for height, width in sizes:
+        picture(height, width).save(path := folder / f"{height}x{width}.png", compress_level=0)
+        options += ["--image", path]
+    return options
+
+
+def whole_error(got: NDArray[Any], want: NDArray[Any]) -> float:
+    assert got.shape == want.shape
+    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
 
 
 def checksum(ids: list[int]) -> list[int]:

@@ -35,7 +35,7 @@ impl Builder<'_> {
         let q = self.position(q, QUERY_NORM, tables)?;
         if let Some([k, v]) = own {
             let (k, mut v) = (self.graph.split_heads(k, heads.keys)?, self.graph.split_heads(v, heads.keys)?);
-            if self.family.scaled_layers {
+            if self.family.normed_values {
                 v = self.graph.add(Op::Norm(Norm { epsilon: Float(config.epsilon()), kind: NormKind::Rms }), &[v])?;
             }
             let k = self.position(k, KEY_NORM, tables)?;
@@ -46,7 +46,7 @@ impl Builder<'_> {
         let &[keys, values] = self.caches.get(&window).ok_or_else(unshared)?;
 
         let root = || config.query_pre_attn_scalar.unwrap_or(heads.width as f32).sqrt().recip();
-        let scale = if self.family.scaled_layers { 1.0 } else { config.attention_multiplier.unwrap_or_else(root) };
+        let scale = if self.family.normed_values { 1.0 } else { config.attention_multiplier.unwrap_or_else(root) };
         let form = Attention {
             before: window.filter(|&window| window < config.max_position_embeddings).map(|window| window - 1),
             sees_ahead: self.sees_ahead(window.is_some()),

@@ -62,6 +62,12 @@ pub struct Config {
     pub num_kv_shared_layers: Option<usize>,
     pub hidden_size_per_layer_input: Option<usize>,
 
+    altup_active_idx: Option<usize>,
+    altup_correct_scale: Option<bool>,
+    /// For each layer, the share of its gates that are zero. GGUF has the second instead: see `sparsity`.
+    activation_sparsity_pattern: Option<Vec<f64>>,
+    activation_sparsity_scale: Option<Vec<Option<f32>>>,
+
     pub query_pre_attn_scalar: Option<f32>,
     pub attention_multiplier: Option<f32>,
     pub embedding_multiplier: Option<f32>,
@@ -158,6 +164,8 @@ impl Config {
         for (what, is_set) in [
             ("use_bidirectional_attention", both_ways == true || both_ways == "all"),
             ("bidirectional attention (is_causal is false)", self.is_causal == Some(false)),
+            ("an altup_active_idx above 0", self.altup_active_idx > Some(0)),
+            ("AltUp without altup_correct_scale", self.altup_correct_scale == Some(false)),
             ("enable_moe_block", self.enable_moe_block == Some(true)),
             ("a time_step_limit", self.time_step_limit.as_ref().is_some_and(limits_steps)),
         ] {
@@ -274,6 +282,20 @@ impl Config {
         own.original_max_position_embeddings =
             self.original_max_position_embeddings.or(own.original_max_position_embeddings);
         Some(own)
+    }
+
+    /// How many standard deviations above their mean a gate of Gemma 3n must be to count.
+    pub fn sparsity(&self, layer: usize) -> Option<f32> {
+        let share = match (&self.activation_sparsity_scale, &self.activation_sparsity_pattern) {
+            (Some(scales), _) => return *scales.get(layer)?,
+            (None, Some(shares)) => shares.get(layer).copied().filter(|&share| share > 0.0)?,
+            (None, None) => (layer < 10 && self.num_hidden_layers > 10).then_some(0.95)?,
+        };
+        let halve = |[low, high]: [f64; 2], _| match (low + high) / 2.0 {
+            middle if libm::erfc(-middle / std::f64::consts::SQRT_2) / 2.0 < share => [middle, high],
+            middle => [low, middle],
+        };
+        Some((0..40).fold([-8.0, 8.0], halve)[0] as f32)
     }
 
     /// How many a layer has and how many a token uses.

@@ -22,8 +22,12 @@ pub struct Family {
     pub gated_attention: bool,
     /// Each block has a norm after it too, and embeddings are scaled by the root of their width.
     pub sandwich_norms: bool,
-    /// The values are normalized, the scores are not scaled, and each layer scales its result.
+    /// The values are normalized, and the scores are not scaled.
+    pub normed_values: bool,
+    /// Each layer scales its result, and the last has no window.
     pub scaled_layers: bool,
+    /// It has several streams: see `altup`.
+    pub alternating: bool,
     pub gate: Gate,
     /// What the layers without attention have.
     pub recurrence: Option<Recurrence>,
@@ -55,14 +59,17 @@ const PLAIN: Family = Family {
     head_norms: false,
     gated_attention: false,
     sandwich_norms: false,
+    normed_values: false,
     scaled_layers: false,
+    alternating: false,
     gate: Gate::Silu,
     recurrence: None,
     axes: None,
 };
 const LLAMA: Family = Family { architecture: "llama", permuted_in_gguf: true, ..PLAIN };
 const GEMMA: Family = Family { gains_from_one: true, sandwich_norms: true, gate: Gate::TanhGelu, ..PLAIN };
-const GEMMA4: Family = Family { gains_from_one: false, head_norms: true, scaled_layers: true, ..GEMMA };
+const GEMMA4: Family =
+    Family { gains_from_one: false, head_norms: true, normed_values: true, scaled_layers: true, ..GEMMA };
 
 /// Of those with one `architecture`, the first reads its GGUF files.
 pub const FAMILIES: &[Family] = &[
@@ -181,6 +188,19 @@ pub const FAMILIES: &[Family] = &[
         ..GEMMA
     },
     Family {
+        architecture: "gemma3n",
+        model_types: &["gemma3n_text"],
+        defaults: r#"{"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 256,
+            "max_position_embeddings": 32768, "hidden_activation": "gelu_pytorch_tanh",
+            "sliding_window": 512, "sliding_window_pattern": 5, "layer_types": null,
+            "rope_theta": 1e6, "rope_local_base_freq": 1e4, "final_logit_softcapping": 30,
+            "num_kv_shared_layers": 15, "hidden_size_per_layer_input": 256, "altup_active_idx": 0,
+            "altup_correct_scale": true, "activation_sparsity_pattern": null, "activation_sparsity_scale": null}"#,
+        scaled_layers: false,
+        alternating: true,
+        ..GEMMA4
+    },
+    Family {
         architecture: "gemma4",
         model_types: &["gemma4_text"],
         defaults: r#"{"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
@@ -268,6 +288,7 @@ pub fn of_config(config: &serde_json::Value) -> Option<(&'static Family, &serde_
     // Another kind of wrapper may change what its decoder does with text.
     let model_type = match config["model_type"].as_str()? {
         "gemma3" => "gemma3_text",
+        "gemma3n" => "gemma3n_text",
         "gemma4" => "gemma4_text",
         "qwen3_5" => "qwen3_5_text",
         "mistral3" => text["model_type"].as_str().unwrap_or("mistral"),

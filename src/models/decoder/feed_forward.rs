@@ -58,7 +58,10 @@ impl Builder<'_> {
     fn dense(&mut self, x: Value, block: Block) -> Result<Value> {
         let [gate, up, down] = self.matrices(block, 1)?;
         let (gate, up) = (self.graph.project(x, gate)?, self.graph.project(x, up)?);
-        let (gate, up) = (self.biased(gate, block.gate)?, self.biased(up, block.up)?);
+        let (mut gate, up) = (self.biased(gate, block.gate)?, self.biased(up, block.up)?);
+        if let Some(deviations) = self.config.sparsity(self.tensors.layer).filter(|_| self.family.alternating) {
+            gate = self.sparse(gate, deviations)?;
+        }
         let activated = self.graph.map(self.family.gate.of(gate))?;
         let gated = self.graph.map(activated * up)?;
         let result = self.graph.project(gated, down)?;

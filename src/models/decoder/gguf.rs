@@ -84,6 +84,7 @@ pub async fn config(gguf: &Gguf) -> Result<(&'static Family, Config)> {
     if let (Some(all), Some(extra)) = (json["num_hidden_layers"].as_f64(), entries.number("nextn_predict_layers")?) {
         json["num_hidden_layers"] = number(all - extra);
     }
+    json["activation_sparsity_scale"] = entries.list("activation_sparsity_scale").into();
     entries.layers(&mut json)?;
     entries.rope(&mut json).await?;
     // No entry tells the scale of Gemma's scores. It is the usual one except at 27B, which has this many layers.

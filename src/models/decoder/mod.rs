@@ -1,5 +1,6 @@
 //! Every family of text decoders, once for GGUF and safetensors. They are spelled in plain ops: the passes fuse them.
 
+mod altup;
 mod attention;
 mod config;
 mod family;
@@ -85,11 +86,10 @@ impl<'a> Builder<'a> {
         stream = self.with_insets(stream)?;
         stream = self.scaled(stream, late)?;
         let per_layer = self.per_layer_inputs(tokens, stream)?;
-        for layer in 0..config.num_hidden_layers {
-            self.tensors.layer = layer;
-            stream = self.with_deep_insets(stream)?;
-            stream = self.layer(stream, per_layer)?;
-        }
+        stream = match self.family.alternating {
+            true => self.alternating_layers(stream, per_layer)?,
+            false => self.layers(stream, per_layer)?,
+        };
         let hidden = self.norm(stream, OUTPUT_NORM)?;
 
         let is_tied = !self.options.logits || config.tied().unwrap_or(!self.tensors.has(Name::Output));
@@ -103,21 +103,35 @@ impl<'a> Builder<'a> {
         Ok(Decoder { graph, tokens, logits, hidden: Some(hidden), context: config.max_position_embeddings, switches })
     }
 
+    fn layers(&mut self, mut stream: Value, per_layer: Option<Value>) -> Result<Value> {
+        for layer in 0..self.config.num_hidden_layers {
+            self.tensors.layer = layer;
+            stream = self.with_deep_insets(stream)?;
+            stream = self.layer(stream, per_layer)?;
+        }
+        Ok(stream)
+    }
+
+    fn mixer(&mut self, x: Value) -> Result<Value> {
+        match self.config.mixer(self.family, self.tensors.layer)? {
+            Mixer::Attention(window) => self.attention(x, window),
+            Mixer::Recurrent(Recurrence::DeltaNet) => self.delta_net(x),
+            Mixer::Recurrent(Recurrence::ShortConv) => self.short_conv(x),
+            Mixer::Recurrent(Recurrence::Mamba) => self.mamba(x),
+        }
+    }
+
     fn layer(&mut self, stream: Value, per_layer: Option<Value>) -> Result<Value> {
         let [after_mixer, before, after] = SANDWICH_NORMS.map(|name| self.family.sandwich_norms.then_some(name));
         let x = self.norm(stream, MIXER_NORM)?;
-        let mixed = match self.config.mixer(self.family, self.tensors.layer)? {
-            Mixer::Attention(window) => self.attention(x, window)?,
-            Mixer::Recurrent(Recurrence::DeltaNet) => self.delta_net(x)?,
-            Mixer::Recurrent(Recurrence::ShortConv) => self.short_conv(x)?,
-            Mixer::Recurrent(Recurrence::Mamba) => self.mamba(x)?,
-        };
+        let mixed = self.mixer(x)?;
         let stream = self.residual(stream, mixed, after_mixer)?;
         let x = self.norm(stream, before.unwrap_or(FEED_FORWARD_NORM))?;
         let fed = self.feed_forward(x)?;
         let mut stream = self.residual(stream, fed, after)?;
         if let Some(inputs) = per_layer {
-            stream = self.add_per_layer(stream, inputs)?;
+            let update = self.per_layer_update(stream, inputs)?;
+            stream = self.graph.map(stream + update)?;
         }
         if self.family.scaled_layers {
             let scale = self.constant(LAYER_SCALE, &[1])?;

@@ -42,7 +42,10 @@ impl Builder<'_> {
 
     /// With images and positions on three axes, how far each pair's position is from its token's index.
     fn shift(&mut self, rotation: &Rotation) -> Result<Option<Expr>> {
-        let Some((axes, usual)) = self.family.axes.filter(|_| self.options.insets.is_some()) else { return Ok(None) };
+        let Some((axes, usual)) = self.family.axes.filter(|_| self.options.insets.is_some_and(|it| it.have_axes))
+        else {
+            return Ok(None);
+        };
         let [time, down, across] = rotation.sections.unwrap_or(usual);
         let column = |pair: usize| match axes {
             Axes::InSections => 1 + i64::from(pair >= time) + i64::from(pair >= time.saturating_add(down)),

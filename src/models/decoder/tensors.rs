@@ -21,6 +21,8 @@ pub enum Name {
     Bare(&'static str, &'static str),
     /// A layer's, in which `@` stands for the expert.
     Expert(&'static str, &'static str, usize),
+    /// The model's, in which `@` stands for a number. GGUF has none.
+    Numbered(&'static str, usize),
     Output,
 }
 
@@ -98,6 +100,7 @@ impl<'a> Finder<'a> {
                 format!("{prefix}{}.{}.{}", own("blk", "layers"), self.layer, own(gguf, other))
             }
             Name::Expert(gguf, other, index) => self.stem(Name::Layer(gguf, other)).replace('@', &index.to_string()),
+            Name::Numbered(name, index) => format!("{prefix}{}", name.replace('@', &index.to_string())),
             Name::Output if prefix == PREFIXES[2] => "language_model.lm_head".into(),
             Name::Output => own("output", "lm_head").into(),
         }

@@ -10,15 +10,16 @@ use crate::graph::{Expr, Math, Value};
 
 const MAX_PATCH: usize = 256;
 const MAX_MERGE: usize = 64;
+const MAX_WHOLE_IMAGE: usize = 2048;
 
 pub struct Config {
     pub is_gguf: bool,
-    /// In pixels.
+    /// In pixels. A convolutional network takes the whole image as one patch.
     pub patch: usize,
     /// The side of the block of patches that ends as one token, or for Granite as one window of them.
     pub merge: usize,
     pub heads: usize,
-    /// How many layers run.
+    /// How many transformer layers run.
     pub layers: usize,
     pub epsilon: f32,
     pub projector_epsilon: f32,
@@ -77,10 +78,12 @@ impl Activation {
 
 impl Config {
     pub fn new(family: &Family, settings: &Settings, tensors: &Finder) -> Result<Self> {
-        let (mut patch, mut merge) = (settings.count_up_to("patch", MAX_PATCH)?, merge(family, settings, tensors)?);
-        if family.kind == Kind::Gemma4Unified {
-            (patch, merge) = (patch * merge, 1);
-        }
+        let (patch, merge) = (|| settings.count_up_to("patch", MAX_PATCH), merge(family, settings, tensors)?);
+        let (patch, merge) = match family.kind {
+            Kind::Gemma3n => (settings.count_up_to("whole_image", MAX_WHOLE_IMAGE)?, 1),
+            Kind::Gemma4Unified => (patch()? * merge, 1),
+            _ => (patch()?, merge),
+        };
         let (layers, epsilon) = (layers(family, settings, tensors)?, settings.positive("epsilon", 1e-6)?);
         let activation = match Activation::read(settings, "activation", Activation::TanhGelu)? {
             _ if settings.flag("uses_silu") == Some(true) => Activation::Silu,
@@ -149,6 +152,9 @@ fn merge(family: &Family, settings: &Settings, tensors: &Finder) -> Result<usize
 fn layers(family: &Family, settings: &Settings, tensors: &Finder) -> Result<usize> {
     let (all, has_class) = (tensors.layers(), tensors.find("", super::embedder::CLASS).is_some());
     ensure!(all > 0 || family.kind == Kind::Gemma4Unified, InvalidModel, "the vision encoder's tensors are missing");
+    if family.kind == Kind::Gemma3n {
+        return Ok(0);
+    }
     if !matches!(family.kind, Kind::Llava | Kind::InternVl | Kind::Pixtral | Kind::Granite) {
         return Ok(all);
     }

@@ -4,6 +4,7 @@
 pub enum Kind {
     Idefics3,
     Gemma3,
+    Gemma3n,
     Lfm2,
     Llava,
     InternVl,
@@ -98,6 +99,16 @@ pub const FAMILIES: &[Family] = &[
         placeholder: "<start_of_image>",
         row_token: Some("<image_soft_token>"),
         marks: &["<start_of_image>", "<end_of_image>"],
+        ..PLAIN
+    },
+    Family {
+        kind: Kind::Gemma3n,
+        projector_type: "gemma3nv",
+        model_types: &["gemma3n"],
+        defaults: r#"{"whole_image": 768, "filter": 2, "mean": "none"}"#,
+        positions: Positions::None,
+        placeholder: "<image_soft_token>",
+        marks: &["<start_of_image>"],
         ..PLAIN
     },
     Family {

@@ -7,6 +7,7 @@ mod embedder;
 mod family;
 mod fit;
 mod layer;
+mod mobilenet;
 mod patches;
 mod processor;
 mod projector;
@@ -110,7 +111,8 @@ impl Encoder {
         let table_side =
             if family.positions == Positions::ByAxis { places / 2 } else { places.isqrt() }.clamp(1, 1 << 15);
         let asking = config.taps.first().filter(|_| family.kind == Kind::Granite);
-        let tokens_per_side = asking.map_or(1, |tap| count(&tap.scope, resampler::QUERIES).isqrt().max(1));
+        let usual = if family.kind == Kind::Gemma3n { mobilenet::SIDE } else { 1 };
+        let tokens_per_side = asking.map_or(usual, |tap| count(&tap.scope, resampler::QUERIES).isqrt().max(1));
         let processor = Processor::new(family, settings, &config, tokens_per_side)?;
         let mut encoder =
             Self { family, processor, width: 0, config, tensors, head_width, widest, table_side, tokens_per_side };
@@ -133,7 +135,8 @@ impl Encoder {
         let Some(layers) = layers.into_iter().collect::<Option<Vec<_>>>() else {
             bail!(InvalidModel, "{} does not say which of its layers take the encoder's features", file.path);
         };
-        Ok(Insets { width: self.width / (layers.len() + 1), layers, are_scaled: is_granite })
+        let have_axes = self.family.kind == Kind::Qwen;
+        Ok(Insets { width: self.width / (layers.len() + 1), layers, are_scaled: is_granite, have_axes })
     }
 
     /// The learned row that ends each line of an arrangement, for each layer that takes features.
@@ -142,8 +145,9 @@ impl Encoder {
         Ok(self.tensors.floats(&stem, self.width / taps)?.floats(0..1).await?.repeat(taps))
     }
 
-    pub fn has_windows(&self) -> bool {
-        self.config.window.is_some()
+    /// Of blocks and of windows, for a plan that serves most tiles.
+    pub fn usual_counts(&self) -> [usize; 2] {
+        [if self.family.kind == Kind::Gemma3n { 1 } else { 64 }, if self.config.window.is_some() { 4 } else { 1 }]
     }
 
     /// Whether a tile of this many blocks is too large for a graph of symbolic sizes.
@@ -155,11 +159,15 @@ impl Encoder {
     /// From the inputs of `patches` to `[1, tokens, width]`.
     pub fn build(&self, graph: Graph, [blocks, windows]: &[Dim; 2]) -> Result<Graph> {
         let (config, mut builder) = (&self.config, Builder { graph, encoder: self, scope: String::new() });
+        if self.family.kind == Kind::Gemma3n {
+            builder.graph.outputs = vec![builder.mobilenet()?];
+            return Ok(builder.graph);
+        }
         let patches = blocks * config.merge.pow(2);
         let mut streams = vec![builder.embed(&patches)?];
         for layer in 0..config.layers {
             builder.scope = format!("blk.{layer}.");
-            let is_windowed = self.has_windows() && !config.full_layers.contains(&layer);
+            let is_windowed = config.window.is_some() && !config.full_layers.contains(&layer);
             let mut stream = builder.layer(streams[layer], is_windowed.then_some(windows))?;
             if config.merger_layer == Some(layer) {
                 builder.scope = "vit_merger.".into();

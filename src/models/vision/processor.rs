@@ -29,6 +29,7 @@ pub struct Processor {
 enum Tiling {
     Idefics3 { tile: usize, edge: usize, splits: bool },
     Gemma3 { tile: usize },
+    Gemma3n,
     Lfm2 { tile: usize, tiles: [usize; 2], pixels: [usize; 2], patch: usize, tolerance: f64, thumbnail: bool },
     Llava { tile: usize, edge: usize },
     InternVl { tile: usize, tiles: [usize; 2] },
@@ -94,6 +95,12 @@ impl Processor {
             Tiling::Gemma3 { tile } => {
                 let rows = self.cut(&mut out, [tile; 2], [1, 1]);
                 out.write("\n\n<start_of_image>", rows, "<end_of_image>\n\n");
+            }
+            Tiling::Gemma3n => {
+                let rows = self.cut(&mut out, [unit; 2], [1, 1]);
+                out.write("\n\n<start_of_image>", rows, "");
+                out.passages.push(Passage::Given("<end_of_image>"));
+                out.say("\n\n");
             }
             Tiling::Lfm2 { tile, tiles, pixels, patch, tolerance, thumbnail } => {
                 let splits = tiles[1] > 1 && fit::exceeds(size, unit, patch, pixels[1] as f64 * tolerance);
@@ -247,6 +254,7 @@ impl Tiling {
                 Self::Idefics3 { tile, edge, splits }
             }
             Kind::Gemma3 => Self::Gemma3 { tile: tile("tile")? },
+            Kind::Gemma3n => Self::Gemma3n,
             Kind::Lfm2 => Self::Lfm2 {
                 tile: tile("lfm2_tile")?,
                 tiles: tiles()?,

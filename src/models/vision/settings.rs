@@ -48,6 +48,7 @@ const PLACES: &[(&str, &str)] = &[
     ("resizes", "/images/do_resize"),
     ("filter", "/images/resample"),
     ("tile", "/images/max_image_size/longest_edge /tower/image_size/0 /tower/image_size clip.vision.image_size"),
+    ("whole_image", "/images/size/height clip.vision.image_size"),
     ("lfm2_tile", "/images/tile_size"),
     ("resolution", "/images/scale_resolution clip.vision.image_size"),
     ("longest_edge", "/images/size/longest_edge clip.vision.preproc_image_size"),

@@ -10,7 +10,7 @@ const PARTS: &str = "v mm vision_tower vision_model visual connector multi_modal
                      vision_embedder layerwise_projectors spatial_projectors image_newline";
 
 /// These steps of a name tell nothing.
-const WRAPPERS: &str = "model v vision_tower vision_model visual encoder transformer embeddings";
+const WRAPPERS: &str = "model v vision_tower vision_model visual timm_model encoder transformer embeddings";
 
 /// Without the decoder's tensors, and with names such as `blk.3.attn_q.weight`.
 pub struct Finder(Tensors);

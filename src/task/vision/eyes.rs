@@ -23,9 +23,6 @@ const KEPT_FLOATS: usize = 1 << 24;
 /// Each has scratch of its own.
 const KEPT_TRACES: usize = 2;
 
-/// The weights come in with a plan for this many blocks, which serves most tiles.
-const USUAL_BLOCKS: usize = 64;
-
 pub struct Eyes {
     pub encoder: Encoder,
     tracer: Mutex<Tracer>,
@@ -53,7 +50,7 @@ impl Eyes {
     /// Brings in the weights, which the first image would otherwise.
     pub async fn load(self) -> Result<Self> {
         let mut tracer = self.tracer.lock().await;
-        let trace = tracer.trace(&self.encoder, [USUAL_BLOCKS, if self.encoder.has_windows() { 4 } else { 1 }]).await?;
+        let trace = tracer.trace(&self.encoder, self.encoder.usual_counts()).await?;
         tracer.traces.push(trace);
         drop(tracer);
         Ok(self)
@@ -108,7 +105,7 @@ impl Eyes {
 }
 
 fn tokens(layout: &Layout) -> usize {
-    layout.passages.iter().map(|passage| if let Passage::Rows([rows, cols]) = passage { rows * cols } else { 0 }).sum()
+    layout.passages.iter().filter_map(Passage::grid).map(|[rows, cols]| rows * cols).sum()
 }
 
 fn bindings(counts: [usize; 2]) -> Bindings {

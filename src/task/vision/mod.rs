@@ -130,8 +130,9 @@ impl Model {
             passages.push(eyes.encoder.processor.layout(picture.size, index).passages);
             all.push(picture);
         }
-        // The id matters only to Gemma 4's embeddings for each layer, which take that of padding.
-        let (tokens, runs) = self.text.illustrate(text, eyes.encoder.family.placeholder, passages, 0)?;
+        let (mut tokens, runs) = self.text.illustrate(text, eyes.encoder.family.placeholder, passages, 0)?;
+        // The ids matter only to a Gemma's embeddings for each layer, which take those of padding.
+        runs.iter().for_each(|run| tokens[run.tokens()].fill(0));
         Ok(Prompt { pictures: Pictures { all, runs }, ..Prompt::from_tokens(tokens) })
     }
 }

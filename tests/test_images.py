@@ -1,0 +1,278 @@
+"""Images as users give them: files of every kind, in conversations, through the server, and in a page."""
+
+import json
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+from PIL import Image, ImageOps
+
+from support.browser import WATCH, run
+from support.marks import only_full
+from support.serve import serving
+from support.vision import TOKENS, case, data_url, images, picture, whole_error
+from support.vocabulary import chat_text
+
+CPU = ["--backend", "cpu"]
+EXACT = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32", *CPU]
+PHOTO = picture(56, 84)
+QWEN_IMAGE = case("qwen2vl").image
+
+
+@pytest.fixture
+def qwen(site):
+    return case("qwen2vl").write(site / "qwen")
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return {"exif": exif}
+
+
+def see_through():
+    return Image.merge("RGBA", [*PHOTO.split(), Image.linear_gradient("L").resize(PHOTO.size)])
+
+
+FILES = {
+    "grey.png": (PHOTO.convert("L"), {}),
+    "palette.png": (PHOTO.quantize(200), {"transparency": 3}),
+    "alpha.png": (see_through(), {}),
+    "deep.png": (Image.fromarray(np.asarray(PHOTO.convert("L")).astype(np.uint16) * 257), {}),
+    "turned.png": (PHOTO, turned(8)),
+    "plain.jpg": (PHOTO, {}),
+    "grey.jpg": (PHOTO.convert("L"), {}),
+    "cmyk.jpg": (PHOTO.convert("CMYK"), {}),
+    "progressive.jpg": (PHOTO, {"progressive": True}),
+    "turned.jpg": (PHOTO, turned(6)),
+    "mirrored.jpg": (PHOTO, turned(5)),
+    "lossy.webp": (PHOTO, {}),
+    "alpha.webp": (see_through(), {"lossless": True}),
+    "dot.png": (PHOTO.crop((0, 0, 1, 1)), {}),
+    "line.png": (PHOTO.resize((4000, 1)), {}),
+}
+
+
+def write_with_plain_copy(folder, name):
+    """The copy is what Pillow makes of it."""
+    FILES[name][0].save(folder / name, **FILES[name][1])
+    decoded = ImageOps.exif_transpose(Image.open(folder / name))
+    if decoded.mode == "I;16":
+        decoded = Image.fromarray((np.asarray(decoded) >> 8).astype(np.uint8))
+    white = Image.new("RGBA", decoded.size, "white")
+    Image.alpha_composite(white, decoded.convert("RGBA")).convert("RGB").save(folder / f"{name}.png")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_cameras_and_editors_save_them(lanecast, qwen, name):
+    write_with_plain_copy(lanecast.folder, name)
+    got, want = (lanecast.encode(qwen, "--image", file, *CPU) for file in [name, f"{name}.png"])
+    # Decoders of JPEG may round differently.
+    assert whole_error(got, want) < (5e-2 if name.endswith("jpg") else 1e-6)
+
+
+@pytest.mark.parametrize("name", ["llava", "idefics3", "gemma4uv", "minicpmv4_6", "granite4_vision", "pixtral"])
+def test_the_longest_and_thinnest_images(lanecast, name):
+    model = case(name).write(lanecast.folder / "model")
+    for size in [[1, 16384], [16384, 1]]:
+        assert len(lanecast.encode(model, *images(lanecast.folder, [size]), *CPU)) > 0
+
+
+def claiming(width, height):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"\0" * 9)) + chunk(b"IEND", b"")
+
+
+def bad_files(folder):
+    files = {"empty": (b"", "not a PNG"), "text": (b"a picture of a cat", "not a PNG")}
+    files |= {"huge": (claiming(9000, 9000), "9000 by 9000"), "long": (claiming(2**31 - 1, 2**31 - 1), "on a side")}
+    files["nothing"] = (claiming(0, 5), "0 by 5")
+    for kind in ["png", "jpg", "webp"]:
+        PHOTO.save(path := folder / f"whole.{kind}")
+        files[f"cut.{kind}"] = (path.read_bytes()[: path.stat().st_size * 2 // 3], "cannot be decoded")
+    for name, (data, _) in files.items():
+        (folder / name).write_bytes(data)
+    return {name: cause for name, (_, cause) in files.items()}
+
+
+def test_bad_files(lanecast, qwen):
+    for name, cause in bad_files(lanecast.folder).items():
+        lanecast.fails("INVALID_IMAGE", f"image 1: .*{cause}", "chat", qwen, "--prompt", "hi", "--image", name)
+    lanecast.fails("NOT_FOUND", "absent", "chat", qwen, "--prompt", "hi", "--image", "absent")
+
+
+def test_what_does_not_go_together(lanecast, site, tiny, tiny_gguf, qwen):
+    image = [*images(lanecast.folder, [[300, 300]]), *CPU]
+    lanecast.fails("INVALID_ARGUMENT", "takes no images", "chat", tiny, "--prompt", "hi", *image)
+    lanecast.fails("INVALID_ARGUMENT", "2 times, for 1", "complete", qwen, "--prompt", QWEN_IMAGE * 2, *image)
+    lanecast.fails("CONTEXT_OVERFLOW", "121 tokens", "chat", qwen, "--prompt", "hi", "--context", 100, *image)
+    lanecast.fails("INVALID_MODEL", "no vision encoder", "chat", qwen, "--mmproj", tiny_gguf, *image)
+    lanecast.fails("TOKENIZER", "vision_start", "chat", tiny, "--mmproj", qwen, *image)
+    other = case("qwen2vl")
+    shapes = {name: [48, *shape[1:]] if "merger.mlp.2" in name else shape for name, shape in other.shapes.items()}
+    narrow = type(other)(**vars(other) | {"shapes": shapes}).write(site / "narrow")
+    lanecast.fails("INVALID_MODEL", "48 wide, and the decoder's 64", "chat", qwen, "--mmproj", narrow, *image)
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "cause"),
+    [
+        ({"clip.projector_type": "cogvlm"}, "UNSUPPORTED_ARCHITECTURE", "projector cogvlm"),
+        ({"clip.vision.image_size": 0}, "INVALID_MODEL", "image_size is 0"),
+        ({"clip.vision.image_size": 36}, "INVALID_MODEL", "multiple of 8"),
+        ({"clip.vision.patch_size": 0}, "INVALID_MODEL", "patch_size is 0"),
+        ({"clip.vision.patch_size": 2}, "INVALID_MODEL", "patch_embd"),
+        ({"clip.vision.preproc_image_size": 16}, "INVALID_MODEL", "from one tile"),
+        ({"clip.vision.preproc_image_size": 4000}, "INVALID_MODEL", "16 of them"),
+        ({"clip.vision.projector.scale_factor": 4}, "INVALID_MODEL", "mm.model.fc"),
+        ({"clip.vision.attention.head_count": 5}, "INVALID_MODEL", "heads"),
+        ({"clip.vision.image_std": [0.0, 1.0, 1.0]}, "INVALID_MODEL", "image_std"),
+    ],
+    ids=str,
+)
+def test_a_damaged_mmproj(lanecast, changes, code, cause):
+    model = case("idefics3").write_gguf(lanecast.folder, **changes)
+    lanecast.fails(code, cause, "chat", model, "--mmproj", "mmproj.gguf", "--prompt", "hi")
+
+
+def test_an_mmproj_named_for_another_model_is_not_taken(lanecast):
+    model, image = case("idefics3").write_gguf(lanecast.folder), images(lanecast.folder, [[9, 9]])
+    (lanecast.folder / "mmproj.gguf").rename(lanecast.folder / "mmproj-other-f16.gguf")
+    lanecast.fails("INVALID_ARGUMENT", "takes no images", "chat", model, "--prompt", "hi", *image)
+    assert lanecast.json("chat", model.rename(model.with_stem("Other-Q4_0")), "--prompt", "hi", *image, *EXACT)[
+        "tokens"
+    ]
+
+
+PARTS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{% for part in m.content %}"
+    "{% if part.type == 'image' %}IMAGE{% elif part.type == 'text' %}{{ part.text }}{% endif %}"
+    "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n"
+)
+
+
+@pytest.mark.parametrize("template", [None, PARTS.replace("IMAGE", f"a{QWEN_IMAGE}")], ids=["strings", "parts"])
+def test_templates_that_know_only_strings_or_only_parts(lanecast, qwen, template):
+    if template:
+        (qwen / "chat_template.jinja").write_text(template)
+    options, image = [*images(lanecast.folder, [[60, 90], [90, 60]]), *EXACT], "a" * bool(template) + QWEN_IMAGE
+    text = chat_text(("system", "the"), ("user", f"{image}{image}what"))
+    want = lanecast.json("complete", qwen, "--prompt", text, *options)
+    assert lanecast.json("chat", qwen, "--system", "the", "--prompt", "what", *options) == want
+
+
+def asking(*parts):
+    as_part = lambda it: {"type": "text", "text": it} if isinstance(it, str) else {"type": "image_url", "image_url": it}  # noqa: E731
+    return {"role": "user", "content": [as_part(it if isinstance(it, str) else {"url": data_url(it)}) for it in parts]}
+
+
+@pytest.mark.parametrize(("name", "backend"), [("qwen2vl", "auto"), ("gemma3", "auto"), ("qwen35", "cpu")])
+def test_turns_reuse_an_image_and_only_the_same_one(lanecast, name, backend):
+    tiny = case(name)
+    model = tiny.write(lanecast.folder / "model")
+    first, second = picture(60, 90), ImageOps.invert(picture(60, 90))
+    first.save(lanecast.folder / "first.png")
+    second.save(lanecast.folder / "second.png")
+
+    def expected(turns, *files):
+        options = [word for file in files for word in ["--image", file]]
+        return lanecast.json("complete", model, "--prompt", chat_text(*turns), *options, *EXACT)["text"]
+
+    with serving(model, "--kv-cache", "f32", "--backend", backend) as url:
+        create = openai.OpenAI(base_url=f"{url}/v1", api_key="none").chat.completions.create
+
+        def ask(*messages):
+            reply = create(
+                model="", messages=messages, temperature=0, max_tokens=TOKENS, extra_body={"ignore_eos": True}
+            )
+            return reply.choices[0].message.content, reply.usage
+
+        opening = ("user", f"the {tiny.image}what")
+        text, usage = ask(asking("the ", first, "what"))
+        assert text == expected([opening], "first.png")
+        later = [asking("the ", first, "what"), {"role": "assistant", "content": "a"}, asking(second, "and")]
+        text, again = ask(*later)
+        both = expected([opening, ("assistant", "a"), ("user", f"{tiny.image}and")], "first.png", "second.png")
+        assert text == both
+        assert again.prompt_tokens_details.cached_tokens >= usage.prompt_tokens - 8
+        other, usage = ask(asking("the ", second, "what"))
+        assert other == expected([opening], "second.png")
+        assert usage.prompt_tokens_details.cached_tokens < 12
+        together = ThreadPoolExecutor().map(lambda it: ask(*it)[0], [later, [asking("the ", second, "what")]] * 2)
+        assert list(together) == [both, other] * 2
+
+
+ASK = """
+const model = await load(url, { kvCache: 'f32', ...options });
+const image = (url) => ({ type: 'image_url', image_url: { url } });
+const about = (...sources) => ask([...sources.map(image), { type: 'text', text: 'what' }], { max_tokens: 6 });
+const answer = async (...sources) => {
+  const { choices } = await model.chat.completions.create({ ...about(...sources), ignore_eos: true, logprobs: true });
+  return [choices[0].message.content, choices[0].logprobs.content.map((it) => it.logprob)];
+};
+"""
+# One of each family.
+IN_CHROMIUM = ["idefics3", "qwen25vl", "minicpmv4_6", "gemma4uv"]
+
+
+@pytest.mark.parametrize("name", [*IN_CHROMIUM, *map(only_full, ["mobilenetv5", "granite4_vision", "gemma3"])])
+def test_a_page_answers_as_the_binary_does(lanecast, page, site, name):
+    model, image = case(name).write_gguf(site / "m"), images(site, [[40, 130]])
+    options = {"mmproj": "/m/mmproj.gguf"}
+    text, _ = run(page, f"{ASK} return answer('/40x130.png');", url="/m/model.gguf", options=options)
+    assert text == lanecast.json("chat", model, "--prompt", "what", *image, *EXACT)["text"]
+
+
+def test_a_page_takes_images_of_every_kind(page, site, qwen):
+    for name in FILES:
+        write_with_plain_copy(site, name)
+    bad = bad_files(site)
+    script = """
+    const file = await (await fetch('/whole.png')).blob();
+    const bitmap = await createImageBitmap(file);
+    const canvas = Object.assign(document.createElement('canvas'), { width: bitmap.width, height: bitmap.height });
+    canvas.getContext('2d').drawImage(bitmap, 0, 0);
+    const sources = [file, bitmap, canvas, canvas.toDataURL(), new URL('/whole.png', location)];
+    const report = { kinds: [], files: {}, failures: {}, takesImages: model.takesImages };
+    for (const source of [...sources, new VideoFrame(canvas, { timestamp: 0 })]) report.kinds.push(await answer(source));
+    for (const name of names) report.files[name] = [await answer(`/${name}`), await answer(`/${name}.png`)];
+    for (const name of [...bad, 'absent']) report.failures[name] = await failure(answer(`/${name}`));
+    const blind = await load(url, { ...options, mmproj: false });
+    report.blind = [blind.takesImages, await failure(blind.chat.completions.create(about(file)))];
+    return report;
+    """
+    values = {"url": "/qwen/model.safetensors", "options": {"backend": "cpu"}, "names": list(FILES), "bad": list(bad)}
+    report = run(page, ASK + script, **values)
+    for _, logprobs in report["kinds"]:
+        np.testing.assert_allclose(logprobs, report["kinds"][0][1], atol=1e-4)
+    for name, (got, want) in report["files"].items():
+        assert abs(got[1][0] - want[1][0]) < 2e-2, name
+    assert len({json.dumps(want) for _, want in report["files"].values()}) > 10
+    for name, cause in bad.items():
+        assert report["failures"][name].startswith("INVALID_IMAGE") and cause in report["failures"][name], name
+    assert report["failures"]["absent"].startswith("NETWORK")
+    assert report["takesImages"]
+    assert not report["blind"][0] and "takes no images" in report["blind"][1]
+
+
+def test_an_image_is_encoded_once(page, site):
+    case("idefics3").write(site / "m")
+    images(site, [[20, 70]])
+    page.evaluate(f"() => {{ {WATCH} }}")
+    script = """
+    const submits = [];
+    for (const text of ['a', 'b']) {
+      calls.length = 0;
+      await model.chat.completions.create(ask([{ type: 'text', text }, image('/20x70.png')], { max_tokens: 0 }));
+      submits.push(calls.filter((name) => name === 'submit').length);
+    }
+    return submits;
+    """
+    first, second = run(page, ASK + script, url="/m/model.safetensors", options={"worker": False})
+    assert first >= 9 and second == 0

@@ -212,12 +212,12 @@ def test_no_view_is_wider_than_the_screen(demo, width):
         assert demo.evaluate("document.documentElement.scrollWidth") == width
 
 
-def test_picked_pasted_and_dropped_images(lanecast, demo, site):
+def test_picked_pasted_dropped_and_camera_images(lanecast, demo, site):
     model, options = case("qwen2vl").write(site / "seeing"), images(site, [[60, 90], [90, 60], [70, 70], [30, 30]])
-    expect(demo.get_by_role("button", name="Image or photo")).to_be_hidden()
+    expect(demo.get_by_role("button", name="Image", exact=True)).to_be_hidden()
     load(demo, "/seeing/model.safetensors")
     with demo.expect_file_chooser() as chooser:
-        press(demo, "Image or photo")
+        press(demo, "Image")
     chooser.value.set_files(site / "60x90.png")
     give = """async ([name, kind]) => {
       const data = new DataTransfer();
@@ -236,3 +236,14 @@ def test_picked_pasted_and_dropped_images(lanecast, demo, site):
     assert ask(demo, "what") == rendered(demo, want["text"])[0]
     expect(demo.locator(".user img")).to_have_count(3)
     expect(demo.locator("#attached img")).to_have_count(0)
+
+    demo.evaluate("""() => {
+      const canvas = document.createElement('canvas');
+      setInterval(() => canvas.getContext('2d').fillRect(0, 0, 9, 9), 50);
+      navigator.mediaDevices.getUserMedia = async () => (globalThis.filmed = canvas.captureStream());
+    }""")
+    press(demo, "Camera")
+    demo.wait_for_function("() => document.getElementById('viewfinder').videoWidth > 0")
+    press(demo, "Take photo")
+    expect(demo.get_by_role("button", name="Remove photo")).to_be_visible()
+    assert demo.evaluate("filmed.getTracks()[0].readyState") == "ended"

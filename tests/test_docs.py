@@ -10,6 +10,7 @@ from support.cli import ROOT
 from support.encoders import write_encoder
 from support.projects import MODULES, TSC
 from support.serve import Served
+from support.vision import case, picture
 
 PAGES = [ROOT / "README.md", ROOT / "bench/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SAMPLES = [match for page in PAGES for match in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)]
@@ -18,7 +19,7 @@ SAMPLES = [match for page in PAGES for match in re.findall(r"^```(\w*)\n(.*?)^``
 SURROUNDINGS = """
 declare const load: typeof import('lanecast').load;
 declare const model: import('lanecast').Model;
-declare const output: HTMLElement, bar: HTMLProgressElement, data: Float32Array;
+declare const output: HTMLElement, bar: HTMLProgressElement, data: Float32Array, canvas: HTMLCanvasElement;
 declare function forecast(city: string): Promise<string>;
 """
 
@@ -54,6 +55,9 @@ def test_commands_and_python(lanecast, server, site, tiny):
         json.dumps({"eos_token_id": list(range(100))})
     )
     write_encoder(site / "sentence-transformers/all-MiniLM-L6-v2")
+    case("idefics3").write(seeing := site / "HuggingFaceTB/SmolVLM-256M-Instruct")
+    shutil.copy(site / "HuggingFaceTB/SmolLM2-135M-Instruct/generation_config.json", seeing)
+    picture(8, 40).save(lanecast.folder / "photo.jpg")
     lanecast.env["HF_ENDPOINT"] = server.url
     lines = [line.replace("cargo run --release --", "lanecast") for code in samples("sh") for line in code.splitlines()]
     for program, *arguments in (shlex.split(line, comments=True) for line in lines):

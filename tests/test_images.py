@@ -167,9 +167,14 @@ def test_templates_that_know_only_strings_or_only_parts(lanecast, qwen, template
     assert lanecast.json("chat", qwen, "--system", "the", "--prompt", "what", *options) == want
 
 
+def as_part(given):
+    if isinstance(given, str):
+        return {"type": "text", "text": given}
+    return {"type": "image_url", "image_url": {"url": data_url(given)}}
+
+
 def asking(*parts):
-    as_part = lambda it: {"type": "text", "text": it} if isinstance(it, str) else {"type": "image_url", "image_url": it}  # noqa: E731
-    return {"role": "user", "content": [as_part(it if isinstance(it, str) else {"url": data_url(it)}) for it in parts]}
+    return {"role": "user", "content": list(map(as_part, parts))}
 
 
 @pytest.mark.parametrize(("name", "backend"), [("qwen2vl", "auto"), ("gemma3", "auto"), ("qwen35", "cpu")])
@@ -240,7 +245,8 @@ def test_a_page_takes_images_of_every_kind(page, site, qwen):
     canvas.getContext('2d').drawImage(bitmap, 0, 0);
     const sources = [file, bitmap, canvas, canvas.toDataURL(), new URL('/whole.png', location)];
     const report = { kinds: [], files: {}, failures: {}, takesImages: model.takesImages };
-    for (const source of [...sources, new VideoFrame(canvas, { timestamp: 0 })]) report.kinds.push(await answer(source));
+    sources.push(new VideoFrame(canvas, { timestamp: 0 }));
+    for (const source of sources) report.kinds.push(await answer(source));
     for (const name of names) report.files[name] = [await answer(`/${name}`), await answer(`/${name}.png`)];
     for (const name of [...bad, 'absent']) report.failures[name] = await failure(answer(`/${name}`));
     const blind = await load(url, { ...options, mmproj: false });
@@ -255,10 +261,12 @@ def test_a_page_takes_images_of_every_kind(page, site, qwen):
         assert abs(got[1][0] - want[1][0]) < 2e-2, name
     assert len({json.dumps(want) for _, want in report["files"].values()}) > 10
     for name, cause in bad.items():
-        assert report["failures"][name].startswith("INVALID_IMAGE") and cause in report["failures"][name], name
+        assert report["failures"][name].startswith("INVALID_IMAGE"), name
+        assert cause in report["failures"][name], name
     assert report["failures"]["absent"].startswith("NETWORK")
     assert report["takesImages"]
-    assert not report["blind"][0] and "takes no images" in report["blind"][1]
+    assert not report["blind"][0]
+    assert "takes no images" in report["blind"][1]
 
 
 def test_an_image_is_encoded_once(page, site):
@@ -275,4 +283,5 @@ def test_an_image_is_encoded_once(page, site):
     return submits;
     """
     first, second = run(page, ASK + script, url="/m/model.safetensors", options={"worker": False})
-    assert first >= 9 and second == 0
+    assert first >= 9
+    assert second == 0

@@ -65,7 +65,6 @@ def test_a_quantized_mmproj(lanecast, name):
     assert 1e-3 < whole_error(digest(got), tiny.expected()["0"]) < 3e-2
 
 
-@pytest.mark.full
 def test_an_image_of_16384_patches_under_default_limits(lanecast):
     """Its feed-forward block is too wide for one binding. The expected rows are the CPU's, which the above holds."""
     tiny = case("qwen25vl")

@@ -102,7 +102,12 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
   try {
     const sources = { model: await toSource(model), mmproj: mmproj ? await toSource(mmproj) : (mmproj ?? undefined) };
     engine = worker === false || typeof Worker === 'undefined' ? new WasmEngine() : new WorkerEngine();
-    const { adapter, context, takesImages } = await engine.load(sources, request, onReport, signal ?? new AbortController().signal);
+    const { adapter, context, takesImages } = await engine.load(
+      sources,
+      request,
+      onReport,
+      signal ?? new AbortController().signal,
+    );
     const queue = new Queue(engine);
     const at = (endpoint: Endpoint): unknown => ({
       create: (body?: object, call?: RequestOptions) => create(queue, endpoint, body, call),

@@ -73,7 +73,8 @@ export interface ToolCall {
 /** A PNG, JPEG or WebP, by a data URL, an address or as a file; or what a canvas can draw, as it looks now. */
 export type ImageSource = string | URL | Blob | CanvasImageSource;
 
-type UserPart = { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: ImageSource; detail?: string } };
+type UserPart =
+  { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: ImageSource; detail?: string } };
 
 export type ChatMessage =
   | { role: 'system' | 'developer'; content: Content; name?: string }

@@ -56,7 +56,7 @@ def described(name: str, recipe: Recipe, folder: Path) -> Case:
 def resize_with_pillow(_: Any, image: Any, size: Any, resample: Any = None, **__: Any) -> Any:
     """For the processors that exist only on torchvision, which resizes a level or two away from Pillow."""
     planes = [Image.fromarray(plane) for plane in image.reshape(-1, *image.shape[-2:]).numpy()]
-    resized = np.stack([plane.resize((size.width, size.height), int(resample)) for plane in planes])
+    resized = np.stack([np.asarray(plane.resize((size.width, size.height), int(resample))) for plane in planes])
     return torch.from_numpy(resized).reshape(*image.shape[:-2], size.height, size.width)
 
 
@@ -134,7 +134,7 @@ def convert_llava(model: Any, source: Path) -> gguf.GGUFReader:
         return {f"vision_model.{name}": it for name, it in torch.nn.Module.state_dict(self).items()}
 
     # It was written for transformers 4, where the tower had one more wrapper.
-    wrapper = {"vision_model": property(lambda self: self), "state_dict": old_names}
+    wrapper: dict[str, Any] = {"vision_model": property(lambda self: self), "state_dict": old_names}
     with (
         patch.multiple(transformers.CLIPVisionModel, create=True, **wrapper),
         patch("sys.argv", [script, "-m", str(tower), *options]),
@@ -182,16 +182,16 @@ def make(name: str, recipe: Recipe, folder: Path) -> None:
             print(f"  the processor refuses {size}: {error}")
             sweep.append([])
     mmproj = convert_llava(model, source) if name == "llava" else convert(case, source, mmproj=True)
-    files = {"model": convert(case, source, mmproj=False), "mmproj": mmproj}
-    files = {name: recorded(file, with_stacks(case.weights())) for name, file in files.items()}
+    converted = {"model": convert(case, source, mmproj=False), "mmproj": mmproj}
+    files = {name: recorded(file, with_stacks(case.weights())) for name, file in converted.items()}
     fields = asdict(replace(case, sweep=sweep, continuation=continuation, files=files))
     (FIXTURES / f"{name}.json").write_text(as_json({key: fields[key] for key in list(fields)[1:]}, 4) + "\n")
-    np.savez(FIXTURES / f"{name}.npz", logits=digest(logits), **arrays)
+    np.savez(FIXTURES / f"{name}.npz", allow_pickle=False, logits=digest(logits), **arrays)
 
 
 torch.set_grad_enabled(False)
 timm.models.mobilenetv5.decode_arch_def = lambda *_, **__: decode_arch_def(MOBILENET)
-TorchvisionBackend.resize = resize_with_pillow
+patch.object(TorchvisionBackend, "resize", resize_with_pillow).start()
 for name in sys.argv[2:] or RECIPES:
     print(name)
     with tempfile.TemporaryDirectory() as folder:

@@ -23,4 +23,4 @@ text = processor.apply_chat_template([{"role": "user", "content": content}], add
 inputs = processor(text=text, images=[drawing], return_tensors="pt")
 with torch.no_grad():
     features = model.model.get_image_features(inputs["pixel_values"], inputs["pixel_attention_mask"]).pooler_output
-np.savez(folder / "reference.npz", embeddings=features.flatten(0, -2), prompt=inputs["input_ids"][0])
+np.savez(folder / "reference.npz", embeddings=torch.cat(list(features)).flatten(0, -2), prompt=inputs["input_ids"][0])

@@ -1,4 +1,4 @@
-"""A tiny random model of each vision family, and what transformers makes of it. full/make_vision.py writes the fixtures.
+"""A tiny random model of each vision family, and what transformers makes of it, from full/make_vision.py.
 
 A fixture also tells how llama.cpp's converter derives each tensor of the GGUF pair, so the tests can write that.
 """

@@ -1,7 +1,10 @@
-// The images that go with the next message: picked, taken with a phone's camera, pasted or dropped.
+// The images that go with the next message: picked, pasted, dropped or taken with the camera.
 
+import { LanecastError } from 'lanecast';
 import { button, byId, field, make, makeButton } from './dom.js';
+import { reporting } from './errors.js';
 
+const viewfinder = byId<HTMLVideoElement>('viewfinder');
 const chips = new Map<Blob, HTMLElement>();
 
 export const isImage = (file: File): boolean => file.type.startsWith('image/');
@@ -19,7 +22,7 @@ export function thumbnail(image: Blob): HTMLElement {
 }
 
 /** Whether there was any image among them. */
-function attach(files: FileList | null | undefined): boolean {
+function attach(files: ArrayLike<File> | null | undefined): boolean {
   const images = Array.from(files ?? []).filter(isImage);
   for (const image of images) {
     const chip = makeButton('', () => detach(image));
@@ -31,7 +34,34 @@ function attach(files: FileList | null | undefined): boolean {
   return images.length > 0;
 }
 
+export function offerImages(offered: boolean): void {
+  button('attach').hidden = button('camera').hidden = !offered;
+  if (!offered) film(null);
+}
+
+/** Null turns the camera off. */
+function film(stream: MediaStream | null): void {
+  for (const track of (viewfinder.srcObject as MediaStream | null)?.getTracks() ?? []) track.stop();
+  [viewfinder.srcObject, viewfinder.hidden] = [stream, !stream];
+  button('camera').textContent = stream ? 'Take photo' : 'Camera';
+}
+
+async function useCamera(): Promise<void> {
+  if (!viewfinder.srcObject) {
+    try {
+      return film(await navigator.mediaDevices.getUserMedia({ video: { facingMode: 'environment' } }));
+    } catch (cause) {
+      throw new LanecastError('INVALID_IMAGE', `the camera is not available (${cause})`);
+    }
+  }
+  const canvas = new OffscreenCanvas(viewfinder.videoWidth, viewfinder.videoHeight);
+  canvas.getContext('2d')?.drawImage(viewfinder, 0, 0);
+  film(null);
+  if (canvas.width > 0) attach([new File([await canvas.convertToBlob()], 'photo', { type: 'image/png' })]);
+}
+
 export function setUpAttachments(): void {
+  button('camera').addEventListener('click', () => reporting(byId('chat-error'), useCamera));
   const input = field('image-files');
   button('attach').addEventListener('click', () => input.click());
   input.addEventListener('change', () => {

@@ -1,5 +1,5 @@
 import { type ChatCompletionChunk, type ChatMessage, type ChatRequest, LanecastError, type Model } from 'lanecast';
-import { attached, detach, setUpAttachments, thumbnail } from './attachments.js';
+import { attached, detach, offerImages, setUpAttachments, thumbnail } from './attachments.js';
 import { button, byId, field, make, onSubmit } from './dom.js';
 import { reporting } from './errors.js';
 import { markdown } from './markdown.js';
@@ -33,7 +33,7 @@ function updateButtons(): void {
   button('send').disabled = !model;
   button('send').hidden = Boolean(running);
   button('stop').hidden = !running;
-  button('attach').hidden = !model?.takesImages;
+  offerImages(Boolean(model?.takesImages));
   button('clear').disabled = Boolean(running) || turns.length === 0;
   button('regenerate').disabled = button('clear').disabled || !model;
   // A screen reader then reads the reply once, when it is whole.

@@ -74,14 +74,16 @@ function toMessages(message: LanguageModelV3Message): ChatMessage[] {
 }
 
 function toUserPart(part: LanguageModelV3TextPart | LanguageModelV3FilePart) {
-  if (part.type !== 'file' || !part.mediaType.startsWith('image/')) return { type: 'text', text: textOf(part) } as const;
+  if (part.type !== 'file' || !part.mediaType.startsWith('image/'))
+    return { type: 'text', text: textOf(part) } as const;
   const { data } = part;
   const file = data instanceof Uint8Array ? new Blob([data.slice()]) : data;
   return { type: 'image_url', image_url: { url: typeof file === 'string' ? `data:;base64,${file}` : file } } as const;
 }
 
 function textOf(part: { type: string; text?: string }): string {
-  if (part.type !== 'text') throw invalid(`a message has a part of type ${part.type}, and the model reads only text and a user's images`);
+  if (part.type !== 'text')
+    throw invalid(`a message has a part of type ${part.type}, and the model reads only text and a user's images`);
   return part.text ?? '';
 }
 

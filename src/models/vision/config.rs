@@ -10,6 +10,7 @@ use crate::graph::{Expr, Math, Value};
 
 const MAX_PATCH: usize = 256;
 const MAX_MERGE: usize = 64;
+const MAX_WINDOW: usize = 64;
 const MAX_WHOLE_IMAGE: usize = 2048;
 
 pub struct Config {
@@ -96,7 +97,7 @@ impl Config {
             Kind::Pixtral => settings.positive("text_epsilon", epsilon)?,
             _ => epsilon,
         };
-        let window = settings.has("window").then(|| settings.count_up_to("window", 1 << 12)).transpose()?;
+        let window = settings.has("window").then(|| settings.count_up_to("window", MAX_WINDOW * patch)).transpose()?;
         let full_layers = match settings.has("full_period") {
             true => (0..=layers).step_by(settings.count("full_period")?).filter_map(|end| end.checked_sub(1)).collect(),
             false => settings.numbers("full_layers")?.into_iter().map(|layer| layer as usize).collect(),

@@ -51,8 +51,8 @@ impl Builder<'_> {
         if let &[_, _, frames @ 1..=16, _, _] = tensors.shape(&stem) {
             let (patches, area) = (self.graph.sizes(pixels).remove(1), self.width(pixels) / 3);
             let planes = self.graph.reshape(pixels, &dims![&patches, 3, 1, area])?;
-            let frames = self.graph.tabulate(DType::F32, &dims![&patches, 3, frames as usize, area], planes)?;
-            let pixels = self.as_rows(frames, tensors.count(&stem) / tensors.shape(&stem)[0] as usize)?;
+            let both = self.graph.tabulate(DType::F32, &dims![&patches, 3, frames as usize, area], planes)?;
+            let pixels = self.as_rows(both, 3 * frames as usize * area)?;
             return self.linear(pixels, PATCH);
         }
         let first = self.linear(pixels, PATCH)?;

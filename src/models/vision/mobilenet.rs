@@ -95,7 +95,9 @@ impl Builder<'_> {
     /// Padded as TensorFlow's "same" is: an odd pixel goes after the image.
     fn convolve(&mut self, x: Value, name: &str, stride: usize) -> Result<Value> {
         let (stem, side, channels) = (self.require(name)?, self.side(x), self.width(x));
-        let &[outputs, inputs, taps @ (2..), _] = self.encoder.tensors.shape(&stem) else { return self.linear(x, name) };
+        let &[outputs, inputs, taps @ (2..), _] = self.encoder.tensors.shape(&stem) else {
+            return self.linear(x, name);
+        };
         let [outputs, inputs, taps] = [outputs, inputs, taps].map(|size| size as usize);
         let weight = self.table(&stem, taps)?;
         let weight = self.graph.reshape(weight, &dims![outputs, inputs, 1, taps, taps])?;

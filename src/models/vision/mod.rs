@@ -14,6 +14,7 @@ mod projector;
 mod resampler;
 mod settings;
 mod tensors;
+mod tiling;
 
 use serde_json::{Value as Json, json};
 

@@ -5,14 +5,13 @@ use super::family::{Family, Kind};
 use super::fit;
 use super::patches::cells;
 use super::settings::Settings;
+use super::tiling::{MAX_EDGE, Tiling};
 use crate::error::{Result, ensure};
 use crate::image::{Filter, Size};
 use crate::text::Passage::{self, Rows};
 
 /// In one tile. An image that its processor would give more is made smaller.
-pub const MAX_PATCHES: usize = 1 << 14;
-const MAX_TILES: usize = 256;
-const MAX_EDGE: usize = 4096;
+const MAX_PATCHES: usize = 1 << 14;
 
 const CLIP: [[f64; 3]; 2] = [[0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]];
 
@@ -24,20 +23,6 @@ pub struct Processor {
     tokens_per_side: usize,
     most_blocks: usize,
     tiling: Tiling,
-}
-
-enum Tiling {
-    Idefics3 { tile: usize, edge: usize, splits: bool },
-    Gemma3 { tile: usize },
-    Gemma3n,
-    Lfm2 { tile: usize, tiles: [usize; 2], pixels: [usize; 2], patch: usize, tolerance: f64, thumbnail: bool },
-    Llava { tile: usize, edge: usize },
-    InternVl { tile: usize, tiles: [usize; 2] },
-    Qwen { pixels: [usize; 2] },
-    Pixtral { edge: usize },
-    Gemma4 { tokens: usize },
-    MiniCpm { resolution: usize, most: usize, numbers_images: bool },
-    Granite { tile: usize, canvases: Vec<Size> },
 }
 
 /// A resized copy of an image, to be cut into equal tiles.
@@ -224,77 +209,6 @@ impl Layout {
         self.say(before);
         self.passages.push(Rows(rows));
         self.say(after);
-    }
-}
-
-impl Tiling {
-    fn new(family: &Family, settings: &Settings, config: &Config, most_blocks: usize) -> Result<Self> {
-        let (unit, splits) = (config.patch * config.merge, settings.flag("splits") != Some(false));
-        let tile = |name: &str| {
-            let side = settings.count_up_to(name, most_blocks.isqrt() * unit)?;
-            if side.is_multiple_of(unit) {
-                Ok(side)
-            } else {
-                Err(settings.invalid(name, &format!("a multiple of {unit}")))
-            }
-        };
-        let range = |[least, most]: [&str; 2], limit: usize| {
-            let most = settings.count_up_to(most, limit)?;
-            Ok([settings.count_up_to(least, most)?, most])
-        };
-        let tiles = || if splits { range(["least_tiles", "most_tiles"], MAX_TILES) } else { Ok([1, 1]) };
-        let edge = |name: &str| if settings.has(name) { settings.count_up_to(name, MAX_EDGE) } else { tile("tile") };
-        Ok(match family.kind {
-            Kind::Idefics3 => {
-                let (tile, edge) = (tile("tile")?, edge("longest_edge")?);
-                if edge < tile || edge.div_ceil(tile).pow(2) > MAX_TILES {
-                    let wanted = format!("from one tile of {tile} to {} of them", MAX_TILES.isqrt());
-                    return Err(settings.invalid("longest_edge", &wanted));
-                }
-                Self::Idefics3 { tile, edge, splits }
-            }
-            Kind::Gemma3 => Self::Gemma3 { tile: tile("tile")? },
-            Kind::Gemma3n => Self::Gemma3n,
-            Kind::Lfm2 => Self::Lfm2 {
-                tile: tile("lfm2_tile")?,
-                tiles: tiles()?,
-                pixels: range(["least_tokens", "most_tokens"], most_blocks)?.map(|tokens| tokens * unit * unit),
-                patch: config.patch,
-                tolerance: settings.positive("tolerance", 2.0)?,
-                thumbnail: settings.flag("thumbnail") == Some(true),
-            },
-            Kind::Llava if settings.has("canvases") => return Err(settings.unsupported("canvases")),
-            Kind::Llava => Self::Llava { tile: tile("tile")?, edge: edge("shortest_edge")? },
-            Kind::InternVl => Self::InternVl { tile: tile("tile")?, tiles: tiles()? },
-            Kind::Qwen => {
-                let pixels = range(["least_pixels", "most_pixels"], 1 << 30)?;
-                Self::Qwen { pixels: pixels.map(|pixels| pixels.min(most_blocks * unit * unit)) }
-            }
-            Kind::Pixtral => {
-                let edge = settings
-                    .count_up_to(if settings.has("longest_edge") { "longest_edge" } else { "tile" }, MAX_EDGE)?;
-                Self::Pixtral { edge: edge.min(most_blocks.isqrt() * unit) }
-            }
-            Kind::Gemma4 | Kind::Gemma4Unified => {
-                Self::Gemma4 { tokens: settings.count_up_to("most_tokens", most_blocks)? }
-            }
-            Kind::MiniCpm => Self::MiniCpm {
-                resolution: settings.count_up_to("resolution", most_blocks.isqrt() * unit)?,
-                most: if splits { settings.count_up_to("most_tiles", MAX_TILES)? } else { 1 },
-                numbers_images: settings.flag("numbers_images") != Some(false),
-            },
-            Kind::Granite => {
-                let (tile, sides) = (tile("tile")?, settings.numbers("canvases")?);
-                let is_valid = |&side: &f64| side % tile as f64 == 0.0 && (1.0..=16.0).contains(&(side / tile as f64));
-                if sides.len() < 2 || !sides.iter().all(is_valid) {
-                    return Err(settings.invalid("canvases", &format!("sizes of 1 to 16 tiles of {tile}")));
-                }
-                // GGUF has the width first.
-                let upright =
-                    |&[a, b]: &[f64; 2]| if config.is_gguf { [b, a] } else { [a, b] }.map(|side| side as usize);
-                Self::Granite { tile, canvases: sides.as_chunks().0.iter().map(upright).collect() }
-            }
-        })
     }
 }
 

@@ -285,3 +285,25 @@ def test_an_image_is_encoded_once(page, site):
     first, second = run(page, ASK + script, url="/m/model.safetensors", options={"worker": False})
     assert first >= 9
     assert second == 0
+
+
+def test_the_ai_sdks_files_are_images(lanecast, page, site, qwen):
+    image = images(site, [[60, 90]])
+    script = """
+    const { createLanecast } = await import('/app/lanecast/ai/index.js');
+    const bytes = await (await fetch('/60x90.png')).bytes();
+    const texts = [];
+    for (const data of [bytes, bytes.toBase64()]) {
+      const content = [{ type: 'file', mediaType: 'image/png', data }, { type: 'text', text: 'what' }];
+      const call = { prompt: [{ role: 'user', content }], temperature: 0, maxOutputTokens: 6 };
+      texts.push((await createLanecast()(model).doGenerate(call)).content[0].text);
+    }
+    return texts;
+    """
+    texts = run(page, ASK + script, url="/qwen/model.safetensors", options={"backend": "cpu"})
+    assert texts == [lanecast.json("chat", qwen, "--prompt", "what", *image, *EXACT)["text"]] * 2
+
+
+def test_quantizing_applies_to_the_encoder(lanecast, qwen):
+    image = images(lanecast.folder, [[60, 90]])
+    assert 1e-3 < whole_error(lanecast.encode(qwen, *image, "--quantize", "q8_0"), lanecast.encode(qwen, *image)) < 3e-2

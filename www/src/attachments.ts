@@ -27,7 +27,7 @@ function attach(files: ArrayLike<File> | null | undefined): boolean {
   for (const image of images) {
     const chip = makeButton('', () => detach(image));
     chip.ariaLabel = chip.title = `Remove ${image.name}`;
-    chip.append(thumbnail(image));
+    chip.append(thumbnail(image), '×');
     chips.set(image, chip);
     byId('attached').append(chip);
   }

@@ -1,6 +1,7 @@
-"""Times a vision encoder on one image of 512 by 512, natively, beside llama.cpp's on Vulkan.
+"""Times a vision encoder on one tile of 512 by 512, natively, beside llama.cpp's on Vulkan.
 
 After scripts/build: python -m bench.vision MODEL.gguf MMPROJ.gguf
+The mmproj must make one tile of such an image, as that of tests/full/make_forms.sh does.
 llama-mtmd-cli is taken from beside LLAMA_BENCH. lanecast's time is that of a whole request that generates nothing,
 so it also has the image's decoding and resizing.
 """
@@ -16,7 +17,6 @@ from pathlib import Path
 from statistics import median
 from urllib.request import ProxyHandler, Request, build_opener
 
-import numpy as np
 from PIL import Image
 
 from bench import native, options
@@ -51,14 +51,15 @@ def timed_request(address: str, image: Path) -> float:
 
 def llama_cpp(found: Options, model: str, mmproj: str, images: list[Path]) -> list[float]:
     command: list[object] = [Path(found.llama_bench).with_name("llama-mtmd-cli"), "-m", model, "--mmproj", mmproj, "-v"]
-    command += ["--image", ",".join(map(str, images)), "-p", "a", "-n", 1, "--no-warmup"]
+    # It encodes each image twice, as a tile and as an overview, and logs the time of each.
+    command += ["--image", ",".join(map(str, images[::2])), "-p", "a", "-n", 1, "--no-warmup"]
     # It takes a software adapter only if told to.
     done = native.execute(command, found.timeout, **({} if native.has_gpu(found) else {"GGML_VK_VISIBLE_DEVICES": "0"}))
     log = done.stdout + done.stderr
     slices = [int(it) / 1000 for it in re.findall(r"image slice encoded in (\d+) ms", log)]
     if "CLIP using Vulkan" not in log or not slices:
         raise Problem("its log shows no encoding on Vulkan")
-    return [float(sum(own)) for own in np.array_split(slices, len(images))]
+    return slices
 
 
 def main(model: str, mmproj: str) -> None:

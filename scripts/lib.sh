@@ -33,7 +33,7 @@ has_rust() {
 }
 
 need_rust() {
-  has cc || install_packages build-essential
+  has c++ || install_packages build-essential
   has_rust && return
   step "Installing Rust for $wasm_target"
   if has rustup && rustup target add $wasm_target && rustup component add clippy rustfmt && has_rust; then
@@ -85,6 +85,12 @@ need_test_devices() {
   fi
 }
 
+# The tests make sound files with these.
+need_sound_tools() {
+  has ffmpeg && has espeak-ng && return
+  install_packages ffmpeg espeak-ng
+}
+
 # Sets MATRIX_DRIVER to a software Vulkan driver that has cooperative matrices, which Debian's lacks.
 need_matrix_driver() {
   [ -n "${MATRIX_DRIVER:-}" ] && return
@@ -95,6 +101,18 @@ need_matrix_driver() {
   fi
   MATRIX_DRIVER=$tools/lavapipe/share/vulkan/icd.d/lvp_icd.$(uname -m).json
   export MATRIX_DRIVER
+}
+
+# Sets EMULATED_CUDA to a folder whose `driver` and `nvrtc` have libraries that run kernels on the host, and REAL_NVRTC to
+# the folder of NVIDIA's compiler.
+need_cuda_libraries() {
+  export EMULATED_CUDA=$target/emulated-cuda
+  mkdir -p "$EMULATED_CUDA"/{driver,nvrtc}
+  local compile=(c++ -std=c++17 -O2 -Wall -Werror -shared -fPIC -U_FORTIFY_SOURCE)
+  "${compile[@]}" cuda/emulator/driver.cpp -o "$EMULATED_CUDA/driver/libcuda.so" -ldl
+  "${compile[@]}" cuda/emulator/nvrtc.cpp -o "$EMULATED_CUDA/nvrtc/libnvrtc.so" "-DHEADERS=\"$PWD/cuda/emulator\""
+  REAL_NVRTC=$(python -c 'import nvidia.cu13 as it; print(*it.__path__)')/lib
+  export REAL_NVRTC
 }
 
 # Sets LLAMA_BENCH to llama.cpp's benchmark with the Vulkan backend, where conda-forge has one.
@@ -114,7 +132,7 @@ build_module() {
   wasm-bindgen --target web --omit-default-module-path --remove-producers-section \
     --out-dir pkg/wasm --out-name "$2" "$target/$wasm_target/wasm/lanecast.wasm"
   # Instances of one generic function then lie within gzip's window of each other.
-  wasm-opt --reorder-functions-by-name --strip-debug "pkg/wasm/$2_bg.wasm" -o "pkg/wasm/$2_bg.wasm"
+  wasm-opt --duplicate-function-elimination --reorder-functions-by-name --strip-debug "pkg/wasm/$2_bg.wasm" -o "pkg/wasm/$2_bg.wasm"
 }
 
 build_package() {

@@ -21,6 +21,7 @@ pub enum Code {
     ChatTemplate,
     InvalidArgument,
     InvalidImage,
+    InvalidAudio,
     UnsupportedSchema,
     TokenOutOfRange,
     ContextOverflow,

@@ -7,6 +7,7 @@
 //!
 //! This crate's API serves the command line and the npm package only, and may change at any time.
 
+mod audio;
 mod backend;
 mod encoding;
 mod error;
@@ -29,18 +30,21 @@ mod text;
 mod web;
 mod weight;
 
-pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters};
+pub use audio::{Upload, upload_of, wav};
+pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters, offer_cuda};
 pub use error::{Code, Error, Result};
 pub use grammar::Grammar;
 pub use graph::DType;
-pub use openai::{Call, Endpoint, Service};
+pub use models::Role;
+pub use openai::{Call, Endpoint, Service, Shape};
 pub use report::{Report, Reporter};
 pub use source::{
     Body, CachedFile, CachedModel, File, Folder, Host, Http, HubOptions, Location, Request, Response, STALL, Store,
     cached_models, decode_text, remove_cached,
 };
 pub use task::{
-    Benchmark, Completion, Embedder, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions, Model, OnnxModel,
-    OnnxSession, OpenModel, Part, Piece, Quantize, Tensor, Usage, Workload, encode, inspect, repeats,
+    Benchmark, CHUNK_FRAMES, Completion, Embedder, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions,
+    Model, OnnxModel, OnnxSession, OpenModel, Part, Piece, Quantize, SPEECH_RATE, SpeakOptions, Tensor, Usage, Wanted,
+    Workload, encode_audio, encode_image, inspect, repeats,
 };
-pub use text::{Message, Prompt, Text, Tokenizer};
+pub use text::{Files, Message, Prompt, Text, Tokenizer};

@@ -28,6 +28,23 @@ impl Reporter {
         Self { listener: Rc::new(listener), scanned: Rc::default() }
     }
 
+    /// For loads that follow each other, of about these sizes. Their progress shows as one.
+    pub(crate) fn parts<const N: usize>(&self, sizes: [u64; N]) -> [Self; N] {
+        std::array::from_fn(|index| {
+            let (whole, before, all) = (self.clone(), sizes[..index].iter().sum::<u64>(), sizes.iter().sum());
+            let is_done = Cell::new(false);
+            Self::new(move |report| match report {
+                Report::Progress { .. } if is_done.get() => {}
+                Report::Progress { loaded, total } => {
+                    is_done.set(loaded == total);
+                    let share = (u128::from(sizes[index]) * u128::from(loaded)).checked_div(total.into());
+                    whole.progress(before + share.map_or(sizes[index], |share| share as u64), all);
+                }
+                report => (whole.listener)(report),
+            })
+        })
+    }
+
     /// For a file that has its weights within its header. Reading that counts as nine tenths of the load.
     pub(crate) fn scanning(&self, position: u64, size: u64) {
         self.scanned.set(size);

@@ -34,11 +34,17 @@ def expected(config=TINY, weights=None):
     return tiny_tokenizer().decode(llama.greedy(config, weights or random_weights(config), PROMPT, 12))
 
 
+def bare(shader):
+    return re.sub(r"//.*|\s+", "", shader)
+
+
 def test_every_shader_of_the_kernel_tests_compiles(page):
     folder = Path(os.environ.get("LANECAST_SHADERS", ROOT / "target/shaders"))
     shaders = {file.name: file.read_text() for file in folder.iterdir()}
+    used = [bare(source) for source in shaders.values()]
     for file in (ROOT / "wgsl").rglob("*.wgsl"):
-        assert any(file.read_text() in source for source in shaders.values()), f"no kernel test uses {file}"
+        code = bare(file.read_text())
+        assert any(code in source for source in used), f"no kernel test uses {file}"
     script = """
     const device = await (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures: ['subgroups'] });
     const problems = [];

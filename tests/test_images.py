@@ -12,8 +12,9 @@ from PIL import Image, ImageOps
 
 from support.browser import WATCH, run
 from support.marks import only_full
+from support.recorded import TOKENS, whole_error
 from support.serve import serving
-from support.vision import TOKENS, case, data_url, images, picture, whole_error
+from support.vision import case, data_url, images, picture
 from support.vocabulary import chat_text
 
 CPU = ["--backend", "cpu"]

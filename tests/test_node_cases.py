@@ -5,25 +5,9 @@ import pytest
 from onnx import numpy_helper
 
 from support.marks import only_full
-from support.node_cases import known_gaps, node_cases
+from support.node_cases import known_gaps, node_cases, surprises, verdict
 
 SHARDS = 4
-
-
-def verdict(lanecast, case, model, feeds, backend):
-    try:
-        return case.mismatch(lanecast.graph(model, feeds, "--backend", backend))
-    except AssertionError as failure:
-        if "error[UNSUPPORTED_" not in str(failure):
-            raise
-        return str(failure)
-
-
-def surprises(verdicts):
-    gaps = known_gaps()
-    return {
-        name: problem or "a known gap passes" for name, problem in verdicts.items() if bool(problem) != (name in gaps)
-    }
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from support import llama
-from support.browser import WATCH, run, run_onnx
+from support.browser import DEVICES, WATCH, run, run_onnx
 from support.gguf_model import write_gguf
 from support.graphs import parse
 from support.llama import TINY, random_weights
@@ -24,30 +24,6 @@ OPEN = """
 const open = (options) => load('/tiny.gguf', { worker: false, kvCache: 'f32', ...options });
 const reply = async (model, text = 'hi', more = {}, call = {}) =>
   (await model.chat.completions.create(ask(text, { max_tokens: 6, ...more }), call)).choices[0].message.content;
-"""
-
-# Keeps the last device and the bytes of its buffers. Past `room`, allocation fails as it does on a full GPU.
-DEVICES = """
-const sizes = new Map();
-const gpu = { room: Infinity, live: () => [...sizes.values()].reduce((a, b) => a + b, 0) };
-const wrap = (kind, name, wrapper) => {
-  const original = kind.prototype[name];
-  kind.prototype[name] = function (...args) { return wrapper(() => original.apply(this, args), this, ...args); };
-};
-let isFull = false;
-wrap(GPUAdapter, 'requestDevice', async (call) => (gpu.device = await call()));
-wrap(GPUDevice, 'createBuffer', (call, _, { size }) => {
-  const buffer = call();
-  isFull ||= gpu.live() + size > gpu.room;
-  sizes.set(buffer, size);
-  return buffer;
-});
-wrap(GPUBuffer, 'destroy', (call, buffer) => { sizes.delete(buffer); call(); });
-wrap(GPUDevice, 'popErrorScope', (call) => {
-  const [popped, failed] = [call(), isFull];
-  isFull = false;
-  return failed ? Promise.resolve(new GPUOutOfMemoryError('full')) : popped;
-});
 """
 
 # The adapter passes for a real one, and shaders are miscompiled as `faults` says.

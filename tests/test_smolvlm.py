@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.browser import run
-from support.vision import whole_error
+from support.recorded import whole_error
 
 QUESTION = "What color is the circle?"
 pytestmark = [pytest.mark.full, pytest.mark.parametrize("form", ["smolvlm/model.safetensors", "smolvlm.gguf"])]

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from support.marks import only_full
-from support.vision import CASES, SWEEP, TOKENS, case, checksum, digest, images, picture, whole_error
+from support.recorded import TOKENS, digest, whole_error
+from support.vision import CASES, SWEEP, case, checksum, images, picture
 
 FORMS = ["safetensors", "gguf"]
 # Between them: every block, every kind of position, and every hook of the decoder.

@@ -181,7 +181,7 @@ def test_unigram(lanecast, writer):
 )
 def test_a_damaged_table_of_replacements(lanecast, writer, damage):
     add_unigram(writer, damage)
-    lanecast.fails("TOKENIZER", "precompiled_charsmap", "tokenize", "vocabulary.gguf", "--text", "ﬁ")
+    lanecast.fails("TOKENIZER", "precompiled_charsmap", "tokenize", "vocabulary.gguf", "--text", "")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
-use lanecast::{Backend, Code, Error, GenerateOptions, KvCache, LoadOptions, Quantize};
+use lanecast::{Backend, CHUNK_FRAMES, Code, Error, GenerateOptions, KvCache, LoadOptions, Quantize};
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
@@ -22,8 +22,12 @@ pub enum Command {
     Complete(Complete),
     /// Print the embedding of each text, as a JSON array of vectors
     Embed(Embed),
-    /// Write the embeddings that a vision encoder hands its decoder, as f32 [tokens, width]
+    /// Write the embeddings that a vision or audio encoder hands its decoder, as f32 [tokens, width]
     Encode(Encode),
+    /// Write down what is said in a recording
+    Transcribe(Transcribe),
+    /// Say a text, into a WAV file
+    Speak(Speak),
     /// Answer OpenAI's HTTP API
     Serve(Serve),
     /// Run any ONNX graph on .npy files
@@ -69,7 +73,7 @@ pub struct Chat {
     #[arg(long, value_name = "F", conflicts_with = "ignore_eos")]
     pub json_schema: Option<PathBuf>,
     #[command(flatten)]
-    pub images: Images,
+    pub files: Attached,
     #[command(flatten)]
     pub generate: Generate,
     #[command(flatten)]
@@ -87,7 +91,7 @@ pub struct Complete {
         long,
         value_name = "1,2,3",
         group = "input",
-        conflicts_with = "image",
+        conflicts_with_all = ["image", "audio"],
         value_delimiter = ',',
         allow_hyphen_values = true
     )]
@@ -96,7 +100,7 @@ pub struct Complete {
     #[arg(long, value_name = "OUT.npy")]
     pub logits: Option<PathBuf>,
     #[command(flatten)]
-    pub images: Images,
+    pub files: Attached,
     #[command(flatten)]
     pub generate: Generate,
     #[command(flatten)]
@@ -104,26 +108,100 @@ pub struct Complete {
 }
 
 #[derive(Args)]
-pub struct Images {
+pub struct Attached {
     /// A PNG, JPEG or WebP; repeatable. It starts a chat's first message, or takes a placeholder's place in a raw text
     #[arg(long, value_name = "F")]
     pub image: Vec<PathBuf>,
-    /// The vision encoder, named as a model is [default: the model's own, or the mmproj beside it]
+    /// A WAV, FLAC, MP3 or Ogg Vorbis; repeatable, and placed as an image is
     #[arg(long, value_name = "F")]
-    pub mmproj: Option<String>,
+    pub audio: Vec<PathBuf>,
+    #[command(flatten)]
+    pub mmproj: Mmproj,
 }
 
 #[derive(Args)]
+pub struct Mmproj {
+    /// The file with the encoders, named as a model is [default: the model's own, or the mmproj beside it]
+    #[arg(id = "mmproj", long, value_name = "F")]
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("input").required(true)))]
 pub struct Encode {
     /// A PNG, JPEG or WebP
-    #[arg(long, value_name = "F")]
-    pub image: PathBuf,
+    #[arg(long, value_name = "F", group = "input")]
+    pub image: Option<PathBuf>,
+    /// A WAV, FLAC, MP3 or Ogg Vorbis
+    #[arg(long, value_name = "F", group = "input")]
+    pub audio: Option<PathBuf>,
     /// Where to write the embeddings
     #[arg(long, value_name = "OUT.npy")]
     pub out: PathBuf,
-    /// The vision encoder, named as a model is [default: the model's own, or the mmproj beside it]
+    #[command(flatten)]
+    pub mmproj: Mmproj,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Transcribe {
+    /// A WAV, FLAC, MP3 or Ogg Vorbis, or - for standard input
+    #[arg(index = 2)]
+    pub audio: PathBuf,
+    /// json has the language and the timed segments
+    #[arg(long, default_value = "text", value_parser = ["text", "json", "srt", "vtt"])]
+    pub format: String,
+    /// The language that is spoken, such as en [default: detected]
+    #[arg(long, value_name = "CODE")]
+    pub language: Option<String>,
+    /// Write it in English
+    #[arg(long)]
+    pub translate: bool,
+    /// Text that the recording is taken to follow, which sets its spellings and style
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// From 0, which is greedy, to 1 [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    pub temperature: Option<f64>,
+    /// Time each word too; needs --format json
+    #[arg(long)]
+    pub words: bool,
+    /// The WAV arrives as it is spoken: show drafts on standard error, or with json print each event as a line
+    #[arg(long)]
+    pub live: bool,
+    #[command(flatten)]
+    pub load: Load,
+}
+
+#[derive(Args)]
+pub struct Speak {
+    /// What to say
+    #[arg(long, allow_hyphen_values = true)]
+    pub text: String,
+    /// Where to write the sound, or - to stream it to standard output
+    #[arg(long, value_name = "OUT.wav")]
+    pub out: PathBuf,
+    /// A recording of the voice to speak in; its first 30 seconds count
     #[arg(long, value_name = "F")]
-    pub mmproj: Option<String>,
+    pub voice: Option<PathBuf>,
+    /// The language of the text, for Qwen3-TTS [default: en]
+    #[arg(long, value_name = "CODE")]
+    pub language: Option<String>,
+    /// 0 draws nothing at random [default: the model's]
+    #[arg(long, allow_negative_numbers = true)]
+    pub temperature: Option<f64>,
+    /// Make sampling repeatable
+    #[arg(long, allow_negative_numbers = true)]
+    pub seed: Option<i64>,
+    /// Stop after this many frames of 80 ms
+    #[arg(long, value_name = "N")]
+    pub max_frames: Option<usize>,
+    /// How many frames become sound at a time: fewer start sooner, and more end sooner
+    #[arg(long, value_name = "N", default_value_t = CHUNK_FRAMES as u8, value_parser = value_parser!(u8).range(1..))]
+    pub chunk_frames: u8,
+    #[command(flatten)]
+    pub mmproj: Mmproj,
     #[command(flatten)]
     pub load: Load,
 }
@@ -158,14 +236,13 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u16).range(1..))]
     pub max_queue: u16,
     /// A larger request body gets 413
-    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
     pub max_body: u64,
     /// How long a client may take to send its headers or its body, or leave an answer unread
     #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
     pub client_timeout: u16,
-    /// The vision encoder, named as a model is [default: the model's own, or the mmproj beside it]
-    #[arg(long, value_name = "F")]
-    pub mmproj: Option<String>,
+    #[command(flatten)]
+    pub mmproj: Mmproj,
     #[command(flatten)]
     pub load: Load,
 }
@@ -209,7 +286,7 @@ pub struct Tokenize {
     #[arg(long, group = "input")]
     pub file: Option<PathBuf>,
     #[command(flatten)]
-    pub images: Images,
+    pub files: Attached,
 }
 
 #[derive(Args)]
@@ -284,10 +361,10 @@ pub struct Generate {
 #[command(next_help_heading = "Loading")]
 pub struct Load {
     /// A repository, URL, file or folder
-    #[arg(help_heading = None)]
+    #[arg(index = 1, help_heading = None)]
     pub model: String,
     /// A backend that is missing is an error
-    #[arg(long, default_value = "auto", value_parser = one_of::<Backend>(&["auto", "vulkan", "metal", "dx12", "cpu"]))]
+    #[arg(long, default_value = "auto", value_parser = one_of::<Backend>(&["auto", "vulkan", "metal", "dx12", "cuda", "cpu"]))]
     backend: Backend,
     /// Keep to WebGPU's default limits, with no optional feature
     #[arg(long)]
@@ -350,7 +427,12 @@ impl Command {
                 generate.options().check().and(load.options().check())
             }
             Self::Serve(serve) => serve.key().and(serve.options().check()),
+            Self::Transcribe(Transcribe { words: true, format, .. }) if format != "json" => {
+                Err(Error::new(Code::InvalidArgument, "--words needs --format json"))
+            }
             Self::Embed(Embed { load, .. })
+            | Self::Transcribe(Transcribe { load, .. })
+            | Self::Speak(Speak { load, .. })
             | Self::Encode(Encode { load, .. })
             | Self::Run(Run { load, .. })
             | Self::Inspect(Inspect { load, .. })

@@ -4,15 +4,15 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
 use lanecast::{
-    Code, Completion, DType, Endpoint, Error, GenerateOptions, Grammar, LoadOptions, Message, Model, OpenModel, Piece,
-    Prompt, Result, Service, Text,
+    Code, Completion, DType, Endpoint, Error, Files, GenerateOptions, Grammar, LoadOptions, Message, Model, OpenModel,
+    Piece, Prompt, Result, Service, Text, Wanted,
 };
 use serde_json::{Value, json};
 
-use crate::args::{Chat, Command, Complete, Embed, Encode, Images, Tokenize};
+use crate::args::{Attached, Chat, Command, Complete, Embed, Encode, Mmproj, Tokenize};
 use crate::disk::io_error;
 use crate::interrupt::Interrupt;
-use crate::{bench, cache, console, graphs, host, npy, serve};
+use crate::{bench, cache, console, graphs, host, npy, serve, speech};
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
@@ -20,6 +20,8 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Complete(args) => complete(args).await,
         Command::Embed(args) => embed(args).await,
         Command::Encode(args) => encode(args).await,
+        Command::Transcribe(args) => speech::transcribe(args).await,
+        Command::Speak(args) => speech::speak(args).await,
         Command::Serve(args) => serve::serve(args).await,
         Command::Run(args) => graphs::run(args).await,
         Command::Inspect(args) => graphs::inspect(args).await,
@@ -35,59 +37,66 @@ pub async fn open(model: &str) -> Result<OpenModel> {
     OpenModel::open(host::locate(model, &reporter).await?, &reporter).await
 }
 
-/// With its vision encoder, if it has one or `mmproj` names one.
-pub async fn open_with_vision(model: &str, mmproj: Option<&str>) -> Result<OpenModel> {
+/// With the wanted encoders of `mmproj`, or else its own.
+pub async fn open_with(model: &str, mmproj: &Mmproj, wanted: Wanted) -> Result<OpenModel> {
     let opened = open(model).await?;
-    match mmproj {
-        Some(mmproj) => opened.with_vision(Some(host::locate(mmproj, &console::reporter()).await?)).await,
-        None => opened.with_vision(None).await,
+    match &mmproj.name {
+        Some(mmproj) => opened.with_mmproj(Some(host::locate(mmproj, &console::reporter()).await?), wanted).await,
+        None => opened.with_mmproj(None, wanted).await,
     }
 }
 
-/// With the images' files. Without any, no vision encoder is looked for.
-async fn open_for(model: &str, Images { image, mmproj }: &Images) -> Result<(OpenModel, Vec<Vec<u8>>)> {
-    if image.is_empty() && mmproj.is_none() {
-        return Ok((open(model).await?, Vec::new()));
-    }
-    let files = image.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-    let opened = open_with_vision(model, mmproj.as_deref()).await?;
-    opened.check_images(&files).await.map(|()| (opened, files))
+/// With the files, and the encoders that they need. A named `mmproj` is checked even without any.
+async fn open_for(model: &str, Attached { image, audio, mmproj }: &Attached) -> Result<(OpenModel, Files)> {
+    let [images, audio] = [image, audio].map(|paths| paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>());
+    let files = Files { images: images?, audio: audio? };
+    let needed = Wanted { images: !files.images.is_empty(), audio: !files.audio.is_empty() };
+    let opened = match needed {
+        Wanted { images: false, audio: false } if mmproj.name.is_none() => open(model).await?,
+        Wanted { images: false, audio: false } => open_with(model, mmproj, Wanted::ALL).await?,
+        _ => open_with(model, mmproj, needed).await?,
+    };
+    opened.check_files(&files).await.map(|()| (opened, files))
 }
 
 pub async fn service(opened: OpenModel, model: &str, options: &LoadOptions) -> Result<Service> {
     Service::load(opened, host::public_name(model), options, host::store()).await
 }
 
-async fn chat(Chat { prompt, system, json_schema, images, generate, load }: Chat) -> Result<()> {
-    let message = |role: &str, content: String| Message { role: role.into(), content, images: Vec::new() };
+async fn chat(Chat { prompt, system, json_schema, files, generate, load }: Chat) -> Result<()> {
+    let message = |role: &str, content: String| Message { role: role.into(), content, files: Files::default() };
     let mut messages = Vec::from_iter(system.map(|system| message("system", system)));
     let grammar = json_schema.as_deref().map(read_json).transpose()?.map(Grammar::JsonSchema);
-    let (opened, mut images) = open_for(&load.model, &images).await?;
+    let (opened, mut files) = open_for(&load.model, &files).await?;
     // Also before an interactive chat, so that a missing template shows before the download.
     opened.text.check_chat(&[&messages[..], &[message("user", prompt.clone().unwrap_or_default())]].concat())?;
     let model = opened.load(&load.options(), host::store()).await?;
     let constraint = grammar.map(|grammar| model.constrain(&grammar)).transpose()?;
     let options = GenerateOptions { constraint, ..generate.options() };
     if let Some(prompt) = prompt {
-        messages.push(Message { images, ..message("user", prompt) });
+        messages.push(Message { files, ..message("user", prompt) });
         return reply(&model, &model.chat_prompt(&messages).await?, &options, generate.json, |_| {}).await.map(drop);
     }
     let interrupt = Interrupt::listen()?;
     while let Some(line) = console::ask()? {
-        messages.push(Message { images: std::mem::take(&mut images), ..message("user", line) });
-        let prompt = model.chat_prompt(&messages).await?;
-        let mut text = String::new();
-        match interrupt.stoppable(reply(&model, &prompt, &options, generate.json, |piece| text += piece.text)).await {
+        messages.push(Message { files: std::mem::take(&mut files), ..message("user", line) });
+        let (mut text, mut do_files_fit) = (String::new(), false);
+        let answer = async {
+            let prompt = model.chat_prompt(&messages).await?;
+            do_files_fit = true;
+            reply(&model, &prompt, &options, generate.json, |piece| text += piece.text).await
+        };
+        match interrupt.stoppable(answer).await {
             Some(Ok(_)) => messages.push(message("assistant", text)),
             None => {
                 console::print("\n")?;
                 console::say("[stopped]");
                 messages.push(message("assistant", text));
             }
-            // A person can try a shorter message without losing the conversation.
+            // A person can try a shorter message without losing the conversation. Files that did not fit are dropped.
             Some(Err(error)) if error.code == Code::ContextOverflow && stdin().is_terminal() => {
                 console::say(&error.to_string());
-                images = messages.pop().map(|refused| refused.images).unwrap_or_default();
+                files = messages.pop().filter(|_| do_files_fit).map(|refused| refused.files).unwrap_or_default();
             }
             Some(Err(error)) => return Err(error),
         }
@@ -95,19 +104,19 @@ async fn chat(Chat { prompt, system, json_schema, images, generate, load }: Chat
     Ok(())
 }
 
-async fn complete(Complete { prompt, tokens, logits, images, generate, load }: Complete) -> Result<()> {
+async fn complete(Complete { prompt, tokens, logits, files, generate, load }: Complete) -> Result<()> {
     let id = |&token: &i128| {
         u32::try_from(token).map_err(|_| Error::new(Code::TokenOutOfRange, format!("token id {token} is out of range")))
     };
-    let (opened, images) = open_for(&load.model, &images).await?;
+    let (opened, files) = open_for(&load.model, &files).await?;
     let plain = match &prompt {
         Some(text) => opened.text.prompt(text)?,
         None => Prompt::from_tokens(tokens.iter().map(id).collect::<Result<_>>()?),
     };
     let output = logits.as_deref().map(npy::Output::create).transpose()?;
     let model = opened.load(&load.options(), host::store()).await?;
-    let prompt = match prompt.filter(|_| !images.is_empty()) {
-        Some(text) => model.prompt(&text, &images).await?,
+    let prompt = match prompt.filter(|_| !files.images.is_empty() || !files.audio.is_empty()) {
+        Some(text) => model.prompt(&text, &files).await?,
         None => plain,
     };
     let options = GenerateOptions { logits: output.is_some(), ..generate.options() };
@@ -145,31 +154,36 @@ async fn reply(
 
 async fn embed(Embed { text, load }: Embed) -> Result<()> {
     let service = service(open(&load.model).await?, &load.model, &load.options()).await?;
-    let response = service.answer(service.prepare(Endpoint::Embeddings, json!({"input": text})).await?, drop).await?;
+    let response =
+        service.answer(service.prepare(Endpoint::Embeddings, json!({"input": text}), None).await?, drop).await?;
     let vectors = response["data"].as_array().into_iter().flatten().map(|item| &item["embedding"]);
     console::print_json(&vectors.collect::<Vec<&Value>>())
 }
 
-async fn encode(Encode { image, out, mmproj, load }: Encode) -> Result<()> {
-    let (image, output, reporter) = (read(&image)?, npy::Output::create(&out)?, console::reporter());
-    let location = host::locate(mmproj.as_ref().unwrap_or(&load.model), &reporter).await?;
-    let (values, width) = lanecast::encode(&location, &image, &load.options(), &reporter).await?;
+async fn encode(Encode { image, audio, out, mmproj, load }: Encode) -> Result<()> {
+    let (is_image, file) = (image.is_some(), read(&image.or(audio).unwrap_or_default())?);
+    let (output, reporter, options) = (npy::Output::create(&out)?, console::reporter(), load.options());
+    let location = host::locate(mmproj.name.as_ref().unwrap_or(&load.model), &reporter).await?;
+    let (values, width) = match is_image {
+        true => lanecast::encode_image(&location, &file, &options, &reporter).await?,
+        false => lanecast::encode_audio(&location, &file, &options, &reporter).await?,
+    };
     let bytes: Vec<u8> = values.iter().copied().flat_map(f32::to_le_bytes).collect();
     output.write(DType::F32, &[values.len() / width, width], &bytes)
 }
 
-async fn tokenize(Tokenize { model, text, file, images }: Tokenize) -> Result<()> {
+async fn tokenize(Tokenize { model, text, file, files }: Tokenize) -> Result<()> {
     let text = file.as_deref().map(read_text).transpose()?.or(text).unwrap_or_default();
-    if !images.image.is_empty() {
-        let (opened, images) = open_for(&model, &images).await?;
-        return console::print_json(&opened.tokenize(&text, &images).await?);
+    if !files.image.is_empty() || !files.audio.is_empty() {
+        let (opened, files) = open_for(&model, &files).await?;
+        return console::print_json(&opened.tokenize(&text, &files).await?);
     }
     let reporter = console::reporter();
     let model = Text::open(host::locate(&model, &reporter).await?, &reporter).await?;
     console::print_json(&model.tokenizer()?.encode(&text)?)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(io_error(path))
 }
 
@@ -184,7 +198,7 @@ fn read_json(path: &Path) -> Result<Value> {
 }
 
 async fn devices(json: bool) -> Result<()> {
-    let adapters = lanecast::adapters().await;
+    let adapters = lanecast::adapters(&console::reporter()).await;
     match json {
         true => console::print_json(&adapters),
         false => adapters.iter().try_for_each(|adapter| console::print(&format!("{adapter}\n"))),

@@ -12,9 +12,12 @@ use lanecast::{Code, Error, Report, Reporter, Result};
 use crate::disk::io_error;
 
 pub fn print(text: &str) -> Result<()> {
+    write(if io::stdout().is_terminal() { escape(text, &['\n', '\t']) } else { text.into() }.as_bytes())
+}
+
+pub fn write(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
-    let text = if out.is_terminal() { escape(text, &['\n', '\t']) } else { text.into() };
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    match out.write_all(bytes).and_then(|()| out.flush()) {
         // The reader has all it wants, as in `lanecast chat … | head`.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
         written => written.map_err(io_error(Path::new("standard output"))),

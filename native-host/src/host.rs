@@ -39,8 +39,16 @@ pub fn public_name(model: &str) -> String {
     name.filter(|name| !name.is_empty()).unwrap_or_else(|| "model".into())
 }
 
-pub fn store() -> Rc<dyn Store> {
+fn cache_folder() -> PathBuf {
     let root = env::var_os("LANECAST_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let root = root.unwrap_or_else(|| dirs::cache_dir().unwrap_or_else(env::temp_dir).join("lanecast"));
-    Rc::new(DiskStore { root })
+    root.unwrap_or_else(|| dirs::cache_dir().unwrap_or_else(env::temp_dir).join("lanecast"))
+}
+
+pub fn store() -> Rc<dyn Store> {
+    Rc::new(DiskStore { root: cache_folder() })
+}
+
+#[cfg(feature = "cuda")]
+pub fn offer_cuda() {
+    lanecast::offer_cuda(|| lanecast_cuda::adapters(&cache_folder().join("cuda")));
 }

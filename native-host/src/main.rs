@@ -12,6 +12,7 @@ mod http;
 mod interrupt;
 mod npy;
 mod serve;
+mod speech;
 mod svg;
 
 use std::env;
@@ -28,6 +29,8 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         unsafe { env::set_var("NODEVICE_SELECT", "1") };
     }
+    #[cfg(feature = "cuda")]
+    host::offer_cuda();
     let command = Command::parse();
     let outcome = match command.check() {
         Ok(()) => pollster::block_on(commands::run(command)).map_err(|error| (error, ExitCode::FAILURE)),

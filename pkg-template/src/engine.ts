@@ -17,6 +17,7 @@ export interface Loaded {
   adapter: Adapter;
   context: number;
   takesImages: boolean;
+  takesAudio: boolean;
 }
 
 export type Report =
@@ -24,16 +25,24 @@ export type Report =
 
 export type Source = string | Blob[];
 
-/** Without an `mmproj`, the model's own vision encoder is loaded, and with `false` none. */
+/** Without an `mmproj`, the model's own encoders are loaded, and with `false` none. */
 export interface Sources {
   model: Source;
   mmproj: Source | false | undefined;
 }
 
+/** The next bytes of a file, or undefined at its end. */
+export type Pull = () => Promise<Uint8Array | undefined>;
+
 /** Requests are JSON, in the shapes of `src/web/text.rs`, and so is what `create` gives. Only its calls may overlap. */
 export interface Engine {
   load(sources: Sources, request: string, onReport: (report: Report) => void, signal: AbortSignal): Promise<Loaded>;
-  create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string>;
+  create(
+    request: string,
+    pull: Pull | undefined,
+    onChunk: (chunk: string) => void,
+    signal: AbortSignal,
+  ): Promise<string>;
   bench(request: string, signal: AbortSignal): Promise<Benchmark>;
   inspect(): Promise<Inspection>;
   dispose(): Promise<void>;

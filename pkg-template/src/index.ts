@@ -1,3 +1,5 @@
+import { speak, transcribe } from './audio.js';
+import type { Audio, SpeechRequest, TranscriptionRequest } from './audio-types.js';
 import type { Benchmark, Workload } from './bench-types.js';
 import type { Adapter, Engine, Report, Source } from './engine.js';
 import { invalid, toError } from './error.js';
@@ -11,6 +13,14 @@ import { Queue } from './queue.js';
 import { WasmEngine } from './wasm-engine.js';
 import { WorkerEngine } from './worker-engine.js';
 
+export type {
+  AudioSource,
+  SpeechRequest,
+  Transcription,
+  TranscriptionEvent,
+  TranscriptionRequest,
+  VerboseTranscription,
+} from './audio-types.js';
 export type { Benchmark, Workload } from './bench-types.js';
 export { type CachedModel, cache } from './cache.js';
 export { type ErrorCode, LanecastError } from './error.js';
@@ -49,7 +59,7 @@ export interface LoadOptions {
   memoryLimit?: number;
   /** How many calls decode together, up to 8. Each has a cache of its own. Default 4, or 1 with `memoryLimit`. */
   parallel?: number;
-  /** The vision encoder. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
+  /** The encoders of images and sound, or the rest of a model that speaks. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
   mmproj?: ModelSource | false;
   /** Optimizer passes to turn off, or `all`. */
   disablePass?: readonly string[];
@@ -75,12 +85,16 @@ export interface Model {
   readonly completions: Completions;
   /** For a model that embeds. Such a model has no other use. */
   readonly embeddings: Embeddings;
+  /** For Whisper, and for a model that speaks. */
+  readonly audio: Audio;
   /** What the model runs on. */
   readonly device: Readonly<Adapter>;
   /** The most tokens that a prompt and its reply can have together. */
   readonly context: number;
   /** Whether messages may have `image_url` parts. */
   readonly takesImages: boolean;
+  /** Whether they may have `input_audio` parts. */
+  readonly takesAudio: boolean;
   /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
   bench(workload?: Workload, options?: RequestOptions): Promise<Benchmark>;
   /** The memory that it holds now, and what the optimizer made of it. */
@@ -102,7 +116,7 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
   try {
     const sources = { model: await toSource(model), mmproj: mmproj ? await toSource(mmproj) : (mmproj ?? undefined) };
     engine = worker === false || typeof Worker === 'undefined' ? new WasmEngine() : new WorkerEngine();
-    const { adapter, context, takesImages } = await engine.load(
+    const { adapter, context, takesImages, takesAudio } = await engine.load(
       sources,
       request,
       onReport,
@@ -112,13 +126,22 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
     const at = (endpoint: Endpoint): unknown => ({
       create: (body?: object, call?: RequestOptions) => create(queue, endpoint, body, call),
     });
+    const hearing = (endpoint: 'transcriptions' | 'translations'): unknown => ({
+      create: (body?: TranscriptionRequest, call?: RequestOptions) => transcribe(queue, endpoint, body, call),
+    });
     return {
       chat: { completions: at('chat') as ChatCompletions },
       completions: at('completions') as Completions,
       embeddings: at('embeddings') as Embeddings,
+      audio: {
+        transcriptions: hearing('transcriptions'),
+        translations: hearing('translations'),
+        speech: { create: (body?: SpeechRequest, call?: RequestOptions) => speak(queue, body, call) },
+      } as Audio,
       device: adapter,
       context,
       takesImages,
+      takesAudio,
       bench: async (workload, call) => {
         const json = toJson(workload ?? {});
         return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);

@@ -1,5 +1,7 @@
 // OpenAI's shapes, as far as lanecast supports them. In a request, null means "left out".
 
+import type { AudioSource } from './audio-types.js';
+
 export interface RequestOptions {
   signal?: AbortSignal;
 }
@@ -74,7 +76,10 @@ export interface ToolCall {
 export type ImageSource = string | URL | Blob | CanvasImageSource;
 
 type UserPart =
-  { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: ImageSource; detail?: string } };
+  | { type: 'text'; text: string }
+  | { type: 'image_url'; image_url: { url: ImageSource; detail?: string } }
+  /** A string is the file in base64. Its format is told by content. */
+  | { type: 'input_audio'; input_audio: { data: AudioSource; format?: string } };
 
 export type ChatMessage =
   | { role: 'system' | 'developer'; content: Content; name?: string }

@@ -1,28 +1,49 @@
 // Makes the engine's answers to OpenAI's requests into promises and streams.
 
+import { hasFiles, withBase64 } from './attachments.js';
 import { aborted } from './error.js';
-import { hasImages, withDataUrls } from './images.js';
 import { toJson } from './json.js';
 import type { RequestOptions } from './openai-types.js';
 import type { Queue } from './queue.js';
 
-export type Endpoint = 'chat' | 'completions' | 'embeddings';
+export type Endpoint = 'chat' | 'completions' | 'embeddings' | 'transcriptions' | 'translations' | 'speech';
+
+type Run = (onChunk: (chunk: string) => void, left?: AbortSignal) => Promise<string>;
 
 export async function create(
   queue: Queue,
   endpoint: Endpoint,
-  body: { stream?: unknown } | undefined,
+  body: object | undefined,
   options?: RequestOptions,
 ): Promise<unknown> {
-  // A request without images keeps its place among other calls.
-  const plain = hasImages(body) ? await withDataUrls(body, options?.signal) : body;
-  const request = toJson({ endpoint, body: plain ?? {} }, { keepNull: true });
-  if (body?.stream) return stream(queue, request, options?.signal);
-  return JSON.parse(await queue.run((engine, call) => engine.create(request, () => {}, call), [options?.signal]));
+  // A request without files keeps its place among other calls.
+  return send(
+    queue,
+    endpoint,
+    hasFiles(body) ? await withBase64(body, options?.signal) : (body ?? {}),
+    options?.signal,
+  );
+}
+
+/** The engine takes the pieces of `file` as it needs them. */
+export async function send(
+  queue: Queue,
+  endpoint: Endpoint,
+  body: object,
+  signal: AbortSignal | undefined,
+  file?: AsyncGenerator<Uint8Array>,
+): Promise<unknown> {
+  const request = toJson({ endpoint, body }, { keepNull: true });
+  const pull = file && (async (): Promise<Uint8Array | undefined> => (await file.next()).value);
+  const run: Run = (onChunk, left) =>
+    queue
+      .run((engine, call) => engine.create(request, pull, onChunk, call), [signal, left])
+      .finally(() => void file?.return(undefined));
+  return endpoint === 'speech' || Object(body).stream ? stream(run, signal) : JSON.parse(await run(() => {}));
 }
 
 /** Resolves at the first chunk, so that a request that cannot start rejects here and not in the loop. */
-async function stream(queue: Queue, request: string, signal: AbortSignal | undefined): Promise<AsyncIterable<unknown>> {
+async function stream(run: Run, signal: AbortSignal | undefined): Promise<AsyncIterable<unknown>> {
   const left = new AbortController();
   const arrived: string[] = [];
   let wake = (): void => {};
@@ -35,7 +56,7 @@ async function stream(queue: Queue, request: string, signal: AbortSignal | undef
     ended = true;
     wake();
   };
-  const reply = queue.run((engine, call) => engine.create(request, arrive, call), [signal, left.signal]);
+  const reply = run(arrive, left.signal);
   reply.then(end, end);
   const hasChunk = async (): Promise<boolean> => {
     if (arrived.length === 0 && !ended) {

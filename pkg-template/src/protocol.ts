@@ -5,12 +5,19 @@ import type { Failure } from './error.js';
 
 export type Call =
   | { kind: 'load'; sources: Sources; request: string }
-  | { kind: 'create' | 'bench'; request: string }
+  | { kind: 'create'; request: string; hasFile: boolean }
+  | { kind: 'bench'; request: string }
   | { kind: 'inspect' | 'dispose' };
 
-export type ToWorker = { id: number } & (Call | { kind: 'abort' });
+/** The answer to a `pull`: bytes, neither at the file's end, or why it cannot be read. */
+export type Piece = { kind: 'piece'; bytes?: Uint8Array; problem?: string };
+
+export type ToWorker = { id: number } & (Call | Piece | { kind: 'abort' });
 
 export type Answer =
-  { kind: 'update'; value: unknown } | { kind: 'done'; value: unknown } | { kind: 'failed'; failure: Failure };
+  | { kind: 'update'; value: unknown }
+  | { kind: 'pull' }
+  | { kind: 'done'; value: unknown }
+  | { kind: 'failed'; failure: Failure };
 
 export type FromWorker = { id: number } & Answer;

@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Report, Sources } from './engine.js';
+import type { Engine, Loaded, Pull, Report, Sources } from './engine.js';
 import { disposed, toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import { onAbort } from './signals.js';
@@ -43,11 +43,16 @@ export class WasmEngine implements Engine {
   ): Promise<Loaded> {
     await start();
     this.#model = await abortable(signal, (cancel) => wasm.load(model, mmproj, request, onReport, cancel));
-    return { adapter: this.#model.adapter(), context: this.#model.context(), takesImages: this.#model.takesImages() };
+    return this.#model.describe();
   }
 
-  create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {
-    return abortable(signal, (cancel) => this.#loaded().create(request, onChunk, cancel));
+  create(
+    request: string,
+    pull: Pull | undefined,
+    onChunk: (chunk: string) => void,
+    signal: AbortSignal,
+  ): Promise<string> {
+    return abortable(signal, (cancel) => this.#loaded().create(request, pull, onChunk, cancel));
   }
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {

@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Report, Sources } from './engine.js';
+import type { Engine, Loaded, Pull, Report, Sources } from './engine.js';
 import { aborted, LanecastError, toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import type { Answer, Call, FromWorker, ToWorker } from './protocol.js';
@@ -56,8 +56,13 @@ export class WorkerEngine implements Engine {
     return this.#call<Report, Loaded>({ kind: 'load', sources, request }, onReport).finally(stopListening);
   }
 
-  create(request: string, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {
-    return this.#call({ kind: 'create', request }, onChunk, signal);
+  create(
+    request: string,
+    pull: Pull | undefined,
+    onChunk: (chunk: string) => void,
+    signal: AbortSignal,
+  ): Promise<string> {
+    return this.#call({ kind: 'create', request, hasFile: Boolean(pull) }, onChunk, signal, pull);
   }
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {
@@ -73,7 +78,12 @@ export class WorkerEngine implements Engine {
     this.#worker.terminate();
   }
 
-  #call<Update, Result>(call: Call, onUpdate: (update: Update) => void, signal?: AbortSignal): Promise<Result> {
+  #call<Update, Result>(
+    call: Call,
+    onUpdate: (update: Update) => void,
+    signal?: AbortSignal,
+    pull?: Pull,
+  ): Promise<Result> {
     return new Promise((resolve, reject) => {
       if (this.#crash) throw this.#crash;
       const id = this.#calls++;
@@ -81,6 +91,12 @@ export class WorkerEngine implements Engine {
       const stopListening = onAbort(signal, () => this.#send({ id, kind: 'abort' }));
       this.#listeners.set(id, (message) => {
         if (message.kind === 'update') return onUpdate(message.value as Update);
+        if (message.kind === 'pull') {
+          return void pull?.().then(
+            (bytes) => this.#send({ id, kind: 'piece', bytes }),
+            (thrown) => this.#send({ id, kind: 'piece', problem: toError(thrown).message }),
+          );
+        }
         stopListening();
         this.#listeners.delete(id);
         if (message.kind === 'done') resolve(message.value as Result);

@@ -21,6 +21,7 @@ pub use crate::plan::CHECKPOINTS;
 use crate::report::Reporter;
 use crate::source::Cache;
 pub use cpu::draw;
+pub use gpu::adapters::offer_cuda;
 pub use gpu::{Gpu, KernelProfile, Level, Tuning};
 pub use self_test::open_tested;
 use self_test::self_test;
@@ -34,6 +35,7 @@ pub enum Backend {
     Vulkan,
     Metal,
     Dx12,
+    Cuda,
     WebGpu,
     Cpu,
 }
@@ -57,8 +59,8 @@ impl fmt::Display for AdapterInfo {
 }
 
 /// All that a model could run on, the CPU last.
-pub async fn adapters() -> Vec<AdapterInfo> {
-    gpu::adapters().await.into_iter().chain([Device::cpu().info()]).collect()
+pub async fn adapters(reporter: &Reporter) -> Vec<AdapterInfo> {
+    gpu::adapters::all(reporter).await.into_iter().chain([Device::cpu().info()]).collect()
 }
 
 /// Fills one of our buffers from one that we cannot bind.
@@ -186,6 +188,7 @@ impl Device {
         if backend == Backend::Cpu {
             return Ok(Self::cpu());
         }
+        let backend = gpu::adapters::resolve(backend, reporter);
         let level = if baseline { Level::Baseline } else { Level::Full };
         let gpu = match open_tested(backend, level, false, reporter).await {
             Err(error) if error.code == Code::NoAdapter && backend == Backend::Auto => {

@@ -70,7 +70,7 @@ impl Encoding {
             out.iter_mut().zip(row.as_chunks().0).for_each(|(weight, &bytes)| *weight = read(bytes));
         }
         match self {
-            Self::F32 => floats(row, out, f32::from_le_bytes),
+            Self::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(row),
             Self::F16 => floats(row, out, |bytes| f16::from_le_bytes(bytes).to_f32()),
             Self::BF16 => floats(row, out, |bytes| bf16::from_le_bytes(bytes).to_f32()),
             Self::Blocks(format) => format.decode_row(row, out),

@@ -4,7 +4,7 @@ use ndarray::ArrayD;
 
 use super::{
     Attention, DType, Dim, Expr, Extras, Float, Formula, Gate, Graph, Math, Norm, NormKind, Number, Op, Product,
-    Reducer, Storage, Symbol, TOKEN_AXIS, Type, Value, View, broadcast, dims,
+    Reducer, Storage, Symbol, TOKEN_AXIS, Type, Unary, Value, View, broadcast, dims,
 };
 use crate::error::{Result, ensure, error};
 use crate::weight::Weight;
@@ -104,6 +104,25 @@ impl Graph {
     /// Rounds, if it narrows a float.
     pub fn cast(&mut self, x: Value, to: DType) -> Result<Value> {
         if self.dtype(x) == to { Ok(x) } else { self.map_to(to, x.cast(to)) }
+    }
+
+    /// The elements in words, as their own type lays them out.
+    pub fn packed(&mut self, value: Value) -> Result<Value> {
+        let (dtype, count) = (self.dtype(value), self.count(value));
+        let (per_word, bits) = (4 / dtype.bytes(), 8 * dtype.bytes() as i32);
+        if per_word < 2 {
+            return Ok(value);
+        }
+        let words = count.checked_div(&per_word.into()).or(count.fixed().map(|count| count.div_ceil(per_word).into()));
+        let words =
+            words.ok_or_else(|| error!(UnsupportedArchitecture, "{count:?} elements fill no known number of words"))?;
+        let flat = self.flatten(value)?;
+        let word = (0..per_word as i32).fold(0.into(), |word: Expr, place| {
+            let element = flat.at([Expr::index(0) * per_word as i32 + place]);
+            let own = if dtype.is_float() { element.unary(Unary::ToBits(dtype)) } else { element & ((1 << bits) - 1) };
+            word | (own << (place * bits))
+        });
+        self.tabulate(DType::U32, &dims![words], word)
     }
 
     pub fn reshape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {

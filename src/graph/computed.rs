@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use futures::future::{FutureExt, LocalBoxFuture};
 
-use super::{DType, Dim, Expr, Formula, Graph, Number, Op, Scalar, Value, View};
+use super::{DType, Dim, Expr, Formula, Graph, Number, Op, Operand, Scalar, Slice, Value, View};
 use crate::encoding::Encoding;
 use crate::error::Result;
 use crate::weight::{Computation, Weight};
@@ -125,13 +125,12 @@ impl Computation for Tabulation {
                 for input in &self.inputs {
                     inputs.push(input.read(&batch).await?);
                 }
-                let results = self.formula.tabulate(
-                    &self.shape,
-                    batch,
-                    Default::default(),
-                    |input| &self.inputs[input].shape,
-                    |input, index| inputs[input].0[index - inputs[input].1],
-                );
+                let operands = self.inputs.iter().zip(&inputs).map(|(input, (elements, first))| Operand {
+                    shape: &input.shape,
+                    first: *first,
+                    elements: Slice::Scalars(elements),
+                });
+                let results = self.formula.tabulate(&self.shape, batch, Default::default(), operands.collect());
                 bytes.extend(results.flat_map(|result| result.float().to_le_bytes()));
             }
             Ok(bytes)

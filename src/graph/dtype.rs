@@ -154,12 +154,14 @@ pub enum Scalar {
 }
 
 impl From<f32> for Scalar {
+    #[inline(always)]
     fn from(value: f32) -> Self {
         Self::Float(Float(value))
     }
 }
 
 impl Scalar {
+    #[inline(always)]
     pub fn int(self) -> i64 {
         match self {
             Self::Int(value) => value,
@@ -167,6 +169,7 @@ impl Scalar {
         }
     }
 
+    #[inline(always)]
     pub fn float(self) -> f32 {
         match self {
             Self::Int(value) => value as f32,

@@ -155,14 +155,24 @@ impl View {
         shape: &[usize],
         size: impl Fn(&Dim) -> Option<usize>,
     ) -> Option<ArrayD<T>> {
-        let standard = |view: ArrayViewD<T>| view.as_standard_layout().into_owned();
+        let standard = |view: ArrayViewD<T>| {
+            // ndarray's own copy works out each element's place from all of its coordinates.
+            let mut all = Vec::with_capacity(view.len());
+            for row in view.rows() {
+                match row.as_slice() {
+                    Some(row) => all.extend_from_slice(row),
+                    None => row.iter().for_each(|element| all.push(element.clone())),
+                }
+            }
+            ArrayD::from_shape_vec(view.shape(), all).ok()
+        };
         match self {
-            Self::Reshape(_) => standard(x).into_shape_with_order(shape).ok(),
-            Self::Transpose(order) => Some(standard(x.permuted_axes(&order[..]))),
-            Self::Expand(_) | Self::Widen => x.broadcast(shape).map(standard),
+            Self::Reshape(_) => standard(x)?.into_shape_with_order(shape).ok(),
+            Self::Transpose(order) => standard(x.permuted_axes(&order[..])),
+            Self::Expand(_) | Self::Widen => standard(x.broadcast(shape)?),
             Self::Slice { axis, start, .. } => {
                 let range = size(start)?..size(start)? + shape[*axis];
-                (range.end <= x.shape()[*axis]).then(|| standard(x.slice_axis(Axis(*axis), Slice::from(range))))
+                (range.end <= x.shape()[*axis]).then(|| standard(x.slice_axis(Axis(*axis), Slice::from(range))))?
             }
         }
     }

@@ -1,5 +1,5 @@
 //! An expression as an op keeps it: a list of typed steps over numbered inputs, each step once.
-//! `kernels::print` writes it as WGSL, and `scalar` evaluates it.
+//! `kernels::print` writes it as WGSL, and `table` evaluates it.
 
 use std::collections::HashMap;
 use std::rc::Rc;

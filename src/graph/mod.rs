@@ -18,6 +18,7 @@ mod rebuild;
 mod sampling;
 mod scalar;
 mod stored;
+mod table;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -37,6 +38,7 @@ pub use guards::Guards;
 pub use infer::broadcast;
 pub use op::{Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
 pub use sampling::{NO_TOKEN, Sampling};
+pub use table::{Operand, Slice};
 
 use crate::error::Result;
 use crate::weight::Weight;

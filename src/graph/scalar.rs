@@ -1,58 +1,16 @@
 //! What each step of a formula computes, on the host.
 
-use std::ops::Range;
-
-use super::{Binary, Bindings, DType, Formula, Scalar, Term, Unary};
+use super::{Binary, DType, Formula, Scalar, Term, Unary};
 
 impl Formula {
-    /// Its result at these row-major `positions` of `shape`. `element` reads an input by a row-major index.
-    pub fn tabulate<'a>(
-        &'a self,
-        shape: &'a [usize],
-        positions: Range<usize>,
-        bindings: Bindings,
-        shape_of: impl Fn(usize) -> &'a [usize] + 'a,
-        element: impl Fn(usize, usize) -> Scalar + 'a,
-    ) -> impl Iterator<Item = Scalar> + 'a {
-        let (mut position, mut results) = (vec![0; shape.len()], Vec::new());
-        advance(&mut position, shape, positions.start);
-        positions.map(move |_| {
-            let value = self.evaluate(&mut results, |term, results| match *term {
-                Term::Element(input) => {
-                    let sizes = shape_of(input);
-                    element(input, clamped_index(position[shape.len() - sizes.len()..].iter().copied(), sizes))
-                }
-                Term::Load(input, ref at) => element(
-                    input,
-                    clamped_index(at.iter().map(|&step| results[step].int().max(0) as usize), shape_of(input)),
-                ),
-                Term::Index(axis) => Scalar::Int(position[axis] as i64),
-                Term::Size(ref dim) => Scalar::Int(DType::I32.wrap(dim.at(bindings))),
-                _ => unreachable!("only leaves are asked for"),
-            });
-            advance(&mut position, shape, 1);
-            value
-        })
-    }
-
-    /// `leaf` gives the steps that read an input, a coordinate or a size. It sees the steps so far.
-    /// `results` is room to work in.
-    fn evaluate(
-        &self,
-        results: &mut Vec<Scalar>,
-        mut leaf: impl FnMut(&Term<usize, usize>, &[Scalar]) -> Scalar,
-    ) -> Scalar {
+    /// For a formula of two elements. `results` is room to work in.
+    pub fn apply(&self, results: &mut Vec<Scalar>, a: Scalar, b: Scalar) -> Scalar {
         results.clear();
         for step in self.steps() {
             let result = self.compute(&step.term, |operand| results[operand]);
-            results.push(result.unwrap_or_else(|| leaf(&step.term, results)));
+            results.push(result.unwrap_or(if let Term::Element(0) = step.term { a } else { b }));
         }
         results[results.len() - 1]
-    }
-
-    /// For a formula of two elements.
-    pub fn apply(&self, results: &mut Vec<Scalar>, a: Scalar, b: Scalar) -> Scalar {
-        self.evaluate(results, |term, _| if *term == Term::Element(0) { a } else { b })
     }
 
     /// `None` for a leaf.
@@ -63,26 +21,11 @@ impl Formula {
             Term::Constant(value) => value,
             Term::Unary(op, x) => op.apply(operand(x), dtype(x)),
             Term::Binary(op, a, b) if dtype(a).is_float() => op.on_floats(operand(a).float(), operand(b).float()),
-            Term::Binary(op, a, b) => Scalar::Int(op.on_integers(operand(a).int(), operand(b).int(), dtype(a))),
+            Term::Binary(op, a, b) => op.on_integers(operand(a).int(), operand(b).int(), dtype(a)),
             Term::Select(condition, a, b) => operand(if operand(condition).int() != 0 { a } else { b }),
             Term::Cast(to, x) => operand(x).cast(dtype(x), to),
         })
     }
-}
-
-fn advance(position: &mut [usize], shape: &[usize], mut carry: usize) {
-    for (coordinate, &size) in position.iter_mut().zip(shape).rev() {
-        *coordinate += carry;
-        if *coordinate < size.max(1) {
-            break;
-        }
-        (carry, *coordinate) = (*coordinate / size.max(1), *coordinate % size.max(1));
-    }
-}
-
-/// Clamping also broadcasts.
-fn clamped_index(coordinates: impl Iterator<Item = usize>, sizes: &[usize]) -> usize {
-    coordinates.zip(sizes).fold(0, |index, (coordinate, &size)| index * size + coordinate.min(size.saturating_sub(1)))
 }
 
 impl Unary {
@@ -118,7 +61,8 @@ impl Unary {
 }
 
 impl Binary {
-    fn on_floats(self, a: f32, b: f32) -> Scalar {
+    #[inline(always)]
+    pub(super) fn on_floats(self, a: f32, b: f32) -> Scalar {
         Scalar::from(match self {
             Self::Add => a + b,
             Self::Sub => a - b,
@@ -136,14 +80,15 @@ impl Binary {
         })
     }
 
-    fn on_integers(self, a: i64, b: i64, dtype: DType) -> i64 {
+    #[inline(always)]
+    pub(super) fn on_integers(self, a: i64, b: i64, dtype: DType) -> Scalar {
         let exact = |bits: i64| if dtype.is_signed() { i128::from(bits) } else { bits.cast_unsigned().into() };
         let (a, b) = (exact(a), exact(b));
-        let distance = b as usize % (8 * dtype.bytes());
-        dtype.wrap(match self {
+        let distance = || b as usize % (8 * dtype.bytes());
+        Scalar::Int(dtype.wrap(match self {
             Self::Add => a + b,
             Self::Sub => a - b,
-            Self::Mul => a.wrapping_mul(b),
+            Self::Mul => (a as i64).wrapping_mul(b as i64).into(),
             Self::Div => a.checked_div(b).unwrap_or(a),
             Self::Rem => a.checked_rem(b).unwrap_or(0),
             // The reciprocal of any other integer truncates to zero.
@@ -157,8 +102,8 @@ impl Binary {
             Self::And => a & b,
             Self::Or => a | b,
             Self::Xor => a ^ b,
-            Self::ShiftLeft => a << distance,
-            Self::ShiftRight => a >> distance,
-        } as i64)
+            Self::ShiftLeft => a << distance(),
+            Self::ShiftRight => a >> distance(),
+        } as i64))
     }
 }

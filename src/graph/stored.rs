@@ -8,6 +8,12 @@ use crate::weight::Weight;
 const MAX_CHAIN: usize = 16;
 
 impl Graph {
+    /// What its constants take in their files.
+    pub fn weight_bytes(&self) -> u64 {
+        let weights = (0..self.nodes().len()).filter_map(|node| self.weight(Value { node, port: 0 }));
+        weights.flat_map(Weight::spans).map(|span| span.length()).sum()
+    }
+
     /// The weight whose elements, in row-major order, are those of `value`.
     pub fn stored(&self, value: Value) -> Option<Weight> {
         self.stored_within(value, MAX_CHAIN)

@@ -17,6 +17,7 @@ mod rows;
 mod sample;
 mod target;
 mod tensor;
+mod terse;
 mod tiles;
 mod units;
 
@@ -31,6 +32,7 @@ pub use rows::{cumulate, norm, softmax};
 pub use sample::{peaks_shape, sample};
 pub use target::{MATRIX_TOKENS, MatrixUnits, Path, Shape, Shapes, Target, VECTOR_TOKENS};
 pub use tensor::{BufferId, Ring, Tensor};
+use terse::wgsl;
 pub use tiles::{Convolution, batch_product};
 pub use units::WeightPart;
 
@@ -138,12 +140,3 @@ impl Dispatch {
         format!("{}{}", if self.uses_subgroups { "enable subgroups;\n" } else { "" }, self.source)
     }
 }
-
-/// The text of a file in `wgsl/`.
-macro_rules! wgsl {
-    ($($path:literal),*) => {
-        include_str!(concat!("../../wgsl/", $($path,)* ".wgsl"))
-    };
-}
-
-use wgsl;

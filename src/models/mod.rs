@@ -1,15 +1,19 @@
 //! Builds a decoder's graph from a model file: from its weights and an architecture that we
 //! define, or from the ONNX graph that it carries.
 
+pub mod audio;
+mod blocks;
 mod decoder;
 pub mod encoder;
 pub mod onnx;
+mod role;
 pub mod vision;
 
 use crate::error::{Result, error};
 use crate::format::{Content, ModelFile};
 use crate::graph::{DType, Graph, Storage, Symbol, Value, dims};
 use crate::source::Location;
+pub use role::Role;
 
 /// The index of the graph input that takes a step's token ids, `[1, new]`.
 pub const TOKENS_INPUT: usize = 0;
@@ -52,6 +56,10 @@ pub struct Insets {
 }
 
 impl Insets {
+    pub fn plain(width: usize) -> Self {
+        Self { width, layers: Vec::new(), are_scaled: false, have_axes: false }
+    }
+
     pub fn all(&self) -> usize {
         self.width * (self.layers.len() + 1)
     }
@@ -69,7 +77,7 @@ pub struct Options<'a> {
 
 /// Whether a `config.json` describes an architecture that we can build.
 pub fn is_known(config: &serde_json::Value) -> bool {
-    decoder::is_known(config) || encoder::is_known(config)
+    decoder::is_known(config) || encoder::is_known(config) || audio::whisper::is_known(config)
 }
 
 pub async fn decoder(file: &ModelFile, location: &Location, options: Options<'_>) -> Result<Decoder> {

@@ -1,5 +1,6 @@
 //! Reads an object of a request field by field, so that an error names its field and none is ignored unseen.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -94,6 +95,16 @@ impl Fields {
             None => Ok(()),
         }
     }
+}
+
+/// No other address is fetched, since a server would then fetch whatever its clients name.
+pub fn data_of(url: &str) -> Result<Vec<u8>, &'static str> {
+    let parts = url.split_once(',').filter(|(kind, _)| kind.starts_with("data:") && kind.ends_with(";base64"));
+    from_base64(parts.ok_or("a file must be a data URL in base64")?.1)
+}
+
+pub fn from_base64(data: &str) -> Result<Vec<u8>, &'static str> {
+    BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).map_err(|_| "a file's data is not valid base64")
 }
 
 pub enum Input {

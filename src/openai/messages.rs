@@ -1,17 +1,18 @@
 //! Checks a request's messages and tools, and gives them the shapes that templates expect.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use super::fields::Fields;
+use super::fields::{Fields, data_of, from_base64};
 use crate::error::{Result, ensure};
-use crate::text::Conversation;
+use crate::text::{Conversation, Files, text_part};
+
+const CONTENT: &str = "must be a string or a list of text, image_url and input_audio parts";
 
 const RESERVED_VARIABLES: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 
 pub fn conversation(request: &mut Fields) -> Result<Conversation> {
-    let mut images = Vec::new();
-    let messages = request.objects("messages")?.into_iter().map(|fields| message(fields, &mut images));
+    let mut files = Files::default();
+    let messages = request.objects("messages")?.into_iter().map(|fields| message(fields, &mut files));
     let messages = messages.collect::<Result<Vec<_>>>()?;
     ensure!(!messages.is_empty(), InvalidArgument, "messages: there are no messages");
     let tools = request.objects("tools")?.into_iter().map(tool).collect::<Result<Vec<_>>>()?;
@@ -23,10 +24,10 @@ pub fn conversation(request: &mut Fields) -> Result<Conversation> {
     if let Some(name) = RESERVED_VARIABLES.iter().find(|&&name| variables.contains_key(name)) {
         return Err(request.invalid("chat_template_kwargs", format!("{name} cannot be set here")));
     }
-    Ok(Conversation { messages, tools, variables, images })
+    Ok(Conversation { messages, tools, variables, files })
 }
 
-fn message(mut fields: Fields, images: &mut Vec<Vec<u8>>) -> Result<Value> {
+fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {
     let role = fields.required::<String>("role")?;
     let role = match &role[..] {
         "developer" => "system",
@@ -36,8 +37,8 @@ fn message(mut fields: Fields, images: &mut Vec<Vec<u8>>) -> Result<Value> {
     let content = match fields.value("content") {
         None if role == "assistant" => "".into(),
         Some(text @ Value::String(_)) => text,
-        Some(Value::Array(parts)) => content(&parts, images).map_err(|problem| fields.invalid("content", problem))?,
-        _ => return Err(fields.invalid("content", "must be a string or a list of text and image_url parts")),
+        Some(Value::Array(parts)) => content(&parts, files).map_err(|problem| fields.invalid("content", problem))?,
+        _ => return Err(fields.invalid("content", CONTENT)),
     };
     let mut message = json!({"role": role, "content": content});
     for field in ["name", "tool_call_id", "reasoning_content"] {
@@ -58,28 +59,26 @@ fn message(mut fields: Fields, images: &mut Vec<Vec<u8>>) -> Result<Value> {
     fields.finish(&["annotations", "refusal", "parsed"]).map(|()| message)
 }
 
-/// A string, unless some part is an image. Those are added to `images`.
-fn content(parts: &[Value], images: &mut Vec<Vec<u8>>) -> Result<Value, &'static str> {
+/// A string, unless some part is a file. Those are added to `files`.
+fn content(parts: &[Value], files: &mut Files) -> Result<Value, &'static str> {
     let mut shaped = Vec::new();
     for part in parts {
-        match (part["type"].as_str(), part["text"].as_str(), part["image_url"]["url"].as_str()) {
-            (Some("text"), Some(text), _) => shaped.push(json!({"type": "text", "text": text})),
-            (Some("image_url"), _, Some(url)) => {
-                images.push(data_of(url)?);
-                shaped.push(json!({"type": "image"}));
+        let text = |pointer| part.pointer(pointer).and_then(Value::as_str).ok_or(CONTENT);
+        shaped.push(match text("/type")? {
+            "text" => text_part(text("/text")?),
+            "image_url" => {
+                files.images.push(data_of(text("/image_url/url")?)?);
+                json!({"type": "image"})
             }
-            _ => return Err("must be a string or a list of text and image_url parts"),
-        }
+            "input_audio" => {
+                files.audio.push(from_base64(text("/input_audio/data")?)?);
+                json!({"type": "audio"})
+            }
+            _ => return Err(CONTENT),
+        });
     }
     let text: Option<String> = shaped.iter().map(|part| part["text"].as_str()).collect();
     Ok(text.map_or(shaped.into(), Value::from))
-}
-
-/// No other address is fetched, since a server would then fetch whatever its clients name.
-fn data_of(url: &str) -> Result<Vec<u8>, &'static str> {
-    let parts = url.split_once(',').filter(|(kind, _)| kind.starts_with("data:") && kind.ends_with(";base64"));
-    let (_, data) = parts.ok_or("an image's url must be a data URL in base64")?;
-    BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")).map_err(|_| "an image's data URL is not valid base64")
 }
 
 fn call(mut fields: Fields) -> Result<Value> {

@@ -6,6 +6,8 @@ mod embeddings;
 mod fields;
 mod generation;
 mod messages;
+mod speech;
+mod transcriptions;
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
@@ -14,43 +16,71 @@ use std::rc::Rc;
 use serde_json::Value;
 use web_time::{SystemTime, UNIX_EPOCH};
 
+use crate::audio::Upload;
 use crate::error::{Result, bail};
+use crate::models::Role;
 use crate::source::Store;
-use crate::task::{Embedder, LoadOptions, Model, OpenModel};
+use crate::task::{CHUNK_FRAMES, Embedder, LoadOptions, Model, OpenModel, Speaker, Transcriber};
 use embeddings::Embedding;
 use fields::Fields;
 use generation::Generation;
+use speech::Synthesis;
+use transcriptions::Transcription;
 
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Endpoint {
     Chat,
     Completions,
     Embeddings,
+    Transcriptions,
+    Translations,
+    Speech,
 }
 
 /// One loaded model.
 pub struct Service {
     name: String,
+    role: Role,
     pub(crate) loaded: Loaded,
 }
 
 pub(crate) enum Loaded {
     Generator(Box<Model>),
     Embedder(Box<Embedder>),
+    Transcriber(Box<Transcriber>),
+    Speaker(Box<Speaker>),
 }
 
-/// A request that has passed every check.
-pub struct Call(Work);
+/// A request that has passed every check, with the model that it is for.
+pub struct Call<'a>(Work<'a>);
 
-enum Work {
-    Generation(Box<Generation>),
-    Embedding(Embedding),
+enum Work<'a> {
+    Generation(&'a Model, Box<Generation>),
+    Embedding(&'a Embedder, Embedding),
+    Transcription(&'a Transcriber, Box<Transcription>),
+    Synthesis(&'a Speaker, Box<Synthesis>),
 }
 
-impl Call {
-    pub fn streams(&self) -> bool {
-        matches!(&self.0, Work::Generation(generation) if generation.streams)
+/// What the answer to a call is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// The response, which is plain text if it is a string.
+    Whole,
+    /// The chunks.
+    Events,
+    /// The chunks' `audio`, decoded from base64, is a file of this media type.
+    Audio(&'static str),
+}
+
+impl Call<'_> {
+    pub fn shape(&self) -> Shape {
+        match &self.0 {
+            Work::Generation(_, generation) if generation.streams => Shape::Events,
+            Work::Generation(..) | Work::Embedding(..) => Shape::Whole,
+            Work::Transcription(_, transcription) => transcription.shape(),
+            Work::Synthesis(_, synthesis) => synthesis.shape,
+        }
     }
 }
 
@@ -59,28 +89,47 @@ impl Service {
     pub async fn load(opened: OpenModel, name: String, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Self> {
         // Every response has text in it, so say so before the download.
         opened.text.tokenizer()?;
-        let loaded = match opened.is_embedder() {
-            true => Loaded::Embedder(opened.load_embedder(options, store).await?.into()),
-            false => Loaded::Generator(opened.load(options, store).await?.into()),
+        let role = opened.role;
+        let loaded = match role {
+            Role::Generator => Loaded::Generator(opened.load(options, store).await?.into()),
+            Role::Encoder | Role::PooledDecoder => Loaded::Embedder(opened.load_embedder(options, store).await?.into()),
+            Role::Transcriber => Loaded::Transcriber(opened.load_transcriber(options).await?.into()),
+            Role::Speaker => Loaded::Speaker(opened.load_speaker(options, CHUNK_FRAMES).await?.into()),
         };
-        Ok(Self { name, loaded })
+        Ok(Self { name, role, loaded })
     }
 
-    /// Finds whatever is wrong with a request, so that errors come before a stream starts.
-    pub async fn prepare(&self, endpoint: Endpoint, body: Value) -> Result<Call> {
+    /// Finds whatever is wrong with a request, so that errors come before a stream starts. A transcription has a `file`.
+    pub async fn prepare(&self, endpoint: Endpoint, body: Value, file: Option<Upload>) -> Result<Call<'_>> {
         let fields = Fields::new(body, String::new())?;
-        Ok(Call(match endpoint {
-            Endpoint::Chat => Work::Generation(chat::prepare(self.generator()?, fields).await?.into()),
-            Endpoint::Completions => Work::Generation(completions::prepare(self.generator()?, fields)?.into()),
-            Endpoint::Embeddings => Work::Embedding(Embedding::prepare(self.embedder()?, fields)?),
+        Ok(Call(match (endpoint, &self.loaded) {
+            (Endpoint::Chat, Loaded::Generator(model)) => {
+                Work::Generation(model, chat::prepare(model, fields).await?.into())
+            }
+            (Endpoint::Completions, Loaded::Generator(model)) => {
+                Work::Generation(model, completions::prepare(model, fields)?.into())
+            }
+            (Endpoint::Embeddings, Loaded::Embedder(model)) => {
+                Work::Embedding(model, Embedding::prepare(model, fields)?)
+            }
+            (Endpoint::Transcriptions | Endpoint::Translations, Loaded::Transcriber(model)) => {
+                let translates = endpoint == Endpoint::Translations;
+                Work::Transcription(model, Transcription::prepare(model, fields, file, translates).await?.into())
+            }
+            (Endpoint::Speech, Loaded::Speaker(model)) => {
+                Work::Synthesis(model, Synthesis::prepare(model, fields).await?.into())
+            }
+            _ => bail!(InvalidArgument, "{} {}, and {}", self.name, self.role.work(), endpoint.refusal()),
         }))
     }
 
     /// Emits chunks if the call streams, and returns the whole response. Dropping the future cancels it.
-    pub async fn answer(&self, call: Call, mut emit: impl FnMut(Value)) -> Result<Value> {
+    pub async fn answer(&self, call: Call<'_>, mut emit: impl FnMut(Value)) -> Result<Value> {
         match call.0 {
-            Work::Generation(generation) => generation.run(self.generator()?, &self.name, &mut emit).await,
-            Work::Embedding(embedding) => embedding.run(self.embedder()?, &self.name).await,
+            Work::Generation(model, generation) => generation.run(model, &self.name, &mut emit).await,
+            Work::Embedding(model, embedding) => embedding.run(model, &self.name).await,
+            Work::Transcription(model, transcription) => transcription.run(model, &mut emit).await,
+            Work::Synthesis(model, synthesis) => synthesis.run(model, &mut emit).await,
         }
     }
 
@@ -89,18 +138,15 @@ impl Service {
     pub(crate) fn may_constrain(body: &Value) -> bool {
         chat::demand_of(body).is_ok_and(|demand| demand.schema.is_some() || demand.calls != crate::text::Calls::Free)
     }
+}
 
-    fn generator(&self) -> Result<&Model> {
-        match &self.loaded {
-            Loaded::Generator(model) => Ok(model),
-            Loaded::Embedder(_) => bail!(InvalidArgument, "{} makes embeddings, and cannot generate text", self.name),
-        }
-    }
-
-    fn embedder(&self) -> Result<&Embedder> {
-        match &self.loaded {
-            Loaded::Embedder(embedder) => Ok(embedder),
-            Loaded::Generator(_) => bail!(InvalidArgument, "{} generates text, and makes no embeddings", self.name),
+impl Endpoint {
+    fn refusal(self) -> &'static str {
+        match self {
+            Self::Chat | Self::Completions => "cannot generate text",
+            Self::Embeddings => "makes no embeddings",
+            Self::Transcriptions | Self::Translations => "cannot transcribe",
+            Self::Speech => "cannot speak",
         }
     }
 }

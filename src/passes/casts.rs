@@ -1,7 +1,7 @@
 //! Changes of type that need no kernel.
 
 use super::Sweep;
-use crate::graph::{Bindings, DType, Graph, Op, Scalar, Value, View};
+use crate::graph::{Bindings, DType, Graph, Op, Operand, Scalar, Slice, Value, View};
 
 /// A cast to the same type, or to one that holds every value and back.
 pub fn idle(sweep: &mut Sweep, y: Value) -> Option<()> {
@@ -54,7 +54,7 @@ fn only_variable(graph: &Graph, y: Value) -> Option<Value> {
 
 fn apply(graph: &Graph, y: Value, x: Scalar) -> Option<Scalar> {
     let Op::Map { formula, .. } = graph.op(y) else { return None };
-    formula
-        .tabulate(&[], 0..1, Bindings::default(), |_| &[], |input, _| graph.scalar(graph.inputs(y)[input]).unwrap_or(x))
-        .next()
+    let scalars: Vec<_> = graph.inputs(y).iter().map(|&input| [graph.scalar(input).unwrap_or(x)]).collect();
+    let operands = scalars.iter().map(|scalar| Operand { shape: &[], first: 0, elements: Slice::Scalars(scalar) });
+    formula.tabulate(&[], 0..1, Bindings::default(), operands.collect()).next()
 }

@@ -90,7 +90,7 @@ impl Model {
             "the benchmark needs a context of {} tokens, and the model has {context}",
             tokens.saturating_add(1)
         );
-        let profiled = profile.then(|| Gpu::for_profile(self.gpu.as_ref())).transpose()?;
+        let profiled = profile.then(|| Gpu::for_profile(self.placement.gpu.as_ref())).transpose()?;
 
         let engine = &mut *self.lanes.take(&Prompt::from_tokens(Vec::new())).await?;
         let sampling = if sampled { SAMPLED } else { GREEDY };
@@ -132,7 +132,7 @@ impl Model {
             counts
         };
         Ok(Benchmark {
-            adapter: self.adapter.clone(),
+            adapter: self.placement.adapter.clone(),
             workload,
             prefill_tokens_per_second: median(&prefill_runs),
             decode_tokens_per_second: median(&decode_runs),
@@ -143,7 +143,7 @@ impl Model {
             prefill_kernels: tally(prefill_tokens),
             decode_kernels: tally(1),
             memory,
-            tuning: self.gpu.as_ref().map(|gpu| gpu.tuning.get()),
+            tuning: self.placement.gpu.as_ref().map(|gpu| gpu.tuning.get()),
             profile,
         })
     }

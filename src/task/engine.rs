@@ -26,7 +26,7 @@ use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Sy
 use crate::models::{Decoder, INSETS_INPUT, SAMPLING_INPUT, TOKENS_INPUT};
 use crate::passes::{Hardware, Optimized};
 use crate::report::Reporter;
-use crate::text::{Pictures, Prompt};
+use crate::text::{Attachments, Prompt};
 use company::{Company, Member};
 use history::History;
 use insets::Intake;
@@ -60,7 +60,7 @@ pub struct Engine {
     pub logits_width: usize,
     /// The last prompt and its reply. The session has taken in `history.length` tokens, which may run past these.
     sequence: Vec<u32>,
-    pictures: Pictures,
+    attachments: Attachments,
     intake: Option<Intake>,
     history: History,
     company: Rc<Company>,
@@ -101,7 +101,7 @@ impl Engine {
             vocabulary,
             logits_width,
             sequence: Vec::new(),
-            pictures: Pictures::default(),
+            attachments: Attachments::default(),
             intake: None,
             history: History::new(is_recurrent),
             company,
@@ -128,11 +128,16 @@ impl Engine {
     /// How many of the prompt's first tokens are those of the last prompt and its reply.
     pub fn shared_with(&self, prompt: &Prompt) -> usize {
         let same_ids = self.sequence.iter().zip(&prompt.tokens).take_while(|(old, new)| old == new).count();
-        same_ids.min(self.pictures.shared_with(&prompt.pictures))
+        same_ids.min(self.attachments.shared_with(&prompt.attachments))
     }
 
     pub fn context(&self) -> usize {
         self.session.bounds().past
+    }
+
+    /// One whose tokens see each other must fit in a step.
+    pub fn longest_image(&self) -> usize {
+        if self.intake.is_some_and(|intake| intake.sees_ahead) { self.session.bounds().new } else { usize::MAX }
     }
 
     pub fn kernels(&self, new: usize) -> Vec<&str> {
@@ -215,7 +220,7 @@ impl Engine {
     }
 
     fn insets(&self, at: Bindings) -> Vec<(usize, Data)> {
-        self.intake.map(|intake| intake.inputs(&self.pictures, at.past, at.new)).unwrap_or_default()
+        self.intake.map(|intake| intake.inputs(&self.attachments, at.past, at.new)).unwrap_or_default()
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
@@ -253,26 +258,18 @@ impl Engine {
     /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed.
     async fn prefill(&mut self, whole: &Prompt, sampling: Sampling, outputs: &[Place]) -> Result<usize> {
         let (prompt, longest) = (&whole.tokens, self.session.bounds().new);
-        if let Some(run) = whole.pictures.runs.iter().find(|run| run.tokens().len() > longest) {
-            let (is_split, tokens) = (self.intake.is_some_and(|intake| intake.sees_ahead), run.tokens().len());
-            ensure!(
-                !is_split,
-                ContextOverflow,
-                "an image has {tokens} tokens that see each other; a step has {longest}"
-            );
-        }
         let shared = self.shared_with(whole).min(prompt.len() - 1);
         let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
         let shared = if flags == self.prompt_flags { shared.min(self.switched) } else { 0 };
         self.history.begin_prompt(&mut *self.session, shared, prompt.len());
         let switches = switches::inputs(&flags);
         (self.prompt_flags, self.switched) = (flags, usize::MAX);
-        (self.sequence, self.pictures) = (prompt.clone(), whole.pictures.clone());
+        (self.sequence, self.attachments) = (prompt.clone(), whole.attachments.clone());
         let (reused, settings) = (self.history.length, Data::of(&sampling.encode()));
         while self.history.length < prompt.len() {
             let (past, checkpoint) = (self.history.length, self.history.before_chunk(&mut *self.session));
             let (boundary, sees_ahead) =
-                self.intake.map_or((usize::MAX, false), |it| it.boundary(&self.pictures, past));
+                self.intake.map_or((usize::MAX, false), |it| it.boundary(&self.attachments, past));
             let chunk = &prompt[past..prompt.len().min(checkpoint).min(boundary).min(past + longest)];
             let at = Bindings { ahead: if sees_ahead { chunk.len() } else { 0 }, ..Bindings::step(chunk.len(), past) };
             let own = [(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())];

@@ -68,6 +68,9 @@ impl Model {
         if let Some(token) = options.logit_bias.keys().find(|&&token| token as usize >= width) {
             bail!(TokenOutOfRange, "logit_bias: token id {token} is out of range: the vocabulary has {width} tokens");
         }
+        let (images, most) = (prompt.attachments.runs.iter().filter(|run| !run.is_sound), self.longest_image);
+        let tokens = images.map(|run| run.tokens().len()).max().unwrap_or(0);
+        ensure!(tokens <= most, ContextOverflow, "an image has {tokens} tokens that see each other; a step has {most}");
         check_prompt(&prompt.tokens, self.context(), self.vocabulary)
     }
 

@@ -9,12 +9,13 @@ use super::onnx::{Ports, smallest_graph};
 use super::outline::{Part, decoder_ports, outline};
 use super::{LoadOptions, embed, engine, forget_if_damaged};
 use crate::backend::{Backend, Device};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, bail};
 use crate::format::onnx::Header;
 use crate::format::{self, Content, ModelFile, Tensors};
 use crate::graph::{Bindings, Dim, Graph};
 use crate::models;
-use crate::models::encoder::{Encoder, Recipe, Role};
+use crate::models::Role;
+use crate::models::encoder::{Encoder, Recipe};
 use crate::models::onnx::{Model, Unsupported, unsupported};
 use crate::passes::{Hardware, Optimized, Outcome};
 use crate::plan::{Capabilities, Plan};
@@ -153,6 +154,7 @@ async fn prepare(
             let optimized = options.optimize(graph, hardware)?;
             return Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs, context: Some(context) });
         }
+        Role::Transcriber | Role::Speaker => bail!(UnsupportedArchitecture, "inspect plans no model of speech"),
         Role::PooledDecoder => embed::pooled_decoder(file, location, pooling().await?, options).await,
         _ => models::decoder(file, location, options.for_building()).await,
     };

@@ -6,22 +6,23 @@ mod engine;
 mod generate;
 mod inspect;
 mod lanes;
+mod media;
 mod onnx;
 mod options;
 mod outline;
 mod pace;
 mod repeats;
+mod runner;
+mod speak;
 mod switches;
-mod vision;
+mod transcribe;
 
 use std::rc::Rc;
 
 use crate::backend::{AdapterInfo, Device, Gpu};
 use crate::error::{Code, Result, ensure};
 use crate::format::{self, ModelFile};
-use crate::models::encoder::Role;
-use crate::models::vision::Encoder;
-use crate::models::{self, Decoder};
+use crate::models::{self, Decoder, Role};
 use crate::report::Reporter;
 use crate::source::{Cache, Location, Store};
 use crate::text::Text;
@@ -31,20 +32,23 @@ use engine::Engine;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
 use lanes::Lanes;
+use media::{Encoders, Senses};
+pub use media::{Wanted, encode_audio, encode_image};
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::*;
 pub use outline::{Part, Summary};
 pub use repeats::repeats;
-use vision::Eyes;
-pub use vision::encode;
+pub use speak::{CHUNK_FRAMES, SPEECH_RATE, SpeakOptions, Speaker, Speech};
+pub use transcribe::{Dictation, Subtitles, Timing, TranscribeOptions, Transcriber, Transcript, Update};
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
 /// before a long download.
 pub struct OpenModel {
     pub text: Text,
-    role: Role,
-    /// Or why there is none.
-    vision: Result<Encoder>,
+    pub(crate) role: Role,
+    encoders: Encoders,
+    /// Of a model that speaks.
+    mmproj: Option<ModelFile>,
     file: ModelFile,
     location: Location,
     reporter: Reporter,
@@ -52,14 +56,28 @@ pub struct OpenModel {
 
 pub struct Model {
     pub text: Text,
-    pub adapter: AdapterInfo,
     pub summary: Summary,
     lanes: Lanes,
-    eyes: Result<Eyes>,
+    senses: Senses,
+    /// The most tokens of an image that can see each other.
+    longest_image: usize,
     context: usize,
     logits_width: usize,
     vocabulary: usize,
-    gpu: Option<Rc<Gpu>>,
+    pub placement: Placement,
+}
+
+/// What a loaded model runs on. It is a model's last field, so that the device outlives its buffers.
+#[derive(Clone)]
+pub struct Placement {
+    pub adapter: AdapterInfo,
+    pub(crate) gpu: Option<Rc<Gpu>>,
+}
+
+impl Placement {
+    fn of(device: &Device) -> Self {
+        Self { adapter: device.info(), gpu: device.gpu().cloned() }
+    }
 }
 
 impl OpenModel {
@@ -69,44 +87,46 @@ impl OpenModel {
             Ok((Text::of(&file, &location).await?, Role::of(&file, &location).await?, file))
         };
         let (text, role, file) = forget_if_damaged(&location, read.await).await?;
-        Ok(Self { text, role, vision: Err(vision::blind()), file, location, reporter: reporter.clone() })
+        Ok(Self { text, role, encoders: Encoders::default(), mmproj: None, file, location, reporter: reporter.clone() })
     }
 
     /// `store` keeps what is measured of the GPU.
     pub async fn load(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
         options.check()?;
-        ensure!(
-            self.role != Role::Encoder,
-            UnsupportedArchitecture,
-            "{} is an encoder: it embeds text, and generates none",
-            self.file.path
-        );
-        let insets = self.vision.as_ref().ok().map(|encoder| encoder.insets(&self.file)).transpose()?;
-        let building = models::Options { insets: insets.as_ref(), ..options.for_building() };
-        let decoder = match models::decoder(&self.file, &self.location, building).await {
+        if self.role != Role::PooledDecoder {
+            self.expect(Role::Generator)?;
+        }
+        let (insets, building) = (self.encoders.insets(&self.file)?, options.for_building());
+        let build = |insets| models::decoder(&self.file, &self.location, models::Options { insets, ..building });
+        let decoder = match build(insets.as_ref()).await {
             // The files may be sound, and only the wrong pair.
-            Err(error) if insets.is_some() => return Err(error),
+            Err(error) if insets.is_some() && build(None).await.is_ok() => return Err(error),
             built => forget_if_damaged(&self.location, built).await?,
         };
         self.start(decoder, options, store).await
     }
 
+    pub fn expect(&self, role: Role) -> Result<()> {
+        let (path, own, wanted) = (&self.file.path, self.role.work(), role.work());
+        ensure!(self.role == role, UnsupportedArchitecture, "{path} {own}; this needs a model that {wanted}");
+        Ok(())
+    }
+
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
-        let Self { text, vision, file, reporter, .. } = self;
+        let Self { text, encoders, file, reporter, .. } = self;
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
-        let device = options.device(&reporter).await?;
-        let (adapter, gpu) = (device.info(), device.gpu().cloned());
-        warn_if_software(&device, &reporter);
+        let device = options.open_device(&reporter).await?;
+        let placement = Placement::of(&device);
         device.tune(&Cache::new(store, reporter.clone())).await;
-        let wanted = options.context.unwrap_or(decoder.context);
-        let for_eyes = device.sibling();
-        let (engine, summary) = Engine::load(decoder, device, options, &reporter).await?;
-        let eyes = match vision {
-            Ok(encoder) => Ok(Eyes::new(encoder, for_eyes, options, &reporter).load().await?),
-            Err(cause) => Err(cause),
+        let (wanted, beside) = (options.context.unwrap_or(decoder.context), device.sibling());
+        let [own, for_sight, for_hearing] = match encoders.weight_bytes() {
+            [0, 0] => [(); 3].map(|()| reporter.clone()),
+            [sight, hearing] => reporter.parts([decoder.graph.weight_bytes(), sight, hearing]),
         };
+        let (engine, summary) = Engine::load(decoder, device, options, &own).await?;
+        let senses = encoders.load(&beside, options, [&for_sight, &for_hearing]).await?;
         if engine.context() < wanted {
             reporter.warn(format!(
                 "the context is {} tokens, not {wanted}: the model, the device or the memory limit allows no more",
@@ -114,7 +134,8 @@ impl OpenModel {
             ));
         }
         let (context, logits_width, vocabulary) = (engine.context(), engine.logits_width, engine.vocabulary);
-        Ok(Model { text, adapter, summary, lanes: Lanes::new(engine), eyes, context, logits_width, vocabulary, gpu })
+        let (longest_image, lanes) = (engine.longest_image(), Lanes::new(engine));
+        Ok(Model { text, placement, summary, lanes, senses, longest_image, context, logits_width, vocabulary })
     }
 }
 
@@ -137,11 +158,6 @@ impl Model {
     /// The most tokens that a prompt and its reply can have together.
     pub fn context(&self) -> usize {
         self.context
-    }
-
-    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-    pub(crate) fn gpu(&self) -> Option<Rc<Gpu>> {
-        self.gpu.clone()
     }
 
     pub fn logits_width(&self) -> usize {

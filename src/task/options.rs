@@ -111,6 +111,11 @@ impl LoadOptions {
         Device::open(self.backend, self.baseline, self.memory_limit, reporter).await
     }
 
+    /// To run on, and not only to plan for.
+    pub(super) async fn open_device(&self, reporter: &Reporter) -> Result<Device> {
+        self.device(reporter).await.inspect(|device| super::warn_if_software(device, reporter))
+    }
+
     pub(super) fn for_building(&self) -> models::Options<'static> {
         models::Options {
             cache: self.kv_cache.storage(),
@@ -194,7 +199,11 @@ impl GenerateOptions {
     }
 }
 
-fn check_range<T: PartialOrd + Display>(name: &str, value: Option<T>, range: RangeInclusive<T>) -> Result<()> {
+pub(super) fn check_range<T: PartialOrd + Display>(
+    name: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) -> Result<()> {
     let Some(value) = value else { return Ok(()) };
     let (least, most) = (range.start(), range.end());
     ensure!(range.contains(&value), InvalidArgument, "{name} is {value}; it must be from {least} to {most}");

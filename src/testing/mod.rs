@@ -146,3 +146,13 @@ pub fn error(got: &[Scalar], want: &[Scalar]) -> f32 {
     let difference: f32 = differing.map(|(got, want)| (got.float() - want.float()).powi(2)).sum();
     (difference / want.iter().map(|want| want.float().powi(2)).filter(|square| square.is_finite()).sum::<f32>()).sqrt()
 }
+
+/// With `LANECAST_TEST_CUDA`, which names a folder for its kernels, the tests' GPU is CUDA's.
+pub fn backend_for(backend: crate::Backend) -> crate::Backend {
+    const VARIABLE: &str = "LANECAST_TEST_CUDA";
+    if backend != crate::Backend::Auto || std::env::var_os(VARIABLE).is_none() {
+        return backend;
+    }
+    crate::offer_cuda(|| lanecast_cuda::adapters(std::env::var_os(VARIABLE).unwrap().as_ref()));
+    crate::Backend::Cuda
+}

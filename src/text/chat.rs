@@ -5,50 +5,52 @@ use serde_json::{Map, Value, json};
 use super::python::dumps;
 use super::reply::{ReplyForm, Syntax, Thought, Tool, ToolCall};
 use super::template::ChatTemplate;
-use super::{Marks, Text};
+use super::{Files, Marks, Text};
 use crate::error::{Error, Result, ensure, error};
 
 #[derive(Clone, Debug)]
 pub struct Message {
     pub role: String,
     pub content: String,
-    /// Files: PNG, JPEG or WebP.
-    pub images: Vec<Vec<u8>>,
+    pub files: Files,
 }
 
 /// In the shapes that transformers gives a template: OpenAI's, with each call's `arguments` an object, and each
-/// `content` a string unless it has images.
+/// `content` a string unless it has files.
 #[derive(Default)]
 pub(crate) struct Conversation {
     pub messages: Vec<Value>,
     pub tools: Vec<Value>,
     /// More for the template, such as `enable_thinking`.
     pub variables: Map<String, Value>,
-    /// The file of each `{"type": "image"}` part, in order.
-    pub images: Vec<Vec<u8>>,
+    /// Those of the `{"type": "image"}` and `{"type": "audio"}` parts.
+    pub files: Files,
 }
 
 impl Conversation {
-    /// A message's images come before its text.
+    /// A message's files come before its text.
     pub fn of(messages: &[Message]) -> Self {
-        let message = |Message { role, content, images }: &Message| {
-            let parts = images.iter().map(|_| json!({"type": "image"})).chain([text_part(content)]);
-            json!({"role": role, "content": if images.is_empty() { content.as_str().into() } else { parts.collect::<Value>() }})
-        };
-        let images = messages.iter().flat_map(|message| message.images.clone()).collect();
-        Self { messages: messages.iter().map(message).collect(), images, ..Self::default() }
+        let mut all = Self::default();
+        for Message { role, content, files: Files { images, audio } } in messages {
+            let kinds = images.iter().map(|_| "image").chain(audio.iter().map(|_| "audio"));
+            let parts: Vec<_> = kinds.map(|kind| json!({"type": kind})).chain([text_part(content)]).collect();
+            let content = if parts.len() == 1 { content.as_str().into() } else { Value::from(parts) };
+            all.messages.push(json!({"role": role, "content": content}));
+            all.files.images.extend(images.clone());
+            all.files.audio.extend(audio.clone());
+        }
+        all
     }
 }
 
 impl Text {
-    /// Gives the errors that the template has for the text of these messages.
+    /// Gives the errors that the template has for these messages, which have no files.
     pub fn check_chat(&self, messages: &[Message]) -> Result<()> {
-        let plain: Vec<_> = messages.iter().map(|it| Message { images: Vec::new(), ..it.clone() }).collect();
-        self.tokenizer()?.encode(&self.converse(Conversation::of(&plain), None)?.0).map(drop)
+        self.converse(Conversation::of(messages), &[]).map(drop)
     }
 
-    /// The prompt's text. `marks` are for a conversation that has images.
-    pub(crate) fn converse(&self, conversation: Conversation, marks: Option<Marks>) -> Result<(String, ReplyForm)> {
+    /// The prompt's text. `marks` are for the kinds of files that it has.
+    pub(crate) fn converse(&self, conversation: Conversation, marks: &[Marks]) -> Result<(String, ReplyForm)> {
         let Conversation { mut messages, tools, variables, .. } = conversation;
         ensure!(!messages.is_empty(), InvalidArgument, "there are no messages");
         let tokenizer = self.tokenizer()?;
@@ -91,24 +93,31 @@ fn render(template: &ChatTemplate, more: &Map<String, Value>, messages: &[Value]
     template.render(variables)
 }
 
-fn text_part(text: &str) -> Value {
+pub(crate) fn text_part(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
-/// Some templates know only lists of parts, and some only strings, in which an image must then be spelled out.
-fn shape_contents(messages: &mut [Value], template: &ChatTemplate, marks: Option<Marks>) {
+/// Some templates know only lists of parts, and some only strings, in which a file must then be spelled out.
+fn shape_contents(messages: &mut [Value], template: &ChatTemplate, marks: &[Marks]) {
     const PROBE: &str = "Is this shown?";
     let shows = |content: Value, sought: &str| {
         let text = render(template, &Map::new(), &[json!({"role": "user", "content": content})], &[]);
         text.is_ok_and(|text| text.contains(sought))
     };
-    let needs_parts =
-        template.mentions("image") && !shows(PROBE.into(), PROBE) && shows(json!([text_part(PROBE)]), PROBE);
-    let spelled = marks.filter(|marks| !shows(json!([{"type": "image"}, text_part(PROBE)]), marks.placeholder));
+    let needs_parts = *template.needs_parts.get_or_init(|| {
+        (template.mentions("image") || template.mentions("audio"))
+            && !shows(PROBE.into(), PROBE)
+            && shows(json!([text_part(PROBE)]), PROBE)
+    });
+    let is_spelled =
+        marks.iter().any(|marks| !shows(json!([{"type": marks.part}, text_part(PROBE)]), marks.placeholder));
+    let spell = |part: &Value| match marks.iter().find(|marks| part["type"] == marks.part) {
+        Some(Marks { placeholder, around: [before, after], .. }) => [*before, placeholder, after].concat(),
+        None => part["text"].as_str().unwrap_or_default().into(),
+    };
     for content in messages.iter_mut().map(|message| &mut message["content"]) {
-        if let Some((parts, Marks { placeholder, around: [before, after] })) = content.as_array().zip(spelled) {
-            let image = [before, placeholder, after].concat();
-            *content = parts.iter().map(|part| part["text"].as_str().unwrap_or(&image)).collect::<String>().into();
+        if let Some(parts) = content.as_array().filter(|_| is_spelled) {
+            *content = parts.iter().map(spell).collect::<String>().into();
         }
         if let Some(text) = content.as_str().filter(|_| needs_parts) {
             *content = json!([text_part(text)]);

@@ -1,8 +1,8 @@
 //! Between text and tokens: the tokenizer, the chat template and what a model says about sampling.
 
+mod attachments;
 mod chat;
 mod gguf;
-mod pictures;
 mod python;
 mod reply;
 mod stream;
@@ -15,9 +15,10 @@ use crate::error::{Error, Result, error};
 use crate::format::gguf::Metadata;
 use crate::format::{Content, ModelFile};
 use crate::source::{Location, MAX_TEXT};
-pub(crate) use chat::Conversation;
+pub use attachments::Files;
+pub(crate) use attachments::{Attachment, Attachments, Insertion, Marks, Passage};
 pub use chat::Message;
-pub(crate) use pictures::{Marks, Passage, Picture, Pictures};
+pub(crate) use chat::{Conversation, text_part};
 pub(crate) use reply::{Calls, Demand, Reader, ReplyForm, Segment};
 pub(crate) use stream::TextStream;
 use template::ChatTemplate;
@@ -55,20 +56,20 @@ pub struct Prompt {
     pub tokens: Vec<u32>,
     /// A reply starts a text of its own, where a continuation goes on with the prompt's.
     pub(crate) is_chat: bool,
-    pub(crate) pictures: Pictures,
+    pub(crate) attachments: Attachments,
 }
 
 impl Prompt {
     pub fn from_tokens(tokens: Vec<u32>) -> Self {
-        Self { tokens, is_chat: false, pictures: Pictures::default() }
+        Self { tokens, is_chat: false, attachments: Attachments::default() }
     }
 
     /// With `start` before it, unless it is there already.
     pub(crate) fn after(mut self, start: &[u32]) -> Self {
-        let is_picture_first = self.pictures.runs.first().is_some_and(|run| run.start == 0);
-        if is_picture_first || !self.tokens.starts_with(start) {
+        let is_attachment_first = self.attachments.runs.first().is_some_and(|run| run.start == 0);
+        if is_attachment_first || !self.tokens.starts_with(start) {
             self.tokens.splice(..0, start.iter().copied());
-            self.pictures.runs.iter_mut().for_each(|run| run.start += start.len());
+            self.attachments.runs.iter_mut().for_each(|run| run.start += start.len());
         }
         self
     }

@@ -1,5 +1,7 @@
 //! Chat templates, rendered as transformers renders them.
 
+use std::sync::OnceLock;
+
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
@@ -16,6 +18,8 @@ const MAX_GROWTH: usize = 8;
 pub struct ChatTemplate {
     environment: Environment<'static>,
     source: String,
+    /// Whether it shows a content only as a list of parts, once that has been tried.
+    pub needs_parts: OnceLock<bool>,
 }
 
 impl ChatTemplate {
@@ -35,7 +39,7 @@ impl ChatTemplate {
             environment.add_global(role.clone(), token.clone());
         }
         environment.add_template_owned("chat", normalize(source)).map_err(invalid)?;
-        Ok(Self { environment, source: source.into() })
+        Ok(Self { environment, source: source.into(), needs_parts: OnceLock::new() })
     }
 
     pub fn mentions(&self, text: &str) -> bool {

@@ -7,19 +7,20 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::{Either, select};
-use js_sys::{Function, Promise};
+use futures::{StreamExt, stream};
+use js_sys::{Function, Promise, Uint8Array};
 use serde::{Deserialize, Serialize};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_time::Instant;
 
 use super::opfs::Opfs;
-use super::{files, host, parse, reporter, to_js};
+use super::{describe, files, host, parse, reporter, to_js};
 use crate::backend::Gpu;
 use crate::error::{Result, error};
 use crate::openai::Loaded;
-use crate::task::Summary;
-use crate::{Endpoint, HubOptions, LoadOptions, Location, OpenModel, Reporter, Service};
+use crate::task::{Placement, Summary};
+use crate::{AdapterInfo, Endpoint, HubOptions, LoadOptions, Location, OpenModel, Reporter, Service, Upload, Wanted};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +39,15 @@ struct Request {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Description<'a> {
+    adapter: &'a AdapterInfo,
+    context: usize,
+    takes_images: bool,
+    takes_audio: bool,
+}
+
+#[derive(Serialize)]
 struct Inspection<'a> {
     gpu_bytes: u64,
     wasm_bytes: u64,
@@ -53,7 +63,7 @@ extern "C" {
 #[wasm_bindgen]
 pub struct Engine(Service);
 
-/// `source` is a name or a list of blobs. So is `mmproj`, or `false` for no vision encoder, or `undefined` for the
+/// `source` is a name or a list of blobs. So is `mmproj`, or `false` for no encoders, or `undefined` for the
 /// model's own. Settling `cancel` stops the load.
 #[wasm_bindgen]
 pub async fn load(
@@ -70,9 +80,9 @@ pub async fn load(
     let load = async {
         let mut opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
         if mmproj.is_truthy() {
-            opened = opened.with_vision(Some(locate(mmproj, &request, &reporter).await?)).await?;
+            opened = opened.with_mmproj(Some(locate(mmproj, &request, &reporter).await?), Wanted::ALL).await?;
         } else if mmproj.is_undefined() {
-            opened = opened.with_vision(None).await?;
+            opened = opened.with_mmproj(None, Wanted::ALL).await?;
         }
         Service::load(opened, name, &request.options, Rc::new(Opfs)).await
     };
@@ -81,30 +91,33 @@ pub async fn load(
 
 #[wasm_bindgen]
 impl Engine {
-    pub fn adapter(&self) -> JsValue {
-        match &self.0.loaded {
-            Loaded::Generator(model) => to_js(&model.adapter),
-            Loaded::Embedder(embedder) => to_js(&embedder.adapter),
-        }
+    pub fn describe(&self) -> JsValue {
+        let none = Wanted { images: false, audio: false };
+        let (context, takes) = match &self.0.loaded {
+            Loaded::Generator(model) => (model.context(), model.takes()),
+            Loaded::Embedder(model) => (model.context(), none),
+            Loaded::Transcriber(model) => (model.context(), none),
+            Loaded::Speaker(model) => (model.context(), none),
+        };
+        to_js(&Description {
+            adapter: &self.placement().adapter,
+            context,
+            takes_images: takes.images,
+            takes_audio: takes.audio,
+        })
     }
 
-    pub fn context(&self) -> usize {
+    fn placement(&self) -> &Placement {
         match &self.0.loaded {
-            Loaded::Generator(model) => model.context(),
-            Loaded::Embedder(embedder) => embedder.context(),
+            Loaded::Generator(model) => &model.placement,
+            Loaded::Embedder(model) => &model.placement,
+            Loaded::Transcriber(model) => &model.placement,
+            Loaded::Speaker(model) => &model.placement,
         }
-    }
-
-    #[wasm_bindgen(js_name = takesImages)]
-    pub fn takes_images(&self) -> bool {
-        matches!(&self.0.loaded, Loaded::Generator(model) if model.takes_images())
     }
 
     fn gpu(&self) -> Option<Rc<Gpu>> {
-        match &self.0.loaded {
-            Loaded::Generator(model) => model.gpu(),
-            Loaded::Embedder(embedder) => embedder.gpu(),
-        }
+        self.placement().gpu.clone()
     }
 
     pub fn inspect(&self) -> JsValue {
@@ -116,15 +129,24 @@ impl Engine {
         })
     }
 
-    /// The chunks and the response are JSON.
-    pub async fn create(&self, request: String, on_chunk: Function, cancel: Promise) -> Result<String> {
+    /// The chunks and the response are JSON. `pull` promises the next bytes of a file, or `undefined` at its end.
+    pub async fn create(
+        &self,
+        request: String,
+        pull: Option<Function>,
+        on_chunk: Function,
+        cancel: Promise,
+    ) -> Result<String> {
         let Request { endpoint, body } = parse(&request)?;
         let answer = async {
             if Service::may_constrain(&body) {
                 crate::grammar::load().await?;
             }
             let emit = |chunk: serde_json::Value| _ = on_chunk.call1(&JsValue::NULL, &chunk.to_string().into());
-            drive(self.gpu(), async { self.0.answer(self.0.prepare(endpoint, body).await?, emit).await }).await
+            drive(self.gpu(), async {
+                self.0.answer(self.0.prepare(endpoint, body, pull.map(upload)).await?, emit).await
+            })
+            .await
         };
         Ok(unless(cancel, answer).await?.to_string())
     }
@@ -132,7 +154,10 @@ impl Engine {
     pub async fn bench(&mut self, request: String, cancel: Promise) -> Result<JsValue> {
         let (workload, gpu) = (parse(&request)?, self.gpu());
         let Loaded::Generator(model) = &mut self.0.loaded else {
-            return Err(error!(InvalidArgument, "a model that makes embeddings has no prefill and decode to measure"));
+            return Err(error!(
+                InvalidArgument,
+                "only a model that generates text has a prefill and a decode to measure"
+            ));
         };
         Ok(to_js(&unless(cancel, drive(gpu, model.bench(workload))).await?))
     }
@@ -163,6 +188,16 @@ async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> 
     let endpoint = request.hf_endpoint.clone().unwrap_or(HubOptions::default().endpoint);
     let hub = HubOptions { endpoint, token: request.hf_token.clone(), offline: false };
     Location::remote(&model, &host(hub, reporter)).await
+}
+
+fn upload(pull: Function) -> Upload {
+    let next = |pull: Function| async {
+        let failed = |thrown| error!(InvalidAudio, "the audio cannot be read: {}", describe(&thrown));
+        let bytes =
+            JsFuture::from(Promise::resolve(&pull.call0(&JsValue::NULL).map_err(failed)?)).await.map_err(failed)?;
+        Ok(bytes.dyn_ref::<Uint8Array>().map(|bytes| (bytes.to_vec(), pull)))
+    };
+    stream::try_unfold(pull, next).boxed_local()
 }
 
 async fn unless<T>(cancel: Promise, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -10,7 +10,7 @@ import re
 import runpy
 import sys
 import tempfile
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -28,9 +28,10 @@ from timm.models._efficientnet_builder import decode_arch_def
 from transformers.image_processing_backends import TorchvisionBackend
 
 from full.make_families import as_json, conversion
+from full.recording import continued, convert, recorded
 from full.vision_configs import FIRST_MARK, MOBILENET, RECIPES, Recipe
-from support.llama import Weights
-from support.vision import DERIVATIONS, FIXTURES, SWEEP, TOKENS, Case, checksum, digest, padded, picture, with_stacks
+from support.recorded import digest, with_stacks
+from support.vision import FIXTURES, SWEEP, Case, checksum, picture
 
 
 def classes(recipe: Recipe) -> list[Any]:
@@ -50,7 +51,7 @@ def described(name: str, recipe: Recipe, folder: Path) -> Case:
         }
     if name == "internvl":
         shapes = {re.sub("^(?=vision_tower|multi_modal)", "model.", key): shape for key, shape in shapes.items()}
-    return Case(name, config, recipe.images, recipe.marks, recipe.image, recipe.sizes, shapes, [], [], {})
+    return Case(name, config, recipe.images, recipe.marks, shapes, {}, recipe.image, recipe.sizes, [], [])
 
 
 def resize_with_pillow(_: Any, image: Any, size: Any, resample: Any = None, **__: Any) -> Any:
@@ -92,33 +93,6 @@ def embeddings(model: Any, inputs: Any, case: Case) -> NDArray[Any]:
     return np.concatenate([first, *(seen.get("deepstack_visual_embeds") or [])], -1)
 
 
-def continued(model: Any, inputs: Any) -> tuple[list[int], NDArray[Any]]:
-    """Greedily, and each time over the whole text, with no cache."""
-    inputs, rows = dict(inputs), []
-    for _ in range(TOKENS):
-        rows.append(model(**inputs, use_cache=False).logits[0, -1].numpy())
-        second, first = np.sort(rows[-1])[-2:]
-        assert first - second > 2e-3, "a near tie"
-        added = {"input_ids": int(rows[-1].argmax()), "attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}
-        assert added["input_ids"] < FIRST_MARK
-        for key in added.keys() & inputs.keys():
-            inputs[key] = torch.cat([inputs[key], torch.tensor([[added[key]]])], 1)
-    return [int(row.argmax()) for row in rows], np.stack(rows)
-
-
-def convert(case: Case, source: Path, mmproj: bool) -> gguf.GGUFReader:
-    """Runs the converter but for its vocabulary step, which knows only the published tokenizers."""
-    path, kind = source / f"{mmproj}.gguf", conversion().ModelType(2 if mmproj else 1)
-    architecture = conversion().get_model_architecture(case.config, kind)
-    converter = conversion().get_model_class(architecture, mmproj=mmproj)
-    converter.no_mtp = True
-    model = converter(source, gguf.LlamaFileType.ALL_F32, path, eager=True)
-    getattr(model, "impl", model).set_vocab = lambda: None
-    model.model_tensors = {name: it for name, it in model.model_tensors.items() if "audio" not in name}
-    model.write()
-    return gguf.GGUFReader(path)
-
-
 def convert_llava(model: Any, source: Path) -> gguf.GGUFReader:
     """Only the legacy script writes this one. It takes the tower and the projector apart."""
     (tower := source / "tower").mkdir()
@@ -145,23 +119,6 @@ def convert_llava(model: Any, source: Path) -> gguf.GGUFReader:
     return gguf.GGUFReader(tower / "mmproj-model-f32.gguf")
 
 
-def origin(name: str, data: NDArray[Any], weights: Weights) -> list[Any]:
-    for how, derive in DERIVATIONS.items():
-        for source, weight in weights.items():
-            with suppress(ValueError, IndexError):
-                if np.array_equal(padded(derive(weight), data.shape).astype(data.dtype), data):
-                    return [source, how]
-    assert data.size <= 64, f"{name} has no known origin"
-    return [data.ravel().tolist()]
-
-
-def recorded(file: gguf.GGUFReader, weights: Weights) -> dict[str, Any]:
-    kept = ("general.architecture", file.fields["general.architecture"].contents() + ".")
-    metadata = {key: [it.types[-1].name, it.contents()] for key, it in file.fields.items() if key.startswith(kept)}
-    tensors = {it.name: [it.data.shape, it.data.dtype.name, *origin(it.name, it.data, weights)] for it in file.tensors}
-    return {"metadata": metadata, "tensors": tensors}
-
-
 def make(name: str, recipe: Recipe, folder: Path) -> None:
     case = described(name, recipe, folder)
     source, processor = case.write(folder / "source"), make_processor(case, recipe)
@@ -181,8 +138,8 @@ def make(name: str, recipe: Recipe, folder: Path) -> None:
         except (ValueError, ZeroDivisionError, RuntimeError) as error:
             print(f"  the processor refuses {size}: {error}")
             sweep.append([])
-    mmproj = convert_llava(model, source) if name == "llava" else convert(case, source, mmproj=True)
-    converted = {"model": convert(case, source, mmproj=False), "mmproj": mmproj}
+    mmproj = convert_llava(model, source) if name == "llava" else convert(source, mmproj=True, without="audio")
+    converted = {"model": convert(source, mmproj=False, without="audio"), "mmproj": mmproj}
     files = {name: recorded(file, with_stacks(case.weights())) for name, file in converted.items()}
     fields = asdict(replace(case, sweep=sweep, continuation=continuation, files=files))
     (FIXTURES / f"{name}.json").write_text(as_json({key: fields[key] for key in list(fields)[1:]}, 4) + "\n")

@@ -38,6 +38,30 @@ for (const kind of [GPUDevice, GPUQueue, GPUCommandEncoder, GPUComputePassEncode
 }
 """
 
+# Keeps the last device and the bytes of its buffers. Past `room`, allocation fails as it does on a full GPU.
+DEVICES = """
+const sizes = new Map();
+const gpu = { room: Infinity, live: () => [...sizes.values()].reduce((a, b) => a + b, 0) };
+const wrap = (kind, name, wrapper) => {
+  const original = kind.prototype[name];
+  kind.prototype[name] = function (...args) { return wrapper(() => original.apply(this, args), this, ...args); };
+};
+let isFull = false;
+wrap(GPUAdapter, 'requestDevice', async (call) => (gpu.device = await call()));
+wrap(GPUDevice, 'createBuffer', (call, _, { size }) => {
+  const buffer = call();
+  isFull ||= gpu.live() + size > gpu.room;
+  sizes.set(buffer, size);
+  return buffer;
+});
+wrap(GPUBuffer, 'destroy', (call, buffer) => { sizes.delete(buffer); call(); });
+wrap(GPUDevice, 'popErrorScope', (call) => {
+  const [popped, failed] = [call(), isFull];
+  isFull = false;
+  return failed ? Promise.resolve(new GPUOutOfMemoryError('full')) : popped;
+});
+"""
+
 
 def chromium() -> str:
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]

@@ -17,18 +17,18 @@ BINARY = os.environ.get("LANECAST", str(ROOT / "target/debug/lanecast"))
 
 
 class Lanecast:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, binary: str = BINARY) -> None:
+        self.folder, self.binary = folder, binary
         self.cache = folder / "cache"
         self.env = os.environ | {"LANECAST_CACHE": str(self.cache)}
 
     def run(self, *args: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
-        command = [BINARY, *map(str, args)]
+        command = [self.binary, *map(str, args)]
         result = subprocess.run(command, input=stdin.encode(), capture_output=True, env=self.env, cwd=self.folder)
         return subprocess.CompletedProcess(command, result.returncode, result.stdout.decode(), result.stderr.decode())
 
     def start(self, *args: object) -> subprocess.Popen[bytes]:
-        command, pipe = [BINARY, *map(str, args)], subprocess.PIPE
+        command, pipe = [self.binary, *map(str, args)], subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, cwd=self.folder)
 
     def output(self, *args: object, stdin: str = "") -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from support.families import Family, has_centred_weight
-from support.gguf_model import add_byte_level_vocabulary, finish, swap_rows
+from support.gguf_model import add_byte_level_vocabulary, add_metadata, finish, swap_rows
 from support.llama import Config, Weights
 from support.vocabulary import TEMPLATE, tiny_tokenizer
 
@@ -23,11 +23,7 @@ NEXT_TOKEN_PARTS |= {"norm": "shared_head_norm"}
 
 def write_family_gguf(path: Path, family: Family, tensors: Weights | None = None) -> Path:
     writer = gguf.GGUFWriter(path, architecture(family))
-    for key, (kind, value) in family.gguf_metadata.items():
-        if isinstance(value, list):
-            writer.add_key_value(key, value, gguf.GGUFValueType.ARRAY, gguf.GGUFValueType[kind])
-        elif key != "general.architecture":
-            writer.add_key_value(key, value, gguf.GGUFValueType[kind])
+    add_metadata(writer, family.gguf_metadata)
     add_byte_level_vocabulary(writer, tiny_tokenizer(), "gpt-2")
     writer.add_eos_token_id(2)
     writer.add_chat_template(TEMPLATE)

@@ -120,6 +120,15 @@ def add_byte_level_vocabulary(writer: gguf.GGUFWriter, tokenizer: Tokenizer, pre
     writer.add_token_merges([" ".join(pair) for pair in description["model"]["merges"]])
 
 
+def add_metadata(writer: gguf.GGUFWriter, metadata: dict[str, Any]) -> None:
+    """Each key has the name of a type, and a value."""
+    for key, (kind, value) in metadata.items():
+        if isinstance(value, list):
+            writer.add_key_value(key, value, gguf.GGUFValueType.ARRAY, gguf.GGUFValueType[kind])
+        elif key != "general.architecture":
+            writer.add_key_value(key, value, gguf.GGUFValueType[kind])
+
+
 def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

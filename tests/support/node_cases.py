@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+from support.cli import Lanecast
+
 INTEGERS = [getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)]
 COUNTED_TYPES = {TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, *INTEGERS}
 
@@ -69,3 +71,21 @@ def known_gaps() -> set[str]:
     matches = {line: fnmatch.filter(node_cases(), line) for line in lines if line and not line.startswith("#")}
     assert [pattern for pattern, names in matches.items() if not names] == []
     return {name for names in matches.values() for name in names}
+
+
+def verdict(
+    lanecast: Lanecast, case: Case, model: onnx.ModelProto, feeds: dict[str, NDArray[Any]], backend: str
+) -> str | None:
+    try:
+        return case.mismatch(lanecast.graph(model, feeds, "--backend", backend))
+    except AssertionError as failure:
+        if "error[UNSUPPORTED_" not in str(failure):
+            raise
+        return str(failure)
+
+
+def surprises(verdicts: dict[str, str | None]) -> dict[str, str]:
+    gaps = known_gaps()
+    return {
+        name: problem or "a known gap passes" for name, problem in verdicts.items() if bool(problem) != (name in gaps)
+    }

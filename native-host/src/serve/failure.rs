@@ -39,6 +39,7 @@ pub fn status(code: Code) -> StatusCode {
         | Code::ContextOverflow
         | Code::ChatTemplate
         | Code::InvalidImage
+        | Code::InvalidAudio
         | Code::Tokenizer => StatusCode::BAD_REQUEST,
         Code::OutOfMemory | Code::Gpu | Code::DeviceLost | Code::Aborted => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,

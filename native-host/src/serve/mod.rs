@@ -3,6 +3,7 @@
 mod access;
 mod connection;
 mod failure;
+mod form;
 mod queue;
 mod routes;
 
@@ -13,7 +14,7 @@ use std::{io, thread};
 
 use axum::Router;
 use futures::future::select;
-use lanecast::{Code, Error, Result};
+use lanecast::{Code, Error, Result, Wanted, upload_of};
 use tokio::sync::watch;
 
 use crate::args::Serve;
@@ -36,7 +37,7 @@ pub async fn serve(args: Serve) -> Result<()> {
         console::say(&format!("warning: whoever can reach {address} can use the model; set LANECAST_API_KEY"));
     }
 
-    let opened = commands::open_with_vision(&args.load.model, args.mmproj.as_deref()).await?;
+    let opened = commands::open_with(&args.load.model, &args.mmproj, Wanted::ALL).await?;
     let service = commands::service(opened, &args.load.model, &args.options()).await?;
     let (queue, jobs) = queue::new(usize::from(*max_queue));
     let timeout = Duration::from_secs(u64::from(*client_timeout));
@@ -46,11 +47,9 @@ pub async fn serve(args: Serve) -> Result<()> {
     let http = thread::spawn(move || run_http(listener, router, timeout, ended));
     console::say(&format!("listening on http://{address}"));
 
-    let work = jobs.run(async |endpoint, body, reply| {
-        let call = service.prepare(endpoint, body).await?;
-        if call.streams() {
-            reply.start_stream();
-        }
+    let work = jobs.run(async |endpoint, body, file, reply| {
+        let call = service.prepare(endpoint, body, file.map(upload_of)).await?;
+        reply.begin(call.shape());
         service.answer(call, |chunk| reply.chunk(&chunk)).await
     });
     // Dropping the work ends each request with an error.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use axum::http::StatusCode;
 use futures::future::{Either, select};
 use futures::{StreamExt, stream};
-use lanecast::{Code, Endpoint, Error, Result};
+use lanecast::{Code, Endpoint, Error, Result, Shape};
 use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -16,6 +16,9 @@ use crate::console;
 
 /// The most bytes of a stream that wait for their reader.
 const MAX_BACKLOG: u32 = 4 << 20;
+
+/// A player reads speech no faster than it plays. This holds the longest.
+const MAX_SPEECH_BACKLOG: u32 = 48 << 20;
 
 /// The HTTP thread's end.
 pub struct Queue {
@@ -35,13 +38,14 @@ struct Job {
     endpoint: Endpoint,
     /// Parsed, it could take many times the memory.
     body: Vec<u8>,
+    file: Option<Vec<u8>>,
     slot: OwnedSemaphorePermit,
     reply: Reply,
 }
 
 pub enum Event {
-    /// The request is valid, and chunks follow.
-    Stream,
+    /// The request is valid.
+    Begin(Shape),
     /// With its share of the backlog.
     Chunk(String, #[expect(dead_code, reason = "held until the chunk is taken")] OwnedSemaphorePermit),
     End(Result<Value>),
@@ -50,6 +54,7 @@ pub enum Event {
 pub struct Reply {
     events: UnboundedSender<Event>,
     backlog: Arc<Semaphore>,
+    limit: u32,
     overflow: Notify,
 }
 
@@ -69,16 +74,17 @@ impl Queue {
         self.fault.get().cloned().map_or(Ok(self.length - self.slots.available_permits()), Err)
     }
 
-    pub fn submit(&self, endpoint: Endpoint, body: Vec<u8>) -> Result<Answer, Failure> {
+    pub fn submit(&self, endpoint: Endpoint, body: Vec<u8>, file: Option<Vec<u8>>) -> Result<Answer, Failure> {
         self.health()?;
         let slot = self.slots.clone().try_acquire_owned().map_err(|_| {
             let message = format!("the queue is full, with {} requests; try again", self.length);
             Failure::new(StatusCode::TOO_MANY_REQUESTS, "QUEUE_FULL", message)
         })?;
         let (events, answer) = unbounded_channel();
-        let reply = Reply { events, backlog: Semaphore::new(MAX_BACKLOG as usize).into(), overflow: Notify::new() };
+        let limit = if endpoint == Endpoint::Speech { MAX_SPEECH_BACKLOG } else { MAX_BACKLOG };
+        let reply = Reply { events, backlog: Semaphore::new(limit as usize).into(), limit, overflow: Notify::new() };
         // If the model is gone, the answer says so.
-        _ = self.jobs.send(Job { endpoint, body, slot, reply });
+        _ = self.jobs.send(Job { endpoint, body, file, slot, reply });
         Ok(Answer(answer))
     }
 }
@@ -91,10 +97,10 @@ impl Answer {
 
 impl Jobs {
     /// Polls all jobs together, so that the engine sees every one that could share a step.
-    pub async fn run(self, answer: impl AsyncFn(Endpoint, Value, &Reply) -> Result<Value>) {
+    pub async fn run(self, answer: impl AsyncFn(Endpoint, Value, Option<Vec<u8>>, &Reply) -> Result<Value>) {
         let (mut jobs, fault, answer) = (self.jobs, &self.fault, &answer);
-        let run = move |Job { endpoint, body, slot, reply }| async move {
-            let work = async { answer(endpoint, parse(body)?, &reply).await };
+        let run = move |Job { endpoint, body, file, slot, reply }| async move {
+            let work = async { answer(endpoint, parse(body)?, file, &reply).await };
             let outcome = reply.unless_abandoned(work).await;
             if let Err(error) = &outcome
                 && error.code != Code::Aborted
@@ -119,13 +125,13 @@ fn parse(body: Vec<u8>) -> Result<Value> {
 }
 
 impl Reply {
-    pub fn start_stream(&self) {
-        _ = self.events.send(Event::Stream);
+    pub fn begin(&self, shape: Shape) {
+        _ = self.events.send(Event::Begin(shape));
     }
 
     pub fn chunk(&self, chunk: &Value) {
         let text = chunk.to_string();
-        match self.backlog.clone().try_acquire_many_owned(text.len().min(MAX_BACKLOG as usize) as u32) {
+        match self.backlog.clone().try_acquire_many_owned(text.len().min(self.limit as usize) as u32) {
             Ok(share) => _ = self.events.send(Event::Chunk(text, share)),
             Err(_) => {
                 // No later chunk may follow the gap.
@@ -139,7 +145,7 @@ impl Reply {
         let (left, overflowed) = (pin!(self.events.closed()), pin!(self.overflow.notified()));
         match select(select(left, overflowed), pin!(work)).await {
             Either::Right((outcome, _)) if !self.backlog.is_closed() => outcome,
-            _ => Err(Error::new(Code::Aborted, format!("the client fell {} MiB behind", MAX_BACKLOG >> 20))),
+            _ => Err(Error::new(Code::Aborted, format!("the client fell {} MiB behind", self.limit >> 20))),
         }
     }
 }
@@ -149,12 +155,12 @@ fn a_lost_device_fails_health_and_later_requests() {
     use futures::FutureExt;
 
     let (queue, jobs) = new(1);
-    let mut model = pin!(jobs.run(async |_, body, _| match body == "lose" {
+    let mut model = pin!(jobs.run(async |_, body, _, _| match body == "lose" {
         true => Err(Error::new(Code::DeviceLost, "lost")),
         false => Err(Error::new(Code::OutOfMemory, "full")),
     }));
     let mut ask = |body: &str| {
-        let answer = queue.submit(Endpoint::Chat, body.into());
+        let answer = queue.submit(Endpoint::Chat, body.into(), None);
         model.as_mut().now_or_never();
         answer
     };

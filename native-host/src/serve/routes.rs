@@ -1,4 +1,4 @@
-//! The routes: a body in, JSON or server-sent events out.
+//! The routes: a body in, and out JSON, text, sound or server-sent events.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,18 +6,20 @@ use std::time::{Duration, SystemTime};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{Stream, StreamExt, stream};
-use lanecast::{Code, Endpoint, Error};
+use lanecast::{Code, Endpoint, Error, Shape};
 use serde_json::{Value, json};
 
 use super::connection::lift_deadline;
 use super::failure::Failure;
+use super::form;
 use super::queue::{Answer, Event, Queue};
 
 pub const HEALTH: &str = "/health";
@@ -32,11 +34,14 @@ pub fn router(name: String, queue: Queue, max_body: u64, timeout: Duration) -> R
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let model = json!({"id": name, "object": "model", "created": created, "owned_by": "lanecast"});
     let models = json!({"object": "list", "data": [model]});
-    let answering = |endpoint| post(move |State(server), body| answer(server, endpoint, body));
+    let answering = |endpoint| post(move |State(server), headers, body| answer(server, endpoint, headers, body));
     Router::new()
         .route("/v1/chat/completions", answering(Endpoint::Chat))
         .route("/v1/completions", answering(Endpoint::Completions))
         .route("/v1/embeddings", answering(Endpoint::Embeddings))
+        .route("/v1/audio/transcriptions", answering(Endpoint::Transcriptions))
+        .route("/v1/audio/translations", answering(Endpoint::Translations))
+        .route("/v1/audio/speech", answering(Endpoint::Speech))
         .route("/v1/models", get(move || async move { respond(&models) }))
         .route(HEALTH, get(health))
         .fallback(no_route)
@@ -62,16 +67,35 @@ async fn health(State(server): State<Arc<Server>>) -> Result<Response, Failure> 
     Ok(respond(&json!({"status": "ok", "requests": server.queue.health()?})))
 }
 
-async fn answer(server: Arc<Server>, endpoint: Endpoint, body: Body) -> Result<Response, Failure> {
+async fn answer(server: Arc<Server>, endpoint: Endpoint, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
     let body = tokio::time::timeout(server.timeout, read(body, server.max_body)).await.map_err(|_| {
         let message = format!("the body did not arrive within {:?}", server.timeout);
         Failure::new(StatusCode::REQUEST_TIMEOUT, "BODY_TOO_SLOW", message)
     })??;
-    let mut answer = server.queue.submit(endpoint, body)?;
-    Ok(match answer.next().await {
-        Event::End(outcome) => respond(&outcome?),
+    let (body, file) = match endpoint {
+        Endpoint::Transcriptions | Endpoint::Translations => {
+            form::read(headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default(), body).await?
+        }
+        _ => (body, None),
+    };
+    let mut answer = server.queue.submit(endpoint, body, file)?;
+    let last = match answer.next().await {
         // The comments keep a stream that waits for its turn from passing for a stalled one.
-        _ => Sse::new(events(answer)).keep_alive(KeepAlive::new().interval(server.timeout / 3)).into_response(),
+        Event::Begin(Shape::Events) => {
+            return Ok(Sse::new(events(answer))
+                .keep_alive(KeepAlive::new().interval(server.timeout / 3))
+                .into_response());
+        }
+        Event::Begin(Shape::Audio(kind)) => {
+            return Ok(([(CONTENT_TYPE, kind)], Body::from_stream(audio(answer))).into_response());
+        }
+        Event::Begin(Shape::Whole) => answer.next().await,
+        refusal => refusal,
+    };
+    let Event::End(outcome) = last else { return Err(Error::new(Code::Internal, "a whole answer had chunks").into()) };
+    Ok(match outcome? {
+        Value::String(text) => ([(X_CONTENT_TYPE_OPTIONS, "nosniff")], text).into_response(),
+        json => respond(&json),
     })
 }
 
@@ -99,8 +123,25 @@ fn events(answer: Answer) -> impl Stream<Item = Result<sse::Event, Infallible>> 
         match answer.next().await {
             Event::Chunk(chunk, _) => Some((chunk, Some(answer))),
             Event::End(Err(error)) => Some((Failure::from(error).to_json(), None)),
-            Event::End(Ok(_)) | Event::Stream => None,
+            Event::End(Ok(_)) | Event::Begin(_) => None,
         }
     });
     until_end.chain(stream::iter(["[DONE]".to_owned()])).map(|data| Ok(sse::Event::default().data(data)))
+}
+
+/// A failure on the way breaks the connection, so that what has come cannot pass for the whole.
+fn audio(answer: Answer) -> impl Stream<Item = Result<Vec<u8>, Error>> {
+    stream::try_unfold(answer, |mut answer| async {
+        match answer.next().await {
+            Event::Chunk(chunk, _) => {
+                let chunk: Value = serde_json::from_str(&chunk).unwrap_or_default();
+                Ok(Some((
+                    BASE64_STANDARD.decode(chunk["audio"].as_str().unwrap_or_default()).unwrap_or_default(),
+                    answer,
+                )))
+            }
+            Event::End(Err(error)) => Err(error),
+            Event::End(Ok(_)) | Event::Begin(_) => Ok(None),
+        }
+    })
 }

@@ -74,6 +74,8 @@ function toMessages(message: LanguageModelV3Message): ChatMessage[] {
 }
 
 function toUserPart(part: LanguageModelV3TextPart | LanguageModelV3FilePart) {
+  if (part.type === 'file' && part.mediaType.startsWith('audio/'))
+    return { type: 'input_audio', input_audio: { data: part.data } } as const;
   if (part.type !== 'file' || !part.mediaType.startsWith('image/'))
     return { type: 'text', text: textOf(part) } as const;
   const { data } = part;
@@ -83,7 +85,9 @@ function toUserPart(part: LanguageModelV3TextPart | LanguageModelV3FilePart) {
 
 function textOf(part: { type: string; text?: string }): string {
   if (part.type !== 'text')
-    throw invalid(`a message has a part of type ${part.type}, and the model reads only text and a user's images`);
+    throw invalid(
+      `a message has a part of type ${part.type}, and the model reads only text and a user's images and audio`,
+    );
   return part.text ?? '';
 }
 

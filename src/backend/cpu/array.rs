@@ -2,7 +2,7 @@
 
 use ndarray::{ArcArray, ArrayD, Axis, IxDyn};
 
-use crate::graph::{DType, Dim, Scalar, View};
+use crate::graph::{DType, Dim, Operand, Scalar, Slice, View};
 
 pub type Floats = ArcArray<f32, IxDyn>;
 
@@ -32,10 +32,20 @@ fn row_major<T: Clone>(array: ArrayD<T>) -> ArcArray<T, IxDyn> {
 impl Array {
     /// `None` if there are too few values.
     pub fn collect(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = Scalar>) -> Option<Self> {
-        let values = values.into_iter().take(shape.iter().product());
+        fn fill<T: Clone + Default>(
+            shape: &[usize],
+            values: &mut impl Iterator<Item = Scalar>,
+            of: impl Fn(Scalar) -> T,
+        ) -> Option<ArrayD<T>> {
+            let mut all = vec![T::default(); shape.iter().product()];
+            for element in &mut all {
+                *element = of(values.next()?);
+            }
+            ArrayD::from_shape_vec(shape, all).ok()
+        }
         match dtype.is_float() {
-            true => ArrayD::from_shape_vec(shape, values.map(Scalar::float).collect()).ok().map(Self::from),
-            false => ArrayD::from_shape_vec(shape, values.map(Scalar::int).collect()).ok().map(Self::from),
+            true => fill(shape, &mut values.into_iter(), Scalar::float).map(Self::from),
+            false => fill(shape, &mut values.into_iter(), Scalar::int).map(Self::from),
         }
     }
 
@@ -71,12 +81,23 @@ impl Array {
         }
     }
 
+    pub fn operand(&self) -> Operand<'_> {
+        let elements = match self {
+            Self::Floats(array) => Slice::Floats(array.as_slice().unwrap_or_default()),
+            Self::Ints(array) => Slice::Ints(array.as_slice().unwrap_or_default()),
+        };
+        Operand { shape: self.shape(), first: 0, elements }
+    }
+
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> {
         (0..self.shape().iter().product()).map(self.reader())
     }
 
     pub fn view(&self, view: &View, shape: &[usize], size: impl Fn(&Dim) -> Option<usize>) -> Option<Self> {
         match self {
+            Self::Floats(array) if matches!(view, View::Reshape(_)) => {
+                array.clone().into_shape_with_order(shape).ok().map(Self::Floats)
+            }
             Self::Floats(array) => view.apply(array.view(), shape, size).map(Self::from),
             Self::Ints(array) => view.apply(array.view(), shape, size).map(Self::from),
         }

@@ -12,9 +12,7 @@ pub fn tabulate<'a>(
     shape: &'a [usize],
     bindings: Bindings,
 ) -> impl Iterator<Item = Scalar> + 'a {
-    let readers: Vec<_> = inputs.iter().map(Array::reader).collect();
-    let all = 0..shape.iter().product();
-    formula.tabulate(shape, all, bindings, |input| inputs[input].shape(), move |input, index| readers[input](index))
+    formula.tabulate(shape, 0..shape.iter().product(), bindings, inputs.iter().map(Array::operand).collect())
 }
 
 /// Reduces each `count` of the terms.

@@ -19,7 +19,7 @@ use ndarray::Axis;
 
 use super::{CHECKPOINTS, Data, Forks, Session, Step, transfer};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Bindings, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, Type, Value, View};
+use crate::graph::{Bindings, DType, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, Type, Value, View};
 use crate::report::Reporter;
 use crate::weight::Weight;
 use array::{Array, Floats};
@@ -52,7 +52,8 @@ pub struct Interpreter {
     products: Products,
     /// The constants that are read as ordinary tensors, by node, once decoded.
     constants: HashMap<usize, Array>,
-    inputs: HashMap<usize, Rc<Vec<u8>>>,
+    /// Each as it was given, and decoded once a step has read it.
+    inputs: HashMap<usize, (Rc<Vec<u8>>, Option<Array>)>,
     caches: Caches,
     recurrent: HashMap<usize, Array>,
     checkpoints: [HashMap<usize, Array>; CHECKPOINTS],
@@ -190,11 +191,7 @@ impl Interpreter {
         let (dtype, shape) = (ty.dtype, &ty.shape.iter().map(size).collect::<Vec<_>>()[..]);
         let floats: Vec<&Floats> = args.iter().flat_map(Array::floats).collect();
         let result = match (op, args, &floats[..]) {
-            // What was never given is zero, as on a GPU.
-            (Op::Input { index, stored, .. }, ..) => {
-                let given = stored.decode(self.inputs.get(index).map_or(&[], |bytes| &bytes[..]));
-                Array::collect(dtype, shape, given.chain(std::iter::repeat(Scalar::Int(0))))?
-            }
+            (Op::Input { index, stored, .. }, ..) => self.input(*index, *stored, dtype, shape)?,
             (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
             (Op::Recurrent { index, .. }, ..) => match self.recurrent.get(index).filter(|_| at.past > 0) {
                 Some(state) => state.clone(),
@@ -255,7 +252,7 @@ impl Interpreter {
                 let sampling = Sampling::decode(settings.as_slice()?);
                 let token = [Scalar::Int(sample::sample(logits.as_slice()?, sampling, size(position) as u32).into())];
                 if let Op::Input { index, .. } = self.graph.op(inputs[2]) {
-                    self.inputs.insert(*index, dtype.encode(token).into());
+                    self.inputs.insert(*index, (dtype.encode(token).into(), None));
                 }
                 Array::collect(dtype, shape, token)?
             }
@@ -280,6 +277,15 @@ impl Interpreter {
         });
         let array = array.ok_or_else(|| error!(Internal, "a value of {ty:?} was never computed"))?;
         Ok(self.constants.entry(value.node).or_insert(array).clone())
+    }
+
+    fn input(&mut self, index: usize, stored: DType, dtype: DType, shape: &[usize]) -> Option<Array> {
+        let (bytes, decoded) = self.inputs.get_mut(&index)?;
+        decoded.take_if(|array| array.shape() != shape);
+        if decoded.is_none() {
+            *decoded = Array::collect(dtype, shape, stored.decode(bytes));
+        }
+        decoded.clone()
     }
 
     fn matrix(&self, value: Value) -> Option<Matrix<'_>> {
@@ -327,7 +333,7 @@ impl Session for Interpreter {
     async fn submit(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
         for (index, data) in inputs {
             let Data::Host(bytes) = data else { bail!(InvalidArgument, "the cpu backend cannot read a GPU buffer") };
-            self.inputs.insert(*index, bytes.clone());
+            self.inputs.insert(*index, (bytes.clone(), None));
         }
         self.run(at, outputs.len())
     }

@@ -2,7 +2,7 @@
 
 use std::num::Wrapping;
 
-use ndarray::{Array2, Array3, ArrayD, ArrayViewD, Axis, Ix5, LinalgScalar, s};
+use ndarray::{Array2, Array3, ArrayD, ArrayViewD, Axis, CowArray, Ix5, LinalgScalar};
 
 use super::Array;
 use crate::graph::{Bindings, Conv, DType};
@@ -51,27 +51,44 @@ fn convolve<T: LinalgScalar>(form: &Conv, at: Bindings, args: &[ArrayViewD<T>], 
             true => Some(output as i64 - reach).filter(|distance| distance % stride == 0)? / stride,
             false => output as i64 * stride + reach,
         };
-        usize::try_from(input).ok().filter(|&input| input < x.shape()[2 + axis])
+        usize::try_from(input).ok().filter(|&input| input < args[0].shape()[2 + axis])
     };
+    let (x, (_, channels, planes, rows, cols)) = (x.as_standard_layout(), x.dim());
+    let (x, volume) = (x.as_slice()?, planes * rows * cols);
+    let weight = weight.to_shape((shape[1], inputs, taps.iter().product::<usize>())).ok()?;
     let mut y = Array3::zeros((shape[0], shape[1], positions));
-    let chunk = (MOST_PATCH_ELEMENTS / depth.max(1)).max(1);
-    for first in (0..positions).step_by(chunk) {
-        let cols = first..positions.min(first + chunk);
-        let meets = |(d, h, w): (usize, usize, usize)| {
-            cols.clone().map(move |col| {
-                let (plane, row) = (col / shape[4] / shape[3], col / shape[4] % shape[3]);
-                Some((source(0, d, plane)?, source(1, h, row)?, source(2, w, col % shape[4])?))
-            })
-        };
-        let sources: Vec<_> = ndarray::indices((taps[0], taps[1], taps[2])).into_iter().flat_map(meets).collect();
-        for (image, group) in ndarray::indices((shape[0], form.groups)) {
-            let patches = (group * inputs..(group + 1) * inputs).flat_map(|channel| {
-                sources.iter().map(move |at| at.map_or(T::zero(), |(d, h, w)| x[[image, channel, d, h, w]]))
-            });
-            let patches = Array2::from_shape_vec((depth, cols.len()), patches.collect()).ok()?;
-            let own = group * outputs..(group + 1) * outputs;
-            let filters = weight.slice_axis(Axis(0), own.clone().into());
-            y.slice_mut(s![image, own, cols.clone()]).assign(&filters.to_shape((outputs, depth)).ok()?.dot(&patches));
+    // Of a transposed one, the outputs a stride apart meet the same few taps.
+    let phases = if form.transposed { form.strides[2].min(shape[4]) } else { 1 };
+    for phase in 0..phases {
+        let all: Vec<_> = (0..positions).filter(|at| at % shape[4] % phases == phase).collect();
+        for chunk in all.chunks((MOST_PATCH_ELEMENTS / depth.max(1) * phases).max(1)) {
+            let meets = |(d, h, w): (usize, usize, usize)| -> Vec<_> {
+                let offset = |at: usize| {
+                    let (plane, row) = (at / shape[4] / shape[3], at / shape[4] % shape[3]);
+                    Some((source(0, d, plane)? * rows + source(1, h, row)?) * cols + source(2, w, at % shape[4])?)
+                };
+                chunk.iter().map(|&at| offset(at).unwrap_or(volume)).collect()
+            };
+            let sources = ndarray::indices((taps[0], taps[1], taps[2])).into_iter().map(meets).enumerate();
+            let is_live = |offsets: &[usize]| phases == 1 || offsets.iter().any(|&offset| offset < volume);
+            let (live, sources): (Vec<_>, Vec<_>) = sources.filter(|(_, offsets)| is_live(offsets)).unzip();
+            let (sources, depth) = (sources.concat(), inputs * live.len());
+            let filters =
+                if phases == 1 { weight.view().into() } else { CowArray::from(weight.select(Axis(2), &live)) };
+            let filters = filters.to_shape((shape[1], depth)).ok()?;
+            for (image, group) in ndarray::indices((shape[0], form.groups)) {
+                let mut patches = Vec::with_capacity(depth * chunk.len());
+                for channel in group * inputs..(group + 1) * inputs {
+                    let own = &x[(image * channels + channel) * volume..][..volume];
+                    patches.extend(sources.iter().map(|&offset| own.get(offset).copied().unwrap_or(T::zero())));
+                }
+                let (patches, first) = (Array2::from_shape_vec((depth, chunk.len()), patches).ok()?, group * outputs);
+                let sums = filters.slice_axis(Axis(0), (first..first + outputs).into()).dot(&patches);
+                for (output, sums) in (first..).zip(sums.outer_iter()) {
+                    let row = &mut y.as_slice_mut()?[(image * shape[1] + output) * positions..];
+                    chunk.iter().zip(sums).for_each(|(&at, &sum)| row[at] = sum);
+                }
+            }
         }
     }
     if let Some(bias) = args.get(2) {

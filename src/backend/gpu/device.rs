@@ -1,4 +1,4 @@
-//! Finds an adapter, and turns the device's failures into errors.
+//! Opens a device, and turns its failures into errors.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 use super::buffer::Ledger;
 use super::pipelines::Pipelines;
 use super::profiler::Profiler;
-use super::{Buffer, Tuning};
+use super::{Buffer, Tuning, adapters};
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Error, Result, error};
 use crate::kernels::MatrixUnits;
@@ -25,11 +25,11 @@ const MATRIX_FEATURES: wgpu::Features =
 const MATRIX_WORKGROUP_BYTES: u32 = 32 << 10;
 const MATRIX_BINDINGS: u32 = 9;
 
-/// On Vulkan only: they have been tested nowhere else.
+/// On Vulkan and CUDA only: they have been tested nowhere else.
 fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
     use wgpu::CooperativeScalarType::{F16, F32};
     let (info, limits) = (adapter.get_info(), adapter.limits());
-    let suits = info.backend == wgpu::Backend::Vulkan
+    let suits = matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Noop)
         && adapter.features().contains(MATRIX_FEATURES)
         && info.subgroup_max_size <= 64
         && limits.max_compute_workgroup_storage_size >= MATRIX_WORKGROUP_BYTES
@@ -39,30 +39,6 @@ fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
         shapes.iter().any(|it| [it.m_size, it.n_size, it.k_size] == [side; 3] && (it.ab_type, it.cr_type) == (F16, F32))
     })?;
     Some(MatrixUnits { side: side as usize, largest_subgroup: info.subgroup_max_size })
-}
-
-impl AdapterInfo {
-    fn new(info: wgpu::AdapterInfo, features: wgpu::Features) -> Self {
-        let backend = match info.backend {
-            wgpu::Backend::Vulkan => Backend::Vulkan,
-            wgpu::Backend::Metal => Backend::Metal,
-            wgpu::Backend::Dx12 => Backend::Dx12,
-            _ => Backend::WebGpu,
-        };
-        // Browsers mostly withhold the name.
-        let adapter = if info.name.is_empty() { "WebGPU adapter".into() } else { info.name };
-        let software = info.device_type == wgpu::DeviceType::Cpu;
-        Self { adapter, backend, software, subgroups: features.contains(wgpu::Features::SUBGROUP) }
-    }
-}
-
-fn instance(backends: wgpu::Backends) -> wgpu::Instance {
-    wgpu::Instance::new(wgpu::InstanceDescriptor { backends, ..wgpu::InstanceDescriptor::new_without_display_handle() })
-}
-
-pub async fn adapters() -> Vec<AdapterInfo> {
-    let adapters = instance(wgpu::Backends::PRIMARY).enumerate_adapters(wgpu::Backends::PRIMARY).await;
-    adapters.iter().map(|adapter| AdapterInfo::new(adapter.get_info(), adapter.features())).collect()
 }
 
 /// How much of an adapter is used.
@@ -101,7 +77,7 @@ pub struct Gpu {
 
 impl Gpu {
     pub async fn open(backend: Backend, level: Level, is_shared: bool) -> Result<Self> {
-        let adapter = find_adapter(backend).await?;
+        let adapter = adapters::find(backend).await?;
         let (mut required_limits, mut required_features) = (wgpu::Limits::default(), wgpu::Features::empty());
         if level > Level::Baseline {
             required_limits.max_buffer_size = adapter.limits().max_buffer_size;
@@ -262,25 +238,6 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         self.device.destroy();
     }
-}
-
-async fn find_adapter(backend: Backend) -> Result<wgpu::Adapter> {
-    let (backends, kind) = match backend {
-        Backend::Vulkan => (wgpu::Backends::VULKAN, "Vulkan"),
-        Backend::Metal => (wgpu::Backends::METAL, "Metal"),
-        Backend::Dx12 => (wgpu::Backends::DX12, "DX12"),
-        Backend::WebGpu => (wgpu::Backends::BROWSER_WEBGPU, "WebGPU"),
-        Backend::Auto | Backend::Cpu => (wgpu::Backends::PRIMARY, "GPU"),
-    };
-    let missing = || error!(NoAdapter, "no {kind} adapter was found; the cpu backend runs without one, slowly");
-    // Making an instance would panic in either case.
-    let browser_lacks_it = cfg!(target_arch = "wasm32") && !wgpu::util::is_browser_webgpu_supported().await;
-    if browser_lacks_it || !wgpu::Instance::enabled_backend_features().intersects(backends) {
-        return Err(missing());
-    }
-    let options =
-        wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
-    instance(backends).request_adapter(&options).await.map_err(|_| missing())
 }
 
 pub(super) fn lost(cause: &dyn std::fmt::Display) -> Error {

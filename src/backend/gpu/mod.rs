@@ -1,5 +1,6 @@
-//! The wgpu backend: WebGPU in a browser; Vulkan, Metal or DX12 natively.
+//! The wgpu backend: WebGPU in a browser; Vulkan, Metal, DX12 or CUDA natively.
 
+pub mod adapters;
 mod buffer;
 mod compiled;
 mod device;
@@ -15,7 +16,7 @@ mod tuning;
 mod upload;
 
 pub use buffer::Buffer;
-pub use device::{Gpu, Level, adapters};
+pub use device::{Gpu, Level};
 pub use profiler::KernelProfile;
 pub use replay::Replay;
 pub use tuning::Tuning;

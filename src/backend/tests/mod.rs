@@ -1,8 +1,8 @@
 //! Each kernel against the CPU interpreter, on odd shapes. The interpreter itself is checked
 //! against transformers, onnxruntime and gguf in `tests/`.
 //!
-//! Every shader met here is also validated with naga and, if `LANECAST_SHADERS` names a folder,
-//! saved there for the browser tests to compile. Every step is checked for writes past the end of its values.
+//! Every shader met here is also validated with naga and translated to CUDA, MSL and HLSL. If `LANECAST_SHADERS` names a
+//! folder, it is saved there for the browser tests to compile. Every step is checked for writes past the end of its values.
 
 mod attention;
 mod counts;
@@ -122,6 +122,18 @@ impl Case {
     }
 }
 
+fn translate_for_metal_and_dx12(module: &naga::Module, info: &naga::valid::ModuleInfo) -> Result<(), String> {
+    use naga::back::{hlsl, msl};
+    let options = msl::Options { lang_version: (2, 4), ..Default::default() };
+    let (_, metal) =
+        msl::write_string(module, info, &options, &Default::default()).map_err(|it| format!("MSL: {it}"))?;
+    metal.entry_point_names.into_iter().try_for_each(|name| name.map(drop)).map_err(|it| format!("MSL: {it}"))?;
+    let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
+    let written = hlsl::Writer::new(String::new(), &options, &Default::default()).write(module, info, None);
+    let names = written.map_err(|it| format!("HLSL: {it}"))?.entry_point_names;
+    names.into_iter().try_for_each(|name| name.map(drop)).map_err(|it| format!("HLSL: {it}"))
+}
+
 fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings) {
     use naga::valid::{Capabilities as Features, ValidationFlags, Validator};
     for dispatch in
@@ -134,9 +146,16 @@ fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings)
         features.set(Features::SUBGROUP, capabilities.subgroup_size.is_some());
         let on_matrices = source.starts_with("enable");
         features.set(Features::COOPERATIVE_MATRIX | Features::SHADER_FLOAT16, on_matrices);
-        Validator::new(ValidationFlags::all(), features)
+        let info = Validator::new(ValidationFlags::all(), features)
             .validate(&module)
             .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
+        // CUDA's matrix units are 16 by 16, and Metal and DX12 are offered none.
+        if !source.contains("coop_mat8x8") {
+            lanecast_cuda::translate(source).unwrap_or_else(|problem| panic!("{}: {problem}", dispatch.name));
+        }
+        if !on_matrices {
+            translate_for_metal_and_dx12(&module, &info).unwrap_or_else(|error| panic!("{}: {error}", dispatch.name));
+        }
 
         if let Some(folder) = std::env::var_os("LANECAST_SHADERS").map(std::path::PathBuf::from) {
             let mut hasher = DefaultHasher::new();

@@ -126,12 +126,15 @@ impl Config {
         if let Some(method) = json["quantization_config"].get("quant_method") {
             bail!(UnsupportedWeightFormat, "config.json has a quantization_config of {method}, which is not supported");
         }
-        // LLaVA's leaves out all that is as in Llama 7B.
+        // These wrappers have defaults of their own for the decoder.
+        let usual: &[(&str, u32)] = match json["model_type"].as_str() {
+            Some("llava") => &[("hidden_size", 4096), ("num_hidden_layers", 32), ("num_attention_heads", 32)],
+            Some("voxtral") => &[("rope_theta", 100_000_000), ("head_dim", 128), ("num_key_value_heads", 8)],
+            _ => &[],
+        };
         let mut text = text.clone();
-        if let (true, Some(given)) = (json["model_type"] == "llava", text.as_object_mut()) {
-            for (key, usual) in [("hidden_size", 4096), ("num_hidden_layers", 32), ("num_attention_heads", 32)] {
-                given.entry(key).or_insert(usual.into());
-            }
+        for &(key, usual) in usual {
+            text.as_object_mut().map(|given| given.entry(key).or_insert(usual.into()));
         }
         let mut config = Self::new(family, &text).map_err(|error| error.within("config.json"))?;
         if family.recurrence == Some(Recurrence::Mamba) && text["position_embedding_type"].is_null() {
@@ -289,7 +292,7 @@ impl Config {
         let share = match (&self.activation_sparsity_scale, &self.activation_sparsity_pattern) {
             (Some(scales), _) => return *scales.get(layer)?,
             (None, Some(shares)) => shares.get(layer).copied().filter(|&share| share > 0.0)?,
-            (None, None) => (layer < 10 && self.num_hidden_layers > 10).then_some(0.95)?,
+            (None, None) => self.altup_active_idx.and((layer < 10 && self.num_hidden_layers > 10).then_some(0.95))?,
         };
         let halve = |[low, high]: [f64; 2], _| match (low + high) / 2.0 {
             middle if libm::erfc(-middle / std::f64::consts::SQRT_2) / 2.0 < share => [middle, high],

@@ -59,7 +59,7 @@ impl Builder<'_> {
         let [gate, up, down] = self.matrices(block, 1)?;
         let (gate, up) = (self.graph.project(x, gate)?, self.graph.project(x, up)?);
         let (mut gate, up) = (self.biased(gate, block.gate)?, self.biased(up, block.up)?);
-        if let Some(deviations) = self.config.sparsity(self.tensors.layer).filter(|_| self.family.alternating) {
+        if let Some(deviations) = self.config.sparsity(self.tensors.layer) {
             gate = self.sparse(gate, deviations)?;
         }
         let activated = self.graph.map(self.family.gate.of(gate))?;

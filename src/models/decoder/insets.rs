@@ -14,7 +14,7 @@ impl Builder<'_> {
     pub(super) fn with_insets(&mut self, embedded: Value) -> Result<Value> {
         let Some(insets) = self.options.insets else { return Ok(embedded) };
         let (given, own, layers) = (insets.width, self.config.hidden_size, self.config.num_hidden_layers);
-        ensure!(given == own, InvalidModel, "the vision encoder's tokens are {given} wide, and the decoder's {own}");
+        ensure!(given == own, InvalidModel, "the encoder's tokens are {given} wide, and the decoder's {own}");
         let are_there = insets.layers.iter().all(|&layer| layer < layers);
         ensure!(are_there, InvalidModel, "the vision encoder has features for more than the decoder's {layers} layers");
         let [is_given, given] = self.inset_part(0)?;

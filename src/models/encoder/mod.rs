@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 
 use super::onnx::{Check, Imported};
 use crate::error::Result;
+use crate::format::onnx::Header;
 use crate::format::{Content, ModelFile, Tensors};
 use crate::graph::{DType, Dim, Graph, Op, Value, dims};
 use crate::source::Location;
@@ -23,29 +24,9 @@ pub use recipe::Recipe;
 pub const TOKENS_INPUT: usize = 0;
 pub const LENGTHS_INPUT: usize = 1;
 
-/// What a model is good for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Generator,
-    Encoder,
-    /// A decoder whose hidden state is the embedding.
-    PooledDecoder,
-}
-
-impl Role {
-    pub async fn of(file: &ModelFile, location: &Location) -> Result<Self> {
-        let is_encoder = match &file.content {
-            Content::Gguf(gguf) => gguf.metadata.text("general.architecture")? == Some("bert"),
-            Content::Safetensors(_) => is_known(&config_json(file, location).await?),
-            Content::Onnx(header) if export::output(header).is_none() => return Ok(Self::Generator),
-            Content::Onnx(_) => true,
-        };
-        Ok(match is_encoder {
-            true => Self::Encoder,
-            false if Recipe::is_stated(file, location).await? => Self::PooledDecoder,
-            false => Self::Generator,
-        })
-    }
+/// Whether an ONNX graph ends in what can be pooled.
+pub fn is_export(header: &Header) -> bool {
+    export::output(header).is_some()
 }
 
 pub struct Encoder {
@@ -118,6 +99,6 @@ impl Encoder {
 }
 
 /// Null if there is none.
-async fn config_json(file: &ModelFile, location: &Location) -> Result<Json> {
+pub(super) async fn config_json(file: &ModelFile, location: &Location) -> Result<Json> {
     Ok(location.companion_json(&file.path, "config.json").await?.unwrap_or_default())
 }

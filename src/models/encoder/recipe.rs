@@ -34,7 +34,7 @@ impl Module {
 
 impl Recipe {
     /// Whether the files name a pooling.
-    pub(super) async fn is_stated(file: &ModelFile, location: &Location) -> Result<bool> {
+    pub async fn is_stated(file: &ModelFile, location: &Location) -> Result<bool> {
         Ok(match &file.content {
             Content::Gguf(gguf) => pooling_type(&gguf.metadata)? != 0,
             _ => modules(file, location).await?.iter().any(|module| module.kind() == "Pooling"),

@@ -1,85 +1,19 @@
-//! What all encoders are made of. A block has a bias, a gate or limits if its file has those tensors.
+//! What all vision encoders are made of.
 //!
 //! Patches are `[1, patches, width]`, in an order that puts those of a block side by side. To merge is then to reshape.
 
 use super::Encoder;
 use super::config::Activation;
 use crate::error::{Result, ensure};
-use crate::graph::{DType, Dim, Float, Graph, Math, Norm, NormKind, Op, Reducer, Value, dims};
+use crate::graph::{Dim, Reducer, Value, dims};
+use crate::models::blocks;
 
 /// The floats in the largest value of a block, which is half of what any GPU can bind.
 pub const MAX_FLOATS: usize = 1 << 24;
 
-pub struct Builder<'a> {
-    pub graph: Graph,
-    pub encoder: &'a Encoder,
-    /// What the names of the current block's tensors start with.
-    pub scope: String,
-}
+pub type Builder<'a> = blocks::Builder<'a, &'a Encoder>;
 
 impl Builder<'_> {
-    pub fn find(&self, names: &str) -> Option<String> {
-        self.encoder.tensors.find(&self.scope, names)
-    }
-
-    pub fn require(&self, names: &str) -> Result<String> {
-        self.encoder.tensors.require(&self.scope, names)
-    }
-
-    pub fn width(&self, x: Value) -> usize {
-        self.graph.ty(x).width().unwrap_or(0)
-    }
-
-    pub fn table(&mut self, stem: &str, width: usize) -> Result<Value> {
-        self.graph.matrix(self.encoder.tensors.floats(stem, width)?, DType::F32)
-    }
-
-    pub fn vector(&mut self, stem: &str, length: usize) -> Result<Value> {
-        let table = self.table(stem, length)?;
-        self.graph.reshape(table, &dims![length]).map_err(|error| error.within(stem))
-    }
-
-    pub fn linear(&mut self, x: Value, names: &str) -> Result<Value> {
-        let stem = self.require(names)?;
-        let x = self.limited(x, &format!("{stem}.input"))?;
-        let mut y = self.graph.project(x, self.encoder.tensors.rows(&stem, self.width(x))?)?;
-        if let bias = format!("{stem}.bias")
-            && self.encoder.tensors.has(&bias)
-        {
-            let bias = self.vector(&bias, self.width(y))?;
-            y = self.graph.map(y + bias)?;
-        }
-        self.limited(y, &format!("{stem}.output"))
-    }
-
-    fn limited(&mut self, x: Value, stem: &str) -> Result<Value> {
-        let [least, most] = ["min", "max"].map(|side| format!("{stem}_{side}"));
-        if !self.encoder.tensors.has(&least) {
-            return Ok(x);
-        }
-        let [least, most] = [self.vector(&least, 1)?, self.vector(&most, 1)?];
-        self.graph.map(x.limited(least, most))
-    }
-
-    /// A LayerNorm if it has a bias, else an RMSNorm.
-    pub fn norm(&mut self, x: Value, names: &str, epsilon: f32) -> Result<Value> {
-        let (stem, width) = (self.require(names)?, self.width(x));
-        let (gain, bias) = (self.vector(&stem, width)?, format!("{stem}.bias"));
-        if !self.encoder.tensors.has(&bias) {
-            return self.graph.norm(x, gain, epsilon);
-        }
-        let bias = self.vector(&bias, width)?;
-        self.graph.add(Op::Norm(Norm { epsilon: Float(epsilon), kind: NormKind::Layer }), &[x, gain, bias])
-    }
-
-    pub fn norm_if_any(&mut self, x: Value, names: &str, epsilon: f32) -> Result<Value> {
-        if self.find(names).is_some() { self.norm(x, names, epsilon) } else { Ok(x) }
-    }
-
-    pub fn norm_without_gain(&mut self, x: Value) -> Result<Value> {
-        self.graph.add(Op::Norm(Norm { epsilon: Float(self.encoder.config.epsilon), kind: NormKind::Rms }), &[x])
-    }
-
     pub fn perceptron(&mut self, x: Value, [up, down]: [&str; 2], activation: Activation) -> Result<Value> {
         let inner = self.linear(x, up)?;
         let inner = self.graph.map(activation.of(inner))?;

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::family::{Family, Kind};
-use super::settings::Settings;
-use super::tensors::Finder;
 use crate::error::{Result, ensure};
 use crate::graph::{Expr, Math, Value};
+use crate::models::blocks::Finder;
+use crate::models::blocks::Settings;
 
 const MAX_PATCH: usize = 256;
 const MAX_MERGE: usize = 64;
@@ -151,7 +151,7 @@ fn merge(family: &Family, settings: &Settings, tensors: &Finder) -> Result<usize
 }
 
 fn layers(family: &Family, settings: &Settings, tensors: &Finder) -> Result<usize> {
-    let (all, has_class) = (tensors.layers(), tensors.find("", super::embedder::CLASS).is_some());
+    let (all, has_class) = (tensors.blocks("blk."), tensors.find("", super::embedder::CLASS).is_some());
     ensure!(all > 0 || family.kind == Kind::Gemma4Unified, InvalidModel, "the vision encoder's tensors are missing");
     if family.kind == Kind::Gemma3n {
         return Ok(0);

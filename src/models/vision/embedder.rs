@@ -23,7 +23,7 @@ const NORMS: [&str; 3] = [
 impl Builder<'_> {
     /// The class token, if there is one, comes first.
     pub fn embed(&mut self, patches: &Dim) -> Result<Value> {
-        let (kind, config) = (self.encoder.family.kind, &self.encoder.config);
+        let (kind, config) = (self.model.family.kind, &self.model.config);
         let epsilon = if kind == Kind::Gemma4Unified { 1e-5 } else { config.epsilon };
         let mut pixels = self.graph.input(PIXELS_INPUT, DType::F32, dims![1, patches, 3 * config.patch.pow(2)])?;
         if kind == Kind::Gemma4 {
@@ -33,7 +33,7 @@ impl Builder<'_> {
         let x = self.project_pixels(pixels)?;
         let mut x = self.norm_if_any(x, NORMS[1], epsilon)?;
         let width = self.width(x);
-        if self.encoder.family.positions != Positions::None {
+        if self.model.family.positions != Positions::None {
             let table = self.table(&self.require(POSITIONS)?, width)?;
             x = self.add_positions(x, table, patches)?;
             if let Some(class) = self.find(CLASS) {
@@ -47,7 +47,7 @@ impl Builder<'_> {
 
     /// A convolution whose stride is its size is a product. Qwen's is over two frames, and an image is both.
     fn project_pixels(&mut self, pixels: Value) -> Result<Value> {
-        let (tensors, stem) = (&self.encoder.tensors, self.require(PATCH)?);
+        let (tensors, stem) = (&self.tensors, self.require(PATCH)?);
         if let &[_, _, frames @ 1..=16, _, _] = tensors.shape(&stem) {
             let (patches, area) = (self.graph.sizes(pixels).remove(1), self.width(pixels) / 3);
             let planes = self.graph.reshape(pixels, &dims![&patches, 3, 1, area])?;
@@ -63,14 +63,14 @@ impl Builder<'_> {
 
     /// The host gives, for each patch and axis, a few places on that axis of the table, and the share of each.
     fn add_positions(&mut self, x: Value, table: Value, patches: &Dim) -> Result<Value> {
-        let (taps, side) = (self.encoder.position_taps(), self.encoder.table_side as i32);
+        let (taps, side) = (self.model.position_taps(), self.model.table_side as i32);
         let rows = self.graph.shape(table)[0].fixed().unwrap_or(0);
         let places = self.graph.input(PLACES_INPUT, DType::I32, dims![patches, 2, taps])?;
         let [_, patch, col, down, across] = &std::array::from_fn(Expr::index);
         let place = |axis: i32, tap: &Expr| places.at([patch, &axis.into(), tap]);
-        if self.encoder.family.positions == Positions::ByAxis {
+        if self.model.family.positions == Positions::ByAxis {
             let [y, x_place] = [0, 1].map(|axis| place(axis, &0.into()));
-            let is_axis_inside = self.encoder.family.kind == Kind::Gemma4Unified && !self.encoder.config.is_gguf;
+            let is_axis_inside = self.model.family.kind == Kind::Gemma4Unified && !self.model.config.is_gguf;
             let [first, second] = if is_axis_inside { [x_place * 2, y * 2 + 1] } else { [x_place, y + side] };
             return self.graph.map(x + table.at([&first, col]) + table.at([&second, col]));
         }

@@ -40,30 +40,22 @@ pub struct Sight {
 impl Builder<'_> {
     /// `windows` is how many there are, if this layer keeps to them.
     pub fn layer(&mut self, stream: Value, windows: Option<&Dim>) -> Result<Value> {
-        let epsilon = self.encoder.config.epsilon;
+        let epsilon = self.model.config.epsilon;
         let (x, angles) = (self.norm(stream, FIRST_NORM, epsilon)?, self.angles(stream)?);
         let attended = match windows {
             Some(windows) => self.attend_in_windows(x, angles, windows)?,
             None => self.attend(x, Sight { angles, lengths: None })?,
         };
-        let stream = self.residual(stream, attended, AFTER[0])?;
+        let stream = self.residual(stream, attended, AFTER[0], epsilon)?;
         let x = self.norm(stream, SECOND_NORM, epsilon)?;
-        let [fed] = self.in_parts(x, self.encoder.widest, &|it, x| Ok([it.feed_forward(x)?]))?;
-        self.residual(stream, fed, AFTER[1])
-    }
-
-    fn residual(&mut self, stream: Value, result: Value, [norm, scale]: [&str; 2]) -> Result<Value> {
-        let result = self.norm_if_any(result, norm, self.encoder.config.epsilon)?;
-        let Some(scale) = self.find(scale) else { return self.graph.map(stream + result) };
-        let scale = self.vector(&scale, self.width(result))?;
-        self.graph.map(stream + result * scale)
+        let [fed] = self.in_parts(x, self.model.widest, &|it, x| Ok([it.feed_forward(x)?]))?;
+        self.residual(stream, fed, AFTER[1], epsilon)
     }
 
     fn feed_forward(&mut self, x: Value) -> Result<Value> {
         // Older converters called each by the other's name.
-        let is_swapped = self.encoder.tensors.shape(&self.require(UP)?).last() != Some(&(self.width(x) as u64));
-        let ([up, down], activation) =
-            (if is_swapped { [DOWN, UP] } else { [UP, DOWN] }, self.encoder.config.activation);
+        let is_swapped = self.tensors.shape(&self.require(UP)?).last() != Some(&(self.width(x) as u64));
+        let ([up, down], activation) = (if is_swapped { [DOWN, UP] } else { [UP, DOWN] }, self.model.config.activation);
         if self.find(GATE).is_none() {
             return self.perceptron(x, [up, down], activation);
         }
@@ -73,17 +65,17 @@ impl Builder<'_> {
     }
 
     fn angles(&mut self, x: Value) -> Result<Option<[Value; 2]>> {
-        if self.encoder.family.rotation.is_none() {
+        if self.model.family.rotation.is_none() {
             return Ok(None);
         }
-        let shape = dims![2, 1, &self.graph.shape(x)[1], self.encoder.head_width / 2];
+        let shape = dims![2, 1, &self.graph.shape(x)[1], self.model.head_width / 2];
         let both = self.graph.input(ANGLES_INPUT, DType::F32, shape)?;
         Ok(Some([self.graph.pick(both, 0, 0)?, self.graph.pick(both, 0, 1)?]))
     }
 
     /// Gathers the patches into a batch of windows, of which those at the edges are padded, and back.
     fn attend_in_windows(&mut self, x: Value, angles: Option<[Value; 2]>, windows: &Dim) -> Result<Value> {
-        let config = &self.encoder.config;
+        let config = &self.model.config;
         let (area, [members, slots, lengths]) = ((config.window.unwrap_or(1) * config.merge).pow(2), WINDOW_INPUTS);
         let members = self.graph.input(members, DType::I32, dims![windows, area])?;
         let slots = self.graph.input(slots, DType::I32, dims![&self.graph.shape(x)[1]])?;
@@ -102,24 +94,24 @@ impl Builder<'_> {
 
     /// `x` is `[windows, patches, width]`.
     pub fn attend(&mut self, x: Value, Sight { angles, lengths }: Sight) -> Result<Value> {
-        let (head_width, is_gemma) = (self.encoder.head_width, self.encoder.family.kind == Kind::Gemma4);
+        let (head_width, is_gemma) = (self.model.head_width, self.model.family.kind == Kind::Gemma4);
         let (batch, rows) = (self.graph.sizes(x), self.as_rows(x, self.width(x))?);
-        let mut qkv = self.in_parts(rows, self.encoder.widest, &|it, x| it.project_heads(x))?;
+        let mut qkv = self.in_parts(rows, self.model.widest, &|it, x| it.project_heads(x))?;
         for (index, x) in qkv.iter_mut().enumerate() {
             let (width, norm) = (self.width(*x), HEAD_NORMS.get(index).and_then(|names| self.find(names)));
-            let norm_width = norm.as_ref().map(|stem| self.encoder.tensors.count(stem));
+            let norm_width = norm.as_ref().map(|stem| self.tensors.count(stem));
             ensure!(width.is_multiple_of(head_width), InvalidModel, "{width} are no whole heads of {head_width}");
             if norm_width == Some(width) {
-                *x = self.norm(*x, HEAD_NORMS[index], if is_gemma { self.encoder.config.epsilon } else { 1e-6 })?;
+                *x = self.norm(*x, HEAD_NORMS[index], if is_gemma { self.model.config.epsilon } else { 1e-6 })?;
             }
             *x = self.graph.reshape(*x, &dims![&batch[0], &batch[1], width])?;
             *x = self.graph.split_heads(*x, width / head_width)?;
             if norm_width.is_some_and(|own| own != width) {
-                *x = self.norm(*x, HEAD_NORMS[index], self.encoder.config.epsilon)?;
+                *x = self.norm(*x, HEAD_NORMS[index], self.model.config.epsilon)?;
             }
             *x = match angles {
                 Some(angles) if index < 2 => self.rotate(*x, angles)?,
-                _ if is_gemma => self.norm_without_gain(*x)?,
+                _ if is_gemma => self.norm_without_gain(*x, self.model.config.epsilon)?,
                 _ => *x,
             };
         }
@@ -140,16 +132,16 @@ impl Builder<'_> {
     }
 
     fn rotate(&mut self, mut heads: Value, [cos, sin]: [Value; 2]) -> Result<Value> {
-        let rotation = self.encoder.family.rotation;
+        let rotation = self.model.family.rotation;
         // Scores do not change if queries and keys both have their middle quarters swapped, and then it is plain RoPE.
         if rotation == Some(Rotation::Halves) {
-            let (quarter, mut at) = ((self.encoder.head_width / 4) as i32, Expr::position(4));
+            let (quarter, mut at) = ((self.model.head_width / 4) as i32, Expr::position(4));
             let part = &at[3] / quarter;
             at[3] = (&part % 2 * 2 + &part / 2) * quarter + &at[3] % quarter;
             heads = self.graph.tabulate(DType::F32, &self.graph.sizes(heads), heads.at(at))?;
         }
         // The converter reorders Pixtral's rows as it does a Llama's.
-        let interleaved = rotation == Some(Rotation::Alternating) && self.encoder.config.is_gguf;
+        let interleaved = rotation == Some(Rotation::Alternating) && self.model.config.is_gguf;
         self.graph.add(Op::Rope(Rope::by_pairs(interleaved)), &[heads, cos, sin])
     }
 }

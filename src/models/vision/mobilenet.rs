@@ -16,11 +16,11 @@ const PROJECTION: &str = "mm.input_projection embed_vision.embedding_projection"
 impl Builder<'_> {
     /// The last row is the embedding of the mark that ends an image, which the decoder lacks.
     pub fn mobilenet(&mut self) -> Result<Value> {
-        let tile = self.encoder.config.patch;
+        let tile = self.model.config.patch;
         let planes = self.graph.input(PIXELS_INPUT, DType::F32, dims![1, 3, tile * tile])?;
         let pixels = self.graph.transpose(planes, &[0, 2, 1])?;
         let mut stages = vec![self.unit(pixels, ["conv_stem.conv", "conv_stem.bn"], 2, true)?];
-        for stage in 0..self.encoder.tensors.layers() {
+        for stage in 0..self.tensors.blocks("blk.") {
             let mut x = stages[stage];
             for block in 0.. {
                 self.scope = format!("blk.{stage}.{block}.");
@@ -95,7 +95,7 @@ impl Builder<'_> {
     /// Padded as TensorFlow's "same" is: an odd pixel goes after the image.
     fn convolve(&mut self, x: Value, name: &str, stride: usize) -> Result<Value> {
         let (stem, side, channels) = (self.require(name)?, self.side(x), self.width(x));
-        let &[outputs, inputs, taps @ (2..), _] = self.encoder.tensors.shape(&stem) else {
+        let &[outputs, inputs, taps @ (2..), _] = self.tensors.shape(&stem) else {
             return self.linear(x, name);
         };
         let [outputs, inputs, taps] = [outputs, inputs, taps].map(|size| size as usize);
@@ -144,7 +144,7 @@ impl Builder<'_> {
     }
 
     fn project_as_gemma3n(&mut self, features: Value) -> Result<Value> {
-        let (width, epsilon) = (self.width(features), self.encoder.config.epsilon);
+        let (width, epsilon) = (self.width(features), self.model.config.epsilon);
         let scaled = self.graph.map(features * (width as f32).sqrt())?;
         let soft = self.norm(scaled, "mm.soft_emb_norm embed_vision.soft_embedding_norm", epsilon)?;
         let marks = self.table(&self.require("mm.embedding embed_vision.embedding")?, width)?;
@@ -153,6 +153,6 @@ impl Builder<'_> {
         let hard = self.norm(end, "mm.hard_emb_norm embed_vision.hard_embedding_norm", epsilon)?;
         let all = self.graph.concat(&[soft, hard], 1)?;
         let projected = self.linear(all, PROJECTION)?;
-        self.norm_without_gain(projected)
+        self.norm_without_gain(projected, self.model.config.epsilon)
     }
 }

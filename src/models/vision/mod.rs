@@ -13,12 +13,12 @@ mod processor;
 mod projector;
 mod resampler;
 mod settings;
-mod tensors;
 mod tiling;
 
 use serde_json::{Value as Json, json};
 
 use super::Insets;
+use super::blocks::{Finder, Settings};
 use crate::error::{Result, bail, ensure};
 use crate::format::gguf::Gguf;
 use crate::format::{Content, ModelFile, Tensors};
@@ -30,8 +30,13 @@ use family::{FAMILIES, Family, Kind, Positions};
 pub use patches::{Patches, cells};
 pub use processor::Layout;
 use processor::Processor;
-use settings::Settings;
-use tensors::Finder;
+use settings::PLACES;
+
+/// A tensor of the encoder starts with one of these.
+const PARTS: &str = "v mm vision_tower vision_model visual connector multi_modal_projector merger embed_vision \
+                     vision_embedder layerwise_projectors spatial_projectors image_newline";
+
+const WRAPPERS: &str = "model v vision_tower vision_model visual timm_model encoder transformer embeddings";
 
 pub struct Encoder {
     pub family: &'static Family,
@@ -71,13 +76,16 @@ impl Encoder {
     }
 
     fn from_gguf(Gguf { metadata, tensors, .. }: &Gguf) -> Result<Option<Self>> {
-        let named = metadata.text("clip.vision.projector_type")?.or(metadata.text("clip.projector_type")?);
+        let only_hears = metadata.number("clip.has_audio_encoder")? == Some(1.0);
+        let named = metadata.text("clip.projector_type")?.filter(|_| !only_hears);
+        let named = metadata.text("clip.vision.projector_type")?.or(named);
         let Some(name) = named.or(metadata.number("clip.has_llava_projector")?.map(|_| "mlp")) else { return Ok(None) };
         let Some(family) = FAMILIES.iter().find(|family| family.projector_type == name) else {
             let known = FAMILIES.iter().map(|family| family.projector_type).collect::<Vec<_>>().join(", ");
             bail!(UnsupportedArchitecture, "the projector {name} is not supported; those that are: {known}");
         };
-        Self::new(family, &Settings::new(family, Json::Null, Some(metadata))?, tensors).map(Some)
+        Self::new(family, &Settings::new("vision", PLACES, Json::Null, Some(metadata)).or(family.defaults)?, tensors)
+            .map(Some)
     }
 
     fn from_safetensors(model: Json, images: Json, tensors: &Tensors) -> Result<Self> {
@@ -88,11 +96,11 @@ impl Encoder {
             bail!(UnsupportedArchitecture, "the vision encoder of {name} is not supported");
         };
         let json = json!({"tower": tower, "model": model, "images": images});
-        Self::new(family, &Settings::new(family, json, None)?, tensors)
+        Self::new(family, &Settings::new("vision", PLACES, json, None).or(family.defaults)?, tensors)
     }
 
     fn new(family: &'static Family, settings: &Settings, tensors: &Tensors) -> Result<Self> {
-        let tensors = Finder::new(tensors);
+        let tensors = Finder::new("vision", tensors, PARTS, WRAPPERS);
         let config = Config::new(family, settings, &tensors)?;
         let rows = |scope: &str, names: &str| {
             let shape = tensors.find(scope, names).map_or(&[][..], |stem| tensors.shape(&stem));
@@ -159,7 +167,7 @@ impl Encoder {
 
     /// From the inputs of `patches` to `[1, tokens, width]`.
     pub fn build(&self, graph: Graph, [blocks, windows]: &[Dim; 2]) -> Result<Graph> {
-        let (config, mut builder) = (&self.config, Builder { graph, encoder: self, scope: String::new() });
+        let (config, mut builder) = (&self.config, Builder::new(graph, self, &self.tensors));
         if self.family.kind == Kind::Gemma3n {
             builder.graph.outputs = vec![builder.mobilenet()?];
             return Ok(builder.graph);

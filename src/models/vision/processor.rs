@@ -4,10 +4,10 @@ use super::config::Config;
 use super::family::{Family, Kind};
 use super::fit;
 use super::patches::cells;
-use super::settings::Settings;
 use super::tiling::{MAX_EDGE, Tiling};
 use crate::error::{Result, ensure};
 use crate::image::{Filter, Size};
+use crate::models::blocks::Settings;
 use crate::text::Passage::{self, Rows};
 
 /// In one tile. An image that its processor would give more is made smaller.

@@ -20,7 +20,7 @@ const GEMMA4_PROJECTION: &str =
 
 impl Builder<'_> {
     pub fn project(&mut self, mut x: Value) -> Result<Value> {
-        let (kind, config) = (self.encoder.family.kind, &self.encoder.config);
+        let (kind, config) = (self.model.family.kind, &self.model.config);
         let (side, epsilon) = (if config.merger_layer.is_some() { 2 } else { config.merge }, config.projector_epsilon);
         if kind != Kind::Llava {
             x = self.norm_if_any(x, LAST_NORM, config.epsilon)?;
@@ -48,7 +48,7 @@ impl Builder<'_> {
     }
 
     fn project_as_gemma3(&mut self, x: Value) -> Result<Value> {
-        let (config, tensors, width) = (&self.encoder.config, &self.encoder.tensors, self.width(x));
+        let (config, tensors, width) = (&self.model.config, self.tensors, self.width(x));
         let mut gain = self.vector(&self.require("mm.soft_emb_norm multi_modal_projector.mm_soft_emb_norm")?, width)?;
         if !config.is_gguf {
             gain = self.graph.map_at_load(DType::F32, &dims![width], gain + 1.0)?;
@@ -62,28 +62,28 @@ impl Builder<'_> {
 
     fn project_as_gemma4(&mut self, mut x: Value) -> Result<Value> {
         let width = self.width(x);
-        if self.encoder.family.kind == Kind::Gemma4 {
-            let pooled = self.pooled(x, self.encoder.config.merge)?;
+        if self.model.family.kind == Kind::Gemma4 {
+            let pooled = self.pooled(x, self.model.config.merge)?;
             x = self.graph.map(pooled * (width as f32).sqrt())?;
         }
         if self.find("std_bias").is_some() {
             let [bias, scale] = [self.vector("std_bias", width)?, self.vector("std_scale", width)?];
             x = self.graph.map((x - bias) * scale)?;
         }
-        let normed = self.norm_without_gain(x)?;
+        let normed = self.norm_without_gain(x, self.model.config.epsilon)?;
         self.linear(normed, GEMMA4_PROJECTION)
     }
 
     /// Qwen3's, of an inner layer.
     pub fn project_deep(&mut self, x: Value) -> Result<Value> {
-        let joined = self.joined(x, self.encoder.config.merge)?;
-        let normed = self.norm(joined, "norm", self.encoder.config.epsilon)?;
+        let joined = self.joined(x, self.model.config.merge)?;
+        let normed = self.norm(joined, "norm", self.model.config.epsilon)?;
         self.perceptron(normed, ["fc1 linear_fc1", "fc2 linear_fc2"], Activation::Gelu)
     }
 
     /// MiniCPM's, within the tower: each four patches attend to each other, and become one.
     pub fn merge_early(&mut self, stream: Value) -> Result<Value> {
-        let (epsilon, width) = (self.encoder.config.epsilon, self.width(stream));
+        let (epsilon, width) = (self.model.config.epsilon, self.width(stream));
         let x = self.norm(stream, FIRST_NORM, epsilon)?;
         let blocks = self.in_blocks(x, 2)?;
         let blocks = self.graph.pick(blocks, 0, 0)?;

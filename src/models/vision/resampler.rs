@@ -15,12 +15,12 @@ const LAYER: &str = "qformer.encoder.layer.0";
 impl Builder<'_> {
     /// `offset` is that of a `Tap`. The result has the queries of one window after those of another.
     pub fn resample(&mut self, x: Value, offset: Option<usize>) -> Result<Value> {
-        let (side, asked, width) = (self.encoder.config.merge, self.encoder.tokens_per_side, self.width(x));
+        let (side, asked, width) = (self.model.config.merge, self.model.tokens_per_side, self.width(x));
         let step = side / asked;
         let fits = side == asked * step && (offset.is_none() || step == 2);
         let is_single = self.find("qformer.encoder.layer.1.attention.attention.query").is_none();
         ensure!(fits && is_single, UnsupportedArchitecture, "a Q-Former must have one layer, and halve its window");
-        let x = self.norm(x, "norm", self.encoder.config.projector_epsilon)?;
+        let x = self.norm(x, "norm", self.model.config.projector_epsilon)?;
         let windows = self.in_blocks(x, side)?;
         let windows = self.graph.pick(windows, 0, 0)?;
 

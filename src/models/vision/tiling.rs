@@ -2,9 +2,9 @@
 
 use super::config::Config;
 use super::family::{Family, Kind};
-use super::settings::Settings;
 use crate::error::Result;
 use crate::image::Size;
+use crate::models::blocks::Settings;
 
 /// Of a square that is one tile, or that an image is first resized to.
 pub const MAX_EDGE: usize = 4096;

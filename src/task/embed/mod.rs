@@ -7,25 +7,22 @@ use std::rc::Rc;
 use tokio::sync::Mutex;
 
 use super::engine::check_prompt;
-use super::{GenerateOptions, LoadOptions, Model, OpenModel, forget_if_damaged, warn_if_software};
-use crate::backend::AdapterInfo;
+use super::{GenerateOptions, LoadOptions, Model, OpenModel, Placement, forget_if_damaged};
 use crate::error::{Result, ensure, error};
 use crate::format::ModelFile;
-use crate::models::encoder::{Encoder, Pooling, Recipe, Role};
-use crate::models::{self, Decoder};
+use crate::models::encoder::{Encoder, Pooling, Recipe};
+use crate::models::{self, Decoder, Role};
 use crate::source::{Location, Store};
 use crate::text::{Prompt, Text};
 use batches::Batches;
 
 pub struct Embedder {
-    pub adapter: AdapterInfo,
     network: Network,
     recipe: Recipe,
     context: usize,
     vocabulary: usize,
     width: usize,
-    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-    gpu: Option<Rc<crate::backend::Gpu>>,
+    pub placement: Placement,
 }
 
 enum Network {
@@ -37,7 +34,7 @@ enum Network {
 
 impl OpenModel {
     pub fn is_embedder(&self) -> bool {
-        self.role != Role::Generator
+        matches!(self.role, Role::Encoder | Role::PooledDecoder)
     }
 
     /// `store` keeps what is measured of the GPU.
@@ -66,21 +63,16 @@ impl OpenModel {
         if let Some(wanted) = options.context.filter(|&wanted| wanted > context) {
             reporter.warn(format!("the context is {context} tokens, not {wanted}: the model allows no more"));
         }
-        let device = options.device(&reporter).await?;
-        warn_if_software(&device, &reporter);
-        #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-        let gpu = device.gpu().cloned();
-        let adapter = device.info();
+        let device = options.open_device(&reporter).await?;
+        let placement = Placement::of(&device);
         let batches = forget_if_damaged(&location, Batches::load(encoder, device, options, reporter).await).await?;
         Ok(Embedder {
-            adapter,
+            placement,
             recipe,
             context,
             vocabulary: batches.vocabulary,
             width: batches.width,
             network: Network::Encoder(Box::new((text, Mutex::new(batches)))),
-            #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-            gpu,
         })
     }
 
@@ -97,13 +89,11 @@ impl OpenModel {
         let decoder = forget_if_damaged(&self.location, decoder).await?;
         let model = self.start(decoder, options, store).await?;
         Ok(Embedder {
-            adapter: model.adapter.clone(),
+            placement: model.placement.clone(),
             recipe,
             context: model.context().saturating_sub(1),
             vocabulary: model.vocabulary,
             width: model.logits_width(),
-            #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-            gpu: model.gpu(),
             network: Network::Decoder(Box::new(model)),
         })
     }
@@ -130,11 +120,6 @@ impl Embedder {
     /// The most tokens of one input.
     pub fn context(&self) -> usize {
         self.context
-    }
-
-    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-    pub(crate) fn gpu(&self) -> Option<Rc<crate::backend::Gpu>> {
-        self.gpu.clone()
     }
 
     /// With the special tokens that the model's tokenizer adds.

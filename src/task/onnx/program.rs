@@ -4,8 +4,8 @@ use web_time::Instant;
 
 use super::Tensor;
 use crate::backend::{Data, Device, Place, Session, Step};
-use crate::error::{Result, error};
-use crate::graph::{Bindings, DType, Dim, Expr, Graph, Math, Type, Unary, Value, dims};
+use crate::error::Result;
+use crate::graph::{Bindings, Dim, Graph, Type};
 use crate::models::onnx::Check;
 use crate::report::Reporter;
 use crate::task::LoadOptions;
@@ -88,23 +88,4 @@ impl Program {
         });
         Ok(tensors.collect())
     }
-}
-
-/// The elements in words, as their own type lays them out.
-pub fn packed(graph: &mut Graph, value: Value) -> Result<Value> {
-    let (dtype, count) = (graph.dtype(value), graph.count(value));
-    let (per_word, bits) = (4 / dtype.bytes(), 8 * dtype.bytes() as i32);
-    if per_word < 2 {
-        return Ok(value);
-    }
-    let words = count.checked_div(&per_word.into()).or(count.fixed().map(|count| count.div_ceil(per_word).into()));
-    let words =
-        words.ok_or_else(|| error!(UnsupportedArchitecture, "{count:?} elements fill no known number of words"))?;
-    let flat = graph.flatten(value)?;
-    let word = (0..per_word as i32).fold(0.into(), |word: Expr, place| {
-        let element = flat.at([Expr::index(0) * per_word as i32 + place]);
-        let own = if dtype.is_float() { element.unary(Unary::ToBits(dtype)) } else { element & ((1 << bits) - 1) };
-        word | (own << (place * bits))
-    });
-    graph.tabulate(DType::U32, &dims![words], word)
 }

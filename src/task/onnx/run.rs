@@ -6,7 +6,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ndarray::ArrayD;
 
-use super::program::{Loader, Program, packed};
+use super::program::{Loader, Program};
 use super::{Feeds, Fetches, Tensor};
 use crate::backend::{Data, Device, Place};
 use crate::error::{Result, ensure, error};
@@ -48,7 +48,7 @@ impl<'a> Run<'a> {
     pub async fn finish(&mut self, Imported { mut graph, checks, .. }: Imported, fetches: &Fetches) -> Result<Program> {
         let (mut roots, mut outputs) = (Vec::new(), Vec::new());
         for (value, &(_, place)) in std::mem::take(&mut graph.outputs).into_iter().zip(fetches) {
-            roots.push(if place == Place::Device { packed(&mut graph, value)? } else { value });
+            roots.push(if place == Place::Device { graph.packed(value)? } else { value });
             outputs.push((graph.ty(value).clone(), place));
         }
         self.load(&mut graph, roots, outputs, checks).await

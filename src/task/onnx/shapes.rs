@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{Feeds, Fetches, Port, Ports, program};
+use super::{Feeds, Fetches, Port, Ports};
 use crate::backend::Place;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, Dim, Graph, Guards, Symbol};
@@ -121,7 +121,7 @@ impl Shapes {
             );
             if place == Place::Device {
                 // Tried now, while a failure can still fall back on exact shapes.
-                program::packed(&mut imported.graph, value)?;
+                imported.graph.packed(value)?;
             }
         }
         Ok(imported)

@@ -21,7 +21,24 @@ impl Charsmap {
         let (size, rest) = bytes.split_first_chunk().ok_or_else(damaged)?;
         let (trie, texts) = rest.split_at_checked(u32::from_le_bytes(*size) as usize).ok_or_else(damaged)?;
         let units = trie.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-        Ok(Self { units, texts: str::from_utf8(texts).map_err(|_| damaged())?.into() })
+        let map = Self { units, texts: str::from_utf8(texts).map_err(|_| damaged())?.into() };
+        map.unit(offset(map.unit(0)?) | 0xff)?;
+        for (at, &unit) in (0..).zip(&map.units).filter(|&(_, unit)| unit & LEAF == 0) {
+            map.unit((at ^ offset(unit)) | 0xff)?;
+            if unit & HAS_LEAF != 0 {
+                map.leaf(at ^ offset(unit))?;
+            }
+        }
+        Ok(map)
+    }
+
+    fn unit(&self, at: u32) -> Result<u32> {
+        self.units.get(at as usize).copied().ok_or_else(damaged)
+    }
+
+    fn leaf(&self, at: u32) -> Result<&str> {
+        let rest = self.texts.get((self.unit(at)? & !LEAF) as usize..);
+        Ok(rest.and_then(|rest| rest.split_once('\0')).ok_or_else(damaged)?.0)
     }
 
     /// As Hugging Face's tokenizers do it, by graphemes. SentencePiece itself takes the longest entry.
@@ -42,22 +59,24 @@ impl Charsmap {
 
     /// The replacement of the shortest start of `text` that has one.
     fn shortest_entry(&self, text: &str) -> Result<Option<&str>> {
-        let unit = |at: u32| self.units.get(at as usize).copied().ok_or_else(damaged);
-        let offset = |unit: u32| (unit >> 10) << ((unit & 0x200) >> 6);
-        let mut children = offset(unit(0)?);
+        let mut children = offset(self.unit(0)?);
         for byte in text.bytes().map(u32::from) {
-            let child = unit(children ^ byte)?;
+            let child = self.unit(children ^ byte)?;
             if byte == 0 || child & LABEL != byte {
                 break;
             }
             children ^= byte ^ offset(child);
             if child & HAS_LEAF != 0 {
-                let rest = self.texts.get((unit(children)? & !LEAF) as usize..);
-                return Ok(Some(rest.and_then(|rest| rest.split_once('\0')).ok_or_else(damaged)?.0));
+                return self.leaf(children).map(Some);
             }
         }
         Ok(None)
     }
+}
+
+/// From a unit's own place to that of its children, as a mask.
+fn offset(unit: u32) -> u32 {
+    (unit >> 10) << ((unit & 0x200) >> 6)
 }
 
 fn damaged() -> Error {

@@ -97,18 +97,19 @@ fn words(stretches: Vec<(Range<usize>, bool)>, matches: Matches, inverted: bool)
 }
 
 /// Printable Latin-1 bytes stand for themselves; the others are numbered in order from U+0100.
-fn unprintable() -> impl Iterator<Item = u8> {
-    (0..=0x20).chain(0x7f..=0xa0).chain([0xad])
-}
-
 fn character_of(byte: u8) -> char {
-    let rank = unprintable().position(|other| other == byte);
-    rank.and_then(|rank| char::from_u32(0x100 + rank as u32)).unwrap_or(byte.into())
+    let rank = match byte {
+        0..=0x20 => byte,
+        0x7f..=0xa0 => byte - 0x7f + 0x21,
+        0xad => 0x43,
+        _ => return byte.into(),
+    };
+    char::from_u32(0x100 + u32::from(rank)).unwrap_or_default()
 }
 
 pub fn byte_of(character: char) -> Option<u8> {
     match u32::from(character).checked_sub(0x100) {
         None => u8::try_from(character).ok(),
-        Some(rank) => unprintable().nth(rank as usize),
+        Some(rank) => (0..=0x20).chain(0x7f..=0xa0).chain([0xad]).nth(rank as usize),
     }
 }

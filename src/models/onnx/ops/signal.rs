@@ -106,7 +106,9 @@ fn stft(call: &mut Call) -> Outputs {
     let shape = dims![batch, quotient(&(samples - &length), hop)? + 1, &length, parts];
     let (frames, onesided) =
         (call.graph.tabulate(call.graph.dtype(signal), &shape, element)?, call.flag("onesided", true)?);
-    one(Transform { length: fixed(&length)?, inverse: false, onesided }.apply(call.graph, frames)?)
+    let bins = Transform { length: fixed(&length)?, inverse: false, onesided }.apply(call.graph, frames)?;
+    // torch exports a phase as -pi where the imaginary part is 0, and means pi. Kokoro depends on it.
+    one(call.graph.map(bins + Expr::index(3).cast(call.graph.dtype(bins)) * 1e-30)?)
 }
 
 /// `a0 - a1 cos(t) + a2 cos(2t)`

@@ -1,13 +1,12 @@
-//! Runs a vision encoder a tile at a time, and remembers what it has seen.
+//! Runs a vision encoder a tile at a time.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
-use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
+use super::recent::{Recent, check_room};
 use crate::backend::{Data, Device, Place};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::{Bindings, Dim, Graph, Guards, Symbol};
 use crate::image::Image;
 use crate::kernels::VECTOR_TOKENS;
@@ -15,10 +14,7 @@ use crate::models::vision::{Encoder, Layout, Patches, cells};
 use crate::report::Reporter;
 use crate::task::LoadOptions;
 use crate::task::onnx::{Loader, Program};
-use crate::text::{Passage, Picture};
-
-/// Of the pictures that are kept beside those that some prompt still holds.
-const KEPT_FLOATS: usize = 1 << 24;
+use crate::text::{Attachment, Passage};
 
 /// Each has scratch of its own.
 const KEPT_TRACES: usize = 2;
@@ -26,8 +22,7 @@ const KEPT_TRACES: usize = 2;
 pub struct Eyes {
     pub encoder: Encoder,
     tracer: Mutex<Tracer>,
-    /// The one used last is last.
-    seen: RefCell<Vec<Rc<Picture>>>,
+    recent: Recent,
 }
 
 struct Tracer {
@@ -44,7 +39,7 @@ struct Trace {
 impl Eyes {
     pub fn new(encoder: Encoder, device: Device, options: &LoadOptions, reporter: &Reporter) -> Self {
         let tracer = Tracer { loader: Loader::new(device, options.clone(), reporter.clone()), traces: Vec::new() };
-        Self { encoder, tracer: tracer.into(), seen: RefCell::default() }
+        Self { encoder, tracer: tracer.into(), recent: Recent::default() }
     }
 
     /// Brings in the weights, which the first image would otherwise.
@@ -57,30 +52,16 @@ impl Eyes {
     }
 
     /// `room` is the most tokens that it may have.
-    pub async fn look_at(&self, file: &[u8], room: usize) -> Result<Rc<Picture>> {
-        let digest: [u8; 32] = Sha256::digest(file).into();
-        let known = self.seen.borrow_mut().extract_if(.., |picture| picture.digest == digest).next();
-        let picture = match known {
-            Some(picture) => picture,
-            None => {
-                let image = Image::decode(file).await?;
-                let tokens = tokens(&self.encoder.processor.layout(image.size, 0));
-                ensure!(tokens <= room, ContextOverflow, "it has {tokens} tokens, and the context has room for {room}");
-                Rc::new(Picture { digest, size: image.size, embeddings: self.encode(&image).await? })
-            }
+    pub async fn look_at(&self, file: &[u8], room: usize) -> Result<Rc<Attachment>> {
+        let encode = async {
+            let image = Image::decode(file).await?;
+            check_room(tokens(&self.encoder.processor.layout(image.size, 0)), room)?;
+            Ok((image.size, self.encode(&image).await?))
         };
-        let (mut seen, mut spare) = (self.seen.borrow_mut(), 0);
-        seen.push(picture.clone());
-        for index in (0..seen.len()).rev() {
-            spare += if Rc::strong_count(&seen[index]) > 1 { 0 } else { seen[index].embeddings.len() };
-            if spare > KEPT_FLOATS && Rc::strong_count(&seen[index]) == 1 {
-                seen.remove(index);
-            }
-        }
-        Ok(picture)
+        self.recent.get(file, self.encoder.width, encode).await
     }
 
-    pub async fn encode(&self, image: &Image) -> Result<Vec<f32>> {
+    async fn encode(&self, image: &Image) -> Result<Vec<f32>> {
         let (encoder, mut rows, mut previous) = (&self.encoder, Vec::new(), None);
         let Layout { sheets, arrangement, .. } = encoder.processor.layout(image.size, 0);
         for sheet in sheets {
@@ -98,8 +79,6 @@ impl Eyes {
             let row = |index: Option<usize>| index.map_or(&line_break[..], |index| &rows[index * width..][..width]);
             rows = arrangement.into_iter().map(row).collect::<Vec<_>>().concat();
         }
-        let is_finite = rows.iter().all(|value| value.is_finite());
-        ensure!(is_finite, NonFiniteLogits, "the image's embeddings are not finite; the encoder's weights are damaged");
         Ok(rows)
     }
 }

@@ -1,0 +1,48 @@
+//! What a model is good for.
+
+use super::audio::{speech, whisper};
+use super::encoder::{self, Recipe};
+use crate::error::Result;
+use crate::format::{Content, ModelFile};
+use crate::source::Location;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Generator,
+    Encoder,
+    /// A decoder whose hidden state is the embedding.
+    PooledDecoder,
+    Transcriber,
+    Speaker,
+}
+
+impl Role {
+    pub async fn of(file: &ModelFile, location: &Location) -> Result<Self> {
+        let own = match &file.content {
+            Content::Gguf(gguf) if speech::Kind::of(&gguf.metadata)?.is_some() => Some(Self::Speaker),
+            Content::Gguf(gguf) => {
+                (gguf.metadata.text("general.architecture")? == Some("bert")).then_some(Self::Encoder)
+            }
+            Content::Safetensors(_) => match encoder::config_json(file, location).await? {
+                config if whisper::is_known(&config) => Some(Self::Transcriber),
+                config => encoder::is_known(&config).then_some(Self::Encoder),
+            },
+            Content::Onnx(header) => Some(if encoder::is_export(header) { Self::Encoder } else { Self::Generator }),
+        };
+        Ok(match own {
+            Some(role) => role,
+            None if Recipe::is_stated(file, location).await? => Self::PooledDecoder,
+            None => Self::Generator,
+        })
+    }
+
+    /// For a message.
+    pub fn work(self) -> &'static str {
+        match self {
+            Self::Generator => "generates text",
+            Self::Encoder | Self::PooledDecoder => "makes embeddings",
+            Self::Transcriber => "transcribes speech",
+            Self::Speaker => "speaks",
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Gives a model its images and its sound: finds the encoders, and makes prompts of text and files.
+
+mod ears;
+mod eyes;
+mod recent;
+
+use futures::future::OptionFuture;
+
+use super::{LoadOptions, Model, OpenModel, forget_if_damaged};
+use crate::backend::Device;
+use crate::error::{Error, Result, ensure, error};
+use crate::format::{self, Content, ModelFile};
+use crate::graph::{Dim, Graph};
+use crate::image::Image;
+use crate::models::{Insets, Role, audio, vision};
+use crate::report::Reporter;
+use crate::source::Location;
+use crate::text::{Attachments, Conversation, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm};
+use ears::Ears;
+use eyes::Eyes;
+
+/// Each is there, or has the reason why not.
+pub struct Senses<Sight = Eyes, Hearing = Ears> {
+    sight: Result<Sight>,
+    hearing: Result<Hearing>,
+}
+
+pub type Encoders = Senses<vision::Encoder, audio::encoder::Encoder>;
+
+/// Which encoders to load.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub images: bool,
+    pub audio: bool,
+}
+
+impl Wanted {
+    pub const ALL: Self = Self { images: true, audio: true };
+}
+
+impl<Sight, Hearing> Default for Senses<Sight, Hearing> {
+    fn default() -> Self {
+        let none = |what, encoder| {
+            error!(InvalidArgument, "the model takes no {what}: it has no {encoder} encoder, or was loaded without it")
+        };
+        Self { sight: Err(none("images", "vision")), hearing: Err(none("audio", "audio")) }
+    }
+}
+
+impl<Sight, Hearing> Senses<Sight, Hearing> {
+    fn sight(&self) -> Result<&Sight> {
+        self.sight.as_ref().map_err(Error::clone)
+    }
+
+    fn hearing(&self) -> Result<&Hearing> {
+        self.hearing.as_ref().map_err(Error::clone)
+    }
+}
+
+impl Encoders {
+    /// What the decoder in `file` needs to take their tokens.
+    pub fn insets(&self, file: &ModelFile) -> Result<Option<Insets>> {
+        let of_sight = self.sight.as_ref().ok().map(|encoder| encoder.insets(file)).transpose()?;
+        let of_hearing = self.hearing.as_ref().ok().map(|encoder| Insets::plain(encoder.width));
+        if let Some((sight, hearing)) = of_sight.as_ref().zip(of_hearing.as_ref()) {
+            ensure!(sight.width == hearing.width, InvalidModel, "the two encoders' tokens differ in width");
+        }
+        Ok(of_sight.or(of_hearing))
+    }
+
+    pub fn weight_bytes(&self) -> [u64; 2] {
+        let sight = self.sight().and_then(|encoder| encoder.build(Graph::default(), &[Dim::ONE; 2]));
+        [sight, self.hearing().and_then(|encoder| encoder.build())].map(|graph| graph.map_or(0, |it| it.weight_bytes()))
+    }
+
+    pub async fn load(self, device: &Device, options: &LoadOptions, reporters: [&Reporter; 2]) -> Result<Senses> {
+        let sight = match self.sight {
+            Ok(encoder) => Ok(Eyes::new(encoder, device.sibling(), options, reporters[0]).load().await?),
+            Err(cause) => Err(cause),
+        };
+        let hearing = match self.hearing {
+            Ok(encoder) => Ok(Ears::load(encoder, device.sibling(), options, reporters[1]).await?),
+            Err(cause) => Err(cause),
+        };
+        Ok(Senses { sight, hearing })
+    }
+}
+
+fn within(kind: &str, index: usize) -> impl Fn(Error) -> Error {
+    move |error| error.within(format_args!("{kind} {}", index + 1))
+}
+
+fn seen(encoder: &vision::Encoder, size: [usize; 2], index: usize) -> Insertion {
+    (encoder.family.placeholder, encoder.processor.layout(size, index).passages)
+}
+
+fn heard(encoder: &audio::encoder::Encoder, tokens: usize) -> Insertion {
+    let [before, after] = encoder.family.marks.map(|mark| Passage::Text(mark.into()));
+    (encoder.family.placeholder, vec![before, Passage::Sound(tokens), after])
+}
+
+/// The one beside a GGUF.
+async fn mmproj_beside(file: &ModelFile, location: &Location, reporter: &Reporter) -> Result<Option<ModelFile>> {
+    let Content::Gguf(gguf) = &file.content else { return Ok(None) };
+    let is_mmproj = gguf.metadata.text("general.architecture")? == Some("clip");
+    let Some(path) = format::mmproj_path(location, &file.path).await?.filter(|_| !is_mmproj) else { return Ok(None) };
+    reporter.note(format!("taking {path} from {}", location.name()));
+    format::read(location, path, reporter).await.map(Some)
+}
+
+/// The file that has the encoders of the model at `location`.
+async fn open_alone(location: &Location, reporter: &Reporter) -> Result<ModelFile> {
+    let file = forget_if_damaged(location, format::open(location, |_| true, reporter).await).await?;
+    Ok(mmproj_beside(&file, location, reporter).await?.unwrap_or(file))
+}
+
+fn lacking(file: &ModelFile, wanted: Wanted) -> Error {
+    let kinds = [(wanted.images, "no vision encoder"), (wanted.audio, "no audio encoder")];
+    let kinds: Vec<_> = kinds.into_iter().filter_map(|(is_wanted, kind)| is_wanted.then_some(kind)).collect();
+    error!(InvalidModel, "{} has {}", file.path, kinds.join(" and "))
+}
+
+impl OpenModel {
+    /// Makes `load` bring in the encoders of `mmproj`, or else the model's own. Of one that cannot be used it only
+    /// warns, unless `mmproj` then has none.
+    pub async fn with_mmproj(mut self, mmproj: Option<Location>, wanted: Wanted) -> Result<Self> {
+        let found = match &mmproj {
+            Some(location) => Ok(Some(open_alone(location, &self.reporter).await?)),
+            None => mmproj_beside(&self.file, &self.location, &self.reporter).await,
+        };
+        if self.role != Role::Generator {
+            return Ok(Self { mmproj: found?, ..self });
+        }
+        let (file, location) =
+            (found.as_ref().map(|it| it.as_ref().unwrap_or(&self.file)), mmproj.as_ref().unwrap_or(&self.location));
+        let sight = async {
+            let encoder = vision::Encoder::open(file.map_err(Error::clone)?, location).await?;
+            encoder.map(|it| self.check_marks(it.family.marks).map(|()| it)).transpose()
+        };
+        let hearing = async {
+            let encoder = audio::encoder::Encoder::open(file.map_err(Error::clone)?, location).await?;
+            encoder.map(|it| self.check_marks(&it.family.marks).map(|()| it)).transpose()
+        };
+        let sight = OptionFuture::from(wanted.images.then_some(sight)).await.and_then(Result::transpose);
+        let hearing = OptionFuture::from(wanted.audio.then_some(hearing)).await.and_then(Result::transpose);
+        let faults =
+            [sight.as_ref().and_then(|it| it.as_ref().err()), hearing.as_ref().and_then(|it| it.as_ref().err())];
+        if let (Some(_), Ok(file), None | Some(Err(_)), None | Some(Err(_))) = (&mmproj, file, &sight, &hearing) {
+            return Err(faults.into_iter().flatten().next().cloned().unwrap_or_else(|| lacking(file, wanted)));
+        }
+        for (what, fault) in ["images", "audio"].into_iter().zip(faults) {
+            fault.inspect(|fault| self.reporter.warn(format!("the model will take no {what}: {}", fault.message)));
+        }
+        let none = Encoders::default();
+        self.encoders = Senses { sight: sight.unwrap_or(none.sight), hearing: hearing.unwrap_or(none.hearing) };
+        Ok(self)
+    }
+
+    fn check_marks(&self, marks: &[&str]) -> Result<()> {
+        let is_onnx = matches!(self.file.content, Content::Onnx(_));
+        ensure!(!is_onnx, UnsupportedArchitecture, "an ONNX decoder cannot take an encoder of images or sound");
+        let tokenizer = self.text.tokenizer()?;
+        match marks.iter().find(|mark| !mark.is_empty() && tokenizer.id(mark).is_none()) {
+            Some(mark) => Err(error!(Tokenizer, "the encoder needs the token {mark}, which the vocabulary lacks")),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the errors that these files would once the model is loaded.
+    pub async fn check_files(&self, files: &Files) -> Result<()> {
+        self.insertions(files).await.map(drop)
+    }
+
+    /// With the marks and tokens of one file for each placeholder in `text`.
+    pub async fn tokenize(&self, text: &str, files: &Files) -> Result<Vec<u32>> {
+        let (mut tokens, runs) = self.text.insert(text, self.insertions(files).await?)?;
+        let (tokenizer, Senses { sight, hearing }) = (self.text.tokenizer()?, &self.encoders);
+        for run in runs.iter().filter(|run| !run.is_mark) {
+            let filler = match run.is_sound {
+                true => hearing.as_ref().map(|it| it.family.placeholder),
+                false => sight.as_ref().map(|it| it.family.row_token.unwrap_or(it.family.placeholder)),
+            };
+            tokens[run.tokens()].fill(tokenizer.id(filler.unwrap_or_default()).unwrap_or(0));
+        }
+        Ok(tokens)
+    }
+
+    async fn insertions(&self, Files { images, audio }: &Files) -> Result<Vec<Insertion>> {
+        let mut insertions = Vec::new();
+        for (index, file) in images.iter().enumerate() {
+            let encoder = self.encoders.sight()?;
+            insertions.push(seen(encoder, Image::decode(file).await.map_err(within("image", index))?.size, index));
+        }
+        for (index, file) in audio.iter().enumerate() {
+            let encoder = self.encoders.hearing()?;
+            insertions.push(heard(
+                encoder,
+                ears::tokens(&ears::pieces(encoder, file).await.map_err(within("audio", index))?),
+            ));
+        }
+        Ok(insertions)
+    }
+}
+
+impl Model {
+    /// The conversation in the model's own template, up to where the assistant's reply starts.
+    pub async fn chat_prompt(&self, messages: &[Message]) -> Result<Prompt> {
+        Ok(self.converse(Conversation::of(messages)).await?.0)
+    }
+
+    /// As `Text::prompt`, with a file for each placeholder.
+    pub async fn prompt(&self, text: &str, files: &Files) -> Result<Prompt> {
+        Ok(self.attach(text, files).await?.after(self.text.tokenizer()?.start()))
+    }
+
+    pub(crate) async fn converse(&self, mut conversation: Conversation) -> Result<(Prompt, ReplyForm)> {
+        let (files, mut marks) = (std::mem::take(&mut conversation.files), Vec::new());
+        if !files.images.is_empty() {
+            let family = self.senses.sight()?.encoder.family;
+            marks.push(Marks { part: "image", placeholder: family.placeholder, around: family.around });
+        }
+        if !files.audio.is_empty() {
+            let family = self.senses.hearing()?.encoder.family;
+            marks.push(Marks { part: "audio", placeholder: family.placeholder, around: family.around });
+        }
+        let (text, form) = self.text.converse(conversation, &marks)?;
+        Ok((Prompt { is_chat: true, ..self.attach(&text, &files).await? }, form))
+    }
+
+    pub fn takes(&self) -> Wanted {
+        Wanted { images: self.senses.sight.is_ok(), audio: self.senses.hearing.is_ok() }
+    }
+
+    async fn attach(&self, text: &str, Files { images, audio }: &Files) -> Result<Prompt> {
+        let (mut all, mut insertions, mut room) = (Vec::new(), Vec::new(), self.context());
+        for (index, file) in images.iter().enumerate() {
+            let eyes = self.senses.sight()?;
+            let picture = eyes.look_at(file, room).await.map_err(within("image", index))?;
+            room = room.saturating_sub(picture.tokens());
+            insertions.push(seen(&eyes.encoder, picture.size, index));
+            all.push(picture);
+        }
+        for (index, file) in audio.iter().enumerate() {
+            let ears = self.senses.hearing()?;
+            let sound = ears.listen_to(file, room).await.map_err(within("audio", index))?;
+            room = room.saturating_sub(sound.tokens());
+            insertions.push(heard(&ears.encoder, sound.tokens()));
+            all.push(sound);
+        }
+        let (mut tokens, runs) = self.text.insert(text, insertions)?;
+        // The ids matter only to a Gemma's embeddings for each layer, which take those of padding.
+        runs.iter().for_each(|run| tokens[run.tokens()].fill(0));
+        Ok(Prompt { attachments: Attachments { all, runs }, ..Prompt::from_tokens(tokens) })
+    }
+}
+
+/// What a vision encoder hands its decoder for an image, and how wide each token of that is.
+pub async fn encode_image(
+    location: &Location,
+    image: &[u8],
+    options: &LoadOptions,
+    reporter: &Reporter,
+) -> Result<(Vec<f32>, usize)> {
+    let file = open_alone(location, reporter).await?;
+    let encoder = vision::Encoder::open(&file, location).await?;
+    let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: true, audio: false }))?;
+    let eyes = Eyes::new(encoder, options.open_device(reporter).await?, options, reporter);
+    eyes.look_at(image, usize::MAX).await.map(|picture| (picture.embeddings.clone(), picture.width))
+}
+
+/// The same for a recording. The encoder of a speech synthesizer is that of its voices.
+pub async fn encode_audio(
+    location: &Location,
+    audio: &[u8],
+    options: &LoadOptions,
+    reporter: &Reporter,
+) -> Result<(Vec<f32>, usize)> {
+    let file = open_alone(location, reporter).await?;
+    if let Some(encoder) = audio::speech::VoiceEncoder::open(&file)? {
+        return super::speak::encode_voice(&encoder, audio, options, reporter).await;
+    }
+    let encoder = audio::encoder::Encoder::open(&file, location).await?;
+    let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: false, audio: true }))?;
+    let ears = Ears::load(encoder, options.open_device(reporter).await?, options, reporter).await?;
+    ears.listen_to(audio, usize::MAX).await.map(|sound| (sound.embeddings.clone(), sound.width))
+}

@@ -1,0 +1,53 @@
+//! The files that an encoder has been given, so that a conversation has each encoded once.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Result, ensure};
+use crate::image::Size;
+use crate::text::Attachment;
+
+/// Of those that are kept beside the ones that some prompt still holds.
+const KEPT_FLOATS: usize = 1 << 24;
+
+/// The one used last is last.
+#[derive(Default)]
+pub struct Recent(RefCell<Vec<Rc<Attachment>>>);
+
+impl Recent {
+    /// `encode` gives an attachment's size, and embeddings that are `width` wide.
+    pub async fn get(
+        &self,
+        file: &[u8],
+        width: usize,
+        encode: impl Future<Output = Result<(Size, Vec<f32>)>>,
+    ) -> Result<Rc<Attachment>> {
+        let digest: [u8; 32] = Sha256::digest(file).into();
+        let known = self.0.borrow_mut().extract_if(.., |known| known.digest == digest).next();
+        let attachment = match known {
+            Some(attachment) => attachment,
+            None => {
+                let (size, embeddings) = encode.await?;
+                let is_finite = embeddings.iter().all(|value| value.is_finite());
+                ensure!(is_finite, NonFiniteLogits, "its embeddings are not finite; the encoder's weights are damaged");
+                Rc::new(Attachment { digest, size, width, embeddings })
+            }
+        };
+        let (mut all, mut spare) = (self.0.borrow_mut(), 0);
+        all.push(attachment.clone());
+        for index in (0..all.len()).rev() {
+            spare += if Rc::strong_count(&all[index]) > 1 { 0 } else { all[index].embeddings.len() };
+            if spare > KEPT_FLOATS && Rc::strong_count(&all[index]) == 1 {
+                all.remove(index);
+            }
+        }
+        Ok(attachment)
+    }
+}
+
+pub fn check_room(tokens: usize, room: usize) -> Result<()> {
+    ensure!(tokens <= room, ContextOverflow, "it has {tokens} tokens, and the context has room for {room}");
+    Ok(())
+}

@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from support import encoders, llama
+from support import audio, encoders, llama
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.server import CHUNK
+from support.sound import decoded
 from support.vision import case, images
 from support.vocabulary import chat_text, tiny_tokenizer
+from support.whisper import write_whisper
 
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
 PATIENCE = 180_000
@@ -105,8 +107,8 @@ def test_chat_graph_benchmark_and_storage(either_demo, device, site):
     expect(page.locator("#log")).to_be_empty()
 
     page.get_by_role("tab", name="Chat").focus()
-    page.keyboard.press("ArrowRight")
-    page.keyboard.press("ArrowRight")
+    for _ in range(3):
+        page.keyboard.press("ArrowRight")
     page.get_by_label("Prompt tokens").fill("16")
     page.get_by_label("Reply tokens").fill("4")
     press(page, "Benchmark")
@@ -247,3 +249,57 @@ def test_picked_pasted_dropped_and_camera_images(lanecast, demo, site):
     press(demo, "Take photo")
     expect(demo.get_by_role("button", name="Remove photo")).to_be_visible()
     assert demo.evaluate("filmed.getTracks()[0].readyState") == "ended"
+
+
+def test_dropped_and_recorded_sound_is_transcribed(lanecast, demo, site):
+    model, (_, file) = write_whisper(site / "small", audio.case("whisper")), audio.recordings(site, [200_000])
+    want = json.loads(lanecast.output("transcribe", model, file, "--format", "json", "--backend", "cpu"))["segments"]
+    demo.locator("#listener").evaluate("(input) => (input.value = '/small/')")
+    demo.evaluate("""async () => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File([await (await fetch('/200000.wav')).blob()], 'a.wav', { type: 'audio/wav' }));
+      document.dispatchEvent(new DragEvent('drop', { dataTransfer }));
+    }""")
+    expect(demo.locator("#transcript span")).to_have_count(len(want))
+    assert demo.locator("#transcript span").all_text_contents() == [it["text"].strip() for it in want]
+    expect(demo.get_by_role("img", name="Waveform")).to_be_visible()
+    expect(demo.locator("#loading")).to_be_hidden()
+    demo.locator("#transcript button").last.click()
+    assert demo.evaluate("playback.currentTime") >= want[-1]["start"] > 0
+
+    demo.evaluate("""() => {
+      navigator.mediaDevices.getUserMedia = async () => {
+        const context = new AudioContext();
+        const buffer = await context.decodeAudioData(await (await fetch('/200000.wav')).arrayBuffer());
+        const voice = new AudioBufferSourceNode(context, { buffer, loop: true });
+        const microphone = context.createMediaStreamDestination();
+        voice.connect(microphone);
+        voice.start();
+        return (globalThis.recorded = microphone.stream);
+      };
+    }""")
+    press(demo, "Record")
+    expect(demo.locator("#draft")).not_to_be_empty()
+    expect(demo.get_by_role("img", name="Waveform")).to_be_visible()
+    press(demo, "Stop listening")
+    expect(demo.get_by_role("button", name="Record", exact=True)).to_be_enabled()
+    expect(demo.locator("#transcript li")).not_to_have_count(0)
+    expect(demo.locator("#playback")).to_be_visible()
+    assert not demo.evaluate("recorded.active")
+
+
+def test_text_is_spoken(demo, site):
+    audio.case("pockettts").write_gguf(site / "m")
+    demo.get_by_role("tab", name="Speech").click()
+    demo.get_by_label("Speech model").fill("/m/model.gguf")
+    demo.get_by_label("Its mmproj").fill("/m/mmproj.gguf")
+    demo.get_by_label("A recording of the voice").set_input_files(audio.recordings(site, [9000])[1])
+    press(demo, "Speak")
+    with demo.expect_download() as download:
+        demo.get_by_role("link", name="Save the sound").click()
+    samples = decoded(download.value.path().read_bytes(), audio.SPEECH_RATE)
+    assert len(samples) % 1920 == 0
+    assert samples.std() > 0.02
+    demo.get_by_label("Text to speak").fill(" ")
+    press(demo, "Speak")
+    expect(demo.locator("#speak-error")).to_contain_text("no text to speak")

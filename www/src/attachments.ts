@@ -8,6 +8,7 @@ const viewfinder = byId<HTMLVideoElement>('viewfinder');
 const chips = new Map<Blob, HTMLElement>();
 
 export const isImage = (file: File): boolean => file.type.startsWith('image/');
+export const isSound = (file: File): boolean => /^(audio|video)\//.test(file.type);
 export const attached = (): Blob[] => [...chips.keys()];
 
 export function detach(image: Blob): void {

@@ -1,15 +1,19 @@
 import { chatWith, setUpChat } from './chat.js';
 import { byId } from './dom.js';
 import { showGraph } from './graph.js';
+import { setUpListening } from './listening.js';
 import { watch } from './meters.js';
 import { setUpPicker } from './picker.js';
 import { setUpSearch } from './search.js';
+import { setUpSpeaking } from './speaking.js';
 import { measureOn, setUpSpeed } from './speed.js';
 import { showStorage } from './storage.js';
 import { setUpTabs } from './tabs.js';
 
 setUpChat();
 setUpSearch();
+setUpListening();
+setUpSpeaking();
 setUpSpeed();
 showGraph(undefined);
 setUpTabs((panel) => panel === 'storage' && showStorage());

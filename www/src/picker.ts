@@ -1,7 +1,7 @@
 // Chooses and loads the chat model.
 
 import { type LoadOptions, type Model, type ModelSource, probe } from 'lanecast';
-import { isImage } from './attachments.js';
+import { isImage, isSound } from './attachments.js';
 import { byId, field, make, makeButton, onSubmit } from './dom.js';
 import { Loading } from './loading.js';
 import { size } from './units.js';
@@ -58,7 +58,7 @@ function onFiles(take: (files: File[]) => void): void {
       if (!event.dataTransfer?.types.includes('Files')) return;
       event.preventDefault();
       byId('drop').classList.toggle('over', type === 'dragover');
-      const files = [...event.dataTransfer.files].filter((file) => !isImage(file));
+      const files = [...event.dataTransfer.files].filter((file) => !isImage(file) && !isSound(file));
       if (type === 'drop' && files.length > 0) take(files);
     });
   }

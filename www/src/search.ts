@@ -2,19 +2,11 @@
 
 import type { Model } from 'lanecast';
 import { button, byId, field, makeBar, onSubmit } from './dom.js';
-import { reporting } from './errors.js';
-import { Loading } from './loading.js';
-import { backend } from './picker.js';
+import { OwnModel } from './own-model.js';
 
 const [SHOWN, BATCH] = [10, 256];
 
-interface Embedder {
-  name: string;
-  model: Model;
-  vectors: Map<string, number[]>;
-}
-
-let embedder: Embedder | undefined;
+const known = new WeakMap<Model, Map<string, number[]>>();
 
 function sentences(text: string): string[] {
   const segments = new Intl.Segmenter(undefined, { granularity: 'sentence' }).segment(text);
@@ -24,7 +16,10 @@ function sentences(text: string): string[] {
 const dot = (a: number[], b: number[]): number => a.reduce((sum, x, at) => sum + x * (b[at] ?? 0), 0);
 const cosine = (a: number[], b: number[]): number => dot(a, b) / Math.sqrt(dot(a, a) * dot(b, b));
 
-async function rank({ model, vectors }: Embedder, query: string, texts: string[]): Promise<HTMLElement[]> {
+async function rank(model: Model): Promise<HTMLElement[]> {
+  const [query, texts] = [field('query').value, sentences(field('passages').value)];
+  const vectors = known.get(model) ?? new Map<string, number[]>();
+  known.set(model, vectors);
   const missing = [query, ...texts].filter((text) => !vectors.has(text));
   while (missing.length > 0) {
     const input = missing.splice(0, BATCH);
@@ -37,22 +32,13 @@ async function rank({ model, vectors }: Embedder, query: string, texts: string[]
 }
 
 export function setUpSearch(): void {
-  const loading = new Loading(byId('search-loading'));
+  const embedder = new OwnModel(byId('search-loading'), byId('search-error'));
 
   async function search(): Promise<void> {
     if (button('find').ariaBusy === 'true') return;
     button('find').ariaBusy = 'true';
-    const name = field('embedder').value.trim();
-    if (embedder?.name !== name) {
-      await embedder?.model.dispose();
-      const model = await loading.run(name, name, { backend: backend() }, search);
-      embedder = model && { name, model, vectors: new Map() };
-    }
-    const [ready, texts] = [embedder, sentences(field('passages').value)];
-    const matches = ready && (await reporting(byId('search-error'), () => rank(ready, field('query').value, texts)));
+    const matches = await embedder.use(field('embedder').value.trim(), {}, search, rank);
     byId('matches').replaceChildren(...(matches ?? []));
-    // It may be lost, or no embedding model. The next search loads it again, from the cache.
-    if (ready && !matches) ready.name = '';
     button('find').ariaBusy = 'false';
   }
   onSubmit('searcher', search);

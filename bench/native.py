@@ -4,12 +4,13 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 from bench import proof
 from bench.options import Options
-from bench.results import NO_SAMPLER, Problem, Result
+from bench.results import LANECAST_CUDA, NO_SAMPLER, Problem, Result
 
 
 def execute(command: list[object], timeout: float, **variables: str) -> subprocess.CompletedProcess[str]:
@@ -45,6 +46,8 @@ def has_gpu(options: Options) -> bool:
 def lanecast(result: Result, options: Options, model: Path) -> None:
     command: list[object] = [options.lanecast, "bench", model, "--json", "-n", options.decode, "--runs", options.runs]
     command += ["--depth", result.depth, "--context", options.context_at(result.depth)]
+    usual = "metal" if sys.platform == "darwin" else "vulkan"
+    command += ["--backend", "cuda" if result.engine == LANECAST_CUDA else usual]
     greedy = parse(execute([*command, "-p", options.prefill_at(result.depth)], options.timeout))
     sampled = parse(execute([*command, "-p", 0, "--sampled"], options.timeout))
 

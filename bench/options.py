@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.models.graphs import GRAPHS
 from bench.models.llama import CONTEXT, SHAPES
-from bench.results import ENGINES
+from bench.results import ENGINES, LANECAST_CUDA
 
 ROOT = Path(__file__).parents[1]
 # Engines put a few tokens of their own before a prompt, or keep room after a reply.
@@ -56,7 +56,8 @@ def parse(arguments: list[str]) -> Options:
     add = parser.add_argument
     add("--shapes", nargs="*", choices=SHAPES, default=["135m", "1b", "8b"], help="the Llamas")
     add("--graphs", nargs="*", choices=GRAPHS, default=list(GRAPHS), help="the other ONNX models")
-    add("--engines", nargs="+", choices=ENGINES, default=ENGINES, help="the last two are native")
+    engines = [it for it in ENGINES if it != LANECAST_CUDA or shutil.which("nvidia-smi")]
+    add("--engines", nargs="+", choices=ENGINES, default=engines, help="the last three are native")
     add("--depths", nargs="*", type=at_least(0), default=[0, 4096, 32_768], help="tokens cached before decoding")
     add("-p", "--prefill", type=at_least(4), default=512, help="tokens in the timed prompt")
     add("-n", "--decode", type=at_least(1), default=128, help="tokens to decode")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bench.results import (
     ENGINES,
     LANECAST,
+    LANECAST_CUDA,
     LANECAST_WEB,
     LLAMA_CPP,
     ORT,
@@ -28,6 +29,7 @@ WORKLOADS = {
     "cached": "first token, cached",
 }
 PAIRS = [(LANECAST_WEB, peer) for peer in (ORT, ORT_CAPTURE, WLLAMA, LANECAST)] + [(LANECAST, LLAMA_CPP)]
+PAIRS += [(LANECAST_CUDA, peer) for peer in (LANECAST, LLAMA_CPP)]
 LONGEST_TEXT = 160
 SOFTWARE = (
     "**A software adapter was used, which emulates a GPU on the CPU. Its figures are not GPU speed, and their ratios "

@@ -9,8 +9,9 @@ ORT = "onnxruntime-web"
 ORT_CAPTURE = "onnxruntime-web-capture"
 WLLAMA = "wllama"
 LANECAST = "lanecast"
+LANECAST_CUDA = "lanecast-cuda"
 LLAMA_CPP = "llama.cpp"
-ENGINES = [LANECAST_WEB, ORT, ORT_CAPTURE, WLLAMA, LANECAST, LLAMA_CPP]
+ENGINES = [LANECAST_WEB, ORT, ORT_CAPTURE, WLLAMA, LANECAST, LANECAST_CUDA, LLAMA_CPP]
 
 # Workloads whose samples are milliseconds. The others' are tokens a second.
 TIMED = {"inference", "cold", "cached"}

@@ -5,7 +5,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bench.results import LANECAST, LANECAST_WEB, LLAMA_CPP, ORT, ORT_CAPTURE, WLLAMA, Case, Figure, Results
+from bench.results import (
+    LANECAST,
+    LANECAST_CUDA,
+    LANECAST_WEB,
+    LLAMA_CPP,
+    ORT,
+    ORT_CAPTURE,
+    WLLAMA,
+    Case,
+    Figure,
+    Results,
+)
 
 RELATIONS: dict[str, Callable[[float, float], bool]] = {"≥": operator.ge, ">": operator.gt, "≤": operator.le}
 
@@ -86,6 +97,9 @@ TARGETS = [
     Target("Decode in Chromium / native", "≥", 0.8, against(LANECAST_WEB, [LANECAST], "decode")),
     Target("Native: decode / llama.cpp", "≥", 1.2, against(LANECAST, [LLAMA_CPP], "decode")),
     Target("Native: prefill / llama.cpp", "≥", 0.8, against(LANECAST, [LLAMA_CPP], "prefill")),
+    Target("CUDA: decode / llama.cpp", "≥", 1.3, against(LANECAST_CUDA, [LLAMA_CPP], "decode")),
+    Target("CUDA: decode / native", "≥", 1, against(LANECAST_CUDA, [LANECAST], "decode")),
+    Target("CUDA: prefill / llama.cpp", "≥", 1, against(LANECAST_CUDA, [LLAMA_CPP], "prefill")),
     Target("Sampled decode / greedy", "≥", 0.9, sampling),
     Target("MiniLM, ResNet-50 and ViT / onnxruntime-web", "≥", 1.3, against(LANECAST_WEB, [ORT], "inference")),
     Target("Tokens a second with slow readbacks", ">", 30, delayed),

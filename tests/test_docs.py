@@ -6,11 +6,14 @@ import re
 import shlex
 import shutil
 
+from support import audio
 from support.cli import ROOT
 from support.encoders import write_encoder
 from support.projects import MODULES, TSC
 from support.serve import Served
+from support.sound import babble, wav
 from support.vision import case, picture
+from support.whisper import write_whisper
 
 PAGES = [ROOT / "README.md", ROOT / "bench/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SAMPLES = [match for page in PAGES for match in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)]
@@ -58,6 +61,10 @@ def test_commands_and_python(lanecast, server, site, tiny):
     case("idefics3").write(seeing := site / "HuggingFaceTB/SmolVLM-256M-Instruct")
     shutil.copy(site / "HuggingFaceTB/SmolLM2-135M-Instruct/generation_config.json", seeing)
     picture(8, 40).save(lanecast.folder / "photo.jpg")
+    write_whisper(site / "openai/whisper-tiny", audio.case("whisper"))
+    audio.case("qwen3tts").write_gguf(lanecast.folder / "qwen3-tts")
+    for name in ["talk.wav", "my-voice.wav"]:
+        (lanecast.folder / name).write_bytes(wav(babble(9000)))
     lanecast.env["HF_ENDPOINT"] = server.url
     lines = [line.replace("cargo run --release --", "lanecast") for code in samples("sh") for line in code.splitlines()]
     for program, *arguments in (shlex.split(line, comments=True) for line in lines):

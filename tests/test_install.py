@@ -18,6 +18,9 @@ from support.server import Server
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
 PAGE = '<!doctype html><link rel="icon" href="data:,"><script type="module" src="./main.js"></script>'
 MAIN = "import { answer } from './answer.js'; globalThis.answer = answer;"
+BESIDE = """import { load } from 'lanecast';
+const { completions } = await load(process.argv[2], { kvCache: 'f32' });
+console.log('%j', (await completions.create({ prompt: 'the', max_tokens: 5, temperature: 0 })).choices[0].text);"""
 POLICY = "script-src 'self' 'wasm-unsafe-eval'"
 
 
@@ -139,6 +142,16 @@ def in_node(project, job):
 def test_node(project, server, job, want, model):
     local = {"model": model, "graph": "../site/relu.onnx", "options": {"hfEndpoint": server.url}} if model else {}
     assert in_node(project, job | local) == want
+
+
+def test_node_finds_the_files_beside_a_model_and_opens_no_others(lanecast, project, site, tiny, tiny_onnx):
+    with (tiny / "unrelated.gguf").open("wb") as hole:
+        hole.truncate(5 << 30)
+    project.write({"beside.js": BESIDE})
+    for model in [tiny / "model.safetensors", tiny_onnx, site / "export"]:
+        options = ["--max-tokens", 5, "--temperature", 0, "--kv-cache", "f32", "--backend", "cpu"]
+        want = lanecast.json("complete", model, "--prompt", "the", *options)["text"]
+        assert json.loads(project.run("node", "beside.js", model).splitlines()[-1]) == want
 
 
 @pytest.mark.parametrize(("wide", "cause"), [(5 << 19, "weights take 4026"), (8 << 19, "safetensors has 6442")])

@@ -2,6 +2,7 @@
 
 import type { Benchmark } from './bench-types.js';
 import type { Inspection } from './inspection.js';
+import type { DiskFolder } from './node.js';
 
 export interface Adapter {
   /** Its name, where the browser tells it. */
@@ -23,7 +24,7 @@ export interface Loaded {
 export type Report =
   { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'detail' | 'warning'; message: string };
 
-export type Source = string | Blob[];
+export type Source = string | Blob[] | DiskFolder;
 
 /** Without an `mmproj`, the model's own encoders are loaded, and with `false` none. */
 export interface Sources {

@@ -114,8 +114,11 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
 
   let engine: Engine | undefined;
   try {
-    const sources = { model: await toSource(model), mmproj: mmproj ? await toSource(mmproj) : (mmproj ?? undefined) };
-    engine = worker === false || typeof Worker === 'undefined' ? new WasmEngine() : new WorkerEngine();
+    const sources = { model: toSource(model), mmproj: mmproj ? toSource(mmproj) : (mmproj ?? undefined) };
+    engine =
+      worker === false || typeof Worker === 'undefined' || Object.values(sources).some(isFolder)
+        ? new WasmEngine()
+        : new WorkerEngine();
     const { adapter, context, takesImages, takesAudio } = await engine.load(
       sources,
       request,
@@ -155,9 +158,12 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
   }
 }
 
-async function toSource(model: ModelSource): Promise<Source> {
+/** It cannot be sent to a worker, and some runtimes have both those and Node's modules. */
+const isFolder = (source: unknown): boolean => typeof source === 'object' && !Array.isArray(source);
+
+function toSource(model: ModelSource): Source {
   if (model instanceof URL || (typeof model === 'string' && model !== '')) {
-    return (await node?.filesAt(model)) ?? String(model);
+    return node?.folderOf(model) ?? String(model);
   }
   const files = model instanceof Blob ? [model] : Array.from<unknown>(model ?? []);
   if (files.length > 0 && files.every((file) => file instanceof Blob)) return files;

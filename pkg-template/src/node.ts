@@ -2,12 +2,22 @@
 
 import { LanecastError } from './error.js';
 
+/** `src/web/disk.rs` reads it. Its paths are relative to `root`. */
+export interface DiskFolder {
+  root: string;
+  /** The model's file, if that was named. */
+  selector: string | undefined;
+  open(path: string): Promise<Blob | undefined>;
+  list(): Promise<string[]>;
+}
+
 interface Builtins {
   'node:fs': {
     openAsBlob(path: string): Promise<Blob>;
-    readdirSync(path: string, options: { recursive: true }): string[];
+    readdirSync(path: string): string[];
     statSync(path: string, options: { throwIfNoEntry: false }): { isFile(): boolean; size: number } | undefined;
   };
+  'node:path': { parse(path: string): { dir: string; base: string }; resolve(path: string): string };
   'node:url': { fileURLToPath(url: string): string; pathToFileURL(path: string): URL };
 }
 
@@ -17,8 +27,9 @@ interface Process {
 
 function inNode(process: Process) {
   const [fs, url] = [process.getBuiltinModule('node:fs'), process.getBuiltinModule('node:url')];
+  const { parse, resolve } = process.getBuiltinModule('node:path');
   const stat = (path: string) => fs.statSync(path, { throwIfNoEntry: false });
-  const named = async (path: string, name: string): Promise<File> => new File([await open(path)], name);
+  const namesIn = (path: string): string[] => fs.readdirSync(path).filter((name) => !name.startsWith('.'));
 
   async function open(path: string): Promise<Blob> {
     const [blob, size] = [await fs.openAsBlob(path), stat(path)?.size ?? 0];
@@ -29,22 +40,39 @@ function inNode(process: Process) {
     return blob;
   }
 
+  function folder(root: string, selector?: string): DiskFolder {
+    // Repositories keep their ONNX exports one folder down.
+    const pathsAt = (name: string): string[] => {
+      try {
+        return namesIn(`${root}/${name}`).map((inner) => `${name}/${inner}`);
+      } catch {
+        return [name];
+      }
+    };
+    return {
+      root,
+      selector,
+      open: async (path) => (stat(`${root}/${path}`)?.isFile() ? open(`${root}/${path}`) : undefined),
+      list: async () => namesIn(root).flatMap(pathsAt),
+    };
+  }
+
   return {
     workingFolder: (): string => url.pathToFileURL('./').href,
 
     /** Nothing is read until it is asked for. */
     open: (file: URL): Promise<Blob> => open(url.fileURLToPath(file.href)),
 
-    /** The file, or all in the folder. Undefined for a web address or a repository. */
-    async filesAt(model: string | URL): Promise<File[] | undefined> {
+    /** Undefined for a web address or a repository. */
+    folderOf(model: string | URL): DiskFolder | undefined {
       const name = String(model);
       if (/^https?:/i.test(name)) return undefined;
       const path = name.startsWith('file:') ? url.fileURLToPath(name) : name;
       if (/^\w[\w.-]*\/[\w.-]+([@:].*)?$/.test(name) && !stat(path)) return undefined;
       if (!stat(path)) throw new LanecastError('NOT_FOUND', `${path} does not exist`);
-      if (stat(path)?.isFile()) return [await named(path, path.replace(/.*[/\\]/, ''))];
-      const files = fs.readdirSync(path, { recursive: true }).filter((file) => stat(`${path}/${file}`)?.isFile());
-      return Promise.all(files.map((file) => named(`${path}/${file}`, file.replaceAll('\\', '/'))));
+      if (!stat(path)?.isFile()) return folder(resolve(path));
+      const { dir, base } = parse(resolve(path));
+      return parse(dir).base === 'onnx' ? folder(parse(dir).dir, `onnx/${base}`) : folder(dir, base);
     },
   };
 }

@@ -19,7 +19,7 @@ pub fn locate(list: &JsValue) -> Result<Location> {
         let blob = item
             .dyn_into()
             .map_err(|_| error!(InvalidArgument, "a model is a name, a URL, a Blob or a list of files"))?;
-        Ok(Rc::new(Picked { name, blob }))
+        Ok(Rc::new(BlobFile { name, blob }))
     };
     let files: Vec<_> = Array::from(list).into_iter().map(picked).collect::<Result<_>>()?;
     let only = if let [only] = &files[..] { Some(only.name.clone()) } else { None };
@@ -30,7 +30,7 @@ pub async fn read_blob(blob: &Blob) -> Result<Vec<u8>, JsValue> {
     Ok(Uint8Array::new(&settled::<JsValue>(blob.array_buffer()).await?).to_vec())
 }
 
-struct Selection(Vec<Rc<Picked>>);
+struct Selection(Vec<Rc<BlobFile>>);
 
 #[async_trait(?Send)]
 impl Folder for Selection {
@@ -47,13 +47,13 @@ impl Folder for Selection {
     }
 }
 
-struct Picked {
-    name: String,
-    blob: Blob,
+pub struct BlobFile {
+    pub name: String,
+    pub blob: Blob,
 }
 
 #[async_trait(?Send)]
-impl File for Picked {
+impl File for BlobFile {
     fn name(&self) -> &str {
         &self.name
     }

@@ -4,6 +4,8 @@
 
 #![cfg_attr(not(feature = "web-text"), allow(dead_code))]
 
+#[cfg(feature = "web-text")]
+mod disk;
 mod fetch;
 mod files;
 pub mod grammar;

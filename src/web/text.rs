@@ -15,7 +15,7 @@ use wasm_bindgen_futures::JsFuture;
 use web_time::Instant;
 
 use super::opfs::Opfs;
-use super::{describe, files, host, parse, reporter, to_js};
+use super::{describe, disk, files, host, parse, reporter, to_js};
 use crate::backend::Gpu;
 use crate::error::{Result, error};
 use crate::openai::Loaded;
@@ -63,7 +63,7 @@ extern "C" {
 #[wasm_bindgen]
 pub struct Engine(Service);
 
-/// `source` is a name or a list of blobs. So is `mmproj`, or `false` for no encoders, or `undefined` for the
+/// `source` is a name, a list of blobs or a folder. So is `mmproj`, or `false` for no encoders, or `undefined` for the
 /// model's own. Settling `cancel` stops the load.
 #[wasm_bindgen]
 pub async fn load(
@@ -183,7 +183,9 @@ fn absolute(model: String, base_url: &str) -> Result<String> {
 }
 
 async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> Result<Location> {
-    let Some(model) = source.as_string() else { return files::locate(&source) };
+    let Some(model) = source.as_string() else {
+        return if source.is_array() { files::locate(&source) } else { Ok(disk::locate(source.unchecked_into())) };
+    };
     let model = absolute(model, &request.base_url)?;
     let endpoint = request.hf_endpoint.clone().unwrap_or(HubOptions::default().endpoint);
     let hub = HubOptions { endpoint, token: request.hf_token.clone(), offline: false };

@@ -297,22 +297,28 @@ def test_a_page_takes_sound_of_every_kind(lanecast, page, site, small, worker):
     assert [it.split(":")[0] for it in report["refusals"]] == ["INVALID_ARGUMENT", "ABORTED"]
 
 
-def test_a_page_hears_a_live_stream_until_it_ends(page, small):
+def test_a_page_hears_a_live_stream_until_it_ends(page, site, small):
+    recordings(site, [200000])
     page.mouse.click(1, 1)
     script = """
     const { create } = (await load('/small/model.safetensors', { backend: 'cpu' })).audio.transcriptions;
     const context = new AudioContext();
-    const [tone, microphone] = [context.createOscillator(), context.createMediaStreamDestination()];
-    tone.connect(microphone);
-    tone.start();
-    const types = [];
+    const buffer = await context.decodeAudioData(await (await fetch('/200000.wav')).arrayBuffer());
+    const voice = new AudioBufferSourceNode(context, { buffer, loop: true });
+    const microphone = context.createMediaStreamDestination();
+    voice.connect(microphone);
+    voice.start();
+    const events = [];
     for await (const event of await create({ file: microphone.stream, stream: true })) {
-      types.push(event.type.split('.').pop());
-      if (types.filter((type) => type === 'partial').length === 2) microphone.stream.getTracks()[0].stop();
+      events.push({ ...event, type: event.type.split('.').pop() });
+      if (events.filter(({ type }) => type === 'partial').length === 2) microphone.stream.getTracks()[0].stop();
     }
-    return types;
+    return events;
     """
-    assert re.fullmatch("((delta )*partial ){2,}done", " ".join(run(page, script)))
+    events = run(page, script)
+    assert re.fullmatch("((delta )*partial ){2,}done", " ".join(it["type"] for it in events))
+    assert any(it["text"] for it in events if it["type"] == "partial")
+    assert events[-1]["text"] == "".join(it["delta"] for it in events if it["type"] == "delta").strip() != ""
 
 
 NOUNS = "window garden river table doctor market morning winter letter mountain village"
@@ -339,6 +345,7 @@ def test_five_minutes_lose_and_double_nothing_at_the_seams(lanecast, real):
     near_seams = {int(np.searchsorted(ends, seam + side)) for seam in seams for side in [-1, 1]}
     said, places = zip(*((word, place) for place, it in enumerate(sentences) for word in words_of(it)), strict=True)
     heard, times = zip(*((word, it["start"]) for it in got["words"] for word in words_of(it["word"])), strict=True)
+    first_words = np.searchsorted(times, sorted(seams))
     matcher, starts = SequenceMatcher(None, said, heard, autojunk=False), [0, *ends]
     assert matcher.ratio() > 0.95
     for kind, first, end, own_first, own_end in matcher.get_opcodes():
@@ -348,7 +355,8 @@ def test_five_minutes_lose_and_double_nothing_at_the_seams(lanecast, real):
         elif kind != "replace":
             assert near_seams.isdisjoint(places[max(first - 1, 0) : end + 1]), (kind, said[first - 3 : end + 3])
         else:
-            assert abs((end - first) - (own_end - own_first)) <= 2, (said[first:end], heard[own_first:own_end])
+            slack = 0 if any(own_first <= word <= own_end for word in first_words) else 2
+            assert abs((end - first) - (own_end - own_first)) <= slack, (said[first:end], heard[own_first:own_end])
 
 
 @pytest.mark.parametrize("seconds", [14, only_full(300)])

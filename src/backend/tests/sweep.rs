@@ -8,6 +8,9 @@ use crate::graph::{Attention, DType, Dim, Expr, Extras, Float, Graph, Math, Op, 
 
 const STEPS: usize = 20;
 
+/// A window makes the cache a ring, which can be cut back at least this far.
+const RING_SLACK: usize = 128;
+
 fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
@@ -40,14 +43,15 @@ fn case(seed: usize, storages: &[Storage], adapter: Adapter) -> Case {
         softcap: one_of(rng, &[None, None, Some(Float(2.5))]),
         ..Attention::causal((0.5 + rng.f32()) / (k_width as f32).sqrt())
     };
-    let attended = graph.attention(form, [q, k, v], extras).unwrap();
+    let attended = graph.attention(form.clone(), [q, k, v], extras).unwrap();
     graph.outputs = vec![graph.join_heads(attended).unwrap()];
 
-    let mut filled = 0;
+    let (mut filled, mut least) = (0, 0);
     let steps = (0..STEPS).map(|step| {
         let new = rng.usize([1..2, 2..9, 9..32, 32..70][step % 4].clone());
-        let past = if rng.u8(..6) == 0 { rng.usize(..=filled) } else { filled };
+        let past = if rng.u8(..6) == 0 { rng.usize(..=filled).max(least) } else { filled };
         filled = past + new;
+        least = form.before.map_or(0, |_| least.max(filled.saturating_sub(RING_SLACK)));
         (new, past)
     });
     let (steps, graph) = (steps.collect::<Vec<_>>(), graph.rebuild(&Default::default()).unwrap());

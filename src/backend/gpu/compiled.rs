@@ -105,7 +105,9 @@ impl Compiled {
         bind_groups: &[wgpu::BindGroup],
         at: Bindings,
     ) {
-        for (index, Submission { dispatches, groups }) in self.prepare(at, gpu.capabilities.work_limit).enumerate() {
+        for (index, Submission { dispatches, groups }) in
+            self.prepare(at, gpu.budget.within(gpu.capabilities.work_limit)).enumerate()
+        {
             if index > 0 {
                 gpu.queue.submit([std::mem::replace(encoder, gpu.encoder()).finish()]);
             }

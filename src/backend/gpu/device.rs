@@ -9,37 +9,12 @@ use futures::channel::oneshot;
 use super::buffer::Ledger;
 use super::pipelines::Pipelines;
 use super::profiler::Profiler;
+use super::request::Request;
+use super::schedule::Budget;
 use super::{Buffer, Tuning, adapters};
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Error, Result, error};
-use crate::kernels::MatrixUnits;
-use crate::passes::Hardware;
 use crate::plan::Capabilities;
-
-/// Shaders index elements, down to two bytes each, with 32 bits.
-const MAX_BINDING: u64 = 1 << 31;
-
-/// What the kernels on matrix units need.
-const MATRIX_FEATURES: wgpu::Features =
-    wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(wgpu::Features::SHADER_F16).union(wgpu::Features::SUBGROUP);
-const MATRIX_WORKGROUP_BYTES: u32 = 32 << 10;
-const MATRIX_BINDINGS: u32 = 9;
-
-/// On Vulkan and CUDA only: they have been tested nowhere else.
-fn matrix_units(adapter: &wgpu::Adapter) -> Option<MatrixUnits> {
-    use wgpu::CooperativeScalarType::{F16, F32};
-    let (info, limits) = (adapter.get_info(), adapter.limits());
-    let suits = matches!(info.backend, wgpu::Backend::Vulkan | wgpu::Backend::Noop)
-        && adapter.features().contains(MATRIX_FEATURES)
-        && info.subgroup_max_size <= 64
-        && limits.max_compute_workgroup_storage_size >= MATRIX_WORKGROUP_BYTES
-        && limits.max_storage_buffers_per_shader_stage >= MATRIX_BINDINGS;
-    let shapes = suits.then(|| adapter.cooperative_matrix_properties())?;
-    let side = [16, 8].into_iter().find(|&side| {
-        shapes.iter().any(|it| [it.m_size, it.n_size, it.k_size] == [side; 3] && (it.ab_type, it.cr_type) == (F16, F32))
-    })?;
-    Some(MatrixUnits { side: side as usize, largest_subgroup: info.subgroup_max_size })
-}
 
 /// How much of an adapter is used.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -67,6 +42,7 @@ pub struct Gpu {
     pub(super) queue: wgpu::Queue,
     pub(in crate::backend) pipelines: Pipelines,
     pub(in crate::backend) ledger: Rc<Ledger>,
+    pub(super) budget: Budget,
     pub(super) profiler: RefCell<Option<Profiler>>,
     /// The most lanes that have taken a step together, and the dispatches of that step.
     #[cfg(test)]
@@ -78,35 +54,10 @@ pub struct Gpu {
 impl Gpu {
     pub async fn open(backend: Backend, level: Level, is_shared: bool) -> Result<Self> {
         let adapter = adapters::find(backend).await?;
-        let (mut required_limits, mut required_features) = (wgpu::Limits::default(), wgpu::Features::empty());
-        if level > Level::Baseline {
-            required_limits.max_buffer_size = adapter.limits().max_buffer_size;
-            required_limits.max_storage_buffer_binding_size = adapter.limits().max_storage_buffer_binding_size;
-            required_features = adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
-        }
-        if level >= Level::Subgroups {
-            required_features |= adapter.features() & wgpu::Features::SUBGROUP;
-        }
-        let (matrix_units, mut experimental_features) =
-            (matrix_units(&adapter).filter(|_| level == Level::Full), Default::default());
-        if matrix_units.is_some() {
-            required_features |= MATRIX_FEATURES;
-            required_limits.max_compute_workgroup_storage_size = MATRIX_WORKGROUP_BYTES;
-            required_limits.max_storage_buffers_per_shader_stage = MATRIX_BINDINGS;
-            // SAFETY: wgpu does not check the bounds of cooperative loads and stores. Ours lie within fixed tiles.
-            experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
-        }
-        let binding_limit =
-            required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size).min(MAX_BINDING);
-        let info = AdapterInfo::new(adapter.get_info(), required_features);
-        let subgroup_size = info.subgroups.then_some(adapter.get_info().subgroup_min_size);
+        let Request { descriptor, capabilities, hardware } = Request::new(&adapter, level);
+        let info = AdapterInfo::new(adapter.get_info(), descriptor.required_features);
         let (device, queue) = adapter
-            .request_device(&wgpu::DeviceDescriptor {
-                required_features,
-                required_limits,
-                experimental_features,
-                ..Default::default()
-            })
+            .request_device(&descriptor)
             .await
             .map_err(|cause| error!(NoAdapter, "{} cannot be used: {cause}", info.adapter))?;
 
@@ -116,11 +67,6 @@ impl Gpu {
             device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(describe(cause))));
         }
         device.set_device_lost_callback(move |_, cause| _ = on_loss.set(lost(&cause)));
-        let is_discrete = adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
-        let plain = Capabilities::plain(binding_limit / 16 * 16);
-        let work_limit = plain.work_limit * if is_discrete { 8 } else { 1 };
-        let capabilities = Capabilities { subgroup_size, matrix_units, work_limit, ..plain };
-        let hardware = if is_discrete { Hardware::DISCRETE } else { Hardware::default() };
         // A browser names no adapter, so there the limits and features stand in.
         let identity = format!("{level:?} {:?} {:?} {:?}", adapter.get_info(), adapter.limits(), adapter.features());
         Ok(Self {
@@ -133,6 +79,7 @@ impl Gpu {
             queue,
             pipelines: Pipelines::new(info.backend),
             ledger: Rc::default(),
+            budget: Budget::default(),
             profiler: RefCell::default(),
             #[cfg(test)]
             widest_round: Cell::default(),

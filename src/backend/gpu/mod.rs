@@ -10,6 +10,7 @@ mod probe;
 mod profiler;
 mod readback;
 mod replay;
+mod request;
 mod round;
 mod schedule;
 mod tuning;

@@ -2,6 +2,16 @@
 
 use std::ops::Range;
 
+/// How much work a device is trusted with in one submission.
+#[derive(Default)]
+pub struct Budget {}
+
+impl Budget {
+    pub fn within(&self, ceiling: u64) -> u64 {
+        ceiling
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Submission {
     pub dispatches: Range<usize>,

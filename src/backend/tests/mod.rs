@@ -12,6 +12,7 @@ mod experts;
 mod faults;
 mod integers;
 mod linear;
+mod long;
 mod order;
 mod products;
 mod sampling;

@@ -1,0 +1,1 @@
+//! Inputs too long for one thread's loop.

@@ -48,7 +48,8 @@ impl AdapterInfo {
 }
 
 fn instance(backends: wgpu::Backends) -> wgpu::Instance {
-    wgpu::Instance::new(wgpu::InstanceDescriptor { backends, ..wgpu::InstanceDescriptor::new_without_display_handle() })
+    let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
+    wgpu::Instance::new(wgpu::InstanceDescriptor { backends, flags: defaults.flags.with_env(), ..defaults })
 }
 
 pub async fn all(reporter: &Reporter) -> Vec<AdapterInfo> {

@@ -29,7 +29,7 @@ use self_test::self_test;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
-    /// The best GPU, or with a warning the CPU if there is none.
+    /// The best GPU, or with a warning the CPU if there is none but a software adapter.
     #[default]
     Auto,
     Vulkan,
@@ -136,6 +136,11 @@ pub trait Session {
     /// The most steps that are worth submitting before the first is received.
     fn most_in_flight(&self) -> usize;
 
+    /// Whether a step of one token can be submitted without waiting for its shaders.
+    fn is_warm(&self) -> bool {
+        true
+    }
+
     /// The kernel of each dispatch in a step of `new` tokens.
     fn kernels(&self, new: usize) -> Vec<&str>;
 
@@ -178,7 +183,8 @@ pub enum Device {
 }
 
 impl Device {
-    /// `baseline` keeps to WebGPU's default limits and to no optional feature.
+    /// `baseline` keeps to WebGPU's default limits and to no optional feature. Only an adapter has those, so
+    /// with it `Auto` takes a software one too.
     pub async fn open(
         backend: Backend,
         baseline: bool,
@@ -197,6 +203,11 @@ impl Device {
             }
             opened => opened?,
         };
+        if gpu.info.software && backend == Backend::Auto && !baseline {
+            let name = &gpu.info.adapter;
+            reporter.warn(format!("{name} only emulates a GPU, so the model runs on the CPU, which is faster"));
+            return Ok(Self::cpu());
+        }
         gpu.memory_limit.set(memory_limit.unwrap_or(u64::MAX));
         Ok(Self::on(gpu))
     }

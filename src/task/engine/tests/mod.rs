@@ -9,7 +9,7 @@ use futures_lite::future::{or, yield_now};
 use pollster::block_on;
 
 use super::{CHUNK, Engine, Pace};
-use crate::backend::{Backend, Device};
+use crate::backend::{Backend, Device, Gpu, Level};
 use crate::encoding::Encoding;
 use crate::graph::{
     Attention, DType, Extras, Float, Graph, LinearAttention, Math, Op, Sampling, Scalar, Storage, Symbol::New,
@@ -82,9 +82,10 @@ fn mix(graph: &mut Graph, x: Value, layer: Layer) -> Value {
 }
 
 fn open(backend: Backend) -> Device {
-    let device = block_on(Device::open(backend, false, None, &Reporter::new(|_| {}))).unwrap();
-    assert_eq!(device.gpu().is_none(), backend == Backend::Cpu, "there is no GPU");
-    device
+    match backend {
+        Backend::Cpu => Device::cpu(),
+        _ => Device::on(block_on(Gpu::open(backend, Level::Full, false)).unwrap().into()),
+    }
 }
 
 fn load(layers: &[Layer], backend: Backend) -> Engine {

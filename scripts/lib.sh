@@ -85,6 +85,22 @@ need_test_devices() {
   fi
 }
 
+# Sets FIREFOX, OLD_FIREFOX and WEBKIT. Firefox 150 lacks limits that wgpu names, as Safari 26 and Chrome before 146 do.
+need_other_browsers() {
+  [ -n "${FIREFOX:-}" ] || has firefox-esr || install_packages firefox-esr
+  local minibrowser='/usr/lib/*/webkit2gtk-4.1/MiniBrowser'
+  [ -n "${WEBKIT:-}" ] || compgen -G "$minibrowser" >/dev/null || install_packages webkit2gtk-driver
+  has xvfb-run || install_packages xvfb xauth
+  if [ -z "${OLD_FIREFOX:-}" ] && [ ! -d "$tools/firefox-150/bin/FirefoxApp" ]; then
+    has micromamba || fail "install micromamba, or set OLD_FIREFOX to the executable of Firefox 150"
+    step "Installing Firefox 150"
+    micromamba create -q -y -p "$tools/firefox-150" -c conda-forge firefox=150
+  fi
+  : "${FIREFOX:=firefox-esr}" "${OLD_FIREFOX:=$tools/firefox-150/bin/FirefoxApp/firefox}"
+  : "${WEBKIT:=$(compgen -G "$minibrowser")}"
+  export FIREFOX OLD_FIREFOX WEBKIT
+}
+
 # The tests make sound files with these.
 need_sound_tools() {
   has ffmpeg && has espeak-ng && return

@@ -11,6 +11,21 @@ from playwright.sync_api import Browser, BrowserContext, Page, Playwright
 
 from support.graphs import Array, Feeds
 
+# The package's exports, and three helpers. `load` alone would take the CPU over a software adapter.
+PRELUDE = """
+const { cache, load, probe, LanecastError } = await import('lanecast');
+const loadOnGpu = async (source, { backend = 'webgpu', ...options } = {}) => {
+  const model = await load(source, { backend, ...options });
+  if (model.device.backend !== backend) throw new Error(`the model is on ${model.device.backend}, not ${backend}`);
+  return model;
+};
+const ask = (content, more) => ({ messages: [{ role: 'user', content }], temperature: 0, ...more });
+const failure = (promise) => promise.then(
+  () => 'it succeeded',
+  (error) => (error instanceof LanecastError ? `${error.code}: ${error.message}` : `foreign ${error}`),
+);
+"""
+
 # Records every wasm memory, and counts calls on the GPU and out of wasm, in the page's own context.
 WATCH = """
 globalThis.memories = [];
@@ -62,6 +77,11 @@ wrap(GPUDevice, 'popErrorScope', (call) => {
 });
 """
 
+# After DEVICES. It spares a measurement to a software adapter that passes for a real one.
+SLOW_ANSWERS = """
+wrap(GPUQueue, 'onSubmittedWorkDone', (call) => call().then(() => new Promise((done) => setTimeout(done, 20))));
+"""
+
 
 def chromium() -> str:
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
@@ -79,19 +99,8 @@ def launch_extension(playwright: Playwright, folder: Path, profile: Path) -> Bro
 
 
 def run(page: Page, script: str, **values: Any) -> Any:
-    """Runs the body of an async function that sees the package's exports, `values`, and two helpers."""
-    return page.evaluate(
-        f"""async ({{ {", ".join(values)} }}) => {{
-          const {{ cache, load, probe, LanecastError }} = await import('lanecast');
-          const ask = (content, more) => ({{ messages: [{{ role: 'user', content }}], temperature: 0, ...more }});
-          const failure = (promise) => promise.then(
-            () => 'it succeeded',
-            (error) => (error instanceof LanecastError ? `${{error.code}}: ${{error.message}}` : `foreign ${{error}}`),
-          );
-          {script}
-        }}""",
-        values,
-    )
+    """Runs the body of an async function that sees `values` and what `PRELUDE` defines."""
+    return page.evaluate(f"async ({{ {', '.join(values)} }}) => {{ {PRELUDE} {script}\n}}", values)
 
 
 SESSION = """

@@ -45,6 +45,12 @@ impl Bindings {
     pub fn step(new: usize, past: usize) -> Self {
         Self { new, past, ..Self::default() }
     }
+
+    /// With each free size rounded up to a power of eight. A plan serves the sizes that have its own ceiling.
+    pub fn ceiling(self) -> Self {
+        let round = |size: usize| size.saturating_sub(1).checked_ilog(8).map_or(size, |n| 8usize.saturating_pow(n + 1));
+        Self { free: self.free.map(round), ..self }
+    }
 }
 
 /// A constant, and sorted products of symbols with their non-zero coefficients. Arithmetic
@@ -119,6 +125,11 @@ impl Dim {
             .iter()
             .map(|(symbols, &coefficient)| symbols.iter().map(value).fold(coefficient, i64::saturating_mul));
         terms.fold(self.constant, i64::saturating_add)
+    }
+
+    /// The largest that it gets in a plan with these bounds.
+    pub fn most(&self, bounds: Bindings) -> usize {
+        self.at(bounds.ceiling()).max(self.at(bounds)).clamp(0, u32::MAX.into()) as usize
     }
 
     /// Whether it is provably at most `other` at every step.

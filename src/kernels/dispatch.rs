@@ -1,0 +1,107 @@
+//! A shader with its bindings, and the numbers that it needs at each step.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::BufferId;
+use crate::graph::{Bindings, Dim, Symbol};
+
+/// A number that a shader or a grid needs at each step: `min(ceil(dim / per), cap)`.
+/// A negative one wraps, for the shader to read as an I32.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Count {
+    pub(super) dim: Dim,
+    pub(super) per: u32,
+    pub(super) cap: u32,
+}
+
+impl Count {
+    pub fn groups(dim: impl Into<Dim>, per: u32) -> Self {
+        Self { dim: dim.into(), per, cap: u32::MAX }
+    }
+
+    pub fn at(&self, bindings: Bindings) -> u32 {
+        (self.dim.at(bindings) as u32).div_ceil(self.per).min(self.cap)
+    }
+}
+
+impl<T: Into<Dim>> From<T> for Count {
+    fn from(dim: T) -> Self {
+        Self::groups(dim, 1)
+    }
+}
+
+/// The contents of a dispatch's uniform block.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameters {
+    pub(super) grid: [Count; 3],
+    pub(super) values: Vec<Count>,
+    pub(super) work: Dim,
+    pub(super) reach: Option<usize>,
+}
+
+impl Parameters {
+    pub fn words(&self) -> usize {
+        6 + self.values.len()
+    }
+
+    /// How many workgroups there are, and about how many multiplications each does.
+    pub fn load(&self, bindings: Bindings) -> (u32, u64) {
+        let groups = self.grid.iter().map(|count| count.at(bindings)).fold(1, u32::saturating_mul);
+        (groups, self.work.at(within(self.reach, bindings)).max(1) as u64)
+    }
+
+    /// Fills the block for some of the workgroups, and returns them folded as `wgsl/lib/entry.wgsl` expects.
+    pub fn write(&self, bindings: Bindings, groups: Range<u32>, block: &mut [u32]) -> [u32; 2] {
+        const AXIS_LIMIT: u32 = 65_535;
+        let ([x, y, z], total) = (self.grid.each_ref().map(|count| count.at(bindings)), groups.end - groups.start);
+        let rows = total.div_ceil(AXIS_LIMIT).max(1);
+        let fold = total.div_ceil(rows);
+        let values = self.values.iter().map(|count| count.at(bindings));
+        let words = [x, y, z, fold, groups.start, groups.end].into_iter().chain(values);
+        block.iter_mut().zip(words).for_each(|(slot, word)| *slot = word);
+        [fold, rows]
+    }
+}
+
+/// A step with no more of its past than a kernel reaches.
+pub(super) fn within(reach: Option<usize>, step: Bindings) -> Bindings {
+    Bindings { past: step.past.min(reach.unwrap_or(usize::MAX)), ..step }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub buffer: BufferId,
+    pub writable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    /// The kernel and its variant, such as `matvec.q4_0.subgroups`.
+    pub name: String,
+    /// Its entry point is `entry`. The parameters are binding 0, and `bindings` follow.
+    pub source: Rc<str>,
+    pub(super) uses_subgroups: bool,
+    /// Whether it needs no checks: its loops count up to a size, and no data indexes its own arrays.
+    pub has_fixed_indices: bool,
+    /// Of each tensor and weight that it binds, once.
+    pub(super) bits: Dim,
+    pub bindings: Vec<Binding>,
+    pub parameters: Parameters,
+}
+
+impl Dispatch {
+    /// What it must read and write if caches spare it every second look.
+    pub fn bytes(&self, bindings: Bindings) -> u64 {
+        self.bits.at(within(self.parameters.reach, bindings)).cast_unsigned() / 8
+    }
+
+    pub fn serves_all_lanes(&self) -> bool {
+        self.parameters.grid.iter().any(|count| count.dim.has(Symbol::Lanes))
+    }
+
+    /// Browsers require a directive that naga rejects.
+    pub fn browser_source(&self) -> String {
+        format!("{}{}", if self.uses_subgroups { "enable subgroups;\n" } else { "" }, self.source)
+    }
+}

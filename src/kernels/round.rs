@@ -1,0 +1,1 @@
+//! Rounds activations for the products that take them so.

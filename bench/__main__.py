@@ -9,14 +9,11 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
 from bench import browser, machine, native
 from bench.comparison import Comparison
 from bench.options import parse
 from bench.report import Setting, report
 from bench.results import Problem, Results
-from bench.server import serve
 from bench.web import MODULES, Web
 
 
@@ -27,10 +24,10 @@ def main(arguments: list[str]) -> None:
     has_gpu = native.has_gpu(options)
     with (
         tempfile.TemporaryDirectory(prefix="lanecast-bench-") as models,
-        serve(page=browser.PAGE, lanecast=options.package, peers=options.node_modules, models=Path(models)) as origin,
-        sync_playwright() as playwright,
+        browser.chromium(options, Path(models), has_gpu) as chromium,
+        # Ctrl-C still gives the report of what was measured.
+        suppress(KeyboardInterrupt),
     ):
-        chromium = browser.Chromium(playwright, options.chromium, browser.flags(has_gpu), origin, options.timeout)
         # A browser that does not work shows in each of its engines' cells.
         with suppress(Problem):
             setting.f16 = bool(MODULES.keys() & options.engines) and chromium.run({"task": "adapter"})["f16"]

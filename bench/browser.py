@@ -1,21 +1,41 @@
 """Headless Chromium, started anew for each job of the page."""
 
 import json
-import shutil
+import os
+import signal
+import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty
 from typing import Any
 from urllib.parse import quote
 
-from playwright.sync_api import Error, Playwright, TimeoutError
-
+from bench.options import Options
 from bench.results import Problem
+from bench.server import Server, serve
 
 PAGE = Path(__file__).parent / "page"
+# It reaches nothing but the page's server, and never slows the page as one in the background.
+HEADLESS = [
+    "--headless",
+    "--no-sandbox",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--password-store=basic",
+    "--use-mock-keychain",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-background-networking",
+    "--disable-background-timer-throttling",
+    "--disable-component-update",
+    "--disable-dev-shm-usage",
+    "--disable-extensions",
+    "--disable-renderer-backgrounding",
+]
 # The developer features give the adapter's full name.
 FLAGS = ["--enable-unsafe-webgpu", "--enable-webgpu-developer-features"]
 # Without these, headless Chromium on Linux takes SwiftShader. With them and no GPU, it can hang.
@@ -41,29 +61,52 @@ def new_profile() -> Iterator[Path]:
 
 @dataclass
 class Chromium:
-    playwright: Playwright
     path: str
     flags: list[str]
-    origin: str
+    server: Server
     timeout: float
+
+    @property
+    def origin(self) -> str:
+        return self.server.origin
 
     def run(self, job: dict[str, Any], profile: Path | None = None) -> dict[str, Any]:
         """What the page answers to a `Job` of page/job.js."""
         if not profile:
             with new_profile() as profile:
                 return self.run(job, profile)
-        launch = self.playwright.chromium.launch_persistent_context
-        try:
-            with launch(profile, executable_path=shutil.which(self.path) or self.path, args=self.flags) as context:
-                page = context.pages[0]
-                page.set_default_timeout(self.timeout * 1000)
-                with page.expect_console_message(lambda it: it.text.startswith("outcome ")) as message:
-                    page.goto(f"{self.origin}/page/index.html#{quote(json.dumps(job))}", wait_until="commit")
-                outcome: dict[str, Any] = json.loads(message.value.text.removeprefix("outcome "))
-        except TimeoutError:
-            raise Problem(f"timed out after {self.timeout:g} s") from None
-        except Error as error:
-            raise Problem(f"failed: {error.message}") from None
+        mailbox, answers = self.server.new_mailbox()
+        url = f"{self.origin}/page/index.html#{quote(json.dumps(job | {'mailbox': mailbox}))}"
+        with running([self.path, *HEADLESS, *self.flags, f"--user-data-dir={profile}", url]) as process:
+            threading.Thread(target=lambda: answers.put({"error": f"Chromium ended, status {process.wait()}"})).start()
+            try:
+                outcome = answers.get(timeout=self.timeout)
+            except Empty:
+                raise Problem(f"timed out after {self.timeout:g} s") from None
         if "error" in outcome:
             raise Problem(f"failed: {outcome['error']}")
         return outcome
+
+
+@contextmanager
+def running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    try:
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0)
+    except OSError as error:
+        raise Problem(f"failed: {Path(command[0]).name}: {error.strerror}") from None
+    try:
+        yield process
+    finally:
+        # Asked first, so that it saves the profile for the next visit.
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def chromium(options: Options, models: Path, has_gpu: bool = False) -> Iterator[Chromium]:
+    """With a server for the page, the libraries and the folder of models."""
+    with serve(page=PAGE, lanecast=options.package, peers=options.node_modules, models=models) as server:
+        yield Chromium(options.chromium, flags(has_gpu), server, options.timeout)

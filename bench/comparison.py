@@ -15,7 +15,7 @@ from bench.models.llama import SHAPES
 from bench.models.llama_gguf import write_gguf
 from bench.models.llama_onnx import write_capturable, write_onnx
 from bench.options import Options
-from bench.results import LANECAST, LANECAST_CUDA, LANECAST_WEB, LLAMA_CPP, ORT, ORT_CAPTURE, WLLAMA, Problem, Result
+from bench.results import LANECAST_WEB, LLAMA_CPP, ORT, ORT_CAPTURE, WLLAMA, Problem, Result
 from bench.web import Web, require_agreement
 
 # Larger models are bound by the GPU, and so show nothing about slow readbacks.
@@ -58,7 +58,7 @@ class Comparison:
         return results
 
     def generate(self, result: Result, file: Path) -> None:
-        if result.engine in (LANECAST, LANECAST_CUDA):
+        if result.engine in native.BACKENDS:
             native.lanecast(result, self.options, file)
         elif result.engine == LLAMA_CPP:
             self.versions[LLAMA_CPP] = native.llama_cpp(result, self.options, file, software=not self.has_gpu)

@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import median
 
 import onnx
-from playwright.sync_api import sync_playwright
 
 from bench import browser, options
 from bench.models.builder import shards
@@ -17,7 +16,6 @@ from bench.models.llama import SHAPES
 from bench.models.llama_gguf import write_gguf
 from bench.models.llama_onnx import write_onnx
 from bench.results import Problem
-from bench.server import serve
 
 WORKLOAD = {"task": "generate", "cpu": True, "runs": 3, "prefill": 64, "decode": 32, "depth": 0, "context": 512}
 
@@ -33,19 +31,16 @@ def with_float_products(path: Path) -> Path:
 
 def main(shape: str = "135m") -> None:
     found = options.parse([])
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(page=browser.PAGE, lanecast=found.package, peers=found.node_modules, models=Path(folder)) as origin,
-        sync_playwright() as playwright,
-    ):
-        chromium = browser.Chromium(playwright, found.chromium, browser.FLAGS, origin, found.timeout)
+    with tempfile.TemporaryDirectory() as folder, browser.chromium(found, Path(folder)) as chromium:
         gguf = write_gguf(SHAPES[shape], Path(folder, "model.gguf"))
         graph = write_onnx(SHAPES[shape], Path(folder, "model.onnx"), half=False)
         job = WORKLOAD | {"library": "onnxruntime-web/wasm", "shards": [it.name for it in shards(Path(folder))]}
         engines = [("lanecast", gguf), ("wllama", gguf), ("onnxruntime", graph)]
         for module, model in [*engines, ("onnxruntime", with_float_products(graph))]:
             try:
-                samples = chromium.run(job | {"module": module, "url": f"{origin}/models/{model.name}"})["samples"]
+                samples = chromium.run(job | {"module": module, "url": f"{chromium.origin}/models/{model.name}"})[
+                    "samples"
+                ]
             except Problem as problem:
                 print(f"{module}, {model.name}: {problem}")
                 continue

@@ -10,7 +10,9 @@ from typing import Any
 
 from bench import proof
 from bench.options import Options
-from bench.results import LANECAST_CUDA, NO_SAMPLER, Problem, Result
+from bench.results import LANECAST, LANECAST_CUDA, NO_SAMPLER, Problem, Result
+
+BACKENDS = {LANECAST: "metal" if sys.platform == "darwin" else "vulkan", LANECAST_CUDA: "cuda"}
 
 
 def execute(command: list[object], timeout: float, **variables: str) -> subprocess.CompletedProcess[str]:
@@ -43,11 +45,14 @@ def has_gpu(options: Options) -> bool:
     return any(device["backend"] != "cpu" and not device["software"] for device in devices)
 
 
+def bench(engine: str, options: Options, model: Path, depth: int) -> list[object]:
+    """lanecast's command, but for the prompt's length."""
+    command: list[object] = [options.lanecast, "bench", model, "--backend", BACKENDS[engine], "--runs", options.runs]
+    return [*command, "-n", options.decode, "--depth", depth, "--context", options.context_at(depth)]
+
+
 def lanecast(result: Result, options: Options, model: Path) -> None:
-    command: list[object] = [options.lanecast, "bench", model, "--json", "-n", options.decode, "--runs", options.runs]
-    command += ["--depth", result.depth, "--context", options.context_at(result.depth)]
-    usual = "metal" if sys.platform == "darwin" else "vulkan"
-    command += ["--backend", "cuda" if result.engine == LANECAST_CUDA else usual]
+    command = [*bench(result.engine, options, model, result.depth), "--json"]
     greedy = parse(execute([*command, "-p", options.prefill_at(result.depth)], options.timeout))
     sampled = parse(execute([*command, "-p", 0, "--sampled"], options.timeout))
 

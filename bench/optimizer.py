@@ -9,10 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from playwright.sync_api import sync_playwright
 
 from bench import browser, options
-from bench.server import serve
 
 NORM = """
 $_squares = Pow ($_in, two) $_mean = ReduceMean <axes = [-1]> ($_squares) $_shifted = Add ($_mean, epsilon)
@@ -54,12 +52,7 @@ def llama(layers: int) -> onnx.ModelProto:
 def main() -> None:
     """Each graph is the first that a fresh page optimizes, so the compiler has not warmed up."""
     found = options.parse([])
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(page=browser.PAGE, lanecast=found.package, models=Path(folder)) as origin,
-        sync_playwright() as playwright,
-    ):
-        chromium = browser.Chromium(playwright, found.chromium, browser.FLAGS, origin, found.timeout)
+    with tempfile.TemporaryDirectory() as folder, browser.chromium(found, Path(folder)) as chromium:
         for layers in [96, 960]:
             onnx.save(model := llama(layers), Path(folder, "model.onnx"))
             for _ in range(3):

@@ -1,5 +1,6 @@
-"""Serves folders to the benchmark's page, on loopback."""
+"""Serves folders to the benchmark's page, on loopback, and takes its answers."""
 
+import json
 import mimetypes
 import re
 import threading
@@ -7,28 +8,49 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
+Answers = SimpleQueue[dict[str, Any]]
+
 
 class Server(ThreadingHTTPServer):
-    folders: dict[str, Path]
+    def __init__(self, folders: dict[str, Path]) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.origin = f"http://127.0.0.1:{self.server_port}"
+        self.folders = folders
+        self.mailboxes: dict[str, Answers] = {}
+
+    def new_mailbox(self) -> tuple[str, Answers]:
+        """A path for one page to post to, and what arrives there."""
+        path = f"/mailbox/{len(self.mailboxes)}"
+        return path, self.mailboxes.setdefault(path, Answers())
 
 
 @contextmanager
-def serve(**folders: Path) -> Iterator[str]:
-    """Gives the origin at which each folder is found under its name."""
-    with Server(("127.0.0.1", 0), Handler) as server:
-        server.folders = folders
+def serve(**folders: Path) -> Iterator[Server]:
+    """Each folder is found under its name."""
+    with Server(folders) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield server
         finally:
             server.shutdown()
 
 
 class Handler(BaseHTTPRequestHandler):
     server: Server
+
+    def do_POST(self) -> None:
+        """An empty post is left open, so that its end shows that the page is gone."""
+        if not (answers := self.server.mailboxes.get(self.path)):
+            return self.send_error(404)
+        if body := self.rfile.read(int(self.headers["Content-Length"])):
+            return answers.put(json.loads(body))
+        with suppress(ConnectionError):
+            self.rfile.read(1)
+        return answers.put({"error": "the page crashed"})
 
     def do_HEAD(self) -> None:
         self.do_GET()

@@ -15,12 +15,10 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from playwright.sync_api import sync_playwright
 from transformers import WhisperFeatureExtractor
 
 from bench import browser, native, options
 from bench.results import Problem
-from bench.server import serve
 
 TEXT = """We are going to the park today. Please bring some water with you. My mother likes the garden a lot, and she
 wrote a book about the river. Do you know where the market is? There is a story about the mountain in the winter. You
@@ -76,17 +74,12 @@ def main() -> None:
     own, found = parser.parse_args(), options.parse([])
     usual = {"module": "speech", "cpu": own.cpu, "runs": own.runs, "shards": []}
     peer = f"onnxruntime-web/{'wasm' if own.cpu else 'webgpu'}"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(page=browser.PAGE, lanecast=found.package, peers=found.node_modules, models=Path(folder)) as origin,
-        sync_playwright() as playwright,
-    ):
-        flags = browser.flags(not own.cpu and native.has_gpu(found))
-        chromium = browser.Chromium(playwright, found.chromium, flags, origin, own.timeout)
+    found.timeout, has_gpu = own.timeout, not own.cpu and native.has_gpu(found)
+    with tempfile.TemporaryDirectory() as folder, browser.chromium(found, Path(folder), has_gpu) as chromium:
         for model in own.models:
             for engine, job in MODELS[model](Path(folder), peer).items():
                 try:
-                    outcome = chromium.run(usual | job | {"url": f"{origin}/models/{job['url']}"})
+                    outcome = chromium.run(usual | job | {"url": f"{chromium.origin}/models/{job['url']}"})
                     factors = [it / 1000 / outcome["seconds"] for it in outcome["times"]]
                     figure = f"{median(factors):.3f} ({min(factors):.3f} to {max(factors):.3f})"
                     print(f"{model}, {engine}: {figure}, for {outcome['seconds']:.2f} s of sound{outcome['more']}")

@@ -21,13 +21,14 @@ from PIL import Image
 
 from bench import native, options
 from bench.options import Options
-from bench.results import Problem
+from bench.results import LANECAST, Problem
 
 RUNS = 3
 
 
 def lanecast(found: Options, model: str, mmproj: str, images: list[Path]) -> list[float]:
     command = [str(found.lanecast), "serve", model, "--mmproj", mmproj, "--port", "0"]
+    command += ["--backend", native.BACKENDS[LANECAST]]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = next((line.split()[-1] for line in server.stderr or [] if line.startswith("listening")), None)

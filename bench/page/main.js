@@ -1,7 +1,6 @@
-// Runs one job for browser.py, and answers on the console.
+// Runs one job for browser.py, and posts the answer.
 import { reports } from './watch.js';
 
-const answer = console.info;
 /** @type {string[]} */
 const log = [];
 for (const level of /** @type {const} */ (['debug', 'log', 'info', 'warn', 'error'])) {
@@ -27,6 +26,9 @@ async function run(job) {
   return { ...(await tasks[job.task](job)), watched: await reports() };
 }
 
-run(JSON.parse(decodeURIComponent(location.hash.slice(1))))
+const job = JSON.parse(decodeURIComponent(location.hash.slice(1)));
+// The server keeps this open, to see if the page crashes.
+fetch(job.mailbox, { method: 'POST' });
+run(job)
   .catch((thrown) => ({ error: String(thrown?.message ?? thrown) }))
-  .then((outcome) => answer(`outcome ${JSON.stringify({ ...outcome, log })}`));
+  .then((outcome) => fetch(job.mailbox, { method: 'POST', body: JSON.stringify({ ...outcome, log }) }));

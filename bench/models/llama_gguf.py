@@ -3,14 +3,16 @@
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFWriter, LlamaFileType, TokenType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, LlamaFileType, TokenType
 
-from bench.models.llama import BLOCK, CONTEXT, EPSILON, ROPE_BASE, Llama
+from bench.models.llama import CONTEXT, EPSILON, ROPE_BASE, Llama
 
-BLOCK_BYTES = 2 + BLOCK // 2
+Q4_0 = GGMLQuantizationType.Q4_0
 
 
-def write_gguf(llama: Llama, path: Path) -> Path:
+def write_gguf(llama: Llama, path: Path, kind: GGMLQuantizationType = Q4_0) -> Path:
+    """In any other format the weights are zeros, which serves to count instructions."""
+    weights, size = GGML_QUANT_SIZES[kind]
     writer = GGUFWriter(path, "llama")
     describe(writer, llama)
     add_vocabulary(writer, llama.vocabulary)
@@ -20,17 +22,20 @@ def write_gguf(llama: Llama, path: Path) -> Path:
     for name in norms:
         writer.add_tensor_info(f"{name}.weight", gain.shape, gain.dtype, gain.nbytes)
     for name, (rows, columns) in llama.matrices().items():
-        row = columns // BLOCK * BLOCK_BYTES
-        writer.add_tensor_info(f"{name}.weight", (rows, row), np.dtype(np.uint8), rows * row, GGMLQuantizationType.Q4_0)
+        row = columns // weights * size
+        writer.add_tensor_info(f"{name}.weight", (rows, row), np.dtype(np.uint8), rows * row, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
 
     for _ in norms:
         writer.write_tensor_data(gain)
-    for name in llama.matrices():
-        codes, scales = llama.matrix(name)
-        writer.write_tensor_data(np.dstack([scales.view(np.uint8).reshape(*scales.shape, 2), codes]))
+    for name, (rows, columns) in llama.matrices().items():
+        if kind == Q4_0:
+            codes, scales = llama.matrix(name)
+            writer.write_tensor_data(np.dstack([scales.view(np.uint8).reshape(*scales.shape, 2), codes]))
+        else:
+            writer.write_tensor_data(np.zeros((rows, columns // weights * size), np.uint8))
     writer.close()
     return path
 

@@ -13,11 +13,12 @@ from bench import browser, machine, native
 from bench.comparison import Comparison
 from bench.options import parse
 from bench.report import Setting, report
-from bench.results import Problem, Results
+from bench.results import OURS, Problem, Results
 from bench.web import MODULES, Web
 
 
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str]) -> bool:
+    """Tells whether any of lanecast's own figures is missing."""
     options = parse(arguments)
     command, today = shlex.join(["scripts/bench", *arguments]), datetime.now(UTC).date().isoformat()
     setting, results = Setting(command, today, machine.hardware(), machine.versions(options)), Results([])
@@ -39,7 +40,8 @@ def main(arguments: list[str]) -> None:
                 rows = [{key: value for key, value in vars(it).items() if key != "output"} for it in results.all]
                 options.json.write_text(json.dumps(asdict(setting) | {"results": rows}, indent=1))
     print(report(setting, results))
+    return any(result.problems for result in results.all if result.engine in OURS)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

@@ -11,6 +11,7 @@ WLLAMA = "wllama"
 LANECAST = "lanecast"
 LANECAST_CUDA = "lanecast-cuda"
 LLAMA_CPP = "llama.cpp"
+OURS = [LANECAST_WEB, LANECAST, LANECAST_CUDA]
 ENGINES = [LANECAST_WEB, ORT, ORT_CAPTURE, WLLAMA, LANECAST, LANECAST_CUDA, LLAMA_CPP]
 
 # Workloads whose samples are milliseconds. The others' are tokens a second.

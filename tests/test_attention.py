@@ -43,7 +43,7 @@ class Draw:
     def check(self, lanecast, op, inputs, outputs, oracle=reference, **attributes):
         expected = oracle(*single_node(op, inputs, outputs, **attributes))
         narrowed = [x.astype(self.dtype) if x is not None and x.dtype == np.float32 else x for x in inputs]
-        for backend in ["auto", "cpu"]:
+        for backend in ["gpu", "cpu"]:
             got = lanecast.graph(*single_node(op, narrowed, outputs, **attributes), "--backend", backend)
             assert {array.dtype for array in got} == {np.dtype(self.dtype)}
             assert_same([array.astype(np.float32) for array in got], expected, self.bound)

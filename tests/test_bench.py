@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
+from support.cli import gpu
 from support.gguf_model import write_gguf
 from support.graphs import parse
 from support.llama import WIDE, random_weights
@@ -17,6 +18,7 @@ def test_the_kernels_that_run(lanecast, tmp_path, baseline):
     model = write_gguf(tmp_path / "model.gguf", WIDE, random_weights(WIDE), "Q4_0")
     result = lanecast.json("bench", model, *SHORT, "--depth", 5, *["--baseline"] * baseline)
     adapters = [(device["adapter"], device["backend"]) for device in lanecast.json("devices")]
+    assert result["backend"] == gpu()
     assert (result["adapter"], result["backend"]) in adapters[:-1]
     assert min(result["prefill_tokens_per_second"], result["decode_tokens_per_second"]) > 0
 

@@ -20,7 +20,7 @@ from bench.report import Setting, report
 from bench.results import LANECAST, LANECAST_WEB, LLAMA_CPP, ORT, ORT_CAPTURE, WLLAMA, Case, Problem, Result, Results
 from bench.targets import TARGETS
 from bench.web import require_agreement
-from support.cli import ROOT
+from support.cli import ROOT, TIMEOUT
 from support.graphs import reference, relative_error
 from support.onnx_model import onnxruntime_logits
 
@@ -223,7 +223,7 @@ def test_the_graphs_are_as_large_as_their_namesakes_and_give_finite_outputs(tmp_
 def test_the_whole_command(tmp_path):
     short = shlex.split("--shapes tiny --graphs --depths 0 16 -p 8 -n 2 --runs 2 --visits 1 --json")
     command = [sys.executable, "-m", "bench", *short, tmp_path / "samples.json"]
-    text = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+    text = subprocess.check_output(command, cwd=ROOT, text=True, timeout=TIMEOUT)
     saved = json.loads((tmp_path / "samples.json").read_text())
     results = [Result(**row) for row in saved.pop("results")]
     assert text.strip() == report(Setting(**saved), Results(results))

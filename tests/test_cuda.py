@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from support import llama
-from support.cli import ROOT, Lanecast
+from support.cli import ROOT, TIMEOUT, Lanecast
 from support.graphs import parse
 from support.llama import TINY, random_weights
 from support.node_cases import node_cases, surprises, verdict
@@ -32,6 +32,7 @@ def on(tmp_path, kernels):
     def make(libraries=("driver", "nvrtc"), **settings):
         lanecast = Lanecast(tmp_path, os.environ["LANECAST_WITH_CUDA"])
         folders = [str(Path(os.environ["EMULATED_CUDA"], it)) for it in libraries]
+        lanecast.backend = "auto"
         lanecast.env |= {
             "LD_LIBRARY_PATH": ":".join(folders),
             "LANECAST_CACHE": str(kernels),
@@ -134,6 +135,6 @@ def test_the_benchmark_runs_it_beside_vulkan(on):
     lanecast = on()
     command = [sys.executable, "-m", "bench", "--lanecast", lanecast.binary, "--engines", "lanecast", "lanecast-cuda"]
     command += ["--shapes", "tiny", "--graphs", "--depths", "0", "-p", "4", "-n", "1", "--runs", "1"]
-    report = subprocess.check_output(command, cwd=ROOT, env=lanecast.env, text=True)
+    report = subprocess.check_output(command, cwd=ROOT, env=lanecast.env, text=True, timeout=TIMEOUT)
     for expected in ["| lanecast-cuda / lanecast |", "a token on cuda", "a token on vulkan"]:
         assert expected in report

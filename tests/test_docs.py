@@ -65,7 +65,7 @@ def test_commands_and_python(lanecast, server, site, tiny):
     audio.case("qwen3tts").write_gguf(lanecast.folder / "qwen3-tts")
     for name in ["talk.wav", "my-voice.wav"]:
         (lanecast.folder / name).write_bytes(wav(babble(9000)))
-    lanecast.env["HF_ENDPOINT"] = server.url
+    lanecast.env["HF_ENDPOINT"], lanecast.backend = server.url, "auto"
     lines = [line.replace("cargo run --release --", "lanecast") for code in samples("sh") for line in code.splitlines()]
     for program, *arguments in (shlex.split(line, comments=True) for line in lines):
         if program != "lanecast":

@@ -204,7 +204,7 @@ def test_a_nan_in_the_weights_is_reported(lanecast, tmp_path, name, options):
     lanecast.fails("NON_FINITE_LOGITS", "position 2", "complete", model, *RUN, *options)
 
 
-@pytest.mark.parametrize("backend", ["auto", "cpu"])
+@pytest.mark.parametrize("backend", ["gpu", "cpu"])
 def test_a_value_too_large_for_an_f16_cache_is_reported(lanecast, tmp_path, backend):
     weights = random_weights(TINY)
     weights["model.layers.1.self_attn.v_proj.weight"] *= 1e6

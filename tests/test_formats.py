@@ -57,7 +57,7 @@ def test_a_llama_in_one_format_in_chromium(page, site, name):
     """A page sees no logits, so its greedy reply is held to the reference's."""
     weights = write(site / "model.gguf", name)
     script = """
-    const model = await load('/model.gguf', { kvCache: 'f32', worker: false });
+    const model = await loadOnGpu('/model.gguf', { kvCache: 'f32', worker: false });
     const reply = await model.chat.completions.create(ask('Hello', { max_tokens: 6, ignore_eos: true }));
     return reply.choices[0].message.content;
     """

@@ -67,7 +67,7 @@ def test_shapes_that_do_not_fit_are_told_in_numbers(lanecast):
     refused(lanecast, "INVALID_MODEL", cause, model, {"x": X[0], "w": X[0]})
 
 
-@pytest.mark.parametrize("backend", ["auto", "cpu"])
+@pytest.mark.parametrize("backend", ["gpu", "cpu"])
 @pytest.mark.parametrize("index", [3, -4, 2**32, -(2**63)])
 @pytest.mark.parametrize("op", ["Gather (w, i)", "GatherElements (x, i)", "GatherND (x, i)", "ScatterND (x, i, x)"])
 def test_an_index_out_of_range(lanecast, op, index, backend):

@@ -18,7 +18,7 @@ WITH_DECODERS = ["qwen2a", "voxtral", "qwen3a", "gemma4a", "gemma4ua"]
 BY_LIBMTMD = ["ultravox", "lfm2a"]
 FORMS = [(name, form) for name in WITH_DECODERS for form in ["safetensors", "gguf"]]
 FORMS += [("parakeet", "safetensors"), *((name, "gguf") for name in ["nemotron", *BY_LIBMTMD])]
-RUNS = [(*it, "cpu") for it in FORMS] + [(name, form, "auto") for name, form in FORMS if form == "gguf"]
+RUNS = [(*it, "cpu") for it in FORMS] + [(name, form, "gpu") for name, form in FORMS if form == "gguf"]
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_a_page_answers_as_the_binary_does(lanecast, page, site, name):
     model, sound = case(name).write_gguf(site / "m"), recordings(site, [9000])
     (site / "9000.flac").write_bytes(ffmpeg(wav(babble(9000)), "-f flac"))
     script = """
-    const model = await load('/m/model.gguf', { kvCache: 'f32', mmproj: '/m/mmproj.gguf' });
+    const model = await loadOnGpu('/m/model.gguf', { kvCache: 'f32', mmproj: '/m/mmproj.gguf' });
     const { createLanecast } = await import('/app/lanecast/ai/index.js');
     const [bytes, flac] = [await (await fetch('/9000.wav')).bytes(), await (await fetch('/9000.flac')).blob()];
     const [what, texts] = [{ type: 'text', text: 'what' }, []];

@@ -178,7 +178,7 @@ def asking(*parts):
     return {"role": "user", "content": list(map(as_part, parts))}
 
 
-@pytest.mark.parametrize(("name", "backend"), [("qwen2vl", "auto"), ("gemma3", "auto"), ("qwen35", "cpu")])
+@pytest.mark.parametrize(("name", "backend"), [("qwen2vl", "gpu"), ("gemma3", "gpu"), ("qwen35", "cpu")])
 def test_turns_reuse_an_image_and_only_the_same_one(lanecast, name, backend):
     tiny = case(name)
     model = tiny.write(lanecast.folder / "model")
@@ -215,7 +215,7 @@ def test_turns_reuse_an_image_and_only_the_same_one(lanecast, name, backend):
 
 
 ASK = """
-const model = await load(url, { kvCache: 'f32', ...options });
+const model = await loadOnGpu(url, { kvCache: 'f32', ...options });
 const image = (url) => ({ type: 'image_url', image_url: { url } });
 const about = (...sources) => ask([...sources.map(image), { type: 'text', text: 'what' }], { max_tokens: 6 });
 const answer = async (...sources) => {

@@ -62,7 +62,7 @@ def test_files_that_are_past_a_limit(lanecast, page, site):
     for cause, make in PAST_A_LIMIT.items():
         (site / "model.bin").write_bytes(make())
         lanecast.fails("INVALID_MODEL", cause, "inspect", site / "model.bin")
-        outcome = run(page, "return failure(load('/model.bin', { worker: false }))")
+        outcome = run(page, "return failure(loadOnGpu('/model.bin', { worker: false }))")
         assert outcome.startswith("INVALID_MODEL")
         assert cause in outcome
 
@@ -107,7 +107,7 @@ def test_a_gguf_of_five_gigabytes_streams_through_a_page(page, site, monkeypatch
     assert model.stat().st_size > 5e9
     page.evaluate(f"() => {{ {WATCH} }}")
     script = f"""
-    const model = await load('/huge.gguf', {{ worker: false, kvCache: 'f32', context: 7 }});
+    const model = await loadOnGpu('/huge.gguf', {{ worker: false, kvCache: 'f32', context: 7 }});
     const reply = await model.chat.completions.create(ask('h', {{ max_tokens: 6 }}));
     return [reply.choices[0].message.content, {PEAK}];
     """

@@ -246,8 +246,7 @@ def test_a_load_that_is_killed_resumes_with_what_is_missing(lanecast, host, big,
 def test_a_page_that_is_reloaded_resumes_and_heals(page, host):
     host.behaviour.budget = CHUNK + 1000
     run(page, "load(model, { backend: 'cpu' }).catch(() => {})", model=host.model)
-    while not host.stalled.is_set():
-        page.wait_for_timeout(20)
+    assert host.stalled.wait(60)
     page.reload()
     host.behaviour.budget, host.seen = float("inf"), []
     assert run(page, f"{ANSWER} return answer(model);", model=host.model) == expected()

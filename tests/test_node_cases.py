@@ -12,7 +12,7 @@ SHARDS = 4
 
 @pytest.mark.parametrize(
     ("backend", "shard"),
-    [*(("cpu", it) for it in range(SHARDS)), ("auto", 0), *(only_full("auto", it) for it in range(1, SHARDS))],
+    [*(("cpu", it) for it in range(SHARDS)), ("gpu", 0), *(only_full("gpu", it) for it in range(1, SHARDS))],
 )
 def test_all_but_the_known_gaps_pass(lanecast, backend, shard):
     cases = list(node_cases().items())[shard::SHARDS]

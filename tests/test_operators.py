@@ -408,7 +408,7 @@ def test_nodes_may_come_in_any_order(lanecast):
     )
 
 
-@pytest.mark.parametrize("backend", ["auto", "cpu"])
+@pytest.mark.parametrize("backend", ["gpu", "cpu"])
 def test_random_ops_have_their_distributions(lanecast, backend):
     graph = """(float[40000] p, float[1, 4] logits) => (float[40000] u, float[40000] v, float[40000] n, float[40000] b,
                                                         int32[1, 40000] m, float[40000] d, float[40000] s) {

@@ -115,7 +115,7 @@ def greedy(text, count, adjust=lambda logits, prompt, reply: logits):
     return reply
 
 
-@pytest.mark.parametrize("backend", ["cpu", "auto"])
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_the_official_client_chats_streams_and_completes(tiny, backend):
     prompt = chat_text(("user", QUESTION))
     expected = tiny_tokenizer().decode(greedy(prompt, 8))

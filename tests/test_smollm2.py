@@ -72,7 +72,7 @@ def test_it_names_paris_in_chromium_within_128_mib(page, server, site, model):
     (site / "model").symlink_to(model.parent)
     page.evaluate(f"() => {{ {WATCH} }}")
     script = """
-    const model = await load(url, { worker: false });
+    const model = await loadOnGpu(url, { worker: false });
     const reply = await model.chat.completions.create(ask(question, { max_tokens: 8 }));
     return [reply.choices[0].message.content, model.device.backend, memories[0].buffer.byteLength];
     """
@@ -85,5 +85,5 @@ def test_it_names_paris_in_chromium_within_128_mib(page, server, site, model):
     assert all(seen.range for seen in downloads)
 
     server.seen.clear()
-    run(page, "await (await load(url)).dispose()", url=f"/model/{model.name}")
+    run(page, "await (await loadOnGpu(url)).dispose()", url=f"/model/{model.name}")
     assert [seen for seen in server.downloads() if seen.path.startswith("/model/")] == []

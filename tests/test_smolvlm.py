@@ -24,7 +24,8 @@ def test_natively(lanecast, forms, form):
 def test_in_chromium(page, site, forms, form):
     (site / "forms").symlink_to(forms)
     script = """
-    const model = await load(`/forms/${form}`, form.endsWith('gguf') ? { mmproj: '/forms/mmproj-smolvlm.gguf' } : {});
+    const options = form.endsWith('gguf') ? { mmproj: '/forms/mmproj-smolvlm.gguf' } : {};
+    const model = await loadOnGpu(`/forms/${form}`, options);
     const image = { type: 'image_url', image_url: { url: '/forms/smolvlm/drawing.png' } };
     const reply = await model.chat.completions.create(ask([image, { type: 'text', text }], { max_tokens: 12 }));
     return reply.choices[0].message.content;

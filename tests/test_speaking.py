@@ -35,7 +35,7 @@ def speak(lanecast, model, given, *options):
     return samples_of((lanecast.folder / "out.wav").read_bytes())
 
 
-@pytest.mark.parametrize("backend", ["cpu", "auto"])
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize("name", BOUNDS)
 def test_voices_and_speech(lanecast, name, backend):
     tiny = case(name)
@@ -129,7 +129,7 @@ def test_the_server(lanecast):
             client.completions.create(model="", prompt="hi")
 
 
-@pytest.mark.parametrize("backend", ["cpu", only_full("auto")])
+@pytest.mark.parametrize("backend", ["cpu", only_full("webgpu")])
 @pytest.mark.parametrize("name", BOUNDS)
 def test_a_page(page, site, name, backend):
     tiny = case(name)
@@ -139,7 +139,8 @@ def test_a_page(page, site, name, backend):
     request |= {"input": given["text"], "voice": f"/{given['voice']}.wav"}
     recordings(site, [given["voice"]], rate=SPEECH_RATE)
     script = """
-    const { speech } = (await load('/m/model.gguf', { backend, kvCache: 'f32', mmproj: '/m/mmproj.gguf' })).audio;
+    const model = await loadOnGpu('/m/model.gguf', { backend, kvCache: 'f32', mmproj: '/m/mmproj.gguf' });
+    const { speech } = model.audio;
     const left = (await speech.create(request)).body.getReader();
     const pieces = [await left.read(), await left.read()].map(({ value }) => value.length);
     await left.cancel();

@@ -14,7 +14,7 @@ FORMS = ["safetensors", "gguf"]
 # Between them: every block, every kind of position, and every hook of the decoder.
 VARIED = ["gemma3", "internvl", "qwen25vl", "qwen3vl", "minicpmv4_6", "granite4_vision", "mobilenetv5"]
 RUNS = [(name, form, "cpu") for name in CASES for form in FORMS]
-RUNS += [(name, "gguf", "auto") if name in VARIED else only_full(name, "gguf", "auto") for name in CASES]
+RUNS += [(name, "gguf", "gpu") if name in VARIED else only_full(name, "gguf", "gpu") for name in CASES]
 
 
 def written(lanecast, tiny, form):

@@ -24,7 +24,7 @@ def run_graph(request, lanecast, site):
     """Gives lanecast's sound and onnxruntime's."""
 
     def both(where, model, feeds):
-        if where in ["cpu", "auto"]:
+        if where in ["cpu", "gpu"]:
             [got] = lanecast.graph(model, feeds, "--backend", where)
         else:
             (site / "voice.onnx").symlink_to(model)
@@ -39,7 +39,7 @@ def run_graph(request, lanecast, site):
     return both
 
 
-@pytest.mark.parametrize("where", ["cpu", *map(only_full, ["auto", "wasm", "webgpu"])])
+@pytest.mark.parametrize("where", ["cpu", *map(only_full, ["gpu", "wasm", "webgpu"])])
 def test_piper_matches_onnxruntime_and_whisper_understands_it(lanecast, run_graph, where):
     model, settings = (Path(hf_hub_download("rhasspy/piper-voices", it)) for it in [PIPER, f"{PIPER}.json"])
     known = json.loads(settings.read_text())["phoneme_id_map"]
@@ -57,7 +57,7 @@ def log_mel(samples):
     return spectrogram(samples, window_function(1024), 1024, 256, mel_filters=filters, mel_floor=1e-5, log_mel="log")
 
 
-@pytest.mark.parametrize("where", ["cpu", *map(only_full, ["auto", "wasm", "webgpu"])])
+@pytest.mark.parametrize("where", ["cpu", *map(only_full, ["gpu", "wasm", "webgpu"])])
 def test_kokoro_has_the_length_and_the_spectrogram_of_onnxruntime(run_graph, where):
     """Its phase is chaotic: onnxruntime's own waveform changes wholly with its optimizations."""
     got, want = run_graph(where, *kokoro("həlˈoʊ."))

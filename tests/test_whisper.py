@@ -45,9 +45,9 @@ def tokens_of(transcript):
 @pytest.mark.parametrize(
     ("name", "way", "backend"),
     [
-        ("english", "timed", "auto"),
+        ("english", "timed", "gpu"),
         ("german", "translated", "cpu"),
-        only_full("german", "timed", "auto"),
+        only_full("german", "timed", "gpu"),
         only_full("english", "translated", "cpu"),
     ],
 )
@@ -60,7 +60,7 @@ def test_real_weights_give_the_tokens_and_times_of_transformers(lanecast, real, 
     assert all(first["start"] <= first["end"] <= second["start"] for first, second in pairwise(got["words"]))
 
 
-@pytest.mark.parametrize("backend", ["cpu", "auto"])
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_random_weights_give_the_tokens_of_transformers(lanecast, small, backend):
     """Each has timestamps all over, so this holds their rules. What the first window leaves open is heard again."""
     tiny = case("whisper")
@@ -252,11 +252,11 @@ def linked(site, real):
     return "/whisper/model.safetensors"
 
 
-@pytest.mark.parametrize("backend", ["cpu", only_full("auto")])
+@pytest.mark.parametrize("backend", ["cpu", only_full("webgpu")])
 def test_real_weights_in_a_page(page, site, real, backend):
     (site / "said.wav").write_bytes(wav(decoded(ENGLISH.read_bytes())))
     script = """
-    const { transcriptions } = (await load(url, { backend })).audio;
+    const { transcriptions } = (await loadOnGpu(url, { backend })).audio;
     return transcriptions.create({ file: '/said.wav', response_format: 'verbose_json' });
     """
     assert tokens_of(run(page, script, url=linked(site, real), backend=backend)) == REAL["english"]["timed"]["tokens"]
@@ -363,7 +363,7 @@ def test_five_minutes_lose_and_double_nothing_at_the_seams(lanecast, real):
 def test_gpu_memory_is_flat(page, site, small, seconds):
     recordings(site, [seconds * RATE])
     script = """
-    const { create } = (await load('/small/model.safetensors', { worker: false })).audio.transcriptions;
+    const { create } = (await loadOnGpu('/small/model.safetensors', { worker: false })).audio.transcriptions;
     const live = new Map();
     const request = { file, stream: true, response_format: 'verbose_json' };
     for await (const { segment } of await create(request)) if (segment) live.set(segment.seek, gpu.peak);

@@ -79,5 +79,5 @@ def test_only_the_global_layers_of_a_gemma_grow(lanecast, tmp_path, name, floats
 def test_a_ring_that_layers_share_equals_the_interpreter_s_whole_cache(lanecast, tmp_path):
     model, options = family("gemma4").write(tmp_path / "model"), ["--kv-cache", "f32", "--temperature", 0]
     prompt = some_tokens(20 - 1 + 512 + 128 - 2)
-    (_, got), (_, want) = (lanecast.logits(model, prompt, 6, *options, "--backend", it) for it in ("auto", "cpu"))
+    (_, got), (_, want) = (lanecast.logits(model, prompt, 6, *options, "--backend", it) for it in ("gpu", "cpu"))
     assert error(got, want) < 1e-4

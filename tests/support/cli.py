@@ -4,6 +4,9 @@ import json
 import os
 import re
 import subprocess
+import threading
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +17,53 @@ from numpy.typing import NDArray
 
 ROOT = Path(__file__).parents[2]
 BINARY = os.environ.get("LANECAST", str(ROOT / "target/debug/lanecast"))
+# Seconds for any one process, after which it counts as hung.
+TIMEOUT = 900
+LOADING = {"bench", "chat", "complete", "embed", "encode", "inspect", "run", "serve", "speak", "transcribe"}
+
+
+@cache
+def gpu() -> str:
+    """The backend of this machine's first adapter, be it software."""
+    devices = json.loads(subprocess.check_output([BINARY, "devices", "--json"], timeout=TIMEOUT))
+    assert devices[0]["backend"] != "cpu", "the tests need a GPU or a software adapter"
+    return str(devices[0]["backend"])
+
+
+def with_deadline(process: subprocess.Popen[Any]) -> None:
+    """Kills it in the end, which also frees whoever waits on its pipes."""
+    timer = threading.Timer(TIMEOUT, process.kill)
+    timer.daemon = True
+    timer.start()
 
 
 class Lanecast:
+    """A command that names no backend, or `gpu`, runs on `gpu()`: `auto` would take the CPU over a software adapter."""
+
     def __init__(self, folder: Path, binary: str = BINARY) -> None:
         self.folder, self.binary = folder, binary
         self.cache = folder / "cache"
         self.env = os.environ | {"LANECAST_CACHE": str(self.cache)}
+        self.backend = "gpu"
+
+    def command(self, *args: object) -> list[str]:
+        words = [self.binary, *map(str, args)]
+        if args and args[0] in LOADING and "--backend" not in words:
+            words[2:2] = ["--backend", self.backend]
+        return [gpu() if pair == ("--backend", "gpu") else pair[1] for pair in pairwise(["", *words])]
 
     def run(self, *args: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
-        command = [self.binary, *map(str, args)]
-        result = subprocess.run(command, input=stdin.encode(), capture_output=True, env=self.env, cwd=self.folder)
+        command = self.command(*args)
+        result = subprocess.run(
+            command, input=stdin.encode(), capture_output=True, env=self.env, cwd=self.folder, timeout=TIMEOUT
+        )
         return subprocess.CompletedProcess(command, result.returncode, result.stdout.decode(), result.stderr.decode())
 
     def start(self, *args: object) -> subprocess.Popen[bytes]:
-        command, pipe = [self.binary, *map(str, args)], subprocess.PIPE
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, cwd=self.folder)
+        command, pipe = self.command(*args), subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=self.env, cwd=self.folder)
+        with_deadline(process)
+        return process
 
     def output(self, *args: object, stdin: str = "") -> str:
         result = self.run(*args, stdin=stdin)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.cli import ROOT
+from support.cli import ROOT, TIMEOUT, with_deadline
 
 MODULES = ROOT / "tests/node_modules"
 TSC = ROOT / "pkg-template/node_modules/.bin/tsc"
@@ -17,7 +17,8 @@ ENVIRONMENT = os.environ | {"NO_COLOR": "1", "NEXT_TELEMETRY_DISABLED": "1"}
 
 
 def command(folder: Path, *arguments: object) -> str:
-    done = subprocess.run([str(it) for it in arguments], cwd=folder, capture_output=True, text=True, env=ENVIRONMENT)
+    line = [str(it) for it in arguments]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, env=ENVIRONMENT, timeout=TIMEOUT)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -58,6 +59,7 @@ class Project:
             port = free.getsockname()[1]
         line = [str(it) for it in [*arguments, "--port", port]]
         with subprocess.Popen(line, cwd=self.folder, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as server:
+            with_deadline(server)
             try:
                 assert server.stdout
                 assert any(re.search(f"Local: .*:{port}", said) for said in server.stdout), "it did not start"

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from support.cli import TIMEOUT
+
 Samples = NDArray[np.float32]
 RATE = 16000
 
@@ -35,7 +37,7 @@ def base64(file: bytes) -> str:
 def ffmpeg(file: bytes, options: str) -> bytes:
     """Through pipes, so no header of the result has a length."""
     command = ["ffmpeg", "-v", "error", "-i", "-", *options.split(), "-"]
-    return subprocess.run(command, input=file, capture_output=True, check=True).stdout
+    return subprocess.run(command, input=file, capture_output=True, check=True, timeout=TIMEOUT).stdout
 
 
 def decoded(file: bytes, rate: int = RATE) -> Samples:
@@ -44,4 +46,4 @@ def decoded(file: bytes, rate: int = RATE) -> Samples:
 
 def spoken(text: str, voice: str = "en-us") -> Samples:
     command = ["espeak-ng", "-v", voice, "-s", "150", "--stdout", text]
-    return decoded(subprocess.run(command, capture_output=True, check=True).stdout)
+    return decoded(subprocess.run(command, capture_output=True, check=True, timeout=TIMEOUT).stdout)

@@ -16,6 +16,7 @@ from typing import Any
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from support.cli import TIMEOUT
 from support.llama import TINY, random_weights
 from support.safetensors_model import write_safetensors
 
@@ -66,9 +67,8 @@ def template(family: str) -> str:
 def fetch(requirement: str) -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        subprocess.run(
-            [sys.executable, "-m", "pip", "download", "-q", "--no-deps", requirement], cwd=folder, check=True
-        )
+        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", requirement]
+        subprocess.run(download, cwd=folder, check=True, timeout=TIMEOUT)
         (archive,) = Path(folder).iterdir()
         (found := Path(folder) / "found").mkdir()
         if archive.suffix == ".whl":

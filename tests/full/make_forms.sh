@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Converts SmolLM2, MiniLM and SmolVLM with each format's own tools, into the folder given. It needs the packages of
-# requirements.txt, and either llama-quantize or micromamba.
+# Converts SmolLM2, MiniLM, SmolVLM and Granite with each format's own tools, into the folder given. It needs the
+# packages of requirements.txt, and either llama-quantize or micromamba.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"
 cd "$1"
-[ ! -e mmproj-smolvlm.gguf ] || exit 0
+[ ! -e granite-q4_0.gguf ] || exit 0
 
 hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir source \
   model.safetensors config.json generation_config.json tokenizer.json tokenizer_config.json
@@ -37,3 +37,9 @@ hf download HuggingFaceTB/SmolVLM-256M-Instruct --local-dir smolvlm model.safete
 python "$here/smolvlm_reference.py" smolvlm
 python $llama_cpp/convert_hf_to_gguf.py smolvlm --outtype q8_0 --outfile smolvlm.gguf
 python $llama_cpp/convert_hf_to_gguf.py smolvlm --outtype f16 --outfile mmproj-smolvlm.gguf --mmproj
+
+hf download ibm-granite/granite-4.0-350m --local-dir granite \
+  model.safetensors config.json generation_config.json tokenizer.json tokenizer_config.json chat_template.jinja
+python $llama_cpp/convert_hf_to_gguf.py granite --outtype f16 --outfile granite-f16.gguf
+llama-quantize granite-f16.gguf granite-q4_0.gguf Q4_0
+rm granite-f16.gguf

@@ -119,6 +119,12 @@ need_matrix_driver() {
   export MATRIX_DRIVER
 }
 
+# Mesa's compiler for AMD's GPUs, and the headers to build a driver around it.
+need_amd_compiler() {
+  [ -f /usr/include/vulkan/vk_icd.h ] && compgen -G '/usr/share/vulkan/icd.d/radeon_icd*' >/dev/null && return
+  install_packages mesa-vulkan-drivers libvulkan-dev
+}
+
 # Sets EMULATED_CUDA to a folder whose `driver` and `nvrtc` have libraries that run kernels on the host, and REAL_NVRTC to
 # the folder of NVIDIA's compiler.
 need_cuda_libraries() {

@@ -40,7 +40,7 @@ impl Request {
     pub fn new(adapter: &wgpu::Adapter, level: Level) -> Self {
         let info = adapter.get_info();
         let mut descriptor = wgpu::DeviceDescriptor::default();
-        let wgpu::DeviceDescriptor { required_limits: limits, required_features: features, .. } = &mut descriptor;
+        let (limits, features) = (&mut descriptor.required_limits, &mut descriptor.required_features);
         if level > Level::Baseline {
             limits.max_buffer_size = adapter.limits().max_buffer_size;
             limits.max_storage_buffer_binding_size = adapter.limits().max_storage_buffer_binding_size;

@@ -14,11 +14,11 @@ fn run(group: vec3u, thread: u32) {
         masses += select(vec4f(float_exp(shifted), 0.0, 0.0, 0.0), vec4f(0.0, 1.0, 0.0, 0.0), shifted == 0.0);
     }
     masses = sum_across(masses, thread);
-    let excess = masses.x + (masses.y - 1.0);
+    let excess = masses.x + settled(masses.y - 1.0);
     for (var col = thread; col < p.width; col += THREADS) {
         let shifted = x(row, col) - peak;
         if LOG {
-            set_y(row, col, shifted - float_log1p(excess));
+            set_y(row, col, settled(shifted) - float_log1p(excess));
         } else {
             set_y(row, col, float_exp(shifted) / (1.0 + excess));
         }

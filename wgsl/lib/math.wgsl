@@ -4,6 +4,12 @@
 
 const HALF_PI = 1.5707963267948966;
 
+// Compilers reorder sums of floats, which undoes those that are written to cancel exactly. None can tell that
+// `p.fold` is below 2^16, so none looks through this.
+fn settled(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ (p.fold >> 16u));
+}
+
 fn float_min(a: f32, b: f32) -> f32 {
     return select(select(a, b, b < a || is_nan(b)), a, is_nan(a));
 }
@@ -80,7 +86,9 @@ fn float_log1p(x: f32) -> f32 {
 // their multiples are exact up to angles of some 100,000.
 fn shifted_sin(x: f32, quarters: i32) -> f32 {
     let turns = round(x / HALF_PI);
-    let r = fma(turns, 6.397578431e-7, fma(turns, -0x1.fcp-12f, fma(turns, -0x1.92p0f, x)));
+    let coarse = settled(fma(turns, -0x1.92p0f, x));
+    let fine = settled(fma(turns, -0x1.fcp-12f, coarse));
+    let r = fma(turns, 6.397578431e-7, fine);
     let t = r * r;
     let sine = r + r * t * (-1.0 / 6.0 + t * (1.0 / 120.0 + t * (-1.0 / 5040.0 + t / 362880.0)));
     let cosine = 1.0 + t * (-0.5 + t * (1.0 / 24.0 + t * (-1.0 / 720.0 + t * (1.0 / 40320.0 - t / 3628800.0))));

@@ -1,33 +1,33 @@
 // The product of two tensors with two batch axes, on lib/tiles.wgsl.
 
-var<private> outer: u32;
-var<private> inner: u32;
-var<private> rows: vec4u;
-var<private> cols: vec4u;
+// The result's first two coordinates.
+var<private> matrix_at: vec2u;
+// Where this thread's rows of `a` and columns of `b` start.
+var<private> row_starts: vec4u;
+var<private> col_starts: vec4u;
 
-fn begin(batch: u32, own_rows: vec4u, own_cols: vec4u) {
-    outer = batch / p.inner;
-    inner = batch % p.inner;
-    rows = own_rows;
-    cols = own_cols;
+fn extent(slice: u32) -> vec2u {
+    return vec2u(p.cols, p.depth);
 }
 
-fn from_a(row: u32, k: u32) -> T {
-    return a(outer, inner, row, k);
-}
-
-fn from_b(k: u32, col: u32) -> T {
-    return b(outer, inner, k, col);
+fn begin(slice: u32, rows: vec4u, cols: vec4u, depths: vec2u) {
+    let outer = slice % p.batches / p.inner;
+    let inner = slice % p.inner;
+    matrix_at = vec2u(slice / p.inner, inner);
+    row_starts = outer * p.a_stride0 + inner * p.a_stride1 + rows * p.a_stride2;
+    col_starts = outer * p.b_stride0 + inner * p.b_stride1 + cols * p.b_stride3;
 }
 
 fn left(k: u32) -> vec4<T> {
-    return vec4(from_a(rows.x, k), from_a(rows.y, k), from_a(rows.z, k), from_a(rows.w, k));
+    let at = row_starts + k * p.a_stride3;
+    return vec4(a(at.x), a(at.y), a(at.z), a(at.w));
 }
 
 fn right(k: u32) -> vec4<T> {
-    return vec4(from_b(k, cols.x), from_b(k, cols.y), from_b(k, cols.z), from_b(k, cols.w));
+    let at = col_starts + k * p.b_stride2;
+    return vec4(b(at.x), b(at.y), b(at.z), b(at.w));
 }
 
 fn store(row: u32, col: u32, sum: T) {
-    set_y(outer, inner, row, col, sum);
+    set_y(matrix_at.x, matrix_at.y, row, col, sum);
 }

@@ -1,13 +1,15 @@
 // Lists the slots that chose an expert, after their number. Their order varies, which changes no result.
+// Each dispatch adds those of a span of the slots.
 
 var<workgroup> count: atomic<u32>;
 
 fn run(group: vec3u, thread: u32) {
     if thread == 0u {
-        atomicStore(&count, 0u);
+        atomicStore(&count, select(u32(listed(group.x, 0u)), 0u, p.span == 0u));
     }
     workgroupBarrier();
-    for (var slot = thread; slot < p.slots; slot += THREADS) {
+    let end = min((p.span + 1u) * p.length, p.slots);
+    for (var slot = p.span * p.length + thread; slot < end; slot += THREADS) {
         if u32(choices(slot)) == group.x {
             set_members(group.x, 1u + atomicAdd(&count, 1u), i32(slot));
         }

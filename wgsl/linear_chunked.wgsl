@@ -17,7 +17,8 @@ fn run(group: vec3u, thread: u32) {
     }
     workgroupBarrier();
 
-    for (var first = 0u; first < p.tokens; first += CHUNK) {
+    let end = min((p.span + 1u) * p.steps * CHUNK, p.tokens);
+    for (var first = p.span * p.steps * CHUNK; first < end; first += CHUNK) {
         let count = min(CHUNK, p.tokens - first);
         let token = first + t;
         let takes_part = t < count && rows > 0u;

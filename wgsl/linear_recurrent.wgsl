@@ -1,5 +1,5 @@
 // Linear attention, token by token. The columns of a state do not meet, so a workgroup takes COLS of
-// them, and holds them in registers from the first token to the last: LANES threads share a column.
+// them, and holds them in registers through a span of tokens: LANES threads share a column.
 
 const LANES = THREADS / COLS;
 const ROWS = (K_WIDTH + LANES - 1u) / LANES;
@@ -27,7 +27,8 @@ fn run(group: vec3u, thread: u32) {
     for (var i = lane; i < rows; i += LANES) {
         own[i / LANES] = past(batch, head, i, col);
     }
-    for (var token = 0u; token < p.tokens; token++) {
+    let end = min((p.span + 1u) * p.steps, p.tokens);
+    for (var token = p.span * p.steps; token < end; token++) {
         let common_fade = exp(log_decay(batch, head, token, 0u));
         var recalled = 0.0;
         for (var i = lane; i < rows; i += LANES) {

@@ -1,5 +1,5 @@
-// LayerNorm, RMSNorm or an L2 norm, a workgroup for each row. The host gives `affine`, and `element` and `keep`,
-// which in the fused form add the residual and store the sum.
+// LayerNorm, RMSNorm or an L2 norm, a workgroup for each row. In the fused form, `element` adds the residual
+// and `set_stream` stores the sum.
 
 fn run(group: vec3u, thread: u32) {
     let row = group.x;
@@ -13,11 +13,11 @@ fn run(group: vec3u, thread: u32) {
     var squares = 0.0;
     for (var col = thread; col < p.width; col += THREADS) {
         let value = element(row, col);
-        keep(row, col, value);
+        set_stream(row, col, value);
         squares += (value - mean) * (value - mean);
     }
     let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / select(f32(p.width), 1.0, SUMMED) + EPSILON);
     for (var col = thread; col < p.width; col += THREADS) {
-        set_y(row, col, affine(col, (element(row, col) - mean) * factor));
+        set_y(row, col, (element(row, col) - mean) * factor * gain(col) + bias(col));
     }
 }

@@ -11,6 +11,9 @@ const CHUNK: usize = 16;
 /// The floats of a state that a workgroup can hold.
 const HELD: usize = 2048;
 
+/// Of one thread's loops.
+const MOST_TRIPS: usize = 1 << 15;
+
 pub struct LinearAttention<'a> {
     pub form: &'a graph::LinearAttention,
     /// The op's inputs, with the state where it may be overwritten.
@@ -30,29 +33,34 @@ impl LinearAttention<'_> {
             let kernel = self.kernel(name, CHUNK * cols, body).constant("COLS", cols).constant("V_WIDTH", v.width());
             kernel.read("v", v).write("state", &self.inputs[3]).read("past", &self.inputs[3]).write("y", self.y)
         };
-        let grid = [Count::groups(v.width(), cols as u32), heads.into(), batch.into()];
-        if target.is_vector(tokens) || self.trail.is_some() {
-            let kernel = self.with_gates(scan("linear_recurrent", wgsl!("linear_recurrent")));
-            return Ok(vec![
+        // The state is stored and read again after as many steps of this many tokens as a thread's loops allow.
+        let in_spans = |step: usize, trips: usize, kernel: &dyn Fn() -> Kernel| {
+            let spans = tokens.most(target.bounds).div_ceil(step * (MOST_TRIPS / trips).max(1)).max(1);
+            let dispatches = (0..spans).map(|span| {
+                let kernel = kernel().parameter("span", span);
+                let kernel = kernel.parameter("steps", Count::groups(tokens, (step * spans) as u32));
+                kernel.launch([Count::groups(v.width(), cols as u32), heads.into(), batch.into()])
+            });
+            dispatches.collect::<Vec<_>>()
+        };
+        let trips = |rows: usize| (rows + CHUNK + 4) * (2 + self.group());
+        let prepare_trips = trips(width) * if self.decays() > 1 { CHUNK } else { 1 };
+        if target.is_vector(tokens) || self.trail.is_some() || prepare_trips > MOST_TRIPS {
+            return Ok(in_spans(1, trips(width / CHUNK), &|| {
+                let kernel = self.with_gates(scan("linear_recurrent", wgsl!("linear_recurrent")));
                 match self.trail {
                     Some(trail) => kernel.write("trail", trail),
                     None => {
                         kernel.code("fn set_trail(batch: u32, token: u32, head: u32, i: u32, j: u32, value: f32) {}")
                     }
                 }
-                .launch(grid),
-            ]);
+            }));
         }
         let prepared = scratch(dims![batch, heads, tokens, CHUNK * (1 + self.group()) + 2 * self.decays()]);
         let prepare = self.with_gates(self.kernel("linear_prepare", CHUNK * CHUNK, wgsl!("linear_prepare")));
-        Ok(vec![
-            prepare.write("prepared", &prepared).launch([
-                Count::groups(tokens, CHUNK as u32),
-                heads.into(),
-                batch.into(),
-            ]),
-            scan("linear_chunked", wgsl!("linear_chunked")).read("prepared", &prepared).launch(grid),
-        ])
+        let grid = [Count::groups(tokens, CHUNK as u32), heads.into(), batch.into()];
+        let chunked = || scan("linear_chunked", wgsl!("linear_chunked")).read("prepared", &prepared);
+        Ok([vec![prepare.write("prepared", &prepared).launch(grid)], in_spans(CHUNK, trips(width), &chunked)].concat())
     }
 
     fn kernel(&self, name: &str, threads: usize, body: &str) -> Kernel {

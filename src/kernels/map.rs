@@ -12,11 +12,74 @@ pub fn map(formula: &Formula, inputs: &[Tensor], y: &Tensor) -> Dispatch {
     const THREADS: u32 = 64;
     let (inputs, y) = arranged(formula, inputs, y);
     let (rank, count) = (y.shape.len(), y.count());
-    let kernel = Kernel::new("map", THREADS, wgsl!("map")).parameter("count", &count).write("y", &y);
-    let (kernel, locate) = unravel(kernel.formula("formula", formula, &inputs, rank, None), "index", &y.shape, 0..rank);
+    let kernel = Kernel::new("map", THREADS, wgsl!("map")).parameter("count", &count);
+    let (kernel, locate) = unravel(kernel, "index", &y.shape, 0..rank);
     let at = coordinates(rank, "");
-    let apply = format!("fn apply(index: u32) {{ {locate} set_y({at}formula({at})); }}");
-    kernel.code(&apply).launch([Count::groups(count, THREADS), 1.into(), 1.into()])
+    let (kernel, elements, store) = match suits_quads(formula, &inputs, &y) {
+        true => (kernel.formula_of_quads(formula, &inputs, &y).store_quads("y", &y), 4, "set_y4"),
+        false => (kernel.write("y", &y).formula("formula", formula, &inputs, rank, None), 1, "set_y"),
+    };
+    let apply = format!("fn apply(index: u32) {{ {locate} {store}({at}formula({at})); }}");
+    let grid = [Count::groups(count, THREADS * elements), 1.into(), 1.into()];
+    kernel.constant("ELEMENTS", elements as usize).code(&apply).launch(grid)
+}
+
+/// Four elements a thread share the index arithmetic, and move as one vector. A long formula would gain
+/// little, and take four times as long to compile.
+fn suits_quads(formula: &Formula, inputs: &[Tensor], y: &Tensor) -> bool {
+    let steps = formula.steps();
+    let is_short = steps.len() <= 16 && steps.iter().all(|step| step.dtype.bytes() == 4);
+    let suits = |input: &Tensor| {
+        input.element.bytes() <= 4 && input.strides.last().is_some_and(|stride| stride.is(0) || stride.is(1))
+    };
+    formula.is_elementwise() && is_short && is_in_quads(y) && inputs.iter().all(suits)
+}
+
+/// Whether its rows are whole, aligned vectors of four words, whatever their width is.
+fn is_in_quads(tensor: &Tensor) -> bool {
+    let Some((innermost, outer)) = tensor.strides.split_last() else { return false };
+    let mut sizes = outer.iter().chain([&tensor.offset, &tensor.shape[outer.len()]]);
+    let is_words = tensor.element.bytes() == 4 && tensor.code_bits.is_none();
+    is_words && innermost.is(1) && sizes.all(|size| size.is_multiple_of(4))
+}
+
+impl Kernel {
+    /// Provides `set_x4`, for a tensor whose rows are whole, aligned vectors of four words.
+    pub fn store_quads(self, name: &str, tensor: &Tensor) -> Self {
+        let quad = format!("vec4<{}>", type_name(tensor.element));
+        let (signature, body) = (format!("set_{name}4(%value: {quad})"), format!("{name}_data[at / 4u] = value;"));
+        self.accessor(name, tensor, &quad, true, &signature, &body)
+    }
+
+    /// Provides `formula`, at four positions along the last axis.
+    fn formula_of_quads(mut self, formula: &Formula, inputs: &[Tensor], y: &Tensor) -> Self {
+        let last = y.shape.len() - 1;
+        let (row, mut loads) = (coordinates(last, ""), String::new());
+        for (index, input) in inputs.iter().enumerate() {
+            let (name, quad) = (format!("arg{index}"), format!("vec4<{}>", type_name(input.element)));
+            let at = |col: usize| format!("{name}({row}i{last} + {col}u)");
+            let value = match is_in_quads(input) {
+                true => {
+                    let (signature, body) = (format!("{name}(%) -> {quad}"), format!("return {name}_data[at / 4u];"));
+                    self = self.accessor(&name, input, &quad, false, &signature, &body);
+                    at(0)
+                }
+                false => {
+                    self = self.read(&name, input);
+                    let cols = if input.strides[last].is(0) { 1 } else { 4 };
+                    format!("{quad}({})", (0..cols).map(|col| at(col) + ", ").collect::<String>())
+                }
+            };
+            loads += &format!("let e{index} = {value}; ");
+        }
+        let results = ["x", "y", "z", "w"].map(|col| {
+            format!("of_elements({})", (0..inputs.len()).map(|index| format!("e{index}.{col}, ")).collect::<String>())
+        });
+        let dtypes: Vec<_> = inputs.iter().map(|input| input.element).collect();
+        let signature = format!("formula(%) -> vec4<{}>", type_name(y.element));
+        let body = format!("{loads}return vec4({});", results.join(", "));
+        self.of_elements("of_elements", formula, &dtypes).function(&signature, y, &body)
+    }
 }
 
 /// The inputs and the result of a map, over as few axes as they allow.
@@ -58,6 +121,9 @@ impl Kernel {
     }
 }
 
+/// For one thread of a reduction. A term may itself loop, as a division of 64 bits does.
+const MOST_TERMS: usize = 512;
+
 pub struct Reduction<'a> {
     pub formula: &'a Formula,
     pub reducer: Reducer,
@@ -73,20 +139,22 @@ pub struct Reduction<'a> {
 impl Reduction<'_> {
     /// `scratch` allocates a tensor of a shape.
     pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Result<Vec<Dispatch>> {
-        const PARTS: usize = 64;
+        const SPREAD: usize = 64;
         let (outputs, count) = (self.y.count(), Dim::product(self.over));
         let column = Tensor::dense(self.y.buffer, self.y.element, &dims![&outputs, 1]);
         // A few long sums would leave most of the GPU idle.
-        if outputs.at(target.bounds) >= PARTS as i64 || count.at(target.bounds) <= 1 << 15 {
+        let is_sparse = outputs.at(target.bounds) < SPREAD as i64 && count.at(target.bounds) > 1 << 15;
+        let parts = count.most(target.bounds).div_ceil(256 * MOST_TERMS).max(if is_sparse { SPREAD } else { 1 });
+        if parts == 1 {
             return Ok(vec![self.stage(target, &column, self.epilogue)?]);
         }
-        let partial = scratch(dims![&outputs, PARTS]);
+        let partial = scratch(dims![&outputs, parts]);
         let joining = Reduction {
             formula: &Formula::copy(self.dtype),
             reducer: if self.reducer == Reducer::Mean { Reducer::Sum } else { self.reducer },
             dtype: self.dtype,
             inputs: std::slice::from_ref(&partial),
-            over: &dims![PARTS],
+            over: &dims![parts],
             y: &Tensor::dense(self.y.buffer, self.y.element, &[outputs]),
             epilogue: None,
         };
@@ -104,9 +172,10 @@ impl Reduction<'_> {
         }
         let (outputs, count) = (&results.shape[0], Dim::product(self.over));
         // With enough outputs to fill the GPU, sharing one among threads only adds barriers.
+        let most = count.most(target.bounds);
         let (lanes, threads) = match (count.at(target.bounds), outputs.at(target.bounds)) {
-            (..64, _) | (..1024, 65_536..) => (1, 64),
-            (..2048, _) => (32, 64),
+            (..64, _) | (_, 65_536..) if most <= MOST_TERMS => (1, 64),
+            (..2048, _) if most <= 32 * MOST_TERMS => (32, 64),
             _ => (256, 256),
         };
         let kernel = Kernel::new("reduce", threads, wgsl!("reduce"))

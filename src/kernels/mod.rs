@@ -2,6 +2,9 @@
 //!
 //! A shader is a generated prelude, library files and a body. Sizes that change between runs
 //! reach it as parameters and never as text, so a new size compiles nothing.
+//!
+//! No thread's loop may grow without bound with the input: a long one leaves a GPU idle, and lavapipe ends a
+//! thread's loops without an error after 65,535 trips in all. Long work is cut into parts by `Dim::most`.
 
 mod access;
 mod attention;
@@ -32,7 +35,7 @@ pub use product::*;
 pub use rope::*;
 pub use round::*;
 pub use route::{group, route};
-pub use rows::{cumulate, norm, softmax};
+pub use rows::{cumulate, is_long, norm, softmax};
 pub use sample::{peaks_shape, sample};
 pub use target::*;
 pub use tensor::{BufferId, Ring, Tensor};

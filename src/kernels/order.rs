@@ -2,29 +2,34 @@
 
 use super::builder::Kernel;
 use super::print::type_name;
-use super::{Count, Dispatch, Tensor, wgsl};
-use crate::error::{Result, error};
-use crate::graph::{DType, Formula, Reducer};
+use super::{Count, Dispatch, Target, Tensor, wgsl};
+use crate::error::Result;
+use crate::graph::{DType, Dim, Formula, Reducer, dims};
 
 const THREADS: u32 = 64;
 
 /// `indices` and `updates` have one axis. `y` is dense, and already holds the data.
-pub fn scatter(reducer: Option<Reducer>, dtype: DType, [indices, updates, y]: [&Tensor; 3]) -> Result<Vec<Dispatch>> {
+pub fn scatter(
+    target: &Target,
+    reducer: Option<Reducer>,
+    dtype: DType,
+    [indices, updates, y]: [&Tensor; 3],
+) -> Result<Vec<Dispatch>> {
     // Each thread goes through all the updates of a dispatch, which must not take too long.
     const MOST_UPDATES: usize = 1 << 14;
-    let bind = |kernel: Kernel, indices: &Tensor, updates: &Tensor| {
-        let kernel = kernel.parameter("updates", updates.count()).parameter("elements", y.count());
+    let count = updates.count();
+    let bind = |kernel: Kernel| {
+        let kernel = kernel.parameter("updates", &count).parameter("elements", y.count());
         kernel.read("indices", indices).read("updates", updates).array("y", type_name(dtype), y.buffer, true)
     };
     let Some(reducer) = reducer else {
-        let kernel = bind(Kernel::new("scatter", THREADS, wgsl!("scatter")), indices, updates);
-        return Ok(vec![kernel.launch([Count::groups(updates.count(), THREADS), 1.into(), 1.into()])]);
+        let kernel = bind(Kernel::new("scatter", THREADS, wgsl!("scatter")));
+        return Ok(vec![kernel.launch([Count::groups(&count, THREADS), 1.into(), 1.into()])]);
     };
-    let count =
-        updates.count().fixed().ok_or_else(|| error!(UnsupportedOp, "a reducing scatter needs a fixed size"))?;
-    let dispatches = (0..count).step_by(MOST_UPDATES).map(|first| {
-        let [indices, updates] = [indices, updates].map(|all| all.slice(0, first, MOST_UPDATES.min(count - first)));
-        let kernel = bind(Kernel::new("scatter_reduce", 256, wgsl!("scatter_reduce")), &indices, &updates);
+    let spans = count.most(target.bounds).div_ceil(MOST_UPDATES).max(1);
+    let dispatches = (0..spans).map(|span| {
+        let kernel = bind(Kernel::new("scatter_reduce", 256, wgsl!("scatter_reduce")));
+        let kernel = kernel.parameter("span", span).parameter("length", Count::groups(&count, spans as u32));
         Ok(kernel.reducer(reducer, dtype)?.launch([1.into(), 1.into(), 1.into()]))
     });
     dispatches.collect()
@@ -47,10 +52,28 @@ pub fn merge(descending: bool, run: usize, x: &Tensor, order: Option<&Tensor>, y
     Ok(kernel.launch([Count::groups(x.count(), THREADS), 1.into(), 1.into()]))
 }
 
-/// The inputs are those of `Op::Suppress`, and `flags` is dense.
-pub fn suppress(inputs: &[Tensor], flags: &Tensor) -> Dispatch {
-    let kernel = Kernel::new("suppress", 128, wgsl!("suppress")).parameter("width", &flags.shape[1]);
-    let names = ["boxes", "counts", "limit", "threshold"];
-    let kernel = names.into_iter().zip(inputs).fold(kernel, |kernel, (name, input)| kernel.read(name, input));
-    kernel.array("flags", "i32", flags.buffer, true).launch([(&flags.shape[0]).into(), 1.into(), 1.into()])
+/// The inputs are those of `Op::Suppress`, and `flags` is dense. `scratch` allocates I32s of a shape.
+pub fn suppress(
+    target: &Target,
+    inputs: &[Tensor],
+    flags: &Tensor,
+    scratch: impl FnOnce(Vec<Dim>) -> Tensor,
+) -> Vec<Dispatch> {
+    const MOST_BOXES: usize = 1024;
+    let (rows, width) = (&flags.shape[0], &flags.shape[1]);
+    let blocks = width.most(target.bounds).div_ceil(MOST_BOXES).max(1);
+    let tallies = scratch(dims![blocks, rows]);
+    let dispatches = (0..blocks).map(|block| {
+        let kernel = Kernel::new("suppress", 256, wgsl!("suppress"))
+            .parameter("width", width)
+            .parameter("block", block)
+            .parameter("length", Count::groups(width, blocks as u32))
+            .work(MOST_BOXES * MOST_BOXES)
+            .array("flags", "i32", flags.buffer, true)
+            .array("tallies", "i32", tallies.buffer, true);
+        let names = ["boxes", "counts", "limit", "threshold"];
+        let kernel = names.into_iter().zip(inputs).fold(kernel, |kernel, (name, input)| kernel.read(name, input));
+        kernel.launch([(blocks - block).into(), rows.into(), 1.into()])
+    });
+    dispatches.collect()
 }

@@ -42,7 +42,13 @@ impl Kernel {
 
     /// Defines a function of two elements of `dtype`.
     pub fn operator(self, name: &str, formula: &Formula, dtype: DType) -> Self {
-        self.define(name, &format!("e0: {0}, e1: {0}", type_name(dtype)), formula, |input| format!("e{input}"))
+        self.of_elements(name, formula, &[dtype; 2])
+    }
+
+    /// Defines a function of an element of each of an elementwise formula's inputs.
+    pub fn of_elements(self, name: &str, formula: &Formula, dtypes: &[DType]) -> Self {
+        let arguments = dtypes.iter().enumerate().map(|(input, &dtype)| format!("e{input}: {}, ", type_name(dtype)));
+        self.define(name, &arguments.collect::<String>(), formula, |input| format!("e{input}"))
     }
 
     /// Defines a function without arguments.

@@ -1,7 +1,7 @@
 //! Sends tokens to experts.
 
 use super::builder::Kernel;
-use super::{Dispatch, Target, Tensor, wgsl};
+use super::{Count, Dispatch, Target, Tensor, wgsl};
 
 /// `scores` is `[tokens, experts]`, and the results are `[tokens, chosen]`.
 pub fn route(target: &Target, normalized: bool, [scores, choices, weights]: [&Tensor; 3]) -> Dispatch {
@@ -17,10 +17,19 @@ pub fn route(target: &Target, normalized: bool, [scores, choices, weights]: [&Te
 }
 
 /// `choices` is flat, and `members` is `[experts, 1 + tokens]`.
-pub fn group(choices: &Tensor, members: &Tensor) -> Dispatch {
-    Kernel::new("group", 256, wgsl!("group"))
-        .parameter("slots", &choices.shape[0])
-        .read("choices", choices)
-        .write("members", members)
-        .launch([(&members.shape[0]).into(), 1.into(), 1.into()])
+pub fn group(target: &Target, choices: &Tensor, members: &Tensor) -> Vec<Dispatch> {
+    const MOST_SLOTS: usize = 1 << 18;
+    let slots = &choices.shape[0];
+    let spans = slots.most(target.bounds).div_ceil(MOST_SLOTS).max(1);
+    let dispatches = (0..spans).map(|span| {
+        Kernel::new("group", 256, wgsl!("group"))
+            .parameter("slots", slots)
+            .parameter("span", span)
+            .parameter("length", Count::groups(slots, spans as u32))
+            .read("choices", choices)
+            .write("members", members)
+            .uncounted(|kernel| kernel.read("listed", members))
+            .launch([(&members.shape[0]).into(), 1.into(), 1.into()])
+    });
+    dispatches.collect()
 }

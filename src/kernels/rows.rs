@@ -2,14 +2,14 @@
 
 use super::builder::Kernel;
 use super::{Dispatch, Epilogue, Target, Tensor, wgsl};
+use crate::encoding::UNIT;
 use crate::error::Result;
-use crate::graph::{DType, Norm, NormKind, Reducer};
+use crate::graph::{DType, Dim, Norm, NormKind, Reducer, dims};
 
-const PLAIN: &str = "fn element(row: u32, col: u32) -> f32 { return x(row, col); }
-fn keep(row: u32, col: u32, value: f32) {}";
-
-const WITH_RESIDUAL: &str = "fn element(row: u32, col: u32) -> f32 { return x(row, col) + skip(row, col); }
-fn keep(row: u32, col: u32, value: f32) { set_stream(row, col, value); }";
+/// Whether a row is too long for `norm` and `softmax`.
+pub fn is_long(target: &Target, x: &Tensor) -> bool {
+    x.shape[1].most(target.bounds) > 1 << 18
+}
 
 /// `affine` is a gain and a bias, or the first, or neither. `residual` is what to add to `x`, and where the sum goes.
 pub fn norm(
@@ -20,41 +20,97 @@ pub fn norm(
     residual: Option<[&Tensor; 2]>,
     epilogue: Option<&Epilogue>,
 ) -> Dispatch {
-    let mut kernel = row_kernel(target, if residual.is_some() { "add_norm" } else { "norm" }, wgsl!("norm"), x)
-        .result(y, epilogue)
+    const MOST_HELD: usize = 8192;
+    // Quads of other widths would put the width into the shader's text.
+    let fits = x.shape[1].fixed().is_some_and(|width| (1..=MOST_HELD).contains(&width) && width.is_multiple_of(UNIT));
+    let mut tensors = [x, y].into_iter().chain(affine).chain(residual.into_iter().flatten());
+    let is_held = fits && tensors.all(Tensor::has_aligned_quads);
+    let (body, value, four) = if is_held { (wgsl!("norm_held"), "vec4f", "4") } else { (wgsl!("norm"), "f32", "") };
+    let read = if is_held { Kernel::read_quads } else { Kernel::read };
+    let write = if is_held { Kernel::store_quads } else { Kernel::write };
+
+    let mut kernel = read(row_kernel(target, if residual.is_some() { "add_norm" } else { "norm" }, body, x), "x", x)
         .reductions(target)
         .constant("CENTERED", form.kind == NormKind::Layer)
         .constant("SUMMED", form.kind == NormKind::L2)
         .constant("EPSILON", form.epsilon.0);
-    let mut result = String::from("value");
-    for (tensor, (name, operator)) in affine.iter().zip([("gain", '*'), ("bias", '+')]) {
-        kernel = kernel.read(name, tensor);
-        result += &format!(" {operator} {name}(col)");
-    }
-    let kernel = match residual {
-        Some([skip, sum]) => kernel.read("skip", skip).write("stream", sum).code(WITH_RESIDUAL),
-        None => kernel.code(PLAIN),
+    kernel = match epilogue {
+        None => write(kernel, "y", y),
+        Some(_) if is_held => kernel.result(y, epilogue).code(QUAD_BY_ELEMENTS),
+        Some(_) => kernel.result(y, epilogue),
     };
-    launch(kernel.code(&format!("fn affine(col: u32, value: f32) -> f32 {{ return {result}; }}")), x)
+    for (index, (name, neutral)) in [("gain", 1), ("bias", 0)].into_iter().enumerate() {
+        kernel = match affine.get(index) {
+            Some(tensor) => read(kernel, name, tensor),
+            None => kernel.code(&format!("fn {name}{four}(col: u32) -> {value} {{ return {value}({neutral}.0); }}")),
+        };
+    }
+    let element = format!("fn element(row: u32, col: u32) -> {value} {{ return x{four}(row, col)");
+    kernel = match residual {
+        Some([skip, sum]) => {
+            write(read(kernel, "skip", skip), "stream", sum).code(&format!("{element} + skip{four}(row, col); }}"))
+        }
+        None => kernel.code(&format!("{element}; }}\nfn set_stream{four}(row: u32, col: u32, value: {value}) {{}}")),
+    };
+    if is_held {
+        kernel = kernel.constant("HELD", x.width().div_ceil(4 * threads(target, x) as usize)).fixed_indices();
+    }
+    launch(kernel, x)
 }
 
+const QUAD_BY_ELEMENTS: &str = "fn set_y4(row: u32, col: u32, quad: vec4f) {
+for (var i = 0u; i < 4u; i++) { set_y(row, col + i, quad[i]); } }";
+
 pub fn softmax(target: &Target, log: bool, x: &Tensor, y: &Tensor) -> Dispatch {
-    let kernel =
-        row_kernel(target, "softmax", wgsl!("softmax"), x).write("y", y).reductions(target).constant("LOG", log);
+    let kernel = row_kernel(target, "softmax", wgsl!("softmax"), x)
+        .read("x", x)
+        .write("y", y)
+        .reductions(target)
+        .constant("LOG", log);
     launch(kernel.library(wgsl!("lib/scalar")).library(wgsl!("lib/math")), x)
 }
 
-pub fn cumulate(target: &Target, reducer: Reducer, dtype: DType, x: &Tensor, y: &Tensor) -> Result<Dispatch> {
-    Ok(launch(row_kernel(target, "cumulate", wgsl!("cumulate"), x).write("y", y).reducer(reducer, dtype)?, x))
+/// A long row takes three passes: the totals of its parts, their running totals, and each part from there.
+/// `scratch` allocates a tensor of a shape.
+pub fn cumulate(
+    target: &Target,
+    reducer: Reducer,
+    dtype: DType,
+    [x, y]: [&Tensor; 2],
+    mut scratch: impl FnMut(Vec<Dim>) -> Tensor,
+) -> Result<Vec<Dispatch>> {
+    let pass = |[x, y]: [&Tensor; 2], parts: usize, totals_only: bool, carried: Option<&Tensor>| {
+        let kernel =
+            row_kernel(target, "cumulate", wgsl!("cumulate"), x).read("x", x).constant("TOTALS_ONLY", totals_only);
+        let kernel = match carried {
+            Some(carried) => kernel.read("carried", carried),
+            None => kernel.code("fn carried(row: u32, part: u32) -> T { return identity(); }"),
+        };
+        Ok(kernel.write("y", y).reducer(reducer, dtype)?.launch([(&x.shape[0]).into(), parts.into(), 1.into()]))
+    };
+    let parts = x.shape[1].most(target.bounds).div_ceil(1 << 16);
+    if parts <= 1 {
+        return Ok(vec![pass([x, y], 1, false, None)?]);
+    }
+    let [totals, carried] = [(); 2].map(|()| scratch(dims![&x.shape[0], parts]));
+    let passes = [
+        pass([x, &totals], parts, true, None),
+        pass([&totals, &carried], 1, false, None),
+        pass([x, y], parts, false, Some(&carried)),
+    ];
+    passes.into_iter().collect()
 }
 
-fn row_kernel(target: &Target, name: &str, body: &str, x: &Tensor) -> Kernel {
-    let threads = match x.shape[1].at(target.bounds) {
+fn threads(target: &Target, x: &Tensor) -> u32 {
+    match x.shape[1].at(target.bounds) {
         ..=256 => 32,
         257..=2048 => 128,
         _ => 256,
-    };
-    Kernel::new(name, threads, body).parameter("width", &x.shape[1]).read("x", x)
+    }
+}
+
+fn row_kernel(target: &Target, name: &str, body: &str, x: &Tensor) -> Kernel {
+    Kernel::new(name, threads(target, x), body).parameter("width", &x.shape[1])
 }
 
 fn launch(kernel: Kernel, x: &Tensor) -> Dispatch {

@@ -1,21 +1,33 @@
 //! Products of two ordinary tensors, and convolutions, which share their tiling.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Epilogue, Target, Tensor, wgsl};
-use crate::graph::{Conv, Dim};
+use super::{Count, Dispatch, Epilogue, Reduction, Target, Tensor, wgsl};
+use crate::error::{Result, ensure};
+use crate::graph::{Conv, DType, Dim, Formula, Reducer, dims};
 
-/// `a` is `[outer, inner, rows, depth]`, `b` is `[outer, inner, depth, cols]`.
-pub fn batch_product(target: &Target, [a, b, y]: [&Tensor; 3], epilogue: Option<&Epilogue>) -> Dispatch {
+/// `a` is `[outer, inner, rows, depth]`, `b` is `[outer, inner, depth, cols]`. `scratch` allocates a tensor of a shape.
+pub fn batch_product(
+    target: &Target,
+    [a, b, y]: [&Tensor; 3],
+    epilogue: Option<&Epilogue>,
+    mut scratch: impl FnMut(Vec<Dim>) -> Tensor,
+) -> Result<Vec<Dispatch>> {
     let kernel = Kernel::new("batch_matmul", 256, wgsl!("batch_matmul"))
-        .element_type(y.element)
         .parameter("rows", &y.shape[2])
         .parameter("cols", &y.shape[3])
+        .parameter("depth", &a.shape[3])
         .parameter("inner", &y.shape[1])
-        .read("a", a)
-        .read("b", b)
-        .result(y, epilogue);
-    let grid = [&y.shape[3], &y.shape[2], &(&y.shape[0] * &y.shape[1])];
-    tiled(kernel, target, [a.strides[3].is(1), b.strides[2].is(1)], &a.shape[3], grid)
+        .read_flat("a", a)
+        .read_flat("b", b);
+    let tiling = Tiling {
+        rows: &y.shape[2],
+        cols: &y.shape[3],
+        depth: &a.shape[3],
+        batches: &y.shape[0] * &y.shape[1],
+        phases: 1,
+        along_depth: [a.strides[3].is(1), b.strides[2].is(1)],
+    };
+    tiling.dispatches(kernel, target, y, epilogue, &mut scratch)
 }
 
 pub struct Convolution<'a> {
@@ -32,48 +44,71 @@ pub struct Convolution<'a> {
 }
 
 impl Convolution<'_> {
-    pub fn dispatch(&self, target: &Target) -> Dispatch {
+    /// `scratch` allocates a tensor of a shape.
+    pub fn dispatches(&self, target: &Target, mut scratch: impl FnMut(Vec<Dim>) -> Tensor) -> Result<Vec<Dispatch>> {
         const THREADS: u32 = 64;
-        let Self { form, x, weight, y, .. } = self;
+        let &Self { form, x, weight, y, epilogue, .. } = self;
         let [inputs, outputs] = [x, y].map(|all| all.shape[1].checked_div(&form.groups.into()).unwrap_or_default());
+        let strides = if form.transposed { form.strides } else { [1; 3] };
+        let phases = strides.into_iter().fold(1, usize::saturating_mul);
+        ensure!(phases <= 1 << 20, UnsupportedOp, "the strides {strides:?} of a transposed convolution are too large");
+        // At least `phases` times the outputs of any phase.
+        let cols = (0..3).fold(Dim::ONE, |cols, axis| cols * (&form.output[axis] + strides[axis] - 1));
         let common = |kernel: Kernel| self.window(kernel).parameter("inputs", &inputs).parameter("rows", &outputs);
-        if outputs.at(target.bounds) < 8 && weight.shape[1].at(target.bounds) <= 4096 {
-            let kernel = common(Kernel::new("conv_direct", THREADS, wgsl!("conv_direct")));
-            return kernel.work(&weight.shape[1] * THREADS as usize).launch([
-                Count::groups(&y.shape[1] * &y.shape[2], THREADS),
-                (&y.shape[0]).into(),
-                1.into(),
-            ]);
+        let depth = &weight.shape[1];
+        if outputs.at(target.bounds) < 8 && depth.most(target.bounds) <= 4096 {
+            let kernel = common(Kernel::new("conv_direct", THREADS, wgsl!("conv_direct"))).element_type(y.element);
+            let grid =
+                [Count::groups(&y.shape[1] * cols, THREADS * phases as u32), (&y.shape[0]).into(), phases.into()];
+            return Ok(vec![kernel.result(y, epilogue).work(depth * THREADS as usize).launch(grid)]);
         }
-        let grid = [&y.shape[2], &outputs, &(&y.shape[0] * form.groups)];
-        tiled(common(Kernel::new("conv", 256, wgsl!("conv"))), target, [true, false], &weight.shape[1], grid)
+        let kernel = common(Kernel::new("conv", 256, wgsl!("conv"))).parameter("phases", phases);
+        let batches = &y.shape[0] * form.groups * phases;
+        let tiling = Tiling { rows: &outputs, cols: &cols, depth, batches, phases, along_depth: [true, false] };
+        tiling.dispatches(kernel, target, y, epilogue, &mut scratch)
     }
 
     fn window(&self, kernel: Kernel) -> Kernel {
-        let Self { form, x, weight, taps, y, .. } = self;
-        let flat_axes = (0..2).take_while(|&axis| form.output[axis].is(1) && taps[axis].is(1)).count();
+        let &Self { form, x, weight, taps, .. } = self;
+        let Conv { strides, dilations, transposed, .. } = *form;
+        let factors = [0, 1, 2].map(|axis| common_factor(strides[axis], dilations[axis]));
+        let periods = [0, 1, 2].map(|axis| if transposed { strides[axis] / factors[axis] } else { 1 });
+        // From what one of a phase's taps meets to what the next does.
+        let tap_steps = [0, 1, 2].map(|axis| match transposed {
+            true => Dim::ZERO - dilations[axis] / factors[axis],
+            false => dilations[axis].into(),
+        });
+        let is_flat = |&axis: &usize| {
+            let sizes = [&x.shape[2 + axis], &form.output[axis], &taps[axis]];
+            sizes.iter().all(|size| size.is(1)) && strides[axis] == 1 && form.padding[axis].is(0)
+        };
+        let flat_axes = (0..2).take_while(is_flat).count();
         let mut kernel = kernel
             .code(wgsl!("lib/window"))
-            .element_type(y.element)
             .constant("AXES", 3 - flat_axes)
-            .constant("TRANSPOSED", form.transposed)
+            .constant("TRANSPOSED", transposed)
             .parameter("groups", form.groups)
-            .parameter("taps", Dim::product(*taps))
-            .parameter("cols", &y.shape[2])
-            .read("x", x)
-            .read("weight", weight)
-            .result(y, self.epilogue);
-        let vectors: [(&str, &[Dim]); 6] = [
-            ("input_sizes", &x.shape[2..]),
-            ("output_sizes", &form.output),
-            ("kernel_sizes", taps),
-            ("strides", &form.strides.map(Dim::from)),
-            ("dilations", &form.dilations.map(Dim::from)),
-            ("padding", &form.padding),
+            .parameter("taps", Dim::product(taps))
+            .read_flat("x", x)
+            .read_flat("weight", weight);
+        // Each with what it is on a flat axis.
+        let vectors: [(&str, &[Dim], &str); 8] = [
+            ("input_sizes", &x.shape[2..], "1u"),
+            ("output_sizes", &form.output, "1u"),
+            ("kernel_sizes", taps, "1u"),
+            ("strides", &strides.map(Dim::from), "1u"),
+            ("dilations", &dilations.map(Dim::from), "1u"),
+            ("periods", &periods.map(Dim::from), "1u"),
+            ("tap_steps", &tap_steps, "0u"),
+            ("padding", &form.padding, "0u"),
         ];
-        for (name, values) in vectors {
-            kernel = (0..3).fold(kernel, |kernel, axis| kernel.parameter(&format!("{name}{axis}"), &values[axis]));
-            kernel = kernel.code(&format!("fn {name}() -> vec3u {{ return vec3u(p.{name}0, p.{name}1, p.{name}2); }}"));
+        for (name, values, flat) in vectors {
+            let mut components = format!("{flat}, ").repeat(flat_axes);
+            for (axis, value) in values.iter().enumerate().skip(flat_axes) {
+                kernel = kernel.parameter(&format!("{name}{axis}"), value);
+                components += &format!("p.{name}{axis}, ");
+            }
+            kernel = kernel.code(&format!("fn {name}() -> vec3u {{ return vec3u({components}); }}"));
         }
         match self.bias {
             Some(bias) => kernel.read("bias", bias),
@@ -82,16 +117,101 @@ impl Convolution<'_> {
     }
 }
 
-/// `along_depth` tells of each matrix whether its elements lie side by side in that direction.
-fn tiled(kernel: Kernel, target: &Target, along_depth: [bool; 2], depth: &Dim, grid: [&Dim; 3]) -> Dispatch {
-    let ([cols, rows, batches], side) = (grid, target.tile_side(grid, depth));
-    kernel
-        .code(wgsl!("lib/tiles"))
-        .fixed_indices()
-        .constant("SIDE", side as usize)
-        .constant("LEFT_ALONG_DEPTH", along_depth[0])
-        .constant("RIGHT_ALONG_DEPTH", along_depth[1])
-        .parameter("depth", depth)
-        .work(depth * (side * side) as usize)
-        .launch([Count::groups(cols, side), Count::groups(rows, side), batches.into()])
+fn common_factor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { common_factor(b, a % b) }
+}
+
+impl Kernel {
+    /// Provides `x(index)` and `p.x_stride{axis}`, for a kernel that keeps its index arithmetic out of its loop.
+    fn read_flat(mut self, name: &str, tensor: &Tensor) -> Self {
+        let mut count = Dim::ONE;
+        for (axis, stride) in tensor.strides.iter().enumerate() {
+            self = self.parameter(&format!("{name}_stride{axis}"), stride);
+            count = if stride.is(0) { count } else { count * &tensor.shape[axis] };
+        }
+        self.read(name, &Tensor { shape: vec![count], strides: vec![Dim::ONE], ..tensor.clone() })
+    }
+}
+
+/// The products that `wgsl/lib/tiles.wgsl` is to compute.
+struct Tiling<'a> {
+    rows: &'a Dim,
+    cols: &'a Dim,
+    depth: &'a Dim,
+    batches: Dim,
+    /// Each product has only this share of the columns, and about that of the depth.
+    phases: usize,
+    /// Of each matrix, whether its elements lie side by side in that direction.
+    along_depth: [bool; 2],
+}
+
+impl Tiling<'_> {
+    /// A product that is too deep for one workgroup is summed in parts, which a reduction joins. `y` is dense.
+    fn dispatches(
+        &self,
+        kernel: Kernel,
+        target: &Target,
+        y: &Tensor,
+        epilogue: Option<&Epilogue>,
+        scratch: &mut dyn FnMut(Vec<Dim>) -> Tensor,
+    ) -> Result<Vec<Dispatch>> {
+        const DEEPEST: usize = 1 << 15;
+        let parts = self.depth.most(target.bounds).div_ceil(DEEPEST).max(1);
+        let kernel = kernel.element_type(y.element).code(match y.element {
+            DType::F32 => "fn multiply_add(a: vec4f, b: vec4f, c: vec4f) -> vec4f { return fma(a, b, c); }",
+            _ => "fn multiply_add(a: vec4<T>, b: vec4<T>, c: vec4<T>) -> vec4<T> { return a * b + c; }",
+        });
+        if parts == 1 {
+            return Ok(vec![self.launch(kernel.result(y, epilogue), target, parts)]);
+        }
+        let partial = scratch([&[&y.shape[0] * parts], &y.shape[1..]].concat());
+        let joining = Reduction {
+            formula: &Formula::copy(y.element),
+            reducer: Reducer::Sum,
+            dtype: y.element,
+            inputs: &[Tensor::ordered(partial.buffer, y.element, &dims![y.count(), parts], &[1, 0])],
+            over: &dims![parts],
+            y: &Tensor::dense(y.buffer, y.element, &[y.count()]),
+            epilogue,
+        };
+        Ok([vec![self.launch(kernel.write("y", &partial), target, parts)], joining.dispatches(target, scratch)?]
+            .concat())
+    }
+
+    fn launch(&self, kernel: Kernel, target: &Target, parts: usize) -> Dispatch {
+        let side = self.side(target, parts);
+        kernel
+            .code(wgsl!("lib/tiles"))
+            .fixed_indices()
+            .constant("SIDE", side as usize)
+            .constant("LEFT_ALONG_DEPTH", self.along_depth[0])
+            .constant("RIGHT_ALONG_DEPTH", self.along_depth[1])
+            .parameter("batches", &self.batches)
+            .work(self.depth * ((side * side) as usize).div_ceil(parts * self.phases))
+            .launch([
+                Count::groups(self.cols, side * self.phases as u32),
+                Count::groups(self.rows, side),
+                (&self.batches * parts).into(),
+            ])
+    }
+
+    /// A larger tile fetches less for each multiplication, as long as it is full and leaves no part of a GPU idle.
+    fn side(&self, target: &Target, parts: usize) -> u32 {
+        let at = |size: &Dim| size.at(target.bounds) as u64;
+        let rows = at(self.rows);
+        let cols = at(self.cols) / self.phases as u64;
+        let depth = at(self.depth) / (parts * self.phases) as u64;
+        let batches = at(&(&self.batches * parts));
+        let tiles = |side: u64| rows.div_ceil(side).saturating_mul(cols.div_ceil(side)).saturating_mul(batches);
+        if depth >= 32 && tiles(128) >= 128 && tiles(128) <= tiles(64) / 7 * 2 {
+            return 128;
+        }
+        // The threads of a smaller one share out the depth, so there must be enough of that.
+        let suits = |&side: &u32| {
+            let is_half_empty = depth >= 96 && rows.min(cols) <= u64::from(side / 2);
+            let is_too_few = depth >= 256 && tiles(side.into()) < 48;
+            !is_half_empty && !is_too_few
+        };
+        [64, 32].into_iter().find(suits).unwrap_or(16)
+    }
 }

@@ -1,5 +1,7 @@
 //! Gives each op its dispatches.
 
+mod long;
+
 use std::collections::HashSet;
 
 use super::places::Lowering;
@@ -69,24 +71,29 @@ impl Lowering<'_> {
             }
             Op::Cumulate(reducer) => {
                 let ([x, rows], y) = self.by_rows(inputs[0], ty);
-                self.dispatches.push(kernels::cumulate(&target, *reducer, dtype, &x, &rows)?);
+                let passes = kernels::cumulate(&target, *reducer, dtype, [&x, &rows], |it| self.dense(dtype, &it))?;
+                self.dispatches.extend(passes);
                 y
             }
             Op::Softmax { log } => {
                 let ([x, rows], y) = self.by_rows(inputs[0], ty);
-                self.dispatches.push(kernels::softmax(&target, *log, &x, &rows));
+                match kernels::is_long(&target, &x) {
+                    true => self.long_softmax(*log, &x, &rows)?,
+                    false => self.dispatches.push(kernels::softmax(&target, *log, &x, &rows)),
+                }
                 y
             }
             Op::Scatter(reducer) => {
                 let (data, indices, updates) = (self.place(inputs[0]), self.flat(inputs[1]), self.flat(inputs[2]));
                 let y = self.dense_copy(&data);
-                self.dispatches.extend(kernels::scatter(*reducer, dtype, [&indices, &updates, &y])?);
+                self.dispatches.extend(kernels::scatter(&target, *reducer, dtype, [&indices, &updates, &y])?);
                 y
             }
             Op::Sort { descending } => self.sort(inputs[0], *descending, ty)?,
             Op::Suppress => {
                 let (args, y) = (self.places_of(inputs), self.dense(dtype, shape));
-                self.dispatches.push(kernels::suppress(&args, &y));
+                let blocks = kernels::suppress(&target, &args, &y, |shape| self.dense(DType::I32, &shape));
+                self.dispatches.extend(blocks);
                 y
             }
             Op::Concat { axis } => {
@@ -98,8 +105,8 @@ impl Lowering<'_> {
             Op::Route { normalized, .. } => return Ok(self.route(inputs[0], *normalized, outputs)),
             Op::Experts { form, count } => self.experts(inputs, *form, *count, ty)?,
             Op::BatchMatMul => self.batch_product(inputs, ty, epilogue)?,
-            Op::Conv(form) => self.convolution(inputs, form, ty, epilogue),
-            Op::Norm(form) | Op::AddNorm(form) => return Ok(self.norm(inputs, *form, outputs, epilogue)),
+            Op::Conv(form) => self.convolution(inputs, form, ty, epilogue)?,
+            Op::Norm(form) | Op::AddNorm(form) => return self.norm(inputs, *form, outputs, epilogue),
             Op::Rope(form) => {
                 let (places, y) = (self.places_of(inputs), self.by_token(shape));
                 self.dispatches.push(Rotation { form: *form, cos: &places[1], sin: &places[2] }.rope(&places[0], &y));
@@ -180,28 +187,45 @@ impl Lowering<'_> {
             let (outer, inner) = batch.split_at(batch.len().saturating_sub(1));
             self.view(tensor, &View::Reshape(dims![Dim::product(outer), Dim::product(inner), &matrix[0], &matrix[1]]))
         });
-        self.dispatches.push(kernels::batch_product(&self.target, [&a, &b, &batches], epilogue));
+        let target = self.target;
+        let dispatches = kernels::batch_product(&target, [&a, &b, &batches], epilogue, |it| self.dense(ty.dtype, &it))?;
+        self.dispatches.extend(dispatches);
         Ok(y)
     }
 
-    fn convolution(&mut self, inputs: &[Value], form: &Conv, ty: &Type, epilogue: Option<&Epilogue>) -> Tensor {
+    fn convolution(&mut self, inputs: &[Value], form: &Conv, ty: &Type, epilogue: Option<&Epilogue>) -> Result<Tensor> {
         let (places, y) = (self.places_of(inputs), self.dense(ty.dtype, &ty.shape));
         let (weight, positions) = (self.joined(&places[1], 1), self.joined(&y, 2));
         let (x, taps, bias) = (&places[0], &places[1].shape[2..], places.get(2));
-        self.dispatches
-            .push(Convolution { form, x, weight: &weight, taps, bias, y: &positions, epilogue }.dispatch(&self.target));
-        y
+        let convolution = Convolution { form, x, weight: &weight, taps, bias, y: &positions, epilogue };
+        let target = self.target;
+        let dispatches = convolution.dispatches(&target, |shape| self.dense(ty.dtype, &shape))?;
+        self.dispatches.extend(dispatches);
+        Ok(y)
     }
 
     /// With two outputs it is the fused form, which has two addends.
-    fn norm(&mut self, inputs: &[Value], form: Norm, outputs: &[Type], epilogue: Option<&Epilogue>) -> Vec<Tensor> {
-        let (mut rows, places): (Vec<_>, Vec<_>) =
+    fn norm(
+        &mut self,
+        inputs: &[Value],
+        form: Norm,
+        outputs: &[Type],
+        epilogue: Option<&Epilogue>,
+    ) -> Result<Vec<Tensor>> {
+        let (mut rows, mut places): (Vec<_>, Vec<_>) =
             inputs.iter().zip(outputs).map(|(&x, ty)| self.by_rows(x, ty)).unzip();
         let affine = self.places_of(&inputs[outputs.len()..]);
+        if kernels::is_long(&self.target, &rows[0][0]) {
+            self.long_norm(form, &rows, &affine)?;
+            if let Some(epilogue) = epilogue {
+                places[0] = self.apply(epilogue, &places[0]);
+            }
+            return Ok(places);
+        }
         let epilogue = self.across_lanes(rows.as_flattened_mut(), &affine, epilogue);
         let (residual, epilogue) = (rows.get(1).map(<[Tensor; 2]>::each_ref), epilogue.as_ref());
         self.dispatches.push(kernels::norm(&self.target, form, rows[0].each_ref(), &affine, residual, epilogue));
-        places
+        Ok(places)
     }
 
     fn output(&mut self, value: Value) -> Tensor {

@@ -49,7 +49,7 @@ impl Lowering<'_> {
         if path != Path::Vector {
             if !self.groups.contains_key(&inputs[2]) {
                 let members = self.dense(DType::I32, &dims![experts, &ty.shape[0] + 1]);
-                self.dispatches.push(kernels::group(&table, &members));
+                self.dispatches.extend(kernels::group(&self.target, &table, &members));
                 self.groups.insert(inputs[2], members);
             }
             table = self.groups[&inputs[2]].clone();

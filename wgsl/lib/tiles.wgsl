@@ -1,18 +1,28 @@
 // A matrix product in tiles of SIDE by SIDE, over floats or integers. In each round, each of the 256 threads
-// fetches four rows of the left matrix and four columns of the right at one depth; then it accumulates
-// 4 by 4 results in registers. A small tile needs only a team of the threads, so its teams share out the depth.
+// fetches a quad of rows of the left matrix and a quad of columns of the right at one depth, while it multiplies
+// those of the round before. It sums a block of 4 by 4 results in registers, or four blocks in the largest tile.
+// A small tile needs only a team of the threads, so its teams share out the depth.
 //
-// A kernel defines `begin`, which learns the batch and the rows and columns that this thread will
-// fetch, then `left`, `right` and `store`.
+// The grid's last axis has the `p.batches` products once for each part of the depth. A kernel defines `extent`,
+// which gives the columns and the depth of a product; `begin`, which learns what this thread will fetch; `left`
+// and `right`, which are called at depths DEEP apart; and `store`.
 
+// The members of a quad are this far apart, so that neighbouring threads read and write neighbouring words.
 const QUADS = SIDE / 4u;
 const DEEP = THREADS / QUADS;
-const TEAM = QUADS * QUADS;
+const IS_LARGE = SIDE == 128u;
+// The threads along a side of a team.
+const LANES = min(QUADS, 16u);
+const TEAM = LANES * LANES;
 const TEAMS = THREADS / TEAM;
+// Odd, so that threads that fetch along the depth write to different banks.
+const PITCH = QUADS + 1u;
 
-// Indexed by depth * QUADS + quad.
-var<workgroup> tile_left: array<vec4<T>, 256>;
-var<workgroup> tile_right: array<vec4<T>, 256>;
+alias Block = array<vec4<T>, 4>;
+
+// Indexed by depth * PITCH + quad.
+var<workgroup> tile_left: array<vec4<T>, DEEP * PITCH>;
+var<workgroup> tile_right: array<vec4<T>, DEEP * PITCH>;
 
 // The depth and the quad that a thread fetches, so that its neighbours read neighbouring words.
 fn share(thread: u32, along_depth: bool) -> vec2u {
@@ -20,14 +30,31 @@ fn share(thread: u32, along_depth: bool) -> vec2u {
 }
 
 // Those past the end repeat the last, and are dropped later.
-fn four(first: u32, end: u32) -> vec4u {
-    return min(first + vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
+fn members(first: u32, end: u32) -> vec4u {
+    return min(first + QUADS * vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
 }
 
-fn store_row(row: u32, col: u32, sums: vec4<T>) {
-    for (var i = 0u; i < 4u && row < p.rows && col + i < p.cols; i++) {
-        store(row, col + i, sums[i]);
+fn left_within(k: u32, end: u32) -> vec4<T> {
+    if k < end {
+        return left(k);
     }
+    return vec4<T>();
+}
+
+fn right_within(k: u32, end: u32) -> vec4<T> {
+    if k < end {
+        return right(k);
+    }
+    return vec4<T>();
+}
+
+fn add_product(sums: Block, a: vec4<T>, b: vec4<T>) -> Block {
+    return Block(
+        multiply_add(a.xxxx, b, sums[0]),
+        multiply_add(a.yyyy, b, sums[1]),
+        multiply_add(a.zzzz, b, sums[2]),
+        multiply_add(a.wwww, b, sums[3]),
+    );
 }
 
 // The first team gets the sums of all.
@@ -42,43 +69,70 @@ fn joined(sums: vec4<T>, thread: u32) -> vec4<T> {
     return total;
 }
 
+fn store_row(row: u32, col: u32, cols: u32, sums: vec4<T>) {
+    var rest = sums;
+    for (var i = 0u; i < 4u && row < p.rows && col + i * QUADS < cols; i++) {
+        store(row, col + i * QUADS, rest.x);
+        rest = rest.yzwx;
+    }
+}
+
 fn run(group: vec3u, thread: u32) {
+    let sizes = extent(group.z);
+    let cols = sizes.x;
+    let corner = group.yx * SIDE;
+    if corner.y >= cols {
+        return;
+    }
+    let parts = p.grid.z / p.batches;
+    let length = (sizes.y + parts - 1u) / parts;
+    let start = group.z / p.batches * length;
+    let end = min(start + length, sizes.y);
     let of_left = share(thread, LEFT_ALONG_DEPTH);
     let of_right = share(thread, RIGHT_ALONG_DEPTH);
-    begin(group.z, four(group.y * SIDE + of_left.y * 4u, p.rows), four(group.x * SIDE + of_right.y * 4u, p.cols));
-    var sums: array<vec4<T>, 4>;
-    for (var first = 0u; first < p.depth; first += DEEP) {
-        var a = vec4<T>();
-        var b = vec4<T>();
-        if first + of_left.x < p.depth {
-            a = left(first + of_left.x);
-        }
-        if first + of_right.x < p.depth {
-            b = right(first + of_right.x);
-        }
-        tile_left[of_left.x * QUADS + of_left.y] = a;
-        tile_right[of_right.x * QUADS + of_right.y] = b;
+    let depths = start + vec2u(of_left.x, of_right.x);
+    begin(group.z, members(corner.x + of_left.y, p.rows), members(corner.y + of_right.y, cols), depths);
+
+    let own = vec2u(thread % TEAM / LANES, thread % LANES);
+    var next_left = left_within(depths.x, end);
+    var next_right = right_within(depths.y, end);
+    var sums = Block();
+    var beside = Block();
+    var below = Block();
+    var opposite = Block();
+    for (var first = start; first < end; first += DEEP) {
+        tile_left[of_left.x * PITCH + of_left.y] = next_left;
+        tile_right[of_right.x * PITCH + of_right.y] = next_right;
         workgroupBarrier();
+        next_left = left_within(first + DEEP + of_left.x, end);
+        next_right = right_within(first + DEEP + of_right.x, end);
         for (var depth = 0u; depth < DEEP; depth += TEAMS) {
-            let at = (depth + thread / TEAM) * QUADS;
-            a = tile_left[at + thread % TEAM / QUADS];
-            b = tile_right[at + thread % QUADS];
-            sums[0] += a.x * b;
-            sums[1] += a.y * b;
-            sums[2] += a.z * b;
-            sums[3] += a.w * b;
+            let at = (depth + select(thread / TEAM, 0u, TEAMS == 1u)) * PITCH + own;
+            let a = tile_left[at.x];
+            let b = tile_right[at.y];
+            sums = add_product(sums, a, b);
+            if IS_LARGE {
+                let c = tile_left[at.x + LANES];
+                let d = tile_right[at.y + LANES];
+                beside = add_product(beside, a, d);
+                below = add_product(below, c, b);
+                opposite = add_product(opposite, c, d);
+            }
         }
         workgroupBarrier();
     }
     if TEAMS > 1u {
-        sums = array(joined(sums[0], thread), joined(sums[1], thread), joined(sums[2], thread), joined(sums[3], thread));
+        sums = Block(joined(sums[0], thread), joined(sums[1], thread), joined(sums[2], thread), joined(sums[3], thread));
     }
-    if thread < TEAM {
-        let row = group.y * SIDE + thread / QUADS * 4u;
-        let col = group.x * SIDE + thread % QUADS * 4u;
-        store_row(row, col, sums[0]);
-        store_row(row + 1u, col, sums[1]);
-        store_row(row + 2u, col, sums[2]);
-        store_row(row + 3u, col, sums[3]);
+    // The sums move past one call of `store`, since each call is another copy of the epilogue to compile.
+    for (var block = 0u; block < select(1u, 4u, IS_LARGE) && thread < TEAM; block++) {
+        let at = corner + own + vec2u(block / 2u, block % 2u) * LANES;
+        for (var i = 0u; i < 4u; i++) {
+            store_row(at.x + i * QUADS, at.y, cols, sums[0]);
+            sums = Block(sums[1], sums[2], sums[3], sums[0]);
+        }
+        sums = beside;
+        beside = below;
+        below = opposite;
     }
 }

@@ -20,6 +20,20 @@ fn expressions_broadcast() {
 }
 
 #[test]
+fn rows_of_whole_quads_are_mapped_four_at_a_time() {
+    let mut graph = Graph::default();
+    let (x, column, halves) = (graph.floats(dims![New, 72]), graph.floats(dims![New, 1]), graph.gain(68));
+    let [aligned, shifted] = [4, 1].map(|start| graph.slice(x, 1, start, 68).unwrap());
+    let (ints, bytes) = (graph.test_input(DType::I32, dims![New, 68]), graph.test_input(DType::U8, dims![68]));
+    graph.outputs = vec![
+        graph.map(aligned * column - shifted + halves).unwrap(),
+        graph.map_to(DType::I32, aligned.less(0).select(ints, bytes)).unwrap(),
+        graph.add(Op::Concat { axis: 1 }, &[aligned, shifted]).unwrap(),
+    ];
+    Case { integers: -99..99, ..Case::new(graph, &[(1, 0), (5, 0)], &["map"]) }.check();
+}
+
+#[test]
 fn views_and_joins() {
     let mut graph = Graph::default();
     let x = graph.floats(dims![3, New, 10]);
@@ -100,7 +114,8 @@ fn casts_round_to_nearest_even() {
 
 #[test]
 fn norms() {
-    for width in [3, 577, 2050] {
+    // The last two are held in registers.
+    for width in [3, 577, 2050, 32, 2080] {
         let mut graph = Graph::default();
         let (x, skip, gain) =
             (graph.floats(dims![1, New, width]), graph.floats(dims![1, New, width]), graph.gain(width));

@@ -37,10 +37,12 @@ fn after_a_convolution_a_norm_and_a_reduction_in_two_stages() {
         let y = graph.base(y);
         check(graph, y, &[kernel], None);
     }
-    let mut graph = Graph::default();
-    let (x, gain) = (graph.floats(dims![New, 70]), graph.gain(70));
-    let y = graph.norm(x, gain, 1e-5).unwrap();
-    check(graph, y, &["norm.then"], None);
+    for width in [70, 96] {
+        let mut graph = Graph::default();
+        let (x, gain) = (graph.floats(dims![New, width]), graph.gain(width));
+        let y = graph.norm(x, gain, 1e-5).unwrap();
+        check(graph, y, &["norm.then"], None);
+    }
 
     let mut graph = Graph::default();
     let x = graph.floats(dims![New, 2, 33_000]);

@@ -1,7 +1,7 @@
 use super::Case;
 use crate::graph::{DType, Float, Graph, LinearAttention, Math, Op, Symbol::New, Type, dims};
 
-const FULL: LinearAttention = LinearAttention {
+pub const FULL: LinearAttention = LinearAttention {
     scale: Float(0.3),
     has_decay: true,
     has_beta: true,
@@ -10,8 +10,11 @@ const FULL: LinearAttention = LinearAttention {
     has_trail: false,
 };
 
-/// The state is carried through prompts and single tokens, and then starts over.
-fn check(form: LinearAttention, [q_heads, k_heads, heads]: [usize; 3], [k_width, v_width, decays]: [usize; 3]) {
+pub fn graph(
+    form: LinearAttention,
+    [q_heads, k_heads, heads]: [usize; 3],
+    [k_width, v_width, decays]: [usize; 3],
+) -> Graph {
     let mut graph = Graph::default();
     let shapes = [
         (q_heads, k_width),
@@ -33,6 +36,12 @@ fn check(form: LinearAttention, [q_heads, k_heads, heads]: [usize; 3], [k_width,
     let y = graph.add(Op::LinearAttention(form), &inputs).unwrap();
     (graph.outputs, graph.updates) =
         ((0..2 + usize::from(form.has_trail)).map(|port| y.port(port)).collect(), vec![y.port(1)]);
+    graph
+}
+
+/// The state is carried through prompts and single tokens, and then starts over.
+fn check(form: LinearAttention, heads: [usize; 3], widths: [usize; 3]) {
+    let graph = graph(form, heads, widths);
     let kernels =
         &["map", "linear_recurrent", "linear_prepare", "linear_chunked"][..if form.has_trail { 2 } else { 4 }];
     Case::new(graph, &[(37, 0), (1, 37), (8, 38), (16, 46), (9, 62), (2, 0)], kernels).check();

@@ -28,17 +28,22 @@ fn scatters_skip_stray_indices_and_reduce_in_order() {
         .check();
 }
 
-#[test]
-fn suppression_stops_at_its_count_and_its_limit() {
-    let mut graph = Graph::default();
-    let (x, at) = (graph.floats(dims![4, 300, 4]), Expr::position(3));
-    let corner = x.at([&at[0], &at[1], &(&at[2] % 2)]) + at[2].less(2).select(0, x.abs());
+/// A row of boxes for each count, with sides of up to `side`.
+pub fn suppression(boxes: usize, counts: &[usize], limit: usize, side: f32) -> Case {
+    let (mut graph, shape) = (Graph::default(), dims![counts.len(), boxes, 4]);
+    let (x, at) = (graph.floats(shape.clone()), Expr::position(3));
+    let corner = x.at([&at[0], &at[1], &(&at[2] % 2)]) + at[2].less(2).select(0, x.abs() * (side / 2.0));
     let inputs = [
-        graph.tabulate(DType::F32, &dims![4, 300, 4], corner),
-        graph.numbers(DType::I32, &[4], dims![0, 20, 300, 299]),
-        graph.numbers(DType::I32, &[], [Dim::int(60)]),
+        graph.tabulate(DType::F32, &shape, corner),
+        graph.numbers(DType::I32, &[counts.len()], counts.iter().map(|&count| Dim::from(count))),
+        graph.numbers(DType::I32, &[], [Dim::from(limit)]),
         graph.numbers(DType::F32, &[], [0.2]),
     ];
     graph.outputs = vec![graph.add(Op::Suppress, &inputs.map(Result::unwrap)).unwrap()];
-    Case::new(graph, &[(1, 0)], &["map", "suppress"]).check();
+    Case::new(graph, &[(1, 0)], &["map", "suppress"])
+}
+
+#[test]
+fn suppression_stops_at_its_count_and_its_limit() {
+    suppression(300, &[0, 20, 300, 299], 60, 2.0).check();
 }

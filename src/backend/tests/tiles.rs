@@ -1,5 +1,6 @@
 use super::{Adapter, Case};
-use crate::graph::{Conv, DType, Dim, Graph, Op, Symbol::New, dims};
+use crate::graph::{Bindings, Conv, DType, Dim, Graph, Op, Symbol::New, dims};
+use crate::plan::{Capabilities, Plan};
 
 #[test]
 fn products_of_tensors_in_any_layout() {
@@ -57,4 +58,46 @@ fn convolutions_tiled_and_direct() {
             Case { integers: 0..256, ..Case::new(graph, &[(2, 0)], &[kernel]) }.check();
         }
     }
+}
+
+#[test]
+fn products_on_the_largest_tiles() {
+    let mut graph = Graph::default();
+    let [a, b] = [dims![2, 250, 35], dims![2, 35, 4090]].map(|shape| graph.floats(shape));
+    graph.outputs = vec![graph.add(Op::BatchMatMul, &[a, b]).unwrap()];
+    assert_eq!(load(&graph).0, 2 * 2 * 32);
+    Case { adapters: vec![Adapter::Trusting], ..Case::new(graph, &[(1, 0)], &["batch_matmul"]) }.check();
+}
+
+/// The workgroups of the first dispatch, and the multiplications of each.
+fn load(graph: &Graph) -> (u32, u64) {
+    let plan = Plan::new(graph, Capabilities::plain(1 << 31), Bindings::step(1, 0)).unwrap();
+    plan.programs[0].dispatches[0].parameters.load(Bindings::step(1, 0))
+}
+
+/// All in one graph, since they differ only in parameters.
+#[test]
+fn transposed_convolutions_in_every_relation_of_stride_and_dilation() {
+    // Stride, dilation, taps and padding. Some phases have no taps, and some no outputs.
+    let windows: [(usize, usize, usize, i64); _] =
+        [(1, 2, 3, 1), (2, 1, 4, 1), (3, 2, 5, 4), (4, 2, 3, -3), (6, 4, 7, 9), (5, 1, 2, 0), (13, 3, 6, 2)];
+    let mut graph = Graph::default();
+    for (filters, (index, along)) in
+        [3usize, 9].into_iter().flat_map(|it| windows.iter().enumerate().map(move |w| (it, w)))
+    {
+        let axes = [(1, 1, 1, 0), windows[(index + 2) % windows.len()], *along];
+        let x = graph.floats(dims![2, 6, 1, 4, 5]);
+        let weight = graph.floats(dims![2 * filters, 3, 1, axes[1].2, axes[2].2]);
+        let form = Conv {
+            groups: 2,
+            strides: axes.map(|axis| axis.0),
+            dilations: axes.map(|axis| axis.1),
+            padding: axes.map(|axis| Dim::int(axis.3)),
+            output: [1, 11, 23].map(Dim::int),
+            transposed: true,
+        };
+        let y = graph.add(Op::Conv(form.into()), &[x, weight]).unwrap();
+        graph.outputs.push(y);
+    }
+    Case { adapters: vec![Adapter::Trusting], ..Case::new(graph, &[(1, 0)], &["conv", "conv_direct"]) }.check();
 }

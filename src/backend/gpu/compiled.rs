@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use web_time::Instant;
+
 use super::pipelines::Pipeline;
 use super::schedule::{Submission, schedule};
 use super::{Buffer, Gpu};
@@ -105,9 +107,13 @@ impl Compiled {
         bind_groups: &[wgpu::BindGroup],
         at: Bindings,
     ) {
-        for (index, Submission { dispatches, groups }) in
-            self.prepare(at, gpu.budget.within(gpu.capabilities.work_limit)).enumerate()
-        {
+        // One token of a model that fits a device is brief on it, so a decode step need not earn its budget.
+        let ceiling = gpu.capabilities.work_limit;
+        let limit = if at.new == 1 && at.past > 0 { ceiling } else { gpu.budget.within(ceiling) };
+        let submissions = self.prepare(at, limit);
+        let early_work = submissions.iter().rev().skip(1).fold(0, |sum, it| it.work.saturating_add(sum));
+        let start = (early_work > 0 && limit < ceiling).then(Instant::now);
+        for (index, Submission { dispatches, groups, .. }) in submissions.into_iter().enumerate() {
             if index > 0 {
                 gpu.queue.submit([std::mem::replace(encoder, gpu.encoder()).finish()]);
             }
@@ -141,6 +147,9 @@ impl Compiled {
                 self.blocks[block].write_whole(at, &mut self.words);
             }
         }
+        if let Some(start) = start {
+            gpu.budget.time(&gpu.queue, early_work, start);
+        }
     }
 
     /// Writes the parameters of a step, and leaves it to the caller to encode.
@@ -162,9 +171,9 @@ impl Compiled {
         launches.collect()
     }
 
-    fn prepare(&mut self, at: Bindings, work_limit: u64) -> impl Iterator<Item = Submission> + use<> {
+    fn prepare(&mut self, at: Bindings, work_limit: u64) -> Vec<Submission> {
         self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
-        schedule(self.steps.iter().map(|&(_, block)| self.blocks[block].load), work_limit).into_iter()
+        schedule(self.steps.iter().map(|&(_, block)| self.blocks[block].load), work_limit)
     }
 }
 

@@ -27,7 +27,7 @@ pub fn run(gpu: &Gpu, mut steps: Vec<Held>) {
     gpu.widest_round.update(|widest| widest.max((steps.len(), launches.len())));
 
     // No dispatch of one token is long enough to need cutting.
-    let limit = gpu.budget.within(gpu.capabilities.work_limit);
+    let limit = gpu.capabilities.work_limit;
     let mut encoder = gpu.encoder();
     for (index, part) in schedule(launches.iter().map(|it| (1, it.work.min(limit))), limit).into_iter().enumerate() {
         if index > 0 {

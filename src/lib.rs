@@ -31,7 +31,9 @@ mod web;
 mod weight;
 
 pub use audio::{Upload, upload_of, wav};
-pub use backend::{AdapterInfo, Backend, Data, KernelProfile, Place, adapters, offer_cuda};
+pub use backend::{
+    AdapterInfo, Backend, CheckOutcome, Data, DeviceCheck, KernelProfile, Place, adapters, check_device, offer_cuda,
+};
 pub use error::{Code, Error, Result};
 pub use grammar::Grammar;
 pub use graph::DType;

@@ -38,15 +38,30 @@ pub enum Command {
     Tokenize(Tokenize),
     /// Measure prefill and decode speed
     Bench(Bench),
-    /// List the GPU adapters
-    Devices {
-        /// Print a JSON array
-        #[arg(long)]
-        json: bool,
-    },
+    /// List the GPU adapters, or check one
+    Devices(Devices),
     /// List or remove downloaded weights
     #[command(subcommand)]
     Cache(Cache),
+}
+
+#[derive(Args)]
+pub struct Devices {
+    /// Hold the kernels of the best adapter to known answers, and print a report to paste into a bug
+    #[arg(long)]
+    pub check: bool,
+    /// Check an adapter of this backend
+    #[arg(long, requires = "check", default_value = "auto", value_parser = one_of::<Backend>(&["auto", "vulkan", "metal", "dx12", "cuda"]))]
+    pub backend: Backend,
+    /// Check it with WebGPU's default limits, and no optional feature
+    #[arg(long, requires = "check")]
+    pub baseline: bool,
+    /// Run just the checks whose names contain this
+    #[arg(long, requires = "check", value_name = "TEXT")]
+    pub only: Option<String>,
+    /// Print a JSON array, or with --check one object
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -437,7 +452,7 @@ impl Command {
             | Self::Run(Run { load, .. })
             | Self::Inspect(Inspect { load, .. })
             | Self::Bench(Bench { load, .. }) => load.options().check(),
-            Self::Tokenize(_) | Self::Devices { .. } | Self::Cache(_) => Ok(()),
+            Self::Tokenize(_) | Self::Devices(_) | Self::Cache(_) => Ok(()),
         }
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::args::{Attached, Chat, Command, Complete, Embed, Encode, Mmproj, Tokenize};
 use crate::disk::io_error;
 use crate::interrupt::Interrupt;
-use crate::{bench, cache, console, graphs, host, npy, serve, speech};
+use crate::{bench, cache, console, devices, graphs, host, npy, serve, speech};
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
@@ -28,7 +28,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Tokenize(args) => tokenize(args).await,
         Command::Bench(args) => bench::bench(args).await,
         Command::Cache(command) => cache::run(command).await,
-        Command::Devices { json } => devices(json).await,
+        Command::Devices(args) => devices::run(args).await,
     }
 }
 
@@ -165,8 +165,8 @@ async fn encode(Encode { image, audio, out, mmproj, load }: Encode) -> Result<()
     let (output, reporter, options) = (npy::Output::create(&out)?, console::reporter(), load.options());
     let location = host::locate(mmproj.name.as_ref().unwrap_or(&load.model), &reporter).await?;
     let (values, width) = match is_image {
-        true => lanecast::encode_image(&location, &file, &options, &reporter).await?,
-        false => lanecast::encode_audio(&location, &file, &options, &reporter).await?,
+        true => lanecast::encode_image(&location, &file, &options, host::store(), &reporter).await?,
+        false => lanecast::encode_audio(&location, &file, &options, host::store(), &reporter).await?,
     };
     let bytes: Vec<u8> = values.iter().copied().flat_map(f32::to_le_bytes).collect();
     output.write(DType::F32, &[values.len() / width, width], &bytes)
@@ -195,12 +195,4 @@ fn read_text(path: &Path) -> Result<String> {
 fn read_json(path: &Path) -> Result<Value> {
     serde_json::from_str(&read_text(path)?)
         .map_err(|cause| Error::new(Code::InvalidArgument, format!("{} is not valid JSON: {cause}", path.display())))
-}
-
-async fn devices(json: bool) -> Result<()> {
-    let adapters = lanecast::adapters(&console::reporter()).await;
-    match json {
-        true => console::print_json(&adapters),
-        false => adapters.iter().try_for_each(|adapter| console::print(&format!("{adapter}\n"))),
-    }
 }

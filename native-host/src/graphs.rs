@@ -16,7 +16,7 @@ pub async fn run(Run { input, output_dir, profile, load }: Run) -> Result<()> {
     model.ports.check(&feeds)?;
     let fetches: Vec<_> = model.ports.outputs.iter().map(|port| (port.name.clone(), Place::Host)).collect();
     std::fs::create_dir_all(&output_dir).map_err(io_error(&output_dir))?;
-    let mut session = model.start(&load.options()).await?;
+    let mut session = model.start(&load.options(), host::store()).await?;
     let outputs = session.run(feeds.clone(), &fetches).await?;
     for (index, (tensor, (name, _))) in outputs.iter().zip(&fetches).enumerate() {
         let (path, data) = (output_dir.join(format!("{index}.npy")), tensor.data.bytes().unwrap_or_default());

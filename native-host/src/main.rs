@@ -5,6 +5,7 @@ mod bench;
 mod cache;
 mod commands;
 mod console;
+mod devices;
 mod disk;
 mod graphs;
 mod host;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::args::{Speak, Transcribe};
 use crate::disk::{draft, io_error};
-use crate::{commands, console};
+use crate::{commands, console, host};
 
 /// A file is read this far ahead, in pieces of that size.
 const PIECES: usize = 64;
@@ -84,7 +84,7 @@ pub async fn speak(args: Speak) -> Result<()> {
     let voice = voice.as_deref().map(commands::read).transpose()?;
     let file = (out != Path::new("-")).then(|| draft(&out)).transpose().map_err(io_error(&out))?;
     let opened = commands::open_with(&load.model, &mmproj, Wanted::ALL).await?;
-    let speaker = opened.load_speaker(&load.options(), chunk_frames.into()).await?;
+    let speaker = opened.load_speaker(&load.options(), chunk_frames.into(), host::store()).await?;
     let speech = speaker.prepare(&text, SpeakOptions { voice, language, temperature, seed, max_frames }).await?;
     let Some(mut file) = file else {
         console::write(&wav::header(SPEECH_RATE, None))?;

@@ -1,5 +1,6 @@
 //! Runs graphs: on a GPU by replaying a plan, or on the CPU by interpreting them.
 
+mod check;
 mod cpu;
 mod gpu;
 mod self_test;
@@ -19,12 +20,12 @@ use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
 pub use crate::plan::CHECKPOINTS;
 use crate::report::Reporter;
-use crate::source::Cache;
+use crate::source::{Cache, Store};
+pub use check::{CheckOutcome, DeviceCheck, check_device};
 pub use cpu::draw;
 pub use gpu::adapters::offer_cuda;
 pub use gpu::{Gpu, KernelProfile, Level, Tuning};
-pub use self_test::open_tested;
-use self_test::self_test;
+use self_test::{SelfTest, open_tested};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -179,24 +180,34 @@ pub trait Session {
 /// Where a model runs, with those of its weights that are there. Sessions keep what they need of it.
 pub enum Device {
     Cpu(cpu::Products, cpu::Weights),
-    Gpu(Rc<Gpu>, gpu::Weights),
+    /// With no test if it is a software adapter.
+    Gpu(Rc<Gpu>, gpu::Weights, Option<Rc<SelfTest>>),
+}
+
+impl Level {
+    fn best(baseline: bool) -> Self {
+        if baseline { Self::Baseline } else { Self::Full }
+    }
 }
 
 impl Device {
     /// `baseline` keeps to WebGPU's default limits and to no optional feature. Only an adapter has those, so
-    /// with it `Auto` takes a software one too.
+    /// with it `Auto` takes a software one too. A GPU gives up the features with which it would get `graphs` wrong,
+    /// and `store` keeps what it has passed.
     pub async fn open(
         backend: Backend,
         baseline: bool,
         memory_limit: Option<u64>,
+        graphs: &[&Graph],
+        store: Rc<dyn Store>,
         reporter: &Reporter,
     ) -> Result<Self> {
         if backend == Backend::Cpu {
             return Ok(Self::cpu());
         }
         let backend = gpu::adapters::resolve(backend, reporter);
-        let level = if baseline { Level::Baseline } else { Level::Full };
-        let gpu = match open_tested(backend, level, false, reporter).await {
+        let open = async |level| Gpu::open(backend, level, false).await.inspect(|gpu| gpu.warn_of_fxc(level, reporter));
+        let (gpu, test) = match open_tested(open, Level::best(baseline), graphs, store, reporter).await {
             Err(error) if error.code == Code::NoAdapter && backend == Backend::Auto => {
                 reporter.warn("there is no GPU to use, so the model runs on the CPU, which is far slower".into());
                 return Ok(Self::cpu());
@@ -209,17 +220,29 @@ impl Device {
             return Ok(Self::cpu());
         }
         gpu.memory_limit.set(memory_limit.unwrap_or(u64::MAX));
-        Ok(Self::on(gpu))
+        Ok(Self::Gpu(gpu, Default::default(), test.map(Rc::new)))
+    }
+
+    /// The browser's GPU, for sessions that share it with their page.
+    #[cfg(all(target_arch = "wasm32", feature = "web-onnx"))]
+    pub async fn shared(store: Rc<dyn Store>, reporter: &Reporter) -> Result<Self> {
+        let open = async |level| Gpu::open(Backend::WebGpu, level, true).await;
+        let (gpu, test) = open_tested(open, Level::Full, &[], store, reporter).await?;
+        Ok(Self::Gpu(gpu, Default::default(), test.map(Rc::new)))
     }
 
     /// Chooses the variants of a decoder's kernels. Those are tested in their turn.
-    pub async fn tune(&self, cache: &Cache) {
+    pub async fn tune(&self, graph: &Graph, cache: &Cache) {
         let Some(gpu) = self.gpu() else { return };
         let defaults = gpu.tuning.get();
         gpu.tune(cache).await;
-        if gpu.tuning.get().shapes != defaults.shapes && self_test(gpu).await.is_err() {
+        if self.admit(graph).await.is_err() {
             gpu.tuning.set(defaults);
         }
+    }
+
+    async fn admit(&self, graph: &Graph) -> Result<()> {
+        if let Self::Gpu(gpu, _, Some(test)) = self { test.admit(gpu, graph).await } else { Ok(()) }
     }
 
     pub fn cpu() -> Self {
@@ -231,15 +254,16 @@ impl Device {
         Self::Cpu(cpu::Products::Plain, Default::default())
     }
 
+    /// It is not tested.
     pub fn on(gpu: Rc<Gpu>) -> Self {
-        Self::Gpu(gpu, Default::default())
+        Self::Gpu(gpu, Default::default(), None)
     }
 
     /// The same device for another graph, whose weights then stay no longer than its sessions.
     pub fn sibling(&self) -> Self {
         match self {
             Self::Cpu(products, _) => Self::Cpu(*products, Default::default()),
-            Self::Gpu(gpu, _) => Self::on(gpu.clone()),
+            Self::Gpu(gpu, _, test) => Self::Gpu(gpu.clone(), Default::default(), test.clone()),
         }
     }
 
@@ -248,7 +272,7 @@ impl Device {
             Self::Cpu(..) => {
                 AdapterInfo { adapter: "CPU".into(), backend: Backend::Cpu, software: false, subgroups: false }
             }
-            Self::Gpu(gpu, _) => gpu.info.clone(),
+            Self::Gpu(gpu, ..) => gpu.info.clone(),
         }
     }
 
@@ -257,16 +281,21 @@ impl Device {
     }
 
     pub fn gpu(&self) -> Option<&Rc<Gpu>> {
-        if let Self::Gpu(gpu, _) = self { Some(gpu) } else { None }
+        if let Self::Gpu(gpu, ..) = self { Some(gpu) } else { None }
     }
 
     /// Streams in the weights that are missing. The session's bounds may be below `wanted`.
     pub async fn load(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
+        self.admit(&graph).await?;
+        self.load_untested(graph, wanted, reporter).await
+    }
+
+    async fn load_untested(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
         Ok(match self {
             Self::Cpu(products, weights) => {
                 Box::new(cpu::Interpreter::load(graph, wanted, *products, weights, reporter).await?)
             }
-            Self::Gpu(gpu, weights) => {
+            Self::Gpu(gpu, weights, _) => {
                 Box::new(gpu::Replay::load(gpu.clone(), &graph, wanted, weights, reporter).await?)
             }
         })

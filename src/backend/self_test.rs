@@ -1,99 +1,148 @@
-//! A known-answer test of a GPU's kernels, so that a faulty driver gives plainer kernels or an error, and no nonsense.
+//! Tests a GPU on what a model needs of it, so that a faulty driver gives plainer kernels or an error, and no nonsense.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
+use futures::future::{FutureExt, ready};
+use futures_lite::future::try_zip;
+
+use super::check::decoder::{self, COLS, is_coarse};
+use super::check::{BUILD, Case};
 use super::gpu::{Gpu, Level};
-use super::{Backend, Data, Device, Place, Step};
-use crate::encoding::{Conversion, Encoding};
-use crate::error::{Result, ensure, error};
-use crate::graph::{Attention, Bindings, DType, Dim, Extras, Graph, Op, Sampling, Storage, Symbol::New, dims};
+use crate::encoding::{Encoding, NBits};
+use crate::error::{Code, Error, Result, ensure};
+use crate::graph::{DType, Graph, Node, Op, Storage, Value};
 use crate::report::Reporter;
-use crate::weight::{Span, Weight};
+use crate::source::{Cache, Store, digest};
 
-const WIDTH: usize = 128;
-const VOCABULARY: usize = 600;
+/// What one device has passed. Failures are not kept: they are found again.
+pub struct SelfTest {
+    cache: Cache,
+    /// Of its entry in the cache, if the device can be told from others.
+    path: Option<String>,
+    /// The build, and then a line for each case with the tuning that it ran under.
+    passed: RefCell<String>,
+}
 
-/// Enough for matrix units, and for two splits of the keys.
-const PROMPT: usize = 70;
-
-/// The bound for whatever involves f16.
-const TOLERANCE: f32 = 2e-2;
-
-/// Opens the device again with fewer features until it passes. A software adapter is not tested: that would take
-/// seconds, and the test suite runs on them.
-pub async fn open_tested(backend: Backend, mut level: Level, is_shared: bool, reporter: &Reporter) -> Result<Rc<Gpu>> {
+/// Opens the device again with fewer features until it passes the cases of these graphs. A software adapter is not
+/// tested: that would take seconds, and the test suite runs on them.
+pub async fn open_tested(
+    open: impl AsyncFn(Level) -> Result<Gpu>,
+    mut level: Level,
+    graphs: &[&Graph],
+    store: Rc<dyn Store>,
+    reporter: &Reporter,
+) -> Result<(Rc<Gpu>, Option<SelfTest>)> {
     loop {
-        let gpu = Rc::new(Gpu::open(backend, level, is_shared).await?);
-        let outcome = if gpu.info.software { Ok(()) } else { self_test(&gpu).await };
-        let Err(failure) = outcome else { return Ok(gpu) };
-        let problem = format!("{} fails a test of its kernels: {}", gpu.info.adapter, failure.message);
-        let (plainer, without) = match gpu.capabilities {
-            own if own.matrix_units.is_some() => (Level::Subgroups, "matrix units"),
-            own if own.subgroup_size.is_some() => (Level::Plain, "subgroups"),
-            _ => return Err(crate::Error::new(failure.code, format!("{problem}; update its driver or the browser"))),
+        let gpu = Rc::new(open(level).await?);
+        if gpu.info.software {
+            return Ok((gpu, None));
+        }
+        let test = SelfTest::recall(Cache::new(store.clone(), reporter.clone()), gpu.identity()).await;
+        let Err(failure) = test.run(&gpu, at_start_up(graphs)).await else { return Ok((gpu, Some(test))) };
+        let (plainer, without) = match level {
+            Level::Full => (Level::Subgroups, "matrix units, f16 and integer dot products"),
+            Level::Subgroups => (Level::Plain, "subgroups"),
+            Level::Plain | Level::Baseline => return Err(refusal(failure)),
         };
-        reporter.warn(format!("{problem}; going on without {without}"));
+        reporter.warn(format!("{}; going on without {without}", failure.message));
         level = plainer;
     }
 }
 
-/// Holds a norm, a 4-bit product, attention and sampling to the interpreter, for a prompt and for a token.
-pub async fn self_test(gpu: &Rc<Gpu>) -> Result<()> {
-    let (got, want) = (results(Device::on(gpu.clone())).await?, results(Device::interpreter()).await?);
-    for (got, want) in got.iter().zip(&want) {
-        let [got_values, want_values] = [got, want].map(|outputs| outputs[0].values::<f32>());
-        let difference: f32 = got_values.iter().zip(&want_values).map(|(got, want)| (got - want).powi(2)).sum();
-        let error = (difference / want_values.iter().map(|want| want * want).sum::<f32>()).sqrt();
-        ensure!(error <= TOLERANCE, Gpu, "a result is off by {:.0}%", error * 100.0);
-        ensure!(got[1].bytes() == want[1].bytes(), Gpu, "the wrong token was chosen");
+fn refusal(Error { code, message }: Error) -> Error {
+    Error::new(code, format!("{message}; update its driver or the browser"))
+}
+
+impl SelfTest {
+    pub(super) async fn recall(cache: Cache, identity: Option<&str>) -> Self {
+        let path = identity.map(|identity| format!("tested/{}", digest(identity)));
+        let stored = match &path {
+            Some(path) => cache.get(path).await.and_then(|text| String::from_utf8(text).ok()),
+            None => None,
+        };
+        let passed = stored.filter(|text| text.starts_with(BUILD)).unwrap_or_else(|| format!("{BUILD}\n"));
+        Self { cache, path, passed: passed.into() }
     }
+
+    /// Tests whatever the graph needs that has not been tested.
+    pub async fn admit(&self, gpu: &Rc<Gpu>, graph: &Graph) -> Result<()> {
+        match self.run(gpu, cases_for(graph)).await {
+            // That is no fault of the kernels, and a tiny graph may yet fit the memory limit.
+            Err(failure) if failure.code == Code::OutOfMemory => Ok(()),
+            outcome => outcome.map_err(refusal),
+        }
+    }
+
+    pub(super) async fn run(&self, gpu: &Rc<Gpu>, cases: Vec<Case>) -> Result<()> {
+        let tuning = digest(&serde_json::to_string(&gpu.tuning.get()).unwrap_or_default());
+        let mut lines = String::new();
+        // Side by side, so that a browser compiles their shaders so too.
+        let mut all = ready(Ok(())).boxed_local();
+        for case in cases {
+            let line = format!("{tuning} {}\n", case.name);
+            if !self.passed.borrow().contains(&line) && !lines.contains(&line) {
+                lines += &line;
+                all = try_zip(all, hold(gpu, case)).map(|both| both.map(drop)).boxed_local();
+            }
+        }
+        if lines.is_empty() {
+            return Ok(());
+        }
+        all.await
+            .map_err(|failure| failure.within(format_args!("{} fails a test of its kernels", gpu.info.adapter)))?;
+        self.passed.borrow_mut().push_str(&lines);
+        if let Some(path) = &self.path {
+            let passed = self.passed.borrow().clone();
+            self.cache.put_if_possible(path, passed.as_bytes()).await;
+        }
+        Ok(())
+    }
+}
+
+async fn hold(gpu: &Rc<Gpu>, case: Case) -> Result<()> {
+    let error = case.error(gpu).await?;
+    ensure!(error <= case.tolerance, Gpu, "a result is off by {:.2}% ({})", error * 100.0, case.name);
     Ok(())
 }
 
-fn waves(count: usize, pitch: f32) -> Vec<f32> {
-    (0..count).map(|index| (index as f32 * pitch + (index * index % 97) as f32).sin()).collect()
+/// Where no graph is known yet, it will be an ONNX one, and most of those have weights of f32.
+pub(super) fn at_start_up(graphs: &[&Graph]) -> Vec<Case> {
+    let mut cases = vec![decoder::norm()];
+    cases.extend(graphs.iter().flat_map(|graph| cases_for(graph)));
+    cases.extend(graphs.is_empty().then(|| decoder::product(Encoding::F32, false)));
+    cases
 }
 
-fn graph() -> Result<Graph> {
-    let weight = |rows: usize| {
-        let values: Vec<f32> = waves(rows * WIDTH, 0.7).iter().map(|value| value / (rows as f32).sqrt()).collect();
-        Weight::stored(
-            &[rows as u64, WIDTH as u64],
-            Encoding::F32,
-            Span::of_bytes(bytemuck::pod_collect_to_vec(&values)),
-        )
-    };
-    let mut graph = Graph::default();
-    let (x, gain) =
-        (graph.input(0, DType::F32, dims![1, New, WIDTH])?, graph.constant(weight(1)?, DType::F32, dims![WIDTH])?);
-    let normed = graph.norm(x, gain, 1e-5)?;
-    let product = graph.project(normed, weight(WIDTH)?.convert(Conversion::Q4_0))?;
-    let (q, own) = (graph.split_heads(product, 2)?, graph.split_heads(x, 2)?);
-    let state = graph.state_for(own, 0, Storage::F16)?;
-    let cache = graph.add(Op::Append, &[state, own])?;
-    let heads = graph.attention(Attention::causal(0.5), [q, cache, cache], Extras::NONE)?;
-    let sampled = [
-        graph.input(1, DType::F32, dims![VOCABULARY])?,
-        graph.input(2, DType::F32, dims![Sampling::LENGTH])?,
-        graph.input(3, DType::I32, dims![1])?,
-    ];
-    graph.outputs = vec![graph.join_heads(heads)?, graph.add(Op::Sample { position: Dim::total() }, &sampled)?];
-    graph.updates = vec![cache];
-    Ok(graph)
-}
-
-/// The outputs of each step. The first draws its token, and the second is greedy.
-async fn results(mut device: Device) -> Result<Vec<Vec<Data>>> {
-    let mut session = device.load(graph()?, Bindings::step(PROMPT, PROMPT + 1), &Reporter::new(|_| {})).await?;
-    let mut results = Vec::new();
-    for (at, temperature) in [(Bindings::step(PROMPT, 0), 1.0), (Bindings::step(1, PROMPT), 0.0)] {
-        let sampling = Sampling { temperature, top_k: 40, top_p: 0.5, min_p: 0.0, seed: 1 };
-        let logits: Vec<f32> = (0..VOCABULARY).map(|token| (token * 277 % VOCABULARY) as f32 / 16.0).collect();
-        let data =
-            [Data::of(&waves(at.new * WIDTH, 1.3)), Data::of(&logits), Data::of(&sampling.encode()), Data::of(&[0])];
-        let inputs: Vec<_> = data.into_iter().enumerate().collect();
-        session.submit(Step { at, inputs: &inputs, outputs: &[Place::Host; 2] }).await?;
-        results.push(session.receive().await?.ok_or_else(|| error!(Internal, "a step gave no result"))?);
+/// For the graph's own weight formats and caches, with repeats.
+pub(super) fn cases_for(graph: &Graph) -> Vec<Case> {
+    let storage = |node: &Node| if let Op::State { storage, .. } = *node.op { Some(storage) } else { None };
+    let has_coarse_caches = graph.nodes().iter().filter_map(storage).map(is_coarse).reduce(|a, b| a && b);
+    let mut cases = Vec::new();
+    for Node { op, inputs, .. } in graph.nodes() {
+        let is_rounded = || has_coarse_caches.unwrap_or(graph.dtype(inputs[0]) == DType::F16);
+        match if let Op::Then(then) = &**op { &then.op } else { &**op } {
+            Op::MatMul(_) | Op::Experts { .. } => {
+                cases.extend(encodings(graph, inputs[1]).map(|encoding| decoder::product(encoding, is_rounded())));
+            }
+            Op::Gather => cases.extend(encodings(graph, inputs[0]).map(decoder::lookup)),
+            Op::Attention(_) if has_coarse_caches.is_none() => {
+                cases.push(decoder::attention(if is_rounded() { Storage::F16 } else { Storage::F32 }));
+            }
+            // A decoder is tested before it is given its sampler.
+            Op::State { storage, .. } => cases.extend([decoder::attention(*storage), decoder::sampling()]),
+            Op::Sample { .. } => cases.push(decoder::sampling()),
+            _ => {}
+        }
     }
-    Ok(results)
+    cases
+}
+
+fn encodings(graph: &Graph, matrix: Value) -> impl Iterator<Item = Encoding> {
+    let members = graph.weight(matrix).into_iter().flat_map(|weight| weight.members());
+    members.filter_map(|member| match member.encoding {
+        Encoding::Raw(_) => None,
+        Encoding::NBits(layout) => Some(Encoding::NBits(NBits { block: layout.block.min(COLS), ..layout })),
+        encoding => Some(encoding),
+    })
 }

@@ -93,8 +93,8 @@ impl Service {
         let loaded = match role {
             Role::Generator => Loaded::Generator(opened.load(options, store).await?.into()),
             Role::Encoder | Role::PooledDecoder => Loaded::Embedder(opened.load_embedder(options, store).await?.into()),
-            Role::Transcriber => Loaded::Transcriber(opened.load_transcriber(options).await?.into()),
-            Role::Speaker => Loaded::Speaker(opened.load_speaker(options, CHUNK_FRAMES).await?.into()),
+            Role::Transcriber => Loaded::Transcriber(opened.load_transcriber(options, store).await?.into()),
+            Role::Speaker => Loaded::Speaker(opened.load_speaker(options, CHUNK_FRAMES, store).await?.into()),
         };
         Ok(Self { name, role, loaded })
     }

@@ -85,7 +85,7 @@ pub async fn inspect(
             ("onnx", weights, Some(OnnxGraph::of(header)), unsupported(header))
         }
     };
-    let (capabilities, hardware) = abilities(options, &Cache::new(store, reporter.clone()), reporter).await?;
+    let (capabilities, hardware) = abilities(options, store, reporter).await?;
     let needs = prepare(&file, &location, options, hardware, reporter).await.and_then(|it| Needs::of(it, capabilities));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
     Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
@@ -176,10 +176,14 @@ async fn prepare(
 }
 
 /// Those of the device that would run it. With none, those of a plain one.
-async fn abilities(options: &LoadOptions, cache: &Cache, reporter: &Reporter) -> Result<(Capabilities, Hardware)> {
-    match options.device(reporter).await {
-        Ok(Device::Gpu(gpu, _)) => {
-            gpu.recall_tuning(cache).await;
+async fn abilities(
+    options: &LoadOptions,
+    store: Rc<dyn Store>,
+    reporter: &Reporter,
+) -> Result<(Capabilities, Hardware)> {
+    match options.device(&[], store.clone(), reporter).await {
+        Ok(Device::Gpu(gpu, ..)) => {
+            gpu.recall_tuning(&Cache::new(store, reporter.clone())).await;
             Ok((gpu.for_planning(), gpu.tuning.get().hardware))
         }
         Err(error) if options.backend != Backend::Auto => Err(error),

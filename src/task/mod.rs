@@ -90,7 +90,7 @@ impl OpenModel {
         Ok(Self { text, role, encoders: Encoders::default(), mmproj: None, file, location, reporter: reporter.clone() })
     }
 
-    /// `store` keeps what is measured of the GPU.
+    /// `store` keeps what is tested and measured of the GPU.
     pub async fn load(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
         options.check()?;
         if self.role != Role::PooledDecoder {
@@ -117,9 +117,13 @@ impl OpenModel {
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
-        let device = options.open_device(&reporter).await?;
+        let mut graph = decoder.graph.clone();
+        graph.outputs = vec![decoder.logits];
+        let graph = options.quantized(graph)?;
+        let device = options.open_device(&[&graph], store.clone(), &reporter).await?;
         let placement = Placement::of(&device);
-        device.tune(&Cache::new(store, reporter.clone())).await;
+        device.tune(&graph, &Cache::new(store, reporter.clone())).await;
+        drop(graph);
         let (wanted, beside) = (options.context.unwrap_or(decoder.context), device.sibling());
         let [own, for_sight, for_hearing] = match encoders.weight_bytes() {
             [0, 0] => [(); 3].map(|()| reporter.clone()),

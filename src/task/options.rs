@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 use serde::Deserialize;
 use web_time::{SystemTime, UNIX_EPOCH};
@@ -15,6 +16,7 @@ use crate::graph::{Graph, Sampling, Storage};
 use crate::kernels::VECTOR_TOKENS;
 use crate::passes::{Hardware, Optimized, Settings};
 use crate::report::Reporter;
+use crate::source::Store;
 use crate::text::Defaults;
 use crate::{models, passes};
 
@@ -107,13 +109,19 @@ impl LoadOptions {
         self.parallel.unwrap_or(if self.memory_limit.is_some() { 1 } else { DEFAULT_PARALLEL })
     }
 
-    pub(super) async fn device(&self, reporter: &Reporter) -> Result<Device> {
-        Device::open(self.backend, self.baseline, self.memory_limit, reporter).await
+    /// `graphs` are those that it will run, as far as they are known.
+    pub(super) async fn device(&self, graphs: &[&Graph], store: Rc<dyn Store>, reporter: &Reporter) -> Result<Device> {
+        Device::open(self.backend, self.baseline, self.memory_limit, graphs, store, reporter).await
     }
 
     /// To run on, and not only to plan for.
-    pub(super) async fn open_device(&self, reporter: &Reporter) -> Result<Device> {
-        self.device(reporter).await.inspect(|device| super::warn_if_software(device, reporter))
+    pub(super) async fn open_device(
+        &self,
+        graphs: &[&Graph],
+        store: Rc<dyn Store>,
+        reporter: &Reporter,
+    ) -> Result<Device> {
+        self.device(graphs, store, reporter).await.inspect(|device| super::warn_if_software(device, reporter))
     }
 
     pub(super) fn for_building(&self) -> models::Options<'static> {
@@ -125,10 +133,15 @@ impl LoadOptions {
         }
     }
 
-    pub(super) fn optimize(&self, mut graph: Graph, hardware: Hardware) -> Result<Optimized> {
-        if let Some(to) = self.quantize.conversion() {
-            graph = passes::quantize(graph, to)?;
+    pub(super) fn quantized(&self, graph: Graph) -> Result<Graph> {
+        match self.quantize.conversion() {
+            Some(to) => passes::quantize(graph, to),
+            None => Ok(graph),
         }
+    }
+
+    pub(super) fn optimize(&self, graph: Graph, hardware: Hardware) -> Result<Optimized> {
+        let graph = self.quantized(graph)?;
         passes::optimize(&graph, Settings { disabled: &self.disable_pass, forced: &self.force_pass, hardware })
     }
 }

@@ -9,13 +9,13 @@ use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
 use super::{describe, files, host, parse, reporter, to_js};
-use crate::backend::{Device, Gpu, Level, open_tested};
+use crate::backend::Device;
 use crate::error::{Result, error};
 use crate::{Backend, Data, HubOptions, LoadOptions, Location, OnnxModel, OnnxSession, Place, Reporter, Tensor};
 
 thread_local! {
     /// All sessions and the page share it, so that a buffer can pass between them.
-    static GPU: RefCell<Option<Rc<Gpu>>> = const { RefCell::new(None) };
+    static GPU: RefCell<Option<Device>> = const { RefCell::new(None) };
 }
 
 #[wasm_bindgen]
@@ -54,9 +54,9 @@ struct Request {
 /// Opens the shared device, and returns the browser's object for it.
 #[wasm_bindgen(js_name = openDevice)]
 pub async fn open_device(on_report: Function) -> Result<JsValue> {
-    let gpu = open_tested(Backend::WebGpu, Level::Full, true, &reporter(on_report)).await?;
-    let device = gpu.device.as_webgpu().map(JsValue::from).unwrap_or_default();
-    GPU.set(Some(gpu));
+    let shared = Device::shared(Rc::new(super::opfs::Opfs), &reporter(on_report)).await?;
+    let device = shared.gpu().and_then(|gpu| gpu.device.as_webgpu()).map(JsValue::from).unwrap_or_default();
+    GPU.set(Some(shared));
     Ok(device)
 }
 
@@ -77,8 +77,8 @@ pub async fn create(
         location.substitute(&file.path(), locate(file.source(), &reporter).await?);
     }
     let model = OnnxModel::open(location, &free_dimension_overrides, &reporter).await?;
-    let gpu = GPU.with_borrow(Clone::clone).filter(|_| options.backend != Backend::Cpu);
-    Ok(Session(model.start_on(gpu.map_or_else(Device::cpu, Device::on), &options)))
+    let gpu = GPU.with_borrow(|gpu| gpu.as_ref().map(Device::sibling)).filter(|_| options.backend != Backend::Cpu);
+    Ok(Session(model.start_on(gpu.unwrap_or_else(Device::cpu), &options)))
 }
 
 async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use super::{Gpu, Level};
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Result, error};
 use crate::report::Reporter;
@@ -44,6 +45,21 @@ impl AdapterInfo {
         let adapter = if info.name.is_empty() { "WebGPU adapter".into() } else { info.name };
         let software = info.device_type == wgpu::DeviceType::Cpu;
         Self { adapter, backend, software, subgroups: features.contains(wgpu::Features::SUBGROUP) }
+    }
+}
+
+impl Gpu {
+    /// What tells it, its driver and its level from others.
+    pub fn identity(&self) -> Option<&str> {
+        self.identity.as_deref()
+    }
+
+    /// wgpu takes DXC where it finds its library, and otherwise FXC without a word. Only DXC has subgroups.
+    pub fn warn_of_fxc(&self, level: Level, reporter: &Reporter) {
+        if cfg!(windows) && self.info.backend == Backend::Dx12 && level == Level::Full && !self.info.subgroups {
+            let advice = "put dxcompiler.dll, 1.8.2502 or later, beside the binary, or use the vulkan backend";
+            reporter.warn(format!("without DXC, DX12 compiles slowly and has no subgroups; {advice}"));
+        }
     }
 }
 

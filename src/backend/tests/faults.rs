@@ -1,25 +1,87 @@
 //! The test at start-up, and the loss of a device.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
+use async_trait::async_trait;
 use pollster::block_on;
 
-use crate::backend::gpu::{Gpu, Level};
-use crate::backend::self_test::self_test;
+use crate::backend::check::{BUILD, decoder};
+use crate::backend::gpu::{Gpu, Level, Tuning};
+use crate::backend::self_test::{SelfTest, at_start_up, open_tested};
 use crate::backend::{Backend, Device, Place, Step};
-use crate::error::Code;
-use crate::graph::{Bindings, Graph, dims};
-use crate::testing::{load, run_step};
+use crate::encoding::Encoding;
+use crate::error::{Code, Result};
+use crate::graph::{Bindings, DType, Graph, Op, Storage, Symbol::New, dims};
+use crate::report::{Report, Reporter};
+use crate::source::{Cache, Store};
+use crate::testing::{format, load, run_step, weight};
+use crate::weight::Weight;
+
+#[derive(Default)]
+struct Entries(RefCell<HashMap<String, Vec<u8>>>);
+
+#[async_trait(?Send)]
+impl Store for Entries {
+    async fn get(&self, path: &str) -> Option<Vec<u8>> {
+        self.0.borrow().get(path).cloned()
+    }
+
+    async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()> {
+        self.0.borrow_mut().insert(path.into(), parts.concat());
+        Ok(())
+    }
+
+    async fn list(&self, _folder: &str) -> Vec<(String, u64)> {
+        unreachable!()
+    }
+
+    async fn remove(&self, _path: &str) -> Result<()> {
+        unreachable!()
+    }
+}
+
+impl Entries {
+    fn cache(self: &Rc<Self>) -> Cache {
+        Cache::new(self.clone(), Reporter::new(|_| {}))
+    }
+}
 
 fn gpu(level: Level) -> Rc<Gpu> {
     block_on(Gpu::open(Backend::Auto, level, false)).unwrap().into()
 }
 
+/// A lookup in Q6_K, a product of Q4_K and Q5_0, and a cache.
+fn model(storage: Storage) -> Graph {
+    let mut graph = Graph::default();
+    let tokens = graph.test_input(DType::I32, dims![1, New]);
+    let [table, first, second] = ["Q6_K", "Q4_K", "Q5_0"].map(|name| weight(format(name), 2, 256, 1));
+    let table = graph.matrix(table, DType::F32).unwrap();
+    let x = graph.add(Op::Gather, &[table, tokens]).unwrap();
+    let y = graph.project(x, Weight::stack(vec![first, second])).unwrap();
+    let heads = graph.split_heads(y, 1).unwrap();
+    decoder::cached(&mut graph, heads, storage).unwrap();
+    graph
+}
+
+#[test]
+fn the_test_at_start_up_is_of_the_models_own_formats_and_cache() {
+    for (storage, way) in [(Storage::F32, "exact"), (Storage::F16, "rounded")] {
+        let names: Vec<_> = at_start_up(&[&model(storage)]).into_iter().map(|case| case.name).collect();
+        let matmul = format!("lookup, Q6_K; {way} matmul, Q4_K; {way} matmul, Q5_0");
+        assert_eq!(names.join("; "), format!("residual and RMSNorm; {matmul}; attention, {storage:?} cache; sampling"));
+    }
+}
+
+fn passes_start_up(gpu: &Rc<Gpu>) {
+    let test = block_on(SelfTest::recall(Rc::<Entries>::default().cache(), None));
+    block_on(test.run(gpu, at_start_up(&[&model(Storage::F16)]))).unwrap();
+}
+
 #[test]
 fn a_sound_device_passes_the_test_at_start_up() {
-    for level in [Level::Subgroups, Level::Plain] {
-        block_on(self_test(&gpu(level))).unwrap();
-    }
+    passes_start_up(&gpu(Level::Subgroups));
 }
 
 #[test]
@@ -27,7 +89,78 @@ fn a_sound_device_passes_the_test_at_start_up() {
 fn so_do_matrix_units() {
     let gpu = gpu(Level::Full);
     assert!(gpu.capabilities.matrix_units.is_some());
-    block_on(self_test(&gpu)).unwrap();
+    passes_start_up(&gpu);
+}
+
+/// On a lost device every test fails, so there it passes only by being remembered.
+#[test]
+fn a_pass_is_remembered_for_its_device_build_tuning_and_case_alone() {
+    let entries = Rc::<Entries>::default();
+    let passes = |gpu: &Rc<Gpu>, identity, case| {
+        let test = block_on(SelfTest::recall(entries.cache(), identity));
+        block_on(test.run(gpu, vec![case])).is_ok()
+    };
+    let lost = gpu(Level::Plain);
+    lost.device.destroy();
+    assert!(!passes(&lost, Some("one"), decoder::norm()));
+    assert!(entries.0.borrow().is_empty());
+    assert!(passes(&gpu(Level::Plain), Some("one"), decoder::norm()));
+    assert!(passes(&lost, Some("one"), decoder::norm()));
+
+    assert!(!passes(&lost, Some("another"), decoder::norm()));
+    assert!(!passes(&lost, None, decoder::norm()));
+    assert!(!passes(&lost, Some("one"), decoder::lookup(Encoding::F16)));
+    let defaults = lost.tuning.get();
+    lost.tuning.set(Tuning { measured: true, ..defaults });
+    assert!(!passes(&lost, Some("one"), decoder::norm()));
+    lost.tuning.set(defaults);
+    assert!(passes(&lost, Some("one"), decoder::norm()));
+
+    let path = entries.0.borrow().keys().next().unwrap().clone();
+    let text = String::from_utf8(block_on(entries.cache().get(&path)).unwrap()).unwrap();
+    block_on(entries.cache().put(&path, text.replace(BUILD, "0123456789abcdef").as_bytes()));
+    assert!(!passes(&lost, Some("one"), decoder::norm()));
+}
+
+/// The adapter passes for a real one, which is lost at once above the level `sound`. Also returns the warnings.
+fn open_faulty(sound: Level) -> (Result<Device>, Vec<String>) {
+    let open = async |level| {
+        let mut gpu = Gpu::open(Backend::Auto, level, false).await?;
+        gpu.info.software = false;
+        if level > sound {
+            gpu.device.destroy();
+        }
+        Ok(gpu)
+    };
+    let warnings = Rc::new(RefCell::new(Vec::new()));
+    let heard = warnings.clone();
+    let reporter = Reporter::new(move |report| {
+        if let Report::Warning { message } = report {
+            heard.borrow_mut().push(message);
+        }
+    });
+    let opened = block_on(open_tested(open, Level::Full, &[&Graph::default()], Rc::<Entries>::default(), &reporter));
+    (opened.map(|(gpu, test)| Device::Gpu(gpu, Default::default(), test.map(Rc::new))), warnings.take())
+}
+
+#[test]
+fn a_faulty_device_steps_down_through_the_levels_and_is_then_refused() {
+    for (sound, count) in [(Level::Subgroups, 1), (Level::Plain, 2)] {
+        let (device, warnings) = open_faulty(sound);
+        assert_eq!((device.unwrap().info().subgroups, warnings.len()), (sound == Level::Subgroups, count));
+    }
+    let (device, warnings) = open_faulty(Level::Baseline);
+    assert!(warnings[1].ends_with("going on without subgroups"));
+    assert!(device.err().unwrap().message.contains("fails a test of its kernels"));
+}
+
+#[test]
+fn a_format_that_comes_after_start_up_is_tested_when_it_is_loaded() {
+    let device = open_faulty(Level::Full).0.unwrap();
+    device.gpu().unwrap().device.destroy();
+    let (graph, reporter) = (model(Storage::F32), Reporter::new(|_| {}));
+    let refusal = block_on(device.sibling().load(graph, Bindings::step(1, 1), &reporter)).err().unwrap();
+    assert!(refusal.message.contains("fails a test of its kernels"), "{refusal}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::*;
-use crate::backend::Backend;
+use crate::backend::{Backend, Gpu, Level};
 use crate::encoding::Encoding;
 use crate::graph::{Expr, Product, Reducer};
 
@@ -144,10 +144,6 @@ fn optimized_graphs_agree_with_plain_ones() {
 
 #[test]
 fn optimized_graphs_on_the_gpu_agree_with_plain_ones() {
-    let Device::Gpu(gpu, _) =
-        pollster::block_on(Device::open(Backend::Auto, false, None, &crate::Reporter::new(|_| {}))).unwrap()
-    else {
-        panic!()
-    };
+    let gpu = std::rc::Rc::new(pollster::block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap());
     assert!(check(1000..1024, || Device::on(gpu.clone())).len() > 15);
 }

@@ -37,7 +37,7 @@ impl OpenModel {
         matches!(self.role, Role::Encoder | Role::PooledDecoder)
     }
 
-    /// `store` keeps what is measured of the GPU.
+    /// `store` keeps what is tested and measured of the GPU.
     pub async fn load_embedder(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Embedder> {
         options.check()?;
         ensure!(
@@ -50,12 +50,12 @@ impl OpenModel {
         let recipe = Recipe::of(&self.file, &self.location, &self.reporter).await;
         let recipe = forget_if_damaged(&self.location, recipe).await?;
         match self.role {
-            Role::Encoder => self.load_encoder(recipe, options).await,
+            Role::Encoder => self.load_encoder(recipe, options, store).await,
             _ => self.load_pooled_decoder(recipe, options, store).await,
         }
     }
 
-    async fn load_encoder(self, recipe: Recipe, options: &LoadOptions) -> Result<Embedder> {
+    async fn load_encoder(self, recipe: Recipe, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Embedder> {
         let Self { text, file, location, reporter, .. } = self;
         let encoder = forget_if_damaged(&location, Encoder::open(&file, &location, recipe.pooling).await).await?;
         drop(file);
@@ -63,7 +63,7 @@ impl OpenModel {
         if let Some(wanted) = options.context.filter(|&wanted| wanted > context) {
             reporter.warn(format!("the context is {context} tokens, not {wanted}: the model allows no more"));
         }
-        let device = options.open_device(&reporter).await?;
+        let device = options.open_device(&[], store, &reporter).await?;
         let placement = Placement::of(&device);
         let batches = forget_if_damaged(&location, Batches::load(encoder, device, options, reporter).await).await?;
         Ok(Embedder {

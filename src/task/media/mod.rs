@@ -4,6 +4,8 @@ mod ears;
 mod eyes;
 mod recent;
 
+use std::rc::Rc;
+
 use futures::future::OptionFuture;
 
 use super::{LoadOptions, Model, OpenModel, forget_if_damaged};
@@ -14,7 +16,7 @@ use crate::graph::{Dim, Graph};
 use crate::image::Image;
 use crate::models::{Insets, Role, audio, vision};
 use crate::report::Reporter;
-use crate::source::Location;
+use crate::source::{Location, Store};
 use crate::text::{Attachments, Conversation, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm};
 use ears::Ears;
 use eyes::Eyes;
@@ -259,12 +261,13 @@ pub async fn encode_image(
     location: &Location,
     image: &[u8],
     options: &LoadOptions,
+    store: Rc<dyn Store>,
     reporter: &Reporter,
 ) -> Result<(Vec<f32>, usize)> {
     let file = open_alone(location, reporter).await?;
     let encoder = vision::Encoder::open(&file, location).await?;
     let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: true, audio: false }))?;
-    let eyes = Eyes::new(encoder, options.open_device(reporter).await?, options, reporter);
+    let eyes = Eyes::new(encoder, options.open_device(&[], store, reporter).await?, options, reporter);
     eyes.look_at(image, usize::MAX).await.map(|picture| (picture.embeddings.clone(), picture.width))
 }
 
@@ -273,14 +276,15 @@ pub async fn encode_audio(
     location: &Location,
     audio: &[u8],
     options: &LoadOptions,
+    store: Rc<dyn Store>,
     reporter: &Reporter,
 ) -> Result<(Vec<f32>, usize)> {
     let file = open_alone(location, reporter).await?;
     if let Some(encoder) = audio::speech::VoiceEncoder::open(&file)? {
-        return super::speak::encode_voice(&encoder, audio, options, reporter).await;
+        return super::speak::encode_voice(&encoder, audio, options, store, reporter).await;
     }
     let encoder = audio::encoder::Encoder::open(&file, location).await?;
     let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: false, audio: true }))?;
-    let ears = Ears::load(encoder, options.open_device(reporter).await?, options, reporter).await?;
+    let ears = Ears::load(encoder, options.open_device(&[], store, reporter).await?, options, reporter).await?;
     ears.listen_to(audio, usize::MAX).await.map(|sound| (sound.embeddings.clone(), sound.width))
 }

@@ -21,7 +21,7 @@ use crate::format::{self, Content};
 use crate::graph::{Bindings, DType, Graph, Guards};
 use crate::models::onnx::{Imported, Model};
 use crate::report::Reporter;
-use crate::source::Location;
+use crate::source::{Location, Store};
 pub use ports::{Port, Ports};
 pub(super) use program::{Loader, Program};
 use run::Run;
@@ -82,9 +82,9 @@ impl OnnxModel {
         Ok(Self { ports: Ports::new(&model.header.graph, sizes), model, reporter: reporter.clone() })
     }
 
-    pub async fn start(self, options: &LoadOptions) -> Result<OnnxSession> {
+    pub async fn start(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<OnnxSession> {
         options.check()?;
-        let device = options.device(&self.reporter).await?;
+        let device = options.device(&[], store, &self.reporter).await?;
         Ok(self.start_on(device, options))
     }
 

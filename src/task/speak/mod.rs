@@ -3,6 +3,8 @@
 mod script;
 mod voice;
 
+use std::rc::Rc;
+
 use tokio::sync::Mutex;
 
 use super::options::check_range;
@@ -14,6 +16,7 @@ use crate::graph::{Bindings, Graph, Sampling};
 use crate::models::audio::speech::{DRAWS_INPUT, Kind, ROWS_INPUT, Row, STREAM_INPUT, Synthesizer, VOICE_INPUT};
 use crate::models::{Role, SAMPLING_INPUT};
 use crate::report::Reporter;
+use crate::source::Store;
 use crate::text::{Defaults, Text};
 use script::Script;
 use voice::Mimic;
@@ -66,7 +69,12 @@ pub struct Speech {
 
 impl OpenModel {
     /// After `with_mmproj`. The vocoder takes `chunk_frames` at a time.
-    pub async fn load_speaker(self, options: &LoadOptions, chunk_frames: usize) -> Result<Speaker> {
+    pub async fn load_speaker(
+        self,
+        options: &LoadOptions,
+        chunk_frames: usize,
+        store: Rc<dyn Store>,
+    ) -> Result<Speaker> {
         options.check()?;
         self.expect(Role::Speaker)?;
         self.text.tokenizer()?;
@@ -77,9 +85,9 @@ impl OpenModel {
         model.context = model.context.min(options.context.unwrap_or(usize::MAX));
         let graphs =
             [voice::graph(&model.voice)?, model.talker(options.for_building().cache)?, model.vocoder(chunk_frames)?];
+        let device = &mut options.open_device(&graphs.each_ref(), store, &reporter).await?;
         let ([first, second, third], [_, talker, vocoder]) =
             (reporter.parts(graphs.each_ref().map(Graph::weight_bytes)), graphs);
-        let device = &mut options.open_device(&reporter).await?;
         let bounds = Bindings::step(PROMPT_CHUNK.min(model.context), model.context);
         let runners = Runners {
             mimic: Mimic::load(&model.voice, device, options, &first).await?,

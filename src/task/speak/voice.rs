@@ -1,5 +1,7 @@
 //! Turns a recording of a voice into rows for the talker.
 
+use std::rc::Rc;
+
 use super::ENDLESS;
 use crate::audio::{Features, Recording};
 use crate::backend::{Data, Device, Place};
@@ -7,6 +9,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{Bindings, Graph};
 use crate::models::audio::speech::{Kind, RATE, STREAM_INPUT, VoiceEncoder};
 use crate::report::Reporter;
+use crate::source::Store;
 use crate::task::LoadOptions;
 use crate::task::runner::{Runner, sized};
 
@@ -39,9 +42,10 @@ pub async fn encode_voice(
     encoder: &VoiceEncoder,
     file: &[u8],
     options: &LoadOptions,
+    store: Rc<dyn Store>,
     reporter: &Reporter,
 ) -> Result<(Vec<f32>, usize)> {
-    let (samples, device) = (samples(file).await?, &mut options.open_device(reporter).await?);
+    let (samples, device) = (samples(file).await?, &mut options.open_device(&[], store, reporter).await?);
     let mut mimic = Mimic::load(encoder, device, options, reporter).await?;
     Ok((mimic.embed(encoder, &samples).await?, encoder.width))
 }

@@ -6,6 +6,8 @@ mod silence;
 mod subtitles;
 mod words;
 
+use std::rc::Rc;
+
 use serde::Serialize;
 use tokio::sync::Mutex;
 
@@ -15,6 +17,7 @@ use crate::audio::{HOP, RATE, Recording, Upload};
 use crate::error::{Result, bail, ensure};
 use crate::models::Role;
 use crate::models::audio::whisper::Whisper;
+use crate::source::Store;
 use crate::text::{Text, Tokenizer};
 use listener::{Heard, Listener, Question};
 use seams::{Span, Window};
@@ -110,14 +113,15 @@ impl Transcript {
 }
 
 impl OpenModel {
-    pub async fn load_transcriber(self, options: &LoadOptions) -> Result<Transcriber> {
+    pub async fn load_transcriber(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Transcriber> {
         options.check()?;
         self.expect(Role::Transcriber)?;
         self.text.tokenizer()?;
         let Self { text, file, location, reporter, .. } = self;
         let load = async {
             let model = Whisper::open(&file, &location, options.for_building().cache).await?;
-            let (graphs, device) = ([model.encoder()?, model.decoder()?], options.open_device(&reporter).await?);
+            let graphs = [model.encoder()?, model.decoder()?];
+            let device = options.open_device(&graphs.each_ref(), store, &reporter).await?;
             let placement = Placement::of(&device);
             let listener = Listener::load(&model, graphs, device, options, &reporter).await?.into();
             Ok(Transcriber { placement, text, model, listener })

@@ -43,12 +43,27 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
         assert whole_error(digest(np.load(lanecast.folder / "logits.npy")), want["logits"]) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["qwen2a", "qwen3a", "gemma4a", "gemma4ua", "parakeet"])
+# For 1, 161 and 700 samples, by the formulas of transformers' processors. But those give Gemma 4 and Parakeet no frame
+# for a single sample, where lanecast pads it to one.
+SHORTEST = {
+    "qwen2a": [0, 0, 1],
+    "qwen3a": [7, 7, 7],
+    "gemma4a": [1, 1, 1],
+    "gemma4ua": [1, 1, 2],
+    "parakeet": [1, 1, 1],
+}
+
+
+@pytest.mark.parametrize("name", SHORTEST)
 def test_the_shortest_recordings_and_one_of_several_pieces(lanecast, name):
     model = case(name).write(lanecast.folder / "model")
-    for length in [1, 161, 700]:
-        result = lanecast.run("encode", model, "--out", "out.npy", *recordings(lanecast.folder, [length]), *CPU)
-        assert result.returncode == 0 or "too few for a token" in result.stderr, result.stderr
+    for length, tokens in zip([1, 161, 700], SHORTEST[name], strict=True):
+        sound = [*recordings(lanecast.folder, [length]), *CPU]
+        if tokens:
+            got = lanecast.encode(model, *sound)
+            assert (len(got), np.isfinite(got).all()) == (tokens, True)
+        else:
+            lanecast.fails("INVALID_AUDIO", "too few for a token", "encode", model, "--out", "out.npy", *sound)
     short, long = (lanecast.encode(model, *recordings(lanecast.folder, [it]), *CPU) for it in [160000, 640000])
     assert abs(len(long) - 4 * len(short)) <= 4
     assert np.isfinite(long).all()

@@ -306,5 +306,5 @@ def test_the_ai_sdks_files_are_images(lanecast, page, site, qwen):
 
 
 def test_quantizing_applies_to_the_encoder(lanecast, qwen):
-    image = images(lanecast.folder, [[60, 90]])
+    image = [*images(lanecast.folder, [[60, 90]]), *CPU]
     assert 1e-3 < whole_error(lanecast.encode(qwen, *image, "--quantize", "q8_0"), lanecast.encode(qwen, *image)) < 3e-2

@@ -89,13 +89,25 @@ def test_quantized_experts_and_a_shared_one(lanecast, tmp_path, formats, stacked
     assert measure(lanecast, model, config, weights, *F32_CACHE, *target) < EXACT
 
 
+@pytest.fixture
+def with_matrix_units(lanecast):
+    if driver := os.environ.get("MATRIX_DRIVER"):
+        lanecast.env["VK_ICD_FILENAMES"] = driver
+
+
+@pytest.mark.usefixtures("with_matrix_units")
 @pytest.mark.parametrize("config", [WIDE, WIDE | EXPERTS | {"num_experts_per_tok": 5}], ids=["dense", "experts"])
 def test_prompts_on_matrix_units(lanecast, tmp_path, config):
     """All experts are chosen, since rounding could change a choice."""
-    if driver := os.environ.get("MATRIX_DRIVER"):
-        lanecast.env["VK_ICD_FILENAMES"] = driver
     model = write_gguf(tmp_path / "model.gguf", config, random_weights(config), "Q4_0")
     assert measure(lanecast, model, config, as_stored(config, random_weights(config), "Q4_0"), prompt=70) < WITH_F16
+    kernels = lanecast.json("bench", model, "-p", 70, "-n", 1, "--runs", 1)["prefill_kernels"]
+    assert ("attention_matrix" in kernels, any("matmul_matrix" in name for name in kernels)) == (True, True)
+
+
+@pytest.mark.usefixtures("with_matrix_units")
+def test_short_prompts_and_exact_caches_keep_off_matrix_units(lanecast, tmp_path):
+    model = write_gguf(tmp_path / "model.gguf", WIDE, random_weights(WIDE), "Q4_0")
     for length, cache, wanted in [(32, "f16", True), (31, "f16", False), (32, "f32", False)]:
         kernels = lanecast.json("bench", model, "-p", length, "-n", 1, "--kv-cache", cache)["prefill_kernels"]
         assert ("attention_matrix" in kernels, any("matmul_matrix" in name for name in kernels)) == (wanted, wanted)

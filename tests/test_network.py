@@ -4,6 +4,7 @@ import functools
 import json
 import random
 import re
+import shutil
 import threading
 import time
 from email.utils import formatdate
@@ -40,10 +41,15 @@ def expected():
     return tiny_tokenizer().decode(llama.greedy(BIG, random_weights(BIG), prompt, 6))
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return write_gguf(tmp_path_factory.mktemp("big") / "model.gguf", BIG, random_weights(BIG))
+
+
 @pytest.fixture
-def big(site):
+def big(site, original):
     (site / "owner/big").mkdir(parents=True)
-    return write_gguf(site / "owner/big/model.gguf", BIG, random_weights(BIG))
+    return shutil.copyfile(original, site / "owner/big/model.gguf")
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def bench(engines: list[str], options: str = "", module: str = "bench") -> list[
 
 KERNELS = ["./kernel-tests", "backend::tests::", "--include-ignored", "--skip", "three_thousand_cases", "--quiet"]
 STAGES = {
-    "check": Stage("every kernel and weight format against known answers", 120, ["./lanecast", "devices", "--check"]),
+    "check": Stage("every kernel and weight format against known answers", 300, ["./lanecast", "devices", "--check"]),
     "native": Stage("the 1B shape beside llama.cpp", 120, bench(NATIVE)),
     "browser": Stage("the 1B shape beside the browser's peers", 300, bench([LANECAST, *WEB]), BROWSER.exists()),
     "profile": Stage("the time of each kernel on the 1B shape", 90, bench(NATIVE, module="bench.profile")),

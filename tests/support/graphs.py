@@ -56,6 +56,7 @@ def single_node(
 def reference_session(model: onnx.ModelProto | Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model if isinstance(model, Path) else model.SerializeToString(), options)
 

@@ -15,16 +15,22 @@ const START: u64 = 1 << 31;
 const TARGET: Duration = Duration::from_millis(125);
 
 /// How much work a device is trusted with in one submission. It grows as the device shows its speed.
-#[derive(Default)]
 pub struct Budget {
+    start: u64,
     /// The most that the device has been seen to do in `TARGET`.
     proven: Arc<AtomicU64>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { start: START, proven: Arc::default() }
+    }
 }
 
 impl Budget {
     /// A device with a high ceiling is known to be no phone's, and starts higher.
     pub fn within(&self, ceiling: u64) -> u64 {
-        START.max(ceiling / 8).max(self.proven.load(Relaxed)).min(ceiling)
+        self.start.max(ceiling / 8).max(self.proven.load(Relaxed)).min(ceiling)
     }
 
     /// Learns, without waiting, how long `work` takes that has been submitted since `start`. The news may come late,
@@ -86,7 +92,13 @@ pub fn schedule(loads: impl Iterator<Item = (u32, u64)>, limit: u64) -> Vec<Subm
 
 #[cfg(test)]
 mod tests {
+    use std::rc::Rc;
+
     use super::*;
+    use crate::backend::{Backend, Device, Gpu, Level};
+    use crate::encoding::Encoding;
+    use crate::graph::{Bindings, Graph, Symbol::New, dims};
+    use crate::testing::{load, run_step, weight};
 
     #[test]
     fn short_dispatches_share_a_submission_and_long_ones_are_cut() {
@@ -110,12 +122,30 @@ mod tests {
         let after_a_prompt = |per_second: f64, ceiling: u64| {
             let work = 1 << 35;
             let proven = within_target(work, Duration::from_secs_f64(work as f64 / per_second + 0.005));
-            Budget { proven: Arc::new(proven.into()) }.within(ceiling)
+            Budget { start: START, proven: Arc::new(proven.into()) }.within(ceiling)
         };
         assert_eq!([1 << 34, 1 << 37, 100].map(|ceiling| Budget::default().within(ceiling)), [START, 1 << 34, 100]);
         assert_eq!(after_a_prompt(5e9, 1 << 34), START);
         assert!((6.2e9..6.3e9).contains(&(after_a_prompt(5e10, 1 << 34) as f64)));
         assert_eq!(after_a_prompt(5e11, 1 << 34), 1 << 34);
         assert_eq!(after_a_prompt(1e13, 1 << 37), 1 << 37);
+    }
+
+    /// Each step is more than the budget at the start, and less than the ceiling.
+    #[test]
+    fn a_step_is_timed_unless_it_decodes() {
+        let mut gpu = pollster::block_on(Gpu::open(Backend::Auto, Level::Plain, false)).unwrap();
+        gpu.budget.start = 0;
+        gpu.capabilities.work_limit = 1 << 20;
+        let gpu = Rc::new(gpu);
+        let mut graph = Graph::default();
+        let x = graph.floats(dims![New, 512]);
+        graph.outputs = vec![graph.project(x, weight(Encoding::F16, 1024, 512, 1)).unwrap()];
+        let mut session = load(Device::on(gpu.clone()), &graph, Bindings::step(1, 1));
+        let is_timed = [1, 0].map(|past| {
+            run_step(&mut *session, Bindings::step(1, past), &[], 1);
+            gpu.budget.proven.load(Relaxed) > 0
+        });
+        assert_eq!(is_timed, [false, true]);
     }
 }

@@ -142,6 +142,16 @@ pub trait Session {
         true
     }
 
+    /// The longest step to take now, with that many tokens of a prompt left. Short ones may spare waiting for shaders.
+    fn longest_step(&self, _left: usize) -> usize {
+        usize::MAX
+    }
+
+    /// Waits for the shaders that are compiling in the background.
+    async fn warm(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The kernel of each dispatch in a step of `new` tokens.
     fn kernels(&self, new: usize) -> Vec<&str>;
 

@@ -96,6 +96,7 @@ impl Model {
         let sampling = if sampled { SAMPLED } else { GREEDY };
         let prefill = Task { depth, new: prefill_tokens, generated: 1, sampling };
         let decode = Task { depth, new: 1, generated: decode_tokens, sampling };
+        engine.warm().await?;
         // Drivers finish compiling a pipeline when it first runs, and the cache may have to grow.
         Task { new: prefill_tokens.max(1), generated: 2, ..prefill }.time(engine).await?;
         let (mut prefill_runs, mut decode_runs, mut host) = (Vec::new(), Vec::new(), Vec::new());

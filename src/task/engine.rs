@@ -221,6 +221,10 @@ impl Engine {
         Ok(reused)
     }
 
+    pub async fn warm(&mut self) -> Result<()> {
+        self.session.warm().await
+    }
+
     fn insets(&self, at: Bindings) -> Vec<(usize, Data)> {
         self.intake.map(|intake| intake.inputs(&self.attachments, at.past, at.new)).unwrap_or_default()
     }
@@ -272,6 +276,8 @@ impl Engine {
             let (past, checkpoint) = (self.history.length, self.history.before_chunk(&mut *self.session));
             let (boundary, sees_ahead) =
                 self.intake.map_or((usize::MAX, false), |it| it.boundary(&self.attachments, past));
+            let longest =
+                if sees_ahead { longest } else { longest.min(self.session.longest_step(prompt.len() - past)) };
             let chunk = &prompt[past..prompt.len().min(checkpoint).min(boundary).min(past + longest)];
             let at = Bindings { ahead: if sees_ahead { chunk.len() } else { 0 }, ..Bindings::step(chunk.len(), past) };
             let own = [(TOKENS_INPUT, Data::of(chunk)), (SAMPLING_INPUT, settings.clone())];

@@ -106,11 +106,14 @@ async fn hold(gpu: &Rc<Gpu>, case: Case) -> Result<()> {
     Ok(())
 }
 
-/// Where no graph is known yet, it will be an ONNX one, and most of those have weights of f32.
+/// Once a graph is being loaded, it is too late to step down. So where none is known yet, the cases are those that
+/// use the most features.
 pub(super) fn at_start_up(graphs: &[&Graph]) -> Vec<Case> {
     let mut cases = vec![decoder::norm()];
     cases.extend(graphs.iter().flat_map(|graph| cases_for(graph)));
-    cases.extend(graphs.is_empty().then(|| decoder::product(Encoding::F32, false)));
+    if graphs.is_empty() {
+        cases.extend([decoder::product(Encoding::Q4_0, true), decoder::attention(Storage::F16)]);
+    }
     cases
 }
 

@@ -153,8 +153,7 @@ build_module() {
   cargo build --locked -p lanecast --target $wasm_target --profile wasm --no-default-features --features "$1"
   wasm-bindgen --target web --omit-default-module-path --remove-producers-section \
     --out-dir pkg/wasm --out-name "$2" "$target/$wasm_target/wasm/lanecast.wasm"
-  # Instances of one generic function then lie within gzip's window of each other.
-  wasm-opt --duplicate-function-elimination --reorder-functions-by-name --strip-debug "pkg/wasm/$2_bg.wasm" -o "pkg/wasm/$2_bg.wasm"
+  node pkg-template/tools/shrink.js "pkg/wasm/$2_bg.wasm"
 }
 
 build_package() {
@@ -168,7 +167,9 @@ build_package() {
   build_module web-grammar grammar
   rm pkg/wasm/*.wasm.d.ts
   node pkg-template/tools/stamp.js
-  tsc -p pkg-template
+  # The comments stay in the declarations, where an editor looks for them.
+  tsc -p pkg-template --emitDeclarationOnly
+  tsc -p pkg-template --declaration false --removeComments
   node pkg-template/tools/manifest.js
   cp README.md LICENSE-MIT LICENSE-APACHE pkg/
   node pkg-template/tools/sizes.js

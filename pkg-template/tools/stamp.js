@@ -2,19 +2,13 @@
 
 import { createHash } from 'node:crypto';
 import { appendFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { customSection } from './sections.js';
 
 const files = readdirSync('pkg/wasm').map((name) => `pkg/wasm/${name}`);
 const hash = files.sort().reduce((hash, file) => hash.update(readFileSync(file)), createHash('sha256'));
 const build = `${JSON.parse(readFileSync('package.json', 'utf8')).version}+${hash.digest('hex').slice(0, 12)}`;
 
-/** @param {Buffer} bytes Under 128, so that one byte tells their length. */
-const sized = (bytes) => Buffer.concat([Buffer.of(bytes.length), bytes]);
-const CUSTOM_SECTION = Buffer.of(0);
-const section = Buffer.concat([
-  CUSTOM_SECTION,
-  sized(Buffer.concat([sized(Buffer.from('lanecast')), Buffer.from(build)])),
-]);
-
+const section = customSection('lanecast', Buffer.from(build));
 for (const file of files.filter((file) => file.endsWith('.wasm'))) appendFileSync(file, section);
 writeFileSync('pkg/wasm/build.js', `export const BUILD = '${build}';\n`);
 writeFileSync('pkg/wasm/build.d.ts', 'export declare const BUILD: string;\n');

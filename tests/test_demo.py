@@ -126,6 +126,30 @@ def test_chat_graph_benchmark_and_storage(either_demo, device, site):
     expect(page.locator("#stored")).to_contain_text("No model")
 
 
+def test_the_device_check_gives_a_report_and_notices_wrong_answers(browser, app):
+    for page in open_demo(browser, app):
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.get_by_role("tab", name="Speed").click()
+        page.get_by_label("Only names with").fill("rmsnorm")
+        press(page, "Check")
+        expect(page.locator("#verdict")).to_contain_text("right answers")
+        press(page, "Copy the report")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert re.search(r"Chrome/.*\nlanecast .*\nok .*RMSNorm.*\n1 of 1 checks passed", copied, re.DOTALL)
+
+        idle = "GPUComputePassEncoder.prototype.dispatchWorkgroups = () => {}; 0"
+        page.evaluate(idle)
+        press(page, "Check")
+        expect(page.locator("#verdict")).to_contain_text("Some answers are wrong")
+        expect(page.locator("#report")).to_contain_text(re.compile("FAILED.*RMSNorm"))
+
+
+def test_a_device_check_without_a_gpu_says_so(demo):
+    demo.get_by_role("tab", name="Speed").click()
+    press(demo, "Check")
+    expect(demo.locator("#check-error")).to_contain_text("NO_ADAPTER")
+
+
 def test_search(either_demo, site):
     page, want = either_demo, np.load(encoders.FIXTURE)["bert"]
     encoders.write_encoder(site / "bert")

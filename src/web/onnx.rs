@@ -11,7 +11,9 @@ use wasm_bindgen::prelude::*;
 use super::{describe, files, host, parse, reporter, to_js};
 use crate::backend::Device;
 use crate::error::{Result, error};
-use crate::{Backend, Data, HubOptions, LoadOptions, Location, OnnxModel, OnnxSession, Place, Reporter, Tensor};
+use crate::{
+    Backend, CheckOutcome, Data, HubOptions, LoadOptions, Location, OnnxModel, OnnxSession, Place, Reporter, Tensor,
+};
 
 thread_local! {
     /// All sessions and the page share it, so that a buffer can pass between them.
@@ -58,6 +60,14 @@ pub async fn open_device(on_report: Function) -> Result<JsValue> {
     let device = shared.gpu().and_then(|gpu| gpu.device.as_webgpu()).map(JsValue::from).unwrap_or_default();
     GPU.set(Some(shared));
     Ok(device)
+}
+
+/// Whether the GPU has passed, and the report.
+#[wasm_bindgen(js_name = checkDevice)]
+pub async fn check_device(baseline: bool, only: String, on_report: Function, on_line: Function) -> Result<Array> {
+    let on_outcome = |outcome: &CheckOutcome| _ = on_line.call1(&JsValue::NULL, &outcome.to_string().into());
+    let check = crate::check_device(Backend::WebGpu, baseline, &only, &reporter(on_report), on_outcome).await?;
+    Ok(Array::of2(&check.passed.into(), &check.to_string().into()))
 }
 
 #[wasm_bindgen]

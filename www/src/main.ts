@@ -1,4 +1,5 @@
 import { chatWith, setUpChat } from './chat.js';
+import { setUpCheck } from './check.js';
 import { byId } from './dom.js';
 import { showGraph } from './graph.js';
 import { setUpListening } from './listening.js';
@@ -15,6 +16,7 @@ setUpSearch();
 setUpListening();
 setUpSpeaking();
 setUpSpeed();
+setUpCheck();
 showGraph(undefined);
 setUpTabs((panel) => panel === 'storage' && showStorage());
 setUpPicker(async (model) => {

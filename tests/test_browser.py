@@ -1,17 +1,15 @@
 """The npm package, in Chromium."""
 
 import json
-import os
 import re
 from base64 import b64decode
-from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 
 from support import llama
-from support.browser import run
+from support.browser import COMPILE, DEVICES, SLOW_ANSWERS, run, saved_shaders
 from support.cli import ROOT
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, WIDE, random_weights
@@ -22,7 +20,7 @@ from support.server import Server
 from support.vocabulary import TEMPLATE, chat_text, tiny_tokenizer
 
 ANSWER = """
-const model = await load(source, { kvCache: 'f32', ...options });
+const model = await loadOnGpu(source, { kvCache: 'f32', isWarm: true, ...options });
 const reply = await model.chat.completions.create(ask('hi', { max_tokens: 12 }));
 await model.dispose();
 return { text: reply.choices[0].message.content, device: model.device };
@@ -39,23 +37,14 @@ def bare(shader):
 
 
 def test_every_shader_of_the_kernel_tests_compiles(page):
-    folder = Path(os.environ.get("LANECAST_SHADERS", ROOT / "target/shaders"))
-    shaders = {file.name: file.read_text() for file in folder.iterdir()}
+    shaders = saved_shaders()
     used = [bare(source) for source in shaders.values()]
     for file in (ROOT / "wgsl").rglob("*.wgsl"):
         code = bare(file.read_text())
         assert any(code in source for source in used), f"no kernel test uses {file}"
-    script = """
-    const device = await (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures: ['subgroups'] });
-    const problems = [];
-    for (const [name, code] of Object.entries(shaders)) {
-      const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
-      problems.push(...messages.map(({ lineNum, message }) => `${name}:${lineNum} ${message}`));
-    }
-    return problems;
-    """
-    for_browsers = {name: source for name, source in shaders.items() if "wgpu_cooperative_matrix" not in source}
-    assert run(page, script, shaders=for_browsers) == []
+    # SwiftShader has no f16, so Firefox compiles those.
+    for_browsers = {name: source for name, source in shaders.items() if "enable f16" not in source}
+    assert run(page, COMPILE, shaders=for_browsers, feature="subgroups") == []
 
 
 @pytest.mark.parametrize(
@@ -75,13 +64,14 @@ def test_onnx(page, tiny_onnx):
     tokens = []
     for _ in range(12):
         tokens.append(int(onnxruntime_logits(tiny_onnx, PROMPT, [*tokens, 0], 16)[-1].argmax()))
-    assert run(page, ANSWER, source="/export/onnx/model.onnx", options={})["text"] == tiny_tokenizer().decode(tokens)
+    result = run(page, ANSWER, source="/export/onnx/model.onnx", options={})
+    assert (result["text"], result["device"]["backend"]) == (tiny_tokenizer().decode(tokens), "webgpu")
 
 
 def test_a_seed_draws_the_same_tokens_as_natively(page, lanecast, tiny_gguf):
     native = ["chat", tiny_gguf, "--prompt", "hi", "--kv-cache", "f32", "--max-tokens", 20, "--backend", "cpu"]
     script = """
-    const model = await load('/tiny.gguf', { kvCache: 'f32' });
+    const model = await loadOnGpu('/tiny.gguf', { kvCache: 'f32' });
     const request = ask('hi', { max_tokens: 20, temperature: 0.9, top_k: 50, top_p: 0.8, min_p: 0.01, seed: 3 });
     return (await model.chat.completions.create(request)).choices[0].message.content;
     """
@@ -109,6 +99,20 @@ def test_a_hub_on_another_origin_is_cached_in_opfs(page, site):
     assert run(page, layout) == ["v1"]
 
 
+def test_a_browser_without_writable_streams_caches_from_its_worker(page, server, tiny_gguf):
+    """As Safari before version 26."""
+    without = "delete FileSystemFileHandle.prototype.createWritable;"
+    worker = (ROOT / "pkg/worker.js").read_text() + without
+    page.context.route("**/worker.js", lambda route: route.fulfill(body=worker, content_type="text/javascript"))
+    page.evaluate(without)
+    assert run(page, "return (await probe()).cacheBytes") > 0
+    run(page, "globalThis.kept = await load(source, { backend: 'cpu' })", source="/tiny.gguf")
+    assert not page.workers[0].evaluate("'createWritable' in FileSystemFileHandle.prototype")
+    assert run(page, ANSWER, source="/tiny.gguf", options={"backend": "cpu"})["text"] == expected()
+    assert [model["bytes"] for model in run(page, "return cache.list()")] == [tiny_gguf.stat().st_size]
+    assert len(server.downloads(".gguf")) == 1
+
+
 @pytest.mark.usefixtures("tiny", "tiny_gguf")
 @pytest.mark.parametrize(
     "source",
@@ -127,7 +131,7 @@ def test_a_model_in_local_files(page, source):
 def test_replies_have_the_shapes_of_openai(page):
     script = """
     const progress = [];
-    const model = await load('/tiny.gguf', { kvCache: 'f32', onProgress: (update) => progress.push(update) });
+    const model = await loadOnGpu('/tiny.gguf', { kvCache: 'f32', onProgress: (update) => progress.push(update) });
     const { create } = model.chat.completions;
     const request = ask([{ type: 'text', text: 'hi' }], { max_completion_tokens: 12, n: 1, stop: null });
     const whole = await create(request);
@@ -205,7 +209,7 @@ def test_completions_schemas_tools_and_embeddings(page, site, tiny):
 def test_aborting_leaving_and_disposing(page, options):
     script = """
     const outcomes = [await failure(load('/tiny.gguf', { ...options, signal: AbortSignal.abort() }))];
-    const model = await load('/tiny.gguf', { kvCache: 'f32', ...options });
+    const model = await loadOnGpu('/tiny.gguf', { kvCache: 'f32', ...options });
     const { create } = model.chat.completions;
     const endless = ask('go on', { stream: true, ignore_eos: true });
     for await (const _ of await create(endless)) break;
@@ -247,7 +251,7 @@ def test_failures_are_lanecast_errors_and_leave_the_model_usable(page, server, s
         "create(ask('half an emoji: \\ud83d', { max_tokens: 1 }))": "it succeeded",
     }
     script = f"""
-    const {{ create }} = (await load('/tiny.gguf', {{ worker, context: 64 }})).chat.completions;
+    const {{ create }} = (await loadOnGpu('/tiny.gguf', {{ worker, context: 64 }})).chat.completions;
     return [{", ".join(f"await failure({call})" for call in cases)}];
     """
     for outcome, pattern in zip(run(page, script, worker=worker), cases.values(), strict=True):
@@ -267,7 +271,8 @@ def test_a_browser_without_an_adapter_or_without_webgpu(browser_without_gpu, app
                 None,
                 [problem],
             )
-            result = run(page, ANSWER, source="/tiny.gguf", options=options)
+            by_default = ANSWER.replace("loadOnGpu", "load").replace("isWarm: true, ", "")
+            result = run(page, by_default, source="/tiny.gguf", options=options)
             assert (result["text"], result["device"]["backend"]) == (expected(), "cpu")
             script = "return failure(load('/tiny.gguf', { ...options, backend: 'webgpu' }))"
             assert run(page, script, options=options).startswith("NO_ADAPTER")
@@ -275,9 +280,34 @@ def test_a_browser_without_an_adapter_or_without_webgpu(browser_without_gpu, app
     assert sum("runs on the CPU" in warning for warning in warnings) == 2
 
 
+@pytest.mark.usefixtures("tiny_gguf")
+@pytest.mark.parametrize(
+    ("adapter", "backend", "problems"),
+    [
+        pytest.param("isFallback(true)", "cpu", ["SOFTWARE_ADAPTER"], id="emulated"),
+        pytest.param("isFallback(false)", "webgpu", [], id="real"),
+        pytest.param(
+            "isFallback(false); GPUAdapter.prototype.requestDevice = () => Promise.reject(new Error('no'))",
+            "cpu",
+            ["NO_ADAPTER"],
+            id="refusing",
+        ),
+    ],
+)
+def test_probe_and_load_agree(page, adapter, backend, problems):
+    script = f"""{DEVICES} {SLOW_ANSWERS}
+    const isFallback = (value) => Object.defineProperty(GPUAdapterInfo.prototype, 'isFallbackAdapter', {{ value }});
+    {adapter};
+    return [await probe(), (await load('/tiny.gguf', {{ worker: false, context: 2 }})).device];
+    """
+    found, device = run(page, script)
+    assert (found["backend"], device["backend"]) == (backend, backend)
+    assert [it["code"] for it in found["problems"]] == problems
+
+
 def test_probe_tells_of_the_gpu_and_of_a_policy_that_forbids_wasm(page, server):
     found = run(page, "return probe()")
-    assert (found["backend"], found["gpu"]["subgroups"]) == ("webgpu", True)
+    assert found["gpu"]["subgroups"]
     assert found["cacheBytes"] > 0
     assert [it["code"] for it in found["problems"]] == ["SOFTWARE_ADAPTER"] * found["gpu"]["software"]
     server.behaviour.policy = "script-src 'self' 'unsafe-inline'"

@@ -21,6 +21,7 @@ MAIN = "import { answer } from './answer.js'; globalThis.answer = answer;"
 BESIDE = """import { load } from 'lanecast';
 const { completions } = await load(process.argv[2], { kvCache: 'f32' });
 console.log('%j', (await completions.create({ prompt: 'the', max_tokens: 5, temperature: 0 })).choices[0].text);"""
+ON_GPU = {"options": {"backend": "webgpu"}}
 POLICY = "script-src 'self' 'wasm-unsafe-eval'"
 
 
@@ -101,7 +102,7 @@ def test_a_cdn_on_another_origin(browser, project, host, server, site, job, want
     shutil.copy(project.folder / "answer.js", site)
     (site / "index.html").write_text(PAGE)
     (site / "main.js").write_text(MAIN)
-    assert visit(browser, f"{server.url}/index.html", job) == want | {"backend": "webgpu"}
+    assert visit(browser, f"{server.url}/index.html", job | ON_GPU) == want | {"backend": "webgpu"}
 
 
 @pytest.mark.parametrize("options", [{}, {"worker": False}], ids=str)
@@ -127,7 +128,7 @@ def test_the_service_worker_of_an_extension(playwright, project, tmp_path, job, 
     with launch_extension(playwright, project.folder, tmp_path / "profile") as context:
         worker = context.service_workers[0] if context.service_workers else context.wait_for_event("serviceworker")
         ready = "while (!globalThis.answer) await new Promise((go) => setTimeout(go, 100))"
-        result = worker.evaluate(f"async (job) => {{ {ready}; return answer(job); }}", job)
+        result = worker.evaluate(f"async (job) => {{ {ready}; return answer(job); }}", job | ON_GPU)
     assert result == want | {"backend": "webgpu"}
 
 
@@ -180,11 +181,12 @@ def test_an_import_does_nothing(project):
     script = """
     globalThis.fetch = globalThis.WebAssembly.compile = () => process.exit(1);
     const before = Object.getOwnPropertyNames(globalThis).join();
-    const all = await Promise.all(['lanecast', 'lanecast/onnx', 'lanecast/ai'].map((name) => import(name)));
+    const all = await Promise.all(['', '/onnx', '/check', '/ai'].map((entry) => import(`lanecast${entry}`)));
     console.log(before === Object.getOwnPropertyNames(globalThis).join(), all.map(Object.keys).join(' '));
     """
     project.write({"render.js": script})
-    exports = "LanecastError,cache,load,probe InferenceSession,LanecastError,Tensor,default,env createLanecast,lanecast"
+    exports = "LanecastError,cache,load,probe InferenceSession,LanecastError,Tensor,default,env checkDevice"
+    exports += " createLanecast,lanecast"
     assert project.run("node", "render.js") == f"true {exports}\n"
 
 

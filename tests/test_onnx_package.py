@@ -166,7 +166,7 @@ def test_one_session_serves_changing_shapes(page, site):
         if feeds["x"].size:
             assert_same(outputs, reference(model, feeds))
     assert [output.shape for output in results[13]] == [(1, 2, 0, 16), (1, 2, 3, 16), (1, 0, 32)]
-    assert all("createComputePipeline" not in calls[run] for run in (1, 2, 3, 5, 6, 7, 15))
+    assert all("createComputePipelineAsync" not in calls[run] for run in (1, 2, 3, 5, 6, 7, 15))
     assert not any(call.startswith("create") and call != "createCommandEncoder" for call in calls[7])
 
 
@@ -182,7 +182,7 @@ def test_sizes_that_cannot_be_symbolic_compile_nothing_either(page, site):
     results, calls = calls_of_each_run(page, save(model, site / "m.onnx"), runs)
     for feeds, outputs in zip(runs, results, strict=True):
         assert_same(outputs, reference(model, feeds))
-    assert [run.count("createComputePipeline") > 0 for run in calls] == [True, False, False, False]
+    assert [run.count("createComputePipelineAsync") > 0 for run in calls] == [True, False, False, False]
     assert [run.count("createBindGroup") > 0 for run in calls] == [True, True, True, False]
 
 

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from support import llama
-from support.browser import DEVICES, WATCH, run, run_onnx
+from support.browser import DEVICES, SLOW_ANSWERS, WATCH, run, run_onnx
 from support.gguf_model import write_gguf
 from support.graphs import parse
 from support.llama import TINY, random_weights
@@ -21,7 +21,7 @@ from support.vocabulary import chat_text, tiny_tokenizer
 pytestmark = pytest.mark.usefixtures("tiny_gguf")
 
 OPEN = """
-const open = (options) => load('/tiny.gguf', { worker: false, kvCache: 'f32', ...options });
+const open = (options) => loadOnGpu('/tiny.gguf', { worker: false, kvCache: 'f32', ...options });
 const reply = async (model, text = 'hi', more = {}, call = {}) =>
   (await model.chat.completions.create(ask(text, { max_tokens: 6, ...more }), call)).choices[0].message.content;
 """
@@ -33,10 +33,6 @@ wrap(GPUDevice, 'createShaderModule', (call, _, shader) => {
   for (const [right, wrong] of faults) shader.code = shader.code.replace(right, wrong);
   return call();
 });
-"""
-# Which spares the software adapter a measurement.
-SLOW_ANSWERS = """
-wrap(GPUQueue, 'onSubmittedWorkDone', (call) => call().then(() => new Promise((done) => setTimeout(done, 20))));
 """
 BAD_SUBGROUPS = ["publish(subgroupAdd(value)", "publish(value"]
 BAD_PRODUCTS = ["dot(weights.scale, sums)", "sums.x"]
@@ -57,7 +53,7 @@ def test_overlapping_calls_give_what_they_would_in_turn(page):
 
 def test_an_abort_leaves_the_rest_of_a_long_prompt_unsubmitted(page):
     script = f"""{OPEN} {DEVICES}
-    const [model, controller] = [await open(), new AbortController()];
+    const [model, controller] = [await open({{ isWarm: true }}), new AbortController()];
     let chunks = 0;
     wrap(GPUCommandEncoder, 'beginComputePass', (call) => (chunks++, controller.abort(), call()));
     const outcome = await failure(reply(model, 'z'.repeat(2000), {{}}, {{ signal: controller.signal }}));
@@ -133,7 +129,7 @@ def test_a_full_device_refuses_before_the_weights_and_a_cache_that_cannot_grow_l
     gpu.room = 300_000;
     const outcomes = [await failure(open({{ onProgress: () => progress++ }})), progress, gpu.live()];
     gpu.room = Infinity;
-    const model = await open();
+    const model = await open({{ isWarm: true }});
     gpu.room = gpu.live();
     return [...outcomes, await failure(reply(model, 'z'.repeat(1500))), await reply(model)];
     """
@@ -150,7 +146,7 @@ def test_a_memory_limit_lowers_the_context_or_refuses_before_the_weights(lanecas
     write_gguf(site / "big.gguf", config, weights := random_weights(config))
     bench = ["bench", f"{server.url}/big.gguf", "-p", 0, "-n", 1, "--memory-limit"]
     lanecast.fails("OUT_OF_MEMORY", r"needs 2\d{7} bytes.*limit is 10485760", *bench, "10MiB")
-    outcome = run(page, "return failure(load('/big.gguf', { memoryLimit: 10e6 }))")
+    outcome = run(page, "return failure(loadOnGpu('/big.gguf', { memoryLimit: 10e6 }))")
     assert re.match(r"OUT_OF_MEMORY: .*needs 2\d{7} bytes.*limit is 10000000", outcome)
     assert {seen.range for seen in server.downloads(".gguf")} == {f"bytes=0-{CHUNK - 1}"}
 

@@ -1,16 +1,20 @@
 """What a decode step costs a page, as far as that can be counted."""
 
+import math
 from collections import Counter
 
 import pytest
 
-from support.browser import WATCH, run
+from support import llama
+from support.browser import DEVICES, WATCH, run
+from support.llama import TINY, random_weights
+from support.vocabulary import chat_text, tiny_tokenizer
 
 pytestmark = pytest.mark.usefixtures("tiny_gguf")
 
 DISPATCHES = 23
 GENERATE = """
-const model = await load('/tiny.gguf', { worker: false });
+const model = await loadOnGpu('/tiny.gguf', { worker: false, isWarm: true });
 const generate = (max_tokens) =>
   model.chat.completions.create(ask('hi', { max_tokens, temperature: 1, ignore_eos: true }));
 calls.length = imported = 0;
@@ -55,6 +59,44 @@ def test_a_step_creates_nothing_and_leaves_wasm_three_times_a_dispatch(page):
     assert imported < 10 * (3 * DISPATCHES + 60)
 
 
+def test_weights_load_while_shaders_compile_and_the_first_token_waits_for_few(page):
+    """No shader is ready before the last weight. Then they are, one by one, but only until a program is whole."""
+    script = """
+    const [compile, held] = [GPUDevice.prototype.createComputePipelineAsync, []];
+    GPUDevice.prototype.createComputePipelineAsync = function (descriptor) {
+      const compiled = compile.call(this, descriptor);
+      return new Promise((resolve) => held.push(() => (resolve(compiled), compiled)));
+    };
+    const releaseUntil = async (isEnough) => {
+      while (held.length > 0 && !isEnough()) await held.shift()().then(() => new Promise((go) => setTimeout(go)));
+    };
+    const count = (name) => calls.filter((call) => call === name).length;
+    const seen = {};
+    const onProgress = ({ loaded, total }) => {
+      if (loaded < total || seen.compiling) return;
+      seen.compiling = held.length;
+      // Once the upload has been drained, nothing but the shaders holds up the load.
+      const drained = new Promise((go) => setTimeout(go)).then(() => gpu.device.queue.onSubmittedWorkDone());
+      drained.then(() => releaseUntil(() => count('createBindGroup') > 0));
+    };
+    const model = await loadOnGpu('/tiny.gguf', { worker: false, kvCache: 'f32', onProgress });
+    setTimeout(releaseUntil, 120_000, () => false);
+    let text = '';
+    for await (const { choices } of await model.chat.completions.create(ask('hi', { max_tokens: 6, stream: true }))) {
+      text += choices[0].delta.content ?? '';
+      if (!text || seen.steps) continue;
+      Object.assign(seen, { steps: count('beginComputePass'), stillCompiling: held.length });
+      releaseUntil(() => false);
+    }
+    return [text, seen, count('createComputePipelineAsync')];
+    """
+    text, seen, shaders = run(page, DEVICES + script)
+    prompt = tiny_tokenizer().encode(chat_text(("user", "hi"))).ids
+    assert text == tiny_tokenizer().decode(llama.greedy(TINY, random_weights(TINY), prompt, 6))
+    assert seen["compiling"] == shaders > seen["stillCompiling"] > 3
+    assert seen["steps"] == math.ceil(len(prompt) / 8) > 1
+
+
 def test_readbacks_that_take_100_ms_are_waited_for_ever_less_often(page):
     """The page's clock is made up, so that the adapter's own speed plays no part."""
     rounds = run(page, f"{GENERATE} {LATE_READBACKS} await generate(128); return rounds;")
@@ -71,7 +113,7 @@ def test_firefox_gets_empty_submissions_while_it_waits(page):
 @pytest.mark.parametrize("worker", [True, False])
 def test_a_page_can_bench_and_profile(page, lanecast, tiny_gguf, worker):
     script = """
-    const model = await load('/tiny.gguf', { worker });
+    const model = await loadOnGpu('/tiny.gguf', { worker });
     const refused = [await failure(model.bench({ tokens: 3 })), await failure(model.bench({ runs: 0 }))];
     return [refused, await model.bench({ prefill: 20, decode: 2, runs: 2, sampled: true, profile: worker })];
     """

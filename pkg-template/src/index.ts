@@ -45,7 +45,7 @@ export { type Probe, probe } from './probe.js';
 export type ModelSource = string | URL | Blob | ArrayLike<File>;
 
 export interface LoadOptions {
-  /** `auto`, the default, takes WebGPU, or else the CPU with a warning. */
+  /** `auto`, the default, takes WebGPU, or the CPU with a warning if the GPU is missing or emulated. */
   backend?: 'auto' | 'webgpu' | 'cpu';
   /** Keep to WebGPU's default limits, with no optional feature. */
   baseline?: boolean;

@@ -1,6 +1,6 @@
 /** What this browser can run, and why not. */
 export interface Probe {
-  /** What `load` would run on. Null if it cannot run at all. */
+  /** What `load` would run on by default. Null if it cannot run at all. */
   backend: 'webgpu' | 'cpu' | null;
   gpu: {
     /** Its name, where the browser tells it. */
@@ -45,19 +45,24 @@ async function orNull<T>(ask: () => Promise<T>): Promise<T | null> {
 async function findGpu(): Promise<Probe['gpu']> {
   const adapter = await navigator.gpu.requestAdapter({ powerPreference: 'high-performance' });
   if (!adapter) return null;
+  const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
+  // An adapter may still refuse a device. These are the limits that `load` raises.
+  (await adapter.requestDevice({ requiredLimits: { maxBufferSize, maxStorageBufferBindingSize } })).destroy();
   const { description, vendor, architecture, isFallbackAdapter } = adapter.info;
   return {
     adapter: description || `${vendor} ${architecture}`.trim() || 'WebGPU adapter',
     software: isFallbackAdapter === true,
     subgroups: adapter.features.has('subgroups'),
-    bufferBytes: adapter.limits.maxStorageBufferBindingSize,
+    bufferBytes: maxStorageBufferBindingSize,
   };
 }
 
 async function findRoom(): Promise<number | null> {
   await navigator.storage.getDirectory();
   const { quota = 0, usage = 0 } = await navigator.storage.estimate();
-  return 'createWritable' in FileSystemFileHandle.prototype ? quota - usage : null;
+  // Without that, a worker writes through sync access handles, which a page cannot see.
+  const canWrite = 'createWritable' in FileSystemFileHandle.prototype || typeof Worker !== 'undefined';
+  return canWrite ? quota - usage : null;
 }
 
 /** Downloads nothing, and never rejects. */
@@ -72,5 +77,5 @@ export async function probe(): Promise<Probe> {
   else if (gpu.software) codes.push('SOFTWARE_ADAPTER');
   if (cacheBytes === null) codes.push('NO_CACHE');
   const problems = codes.map((code) => ({ code, message: MESSAGES[code] }));
-  return { backend: wasm && (gpu ? 'webgpu' : 'cpu'), gpu, cacheBytes, problems };
+  return { backend: wasm && (gpu && !gpu.software ? 'webgpu' : 'cpu'), gpu, cacheBytes, problems };
 }

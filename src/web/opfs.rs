@@ -11,7 +11,7 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 use web_sys::{
     Blob, FileSystemDirectoryHandle, FileSystemFileHandle, FileSystemGetDirectoryOptions, FileSystemGetFileOptions,
-    FileSystemHandle, FileSystemRemoveOptions, FileSystemWritableFileStream,
+    FileSystemHandle, FileSystemRemoveOptions, FileSystemSyncAccessHandle, FileSystemWritableFileStream,
 };
 
 use super::files::read_blob;
@@ -129,7 +129,7 @@ async fn write(folder: &FileSystemDirectoryHandle, name: &str, parts: &[&[u8]]) 
     options.set_create(true);
     let file: FileSystemFileHandle = settled(folder.get_file_handle_with_options(name, &options)).await?;
     if !js_sys::Reflect::has(&file, &"createWritable".into())? {
-        return Err(js_sys::Error::new("this browser cannot write files").into());
+        return write_in_place(&file, parts).await;
     }
     let stream: FileSystemWritableFileStream = settled(file.create_writable()).await?;
     for part in parts {
@@ -137,4 +137,16 @@ async fn write(folder: &FileSystemDirectoryHandle, name: &str, parts: &[&[u8]]) 
         settled::<JsValue>(stream.write_with_js_u8_array(&Uint8Array::from(*part))?).await?;
     }
     settled::<JsValue>(stream.close()).await.map(drop)
+}
+
+/// All that Safari has before version 26, and only in a worker. An entry that is cut short fails its checksum.
+async fn write_in_place(file: &FileSystemFileHandle, parts: &[&[u8]]) -> Result<(), JsValue> {
+    if !js_sys::Reflect::has(file, &"createSyncAccessHandle".into())? {
+        return Err(js_sys::Error::new("this browser can write files only in a worker").into());
+    }
+    let handle: FileSystemSyncAccessHandle = settled(file.create_sync_access_handle()).await?;
+    let bytes = parts.concat();
+    let written = handle.truncate_with_u32(0).and_then(|()| handle.write_with_u8_array(&bytes));
+    handle.close();
+    if written? < bytes.len() as f64 { Err(js_sys::Error::new("there is no room").into()) } else { Ok(()) }
 }

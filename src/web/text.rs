@@ -55,12 +55,6 @@ struct Inspection<'a> {
 }
 
 #[wasm_bindgen]
-extern "C" {
-    #[wasm_bindgen(thread_local_v2, js_namespace = navigator, js_name = userAgent)]
-    static USER_AGENT: js_sys::JsString;
-}
-
-#[wasm_bindgen]
 pub struct Engine(Service);
 
 /// `source` is a name, a list of blobs or a folder. So is `mmproj`, or `false` for no encoders, or `undefined` for the
@@ -143,23 +137,21 @@ impl Engine {
                 crate::grammar::load().await?;
             }
             let emit = |chunk: serde_json::Value| _ = on_chunk.call1(&JsValue::NULL, &chunk.to_string().into());
-            drive(self.gpu(), async {
-                self.0.answer(self.0.prepare(endpoint, body, pull.map(upload)).await?, emit).await
-            })
-            .await
+            let work = async { self.0.answer(self.0.prepare(endpoint, body, pull.map(upload)).await?, emit).await };
+            sharing_the_thread(self.gpu().is_none(), work).await
         };
         Ok(unless(cancel, answer).await?.to_string())
     }
 
     pub async fn bench(&mut self, request: String, cancel: Promise) -> Result<JsValue> {
-        let (workload, gpu) = (parse(&request)?, self.gpu());
+        let (workload, is_on_cpu) = (parse(&request)?, self.gpu().is_none());
         let Loaded::Generator(model) = &mut self.0.loaded else {
             return Err(error!(
                 InvalidArgument,
                 "only a model that generates text has a prefill and a decode to measure"
             ));
         };
-        Ok(to_js(&unless(cancel, drive(gpu, model.bench(workload))).await?))
+        Ok(to_js(&unless(cancel, sharing_the_thread(is_on_cpu, model.bench(workload))).await?))
     }
 }
 
@@ -209,27 +201,13 @@ async fn unless<T>(cancel: Promise, work: impl Future<Output = Result<T>>) -> Re
     }
 }
 
-/// Runs a model's work as its backend and this browser need.
-async fn drive<T>(gpu: Option<Rc<Gpu>>, work: impl Future<Output = T>) -> T {
-    let Some(gpu) = gpu else { return sharing_the_thread(work).await };
-    // Firefox looks for finished work every 100 ms, and at each submission.
-    let nudging = async {
-        while USER_AGENT.with(|agent| agent.includes("Firefox", 0)) {
-            gloo::timers::future::TimeoutFuture::new(4).await;
-            gpu.nudge();
-        }
-        std::future::pending().await
-    };
-    futures_lite::future::or(work, nudging).await
-}
-
 /// The CPU backend never waits for the browser, so without these pauses no event would be handled.
-async fn sharing_the_thread<T>(work: impl Future<Output = T>) -> T {
+async fn sharing_the_thread<T>(is_on_cpu: bool, work: impl Future<Output = T>) -> T {
     const TURN: Duration = Duration::from_millis(100);
     let mut work = pin!(work);
     loop {
         let resumed = Instant::now();
-        let turn = poll_fn(|context| match resumed.elapsed() < TURN {
+        let turn = poll_fn(|context| match !is_on_cpu || resumed.elapsed() < TURN {
             true => work.as_mut().poll(context).map(Some),
             false => Poll::Ready(None),
         });

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 from playwright.sync_api import Browser, BrowserContext, Page, Playwright
 
+from support.cli import ROOT
 from support.graphs import Array, Feeds
 
-# The package's exports, and three helpers. `load` alone would take the CPU over a software adapter.
+# The package's exports, and three helpers. `load` alone would take the CPU over a software adapter. `isWarm` waits
+# for the tiled kernels, which a short prompt would otherwise do without while they compile.
 PRELUDE = """
 const { cache, load, probe, LanecastError } = await import('lanecast');
-const loadOnGpu = async (source, { backend = 'webgpu', ...options } = {}) => {
+const loadOnGpu = async (source, { backend = 'webgpu', isWarm = false, ...options } = {}) => {
   const model = await load(source, { backend, ...options });
   if (model.device.backend !== backend) throw new Error(`the model is on ${model.device.backend}, not ${backend}`);
+  if (isWarm) await model.bench({ prefill: 0, decode: 0, runs: 1 });
   return model;
 };
 const ask = (content, more) => ({ messages: [{ role: 'user', content }], temperature: 0, ...more });
@@ -81,6 +84,23 @@ wrap(GPUDevice, 'popErrorScope', (call) => {
 SLOW_ANSWERS = """
 wrap(GPUQueue, 'onSubmittedWorkDone', (call) => call().then(() => new Promise((done) => setTimeout(done, 20))));
 """
+
+# What the compiler has against any of the `shaders`, on a device with one `feature`.
+COMPILE = """
+const device = await (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures: [feature] });
+const problems = [];
+for (const [name, code] of Object.entries(shaders)) {
+  const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
+  problems.push(...messages.map(({ lineNum, message }) => `${name}:${lineNum} ${message}`));
+}
+return problems;
+"""
+
+
+def saved_shaders() -> dict[str, str]:
+    """Those that the kernel tests have run."""
+    folder = Path(os.environ.get("LANECAST_SHADERS", ROOT / "target/shaders"))
+    return {file.name: file.read_text() for file in folder.iterdir()}
 
 
 def chromium() -> str:

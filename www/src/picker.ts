@@ -16,9 +16,9 @@ const SUGGESTIONS = [
 export const backend = (): LoadOptions['backend'] => field('backend').value as LoadOptions['backend'];
 
 async function showProblems(): Promise<void> {
-  const { gpu, problems, backend } = await probe();
+  const { problems, backend } = await probe();
   const lines = problems.map(({ message }) => make('p', '', message));
-  if (backend && (!gpu || gpu.software)) {
+  if (backend === 'cpu') {
     field('backend').value = 'cpu';
     lines.unshift(make('p', '', make('b', '', 'Models will run on the CPU, which is slower than a GPU.')));
   }

@@ -1,4 +1,5 @@
 import { LanecastError } from '../error.js';
+import { startNudging } from '../webgpu.js';
 
 // WebGPU's usage and map flags, whose globals do not exist where it does not.
 const MAP_READ = 1;
@@ -57,12 +58,14 @@ export async function checkedCopy(...args: Parameters<typeof copy>): Promise<voi
 
 export async function download(device: GPUDevice, source: GPUBuffer, bytes: number): Promise<ArrayBuffer> {
   const staging = device.createBuffer({ size: wholeWords(bytes), usage: MAP_READ | COPY_DST });
+  const nudging = startNudging(device);
   try {
     await Promise.all([checkedCopy(device, source, staging, bytes), staging.mapAsync(MAP_READ)]);
     return staging.getMappedRange().slice(0, bytes);
   } catch (thrown) {
     throw new LanecastError('GPU', `a tensor could not be read back: ${Object(thrown).message}`);
   } finally {
+    clearInterval(nudging);
     staging.destroy();
   }
 }

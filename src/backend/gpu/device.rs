@@ -11,7 +11,7 @@ use super::pipelines::Pipelines;
 use super::profiler::Profiler;
 use super::request::Request;
 use super::schedule::Budget;
-use super::{Buffer, Tuning, adapters};
+use super::{Buffer, Tuning, adapters, platform};
 use crate::backend::{AdapterInfo, Backend};
 use crate::error::{Error, Result, error};
 use crate::plan::Capabilities;
@@ -56,8 +56,7 @@ impl Gpu {
         let adapter = adapters::find(backend).await?;
         let Request { descriptor, capabilities, hardware } = Request::new(&adapter, level);
         let info = AdapterInfo::new(adapter.get_info(), descriptor.required_features);
-        let (device, queue) = adapter
-            .request_device(&descriptor)
+        let (device, queue) = platform::request_device(&adapter, &descriptor)
             .await
             .map_err(|cause| error!(NoAdapter, "{} cannot be used: {cause}", info.adapter))?;
 
@@ -69,6 +68,8 @@ impl Gpu {
         device.set_device_lost_callback(move |_, cause| _ = on_loss.set(lost(&cause)));
         // A browser names no adapter, so there the limits and features stand in.
         let identity = format!("{level:?} {:?} {:?} {:?}", adapter.get_info(), adapter.limits(), adapter.features());
+        #[cfg(target_arch = "wasm32")]
+        let identity = identity + &platform::identity(&device);
         Ok(Self {
             capabilities,
             tuning: Tuning { hardware, ..Tuning::default() }.into(),
@@ -95,16 +96,7 @@ impl Gpu {
 
     /// Runs `create` and waits to hear whether the device accepted what it made.
     pub(super) async fn checked<T>(&self, create: impl FnOnce() -> T) -> Result<T> {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let [invalid, internal, memory] =
-            [Validation, Internal, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
-        let created = create();
-        // Memory first: when it runs out, validation errors follow.
-        for outcome in [memory.pop(), internal.pop(), invalid.pop()] {
-            if let Some(cause) = outcome.await {
-                return Err(describe(cause));
-            }
-        }
+        let created = scoped(&self.device, create).await?;
         self.healthy().map(|()| created)
     }
 
@@ -122,6 +114,8 @@ impl Gpu {
             self.healthy()?;
             polled.map_err(|cause| lost(&cause))?;
         }
+        #[cfg(target_arch = "wasm32")]
+        let _nudging = platform::Nudging::start(&self.device);
         let value = callback.await;
         self.healthy()?;
         value.map_err(|_| lost(&"it dropped a request"))
@@ -138,12 +132,6 @@ impl Gpu {
     #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
     pub fn held_bytes(&self) -> u64 {
         self.ledger.live.get()
-    }
-
-    /// An empty submission.
-    #[cfg(all(target_arch = "wasm32", feature = "web-text"))]
-    pub fn nudge(&self) {
-        self.queue.submit([]);
     }
 
     pub(super) fn healthy(&self) -> Result<()> {
@@ -185,6 +173,20 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         self.device.destroy();
     }
+}
+
+/// Runs `create` within error scopes, and gives the first error that they caught.
+pub(super) async fn scoped<T>(device: &wgpu::Device, create: impl FnOnce() -> T) -> Result<T> {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    let [invalid, internal, memory] = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
+    let created = create();
+    // Memory first: when it runs out, validation errors follow.
+    for outcome in [memory.pop(), internal.pop(), invalid.pop()] {
+        if let Some(cause) = outcome.await {
+            return Err(describe(cause));
+        }
+    }
+    Ok(created)
 }
 
 pub(super) fn lost(cause: &dyn std::fmt::Display) -> Error {

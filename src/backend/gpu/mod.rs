@@ -1,10 +1,14 @@
 //! The wgpu backend: WebGPU in a browser; Vulkan, Metal, DX12 or CUDA natively.
 
 pub mod adapters;
+#[cfg(target_arch = "wasm32")]
+mod browser;
 mod buffer;
 mod compiled;
 mod device;
 mod memory;
+#[cfg(not(target_arch = "wasm32"))]
+mod native;
 mod pipelines;
 mod probe;
 mod profiler;
@@ -16,8 +20,12 @@ mod schedule;
 mod tuning;
 mod upload;
 
+#[cfg(target_arch = "wasm32")]
+use browser as platform;
 pub use buffer::Buffer;
 pub use device::{Gpu, Level};
+#[cfg(not(target_arch = "wasm32"))]
+use native as platform;
 pub use profiler::KernelProfile;
 pub use replay::Replay;
 pub use tuning::Tuning;

@@ -1,6 +1,5 @@
 //! Replays a plan. Its programs are compiled and given memory when they are first needed.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -24,6 +23,9 @@ use lanes::Shared;
 mod lanes;
 #[cfg(test)]
 mod sentinels;
+
+/// A prompt up to this long takes a few short steps sooner than its tiled shaders compile.
+const SHORT_PROMPT: usize = 8 * VECTOR_TOKENS;
 
 pub struct Replay {
     plan: Rc<Plan>,
@@ -66,14 +68,17 @@ impl Replay {
         let (mut replay, uploads) = Self::new(gpu, plan, weights).await?;
         let Self { gpu, plan, memory, .. } = &replay;
 
-        // A shader is compiled after each piece of the weights, while later pieces download.
-        let (first, mut seen) = (usual_programs(plan), HashSet::new());
-        let dispatches = first.iter().flat_map(|&program| &plan.programs[program].dispatches);
-        let mut distinct = dispatches.filter(|dispatch| seen.insert(Rc::as_ptr(&dispatch.source)));
-        let compile_one = || _ = distinct.next().map(|dispatch| gpu.pipelines.get(&gpu.device, dispatch));
-        weights.upload(gpu, uploads, &memory.buffers, reporter, compile_one).await?;
-        for program in first {
-            replay.prepare(program).await?;
+        // The shaders compile while the weights download.
+        let programs = usual_programs(plan);
+        for &program in &programs {
+            gpu.pipelines.start(&gpu.device, &plan.programs[program].dispatches);
+        }
+        weights.upload(gpu, uploads, &memory.buffers, reporter).await?;
+        // A page goes on with its first program. A process might exit while its threads were still compiling.
+        if cfg!(target_arch = "wasm32") {
+            replay.prepare(programs[0]).await?;
+        } else {
+            replay.warm().await?;
         }
         Ok(replay)
     }
@@ -127,6 +132,10 @@ impl Replay {
         let (program, stage) = (&plan.programs[index], &self.stages[index]);
         if stage.is_ready {
             return Ok(());
+        }
+        if stage.compiled.is_none() {
+            let compiled = gpu.pipelines.compile(&gpu.device, &program.dispatches).await;
+            gpu.healthy().and(compiled)?;
         }
         let bounds = Bindings { new: program.max_new, ..memory.bounds(plan) };
         let sizes = || program.scratch.iter().map(|size| size.at(bounds));
@@ -241,10 +250,19 @@ fn row_of(rows: &[Option<Range<u64>>], id: BufferId) -> Option<&Range<u64>> {
     if let BufferId::Scratch(index) = id { rows.get(index)?.as_ref() } else { None }
 }
 
-/// Nearly every use needs the longest steps, and then the shortest. After a checkpoint, a prompt ends in a short one.
+/// In the order in which they are compiled. Nearly every use needs the longest steps, and then the shortest.
 fn usual_programs(plan: &Plan) -> Vec<usize> {
-    let short = plan.program_for(VECTOR_TOKENS).filter(|_| !plan.kept.recurrent.is_empty());
-    [plan.joint.unwrap_or(plan.programs.len()) - 1].into_iter().chain(short).chain([0]).collect()
+    let longest = plan.joint.unwrap_or(plan.programs.len()) - 1;
+    let short = plan.program_for(VECTOR_TOKENS).unwrap_or(longest);
+    if cfg!(target_arch = "wasm32") && plan.bounds.past > 0 {
+        // The tiled shaders take the longest by far, and a page's first prompt can do without them.
+        vec![short, 0, longest]
+    } else if plan.kept.recurrent.is_empty() {
+        vec![longest, 0]
+    } else {
+        // After a checkpoint, a prompt ends in a short step.
+        vec![longest, short, 0]
+    }
 }
 
 /// All that the first steps need, so that a device without room refuses before the weights are fetched.
@@ -277,6 +295,23 @@ impl Session for Replay {
 
     fn most_in_flight(&self) -> usize {
         MOST_IN_FLIGHT
+    }
+
+    fn is_warm(&self) -> bool {
+        self.stages[0].compiled.is_some()
+    }
+
+    fn longest_step(&self, left: usize) -> usize {
+        let unprepared = self.plan.program_for(left).filter(|&program| self.stages[program].compiled.is_none());
+        let is_compiling = |program: usize| self.gpu.pipelines.is_compiling(&self.plan.programs[program].dispatches);
+        if left <= SHORT_PROMPT && unprepared.is_some_and(is_compiling) { VECTOR_TOKENS } else { usize::MAX }
+    }
+
+    async fn warm(&mut self) -> Result<()> {
+        for program in usual_programs(&self.plan) {
+            self.prepare(program).await?;
+        }
+        Ok(())
     }
 
     fn kernels(&self, new: usize) -> Vec<&str> {

@@ -48,7 +48,6 @@ impl Weights {
         mut uploads: Vec<Upload>,
         buffers: &[Rc<Buffer>],
         reporter: &Reporter,
-        mut after_a_piece: impl FnMut(),
     ) -> Result<()> {
         uploads.retain(|upload| !self.0.contains_key(&key(upload)));
         if uploads.is_empty() {
@@ -78,7 +77,6 @@ impl Weights {
             } else {
                 write(0, weight.row_bytes(), &data);
             }
-            after_a_piece();
             staged += data.len();
             if staged >= STAGED_BYTES {
                 staged = 0;

@@ -21,5 +21,5 @@ async function check(): Promise<void> {
 
 export function setUpCheck(): void {
   button('check').addEventListener('click', check);
-  button('copy-report').addEventListener('click', () => navigator.clipboard.writeText(byId('report').innerText));
+  button('copy-report').addEventListener('click', () => navigator.clipboard.writeText(byId('report').textContent));
 }

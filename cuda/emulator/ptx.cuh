@@ -16,3 +16,21 @@ FN void mma(const u32* a, const u32* b, f32* c) {
         }
     }
 }
+
+FN i32 dot_bytes(u32 a, u32 b, i32 sum) {
+    for (u32 i = 0; i < 4; i++) sum += (signed char)(a >> 8 * i) * (signed char)(b >> 8 * i);
+    return sum;
+}
+
+// Threads 8 * m to 8 * m + 7 name the rows of matrix m. Thread 4 * g + t gets the pair from 2 * t of each one's row g,
+// or of its column g.
+template <bool TRANSPOSED> FN void load_matrices(const f16* row, u32* out) {
+    if ((u64)row % 16) __builtin_trap();
+    u32 lane = threadIdx.x % 32;
+    const Warp& all = machine->exchange(~0u, (const u32*)row, 4);
+    for (u32 m = 0; m < 4; m++) {
+        auto element = [&](u32 i, u32 j) { return all[8 * m + i][j / 2] >> j % 2 * 16 & 0xffff; };
+        u32 g = lane / 4, t = lane % 4 * 2;
+        out[m] = TRANSPOSED ? element(t, g) | element(t + 1, g) << 16 : element(g, t) | element(g, t + 1) << 16;
+    }
+}

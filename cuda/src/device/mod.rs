@@ -76,8 +76,12 @@ impl DeviceInterface for Device {
     }
 
     /// Indices are always checked, and loops never counted.
-    fn create_shader_module(&self, module: ShaderModuleDescriptor<'_>, _: ShaderRuntimeChecks) -> DispatchShaderModule {
-        DispatchShaderModule::custom(Shader::new(&module))
+    fn create_shader_module(
+        &self,
+        module: ShaderModuleDescriptor<'_>,
+        checks: ShaderRuntimeChecks,
+    ) -> DispatchShaderModule {
+        DispatchShaderModule::custom(Shader::new(&module, checks.force_loop_bounding))
     }
 
     fn create_bind_group_layout(&self, _: &BindGroupLayoutDescriptor<'_>) -> DispatchBindGroupLayout {

@@ -91,12 +91,14 @@ impl BufferMappedRangeInterface for Mapped {
 pub struct Shader {
     label: String,
     wgsl: String,
+    /// Whether indices into its own arrays are clamped. Those into buffers always are.
+    is_checked: bool,
 }
 
 impl Shader {
-    pub fn new(module: &ShaderModuleDescriptor<'_>) -> Self {
+    pub fn new(module: &ShaderModuleDescriptor<'_>, is_checked: bool) -> Self {
         let ShaderSource::Wgsl(wgsl) = &module.source else { unreachable!("the CUDA adapter takes only WGSL") };
-        Self { label: module.label.unwrap_or_default().into(), wgsl: wgsl.to_string() }
+        Self { label: module.label.unwrap_or_default().into(), wgsl: wgsl.to_string(), is_checked }
     }
 }
 
@@ -117,12 +119,14 @@ struct Compiling {
 }
 
 impl Pipeline {
-    pub fn new(shared: &Shared, compiler: &Compiler, Shader { label, wgsl }: &Shader) -> Self {
+    pub fn new(shared: &Shared, compiler: &Compiler, Shader { label, wgsl, is_checked }: &Shader) -> Self {
         let ((sender, code), compiler, label) = (mpsc::channel(), compiler.clone(), label.clone());
         let invalid = move |problem| Failure::Invalid(format!("the kernel {label}: {problem}"));
         let translation = shared.errors.noting(translate(wgsl).map_err(&invalid));
         let threads = translation.as_ref().map_or(0, |it| it.threads);
-        rayon::spawn(move || _ = sender.send(translation.and_then(|it| compiler.compile(&it.source).map_err(invalid))));
+        let prefix = if *is_checked { "" } else { "#define UNCHECKED\n" };
+        let source = translation.map(|it| format!("{prefix}{}", it.source));
+        rayon::spawn(move || _ = sender.send(source.and_then(|source| compiler.compile(&source).map_err(invalid))));
         Self(Arc::new(Compiling { stream: shared.stream.clone(), code: code.into(), threads, module: OnceLock::new() }))
     }
 

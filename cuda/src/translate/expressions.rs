@@ -2,8 +2,8 @@
 
 use naga::proc::TypeResolution;
 use naga::{
-    AddressSpace, ArraySize, CooperativeData, CooperativeRole, Expression, Handle, RelationalFunction, Scalar,
-    ScalarKind, TypeInner,
+    AddressSpace, ArraySize, BinaryOperator, CooperativeData, CooperativeRole, Expression, Handle, MathFunction,
+    RelationalFunction, Scalar, ScalarKind, TypeInner,
 };
 
 use super::statements::Body;
@@ -170,13 +170,19 @@ impl Body<'_> {
                 format!("bitcast<{}>({})", self.shader.type_name(ty)?, self.value(expr)?)
             }
             Expression::Unary { op, expr } => self.unary(result, op, expr)?,
+            // NVIDIA's compiler would not join these two.
+            Expression::Binary { op: BinaryOperator::Add, left, right } if let Some([a, b]) = self.byte_dot(left) => {
+                format!("dot_bytes({}, {}, {})", self.value(a)?, self.value(b)?, self.value(right)?)
+            }
             Expression::Binary { op, left, right } => self.binary(result, op, left, right)?,
             Expression::Math { fun, arg, arg1, arg2, arg3 } => {
                 self.math(result, fun, &[Some(arg), arg1, arg2, arg3].into_iter().flatten().collect::<Vec<_>>())?
             }
             Expression::CooperativeLoad { data, .. } => {
                 let (form, place) = self.fragment_access(result, data)?;
-                format!("load_fragment<{form}>({place})")
+                let is_shared = self.ty(data.pointer).pointer_space() == Some(AddressSpace::WorkGroup);
+                let of_halves = matches!(self.container(data.pointer), TypeInner::Vector { scalar: Scalar::F16, .. });
+                format!("load{}_fragment<{form}>({place})", if is_shared && of_halves { "_shared" } else { "" })
             }
             Expression::CooperativeMultiplyAdd { a, b, c } => {
                 if [self.scalar(a), self.scalar(c)] != [Ok(Scalar::F16), Ok(Scalar::F32)] {
@@ -186,6 +192,14 @@ impl Body<'_> {
             }
             ref other => return unsupported(format_args!("the expression {}", variant(other))),
         })
+    }
+
+    /// The operands of a `dot4I8Packed`.
+    fn byte_dot(&self, value: Value) -> Option<[Value; 2]> {
+        match self.function.expressions[value] {
+            Expression::Math { fun: MathFunction::Dot4I8Packed, arg, arg1, .. } => Some([arg, arg1?]),
+            _ => None,
+        }
     }
 
     /// What a value is, or what a pointer points to.
@@ -203,15 +217,19 @@ impl Body<'_> {
             TypeInner::Matrix { columns: size, .. }
             | TypeInner::Vector { size, .. }
             | TypeInner::ValuePointer { size: Some(size), .. } => (size as u32).to_string(),
-            _ => format!("{whole}.length"),
+            _ => return Ok(format!("{whole}.at[within({index}, {whole}.length)]")),
         };
-        Ok(format!("{whole}.at[within({index}, {length})]"))
+        Ok(format!("{whole}.at[within_own({index}, {length})]"))
     }
 
     /// The template's arguments, and those for the place.
     pub fn fragment_access(&self, matrix: Value, data: CooperativeData) -> Result<(String, String)> {
         let is_right = matches!(self.ty(matrix), TypeInner::CooperativeMatrix { role: CooperativeRole::B, .. });
-        let place = format!("&{}, {}", self.value(data.pointer)?, self.value(data.stride)?);
+        let (first, stride) = (self.value(data.pointer)?, self.value(data.stride)?);
+        let place = match *self.container(data.pointer) {
+            TypeInner::Vector { size, .. } => format!("{first}.at, {stride} * {}u", size as u32),
+            _ => format!("&{first}, {stride}"),
+        };
         Ok((format!("{is_right}, {}", data.row_major), place))
     }
 }

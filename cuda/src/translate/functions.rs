@@ -20,9 +20,9 @@ impl Body<'_> {
                 let ty = if self.scalar(result)?.kind == ScalarKind::Float { "f32" } else { "u32" };
                 self.joined(self.shape(args[0])[1], " + ", |k| Ok(format!("{ty}({}) * {ty}({})", of(0, k)?, of(1, k)?)))
             }
-            Math::Dot4I8Packed | Math::Dot4U8Packed => {
-                let ty = self.word_name(result)?;
-                self.joined(4, " + ", |k| Ok(format!("{} * {}", byte(0, k, ty)?, byte(1, k, ty)?)))
+            Math::Dot4I8Packed => Ok(format!("dot_bytes({}, {}, 0)", of(0, 0)?, of(1, 0)?)),
+            Math::Dot4U8Packed => {
+                self.joined(4, " + ", |k| Ok(format!("{} * {}", byte(0, k, "u32")?, byte(1, k, "u32")?)))
             }
             Math::Pack2x16float => packed(2, &|x| format!("u32(narrow({x}).bits)")),
             Math::Pack4xI8 | Math::Pack4xU8 => packed(4, &|x| format!("(u32({x}) & 255u)")),

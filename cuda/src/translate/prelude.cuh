@@ -37,6 +37,13 @@ FN f32 fraction(f32 x) { return x - floorf(x); }
 // No index leaves its array.
 FN u32 within(u32 index, u32 length) { return least(index, length - 1u); }
 
+// For a shader's own arrays, which it may vouch for.
+#ifdef UNCHECKED
+FN u32 within_own(u32 index, u32) { return index; }
+#else
+FN u32 within_own(u32 index, u32 length) { return within(index, length); }
+#endif
+
 // An integer division that would trap is by 1.
 FN u32 divisor(u32, u32 b) { return b == 0u ? 1u : b; }
 FN i32 divisor(i32 a, i32 b) { return b == 0 || (b == -1 && u32(a) == 0x80000000u) ? 1 : b; }
@@ -109,6 +116,15 @@ template <bool IS_RIGHT, bool ROW_MAJOR, class T> FN Fragment<T> load_fragment(c
 
 template <bool IS_RIGHT, bool ROW_MAJOR, class T> FN void store_fragment(Fragment<T> share, T* first, u32 stride) {
     for (u32 i = 0u; i < 8u; i++) first[place<IS_RIGHT, ROW_MAJOR>(i, stride)] = share.at[i];
+}
+
+// Of halves in shared memory, in rows of vectors. Those must be aligned to 16 bytes, as Vulkan demands too.
+template <bool IS_RIGHT, bool ROW_MAJOR> FN Fragment<f16> load_shared_fragment(const f16* first, u32 stride) {
+    constexpr bool TRANSPOSED = IS_RIGHT == ROW_MAJOR;
+    u32 lane = threadIdx.x % 32u, near = lane / 8u % 2u * 8u, far = lane / 16u * 8u;
+    Array<u32, 4> words;
+    load_matrices<TRANSPOSED>(first + (lane % 8u + (ROW_MAJOR ? near : far)) * stride + (ROW_MAJOR ? far : near), words.at);
+    return bitcast<Fragment<f16>>(words);
 }
 
 FN Fragment<f32> multiply_add(Fragment<f16> left, Fragment<f16> right, Fragment<f32> sums) {

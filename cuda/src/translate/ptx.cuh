@@ -19,3 +19,21 @@ FN void mma(const u32* a, const u32* b, f32* c) {
                  : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
+
+// Adds the products of four pairs of bytes.
+FN i32 dot_bytes(u32 a, u32 b, i32 sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+// A warp loads four matrices of 8 by 8 halves from shared memory. Each thread names the 16 bytes of one row.
+template <bool TRANSPOSED> FN void load_matrices(const f16* row, u32* out) {
+    u32 at = u32(__cvta_generic_to_shared(row));
+    if (TRANSPOSED) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3]) : "r"(at));
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                     : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3]) : "r"(at));
+    }
+}

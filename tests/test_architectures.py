@@ -80,7 +80,8 @@ def test_a_step_is_fused(lanecast, case, form):
     assert dispatches("attention_vector") == tensors("attn_output"), kernels
     assert dispatches("linear_recurrent") == tensors("ssm_out"), kernels
     # Gemma 4's last layers have no keys of their own, and so nothing to append.
-    assert dispatches("rope_append") >= tensors("attn_output") - model.config.get("num_kv_shared_layers", 0), kernels
+    appending = tensors("attn_output") - model.config.get("num_kv_shared_layers", 0)
+    assert dispatches(r"rope_append|matvec.*\.rotated") >= appending, kernels
     assert dispatches(r"matvec\.(gelu_)?gated") >= tensors("ffn_down"), kernels
     assert dispatches("softmax|batch_matmul|append|attention_tile|matmul") == 0, kernels
 

@@ -54,10 +54,10 @@ def test_torch_decoders_equal_onnxruntime(lanecast, name, options):
 
 
 @pytest.mark.parametrize("name", LLAMAS)
-def test_a_torch_llama_takes_9_dispatches_a_layer_or_7_if_forced(lanecast, name):
-    for options, per_layer in [([], 9), (FORCED, 7)]:
+def test_a_torch_llama_takes_8_dispatches_a_layer_or_6_if_forced(lanecast, name):
+    for options, per_layer in [([], 8), (FORCED, 6)]:
         found = kernels(lanecast, torch_export(name), *options)
-        first, second = (index for index, kernel in enumerate(found) if kernel == "rope_append")
+        first, second = (index for index, kernel in enumerate(found) if kernel == "attention_vector")
         assert second - first == per_layer
         assert len(found) <= 2 * per_layer + 10
 

@@ -39,15 +39,38 @@ def test_it_names_paris_from_the_hub(lanecast, pytestconfig):
 @full
 @pytest.mark.parametrize("form", MADE)
 def test_each_form_names_paris_in_few_dispatches(lanecast, forms, form):
-    for options, per_layer in [([], 9), (["--force-pass", "all"], 7)]:
+    for options, per_layer in [([], 8), (["--force-pass", "all"], 6)]:
         assert "Paris" in lanecast.output("chat", forms / form, "--prompt", QUESTION, "--temperature", 0, *options)
         dispatches = lanecast.json("bench", forms / form, "-p", 1, "-n", 1, *options)["dispatches_per_token"]
         print("dispatches", dispatches)
         assert dispatches <= 30 * per_layer + 10
 
 
+@full
+def test_granite_names_paris_in_q4_0(lanecast, forms):
+    assert "Paris" in lanecast.output("chat", forms / "granite-q4_0.gguf", "--prompt", QUESTION, "--temperature", 0)
+
+
+@full
+def test_rounding_costs_under_a_tenth_of_what_q4_0_does(lanecast, forms, prompt, smollm2, smollm2_config):
+    """Of the last token of each of eight prompts, by the real kernels."""
+
+    def divergence(want, got):
+        want, got = (logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True) for logits in (want, got))
+        return (np.exp(want) * (want - got)).sum(-1).mean()
+
+    model = forms / "q4_0.gguf"
+    weights = {name: weight.astype(np.float32) for name, weight in load_file(smollm2 / "model.safetensors").items()}
+    original = llama.logits(smollm2_config, weights, prompt)[-8:]
+    exact = llama.logits(smollm2_config, read_weights(model, smollm2_config, list(weights)), prompt)[-8:]
+    got = np.concatenate([lanecast.logits(model, prompt[: len(prompt) - cut], 1)[1] for cut in range(7, -1, -1)])
+    print("divergence", divergence(exact, got), "of", divergence(original, exact))
+    assert divergence(exact, got) < 0.1 * divergence(original, exact)
+
+
 def test_logits(lanecast, model, prompt, smollm2, smollm2_config):
-    generated, got = lanecast.logits(model, prompt, 4)
+    """Quantized weights would have their activations rounded too, which the test above bounds."""
+    generated, got = lanecast.logits(model, prompt, 4, *["--kv-cache", "f32"] * (model.suffix != ".safetensors"))
     weights = {name: weight.astype(np.float32) for name, weight in load_file(smollm2 / "model.safetensors").items()}
     if model.suffix == ".gguf":
         weights = read_weights(model, smollm2_config, list(weights))

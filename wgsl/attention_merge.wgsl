@@ -12,12 +12,15 @@ fn join(a: vec3f, b: vec3f) -> vec3f {
 }
 
 fn run(group: vec3u, thread: u32) {
-    let col = group.x * COLUMNS + thread % COLUMNS;
+    const BLOCKS = (V_WIDTH + COLUMNS - 1u) / COLUMNS;
+    let row = group.y;
+    let head = group.x / BLOCKS;
+    let col = group.x % BLOCKS * COLUMNS + thread % COLUMNS;
     var own = vec3f(0.0, 0.0, LOWEST);
     for (var split = thread / COLUMNS; split < p.splits; split += LANES) {
-        let sum = partial(group.z, group.y, split, min(col, V_WIDTH - 1u));
-        let peak = partial(group.z, group.y, split, V_WIDTH);
-        own = join(own, vec3f(sum, partial(group.z, group.y, split, V_WIDTH + 1u), peak));
+        let sum = partial(row, head, split, min(col, V_WIDTH - 1u));
+        let peak = partial(row, head, split, V_WIDTH);
+        own = join(own, vec3f(sum, partial(row, head, split, V_WIDTH + 1u), peak));
     }
     exchange[thread] = own;
     workgroupBarrier();
@@ -25,6 +28,6 @@ fn run(group: vec3u, thread: u32) {
         for (var lane = 1u; lane < LANES; lane++) {
             own = join(own, exchange[lane * COLUMNS + thread]);
         }
-        finish(group.zyx, col, own.x, own.z, own.y);
+        finish(row / p.queries, head, row % p.queries, 0u, col, own.x, shares(row, head, 0u, own.z, own.y, false));
     }
 }

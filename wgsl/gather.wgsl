@@ -13,7 +13,7 @@ fn run(group: vec3u, thread: u32) {
     let row = u32(row_of(token)) + select(0u, p.all_rows, row_of(token) < 0) - p.first_row;
     if index < UNITS && row < p.rows {
         let weights = unit(row, index);
-        store16(token, index * 32u, dequantize(weights.low, weights.scale.x, weights.offset.x));
-        store16(token, index * 32u + 16u, dequantize(weights.high, weights.scale.y, weights.offset.y));
+        store16(token, index * 32u, dequantize(weights.low));
+        store16(token, index * 32u + 16u, dequantize(weights.high));
     }
 }

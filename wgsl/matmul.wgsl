@@ -1,8 +1,9 @@
-// Matrix times matrix, in tiles of SIDE slots by SIDE weight rows, DEEP units deep. Half of the 128
-// threads decode a unit each while the other half fetch x. Then each thread accumulates 8 slots
-// by 4 rows in registers. A small tile needs only a team of the threads, so its teams share out the depth.
+// Matrix times matrix in f32, in tiles of SIDE slots by SIDE weight rows, DEEP units deep. Half of the 128 threads
+// decode a unit each, and all fetch x, a step ahead. Then each thread accumulates 8 slots by 4 rows in registers.
+// A small tile needs only a team of the threads, so its teams share out the depth.
 
 const DEEP = 64u / SIDE;
+const QUADS = 8u * DEEP;
 const QUARTER = SIDE / 4u;
 const TEAM = SIDE * SIDE / 32u;
 const TEAMS = THREADS / TEAM;
@@ -11,32 +12,43 @@ const TEAMS = THREADS / TEAM;
 var<workgroup> tile_w: array<vec4f, 512>;
 var<workgroup> tile_x: array<vec4f, 512>;
 
-// `at` is where the first quad goes. Past the last unit, both tiles get zeros.
-fn load_weights(matrix: Matrix, at: u32, row: u32, index: u32) {
-    let weights = weights_of(matrix, row, min(index, UNITS - 1u));
-    let low = dequantize(weights.low, weights.scale.x, weights.offset.x);
-    let high = dequantize(weights.high, weights.scale.y, weights.offset.y);
-    let is_past = UNITS % DEEP != 0u && index >= UNITS;
-    for (var i = 0u; i < 4u; i++) {
-        tile_w[at + i * SIDE] = select(low[i], vec4f(), is_past);
-        tile_w[at + (i + 4u) * SIDE] = select(high[i], vec4f(), is_past);
-    }
+fn put_weights(at: u32, weights: mat4x4f, is_past: bool) {
+    tile_w[at] = select(weights[0], vec4f(), is_past);
+    tile_w[at + SIDE] = select(weights[1], vec4f(), is_past);
+    tile_w[at + 2u * SIDE] = select(weights[2], vec4f(), is_past);
+    tile_w[at + 3u * SIDE] = select(weights[3], vec4f(), is_past);
 }
 
-// Returns the sum of their squares.
-fn load_x(at: u32, slot: u32, index: u32) -> f32 {
-    var squares = 0.0;
-    for (var i = 0u; i < 8u; i++) {
-        let col = min(index, UNITS - 1u) * 32u + i * 4u;
-        let own = select(x4(slot / CHOICES, col), vec4f(), UNITS % DEEP != 0u && index >= UNITS);
-        squares += dot(own, own);
-        tile_x[at + i * SIDE] = gained(col, own);
+// Past the last unit, both tiles get zeros.
+fn is_past(index: u32) -> bool {
+    return UNITS % DEEP != 0u && index >= UNITS;
+}
+
+// Every other quad of a unit, so that two neighbours read whole sectors.
+fn fetch_x(row: u32, index: u32, odd: u32) -> mat4x4f {
+    if is_past(index) {
+        return mat4x4f();
     }
-    return squares;
+    let col = index * 32u + odd * 4u;
+    return mat4x4f(x4(row, col), x4(row, col + 8u), x4(row, col + 16u), x4(row, col + 24u));
 }
 
 fn four_slots(at: u32) -> mat4x4f {
     return mat4x4f(tile_x[at], tile_x[at + 1u], tile_x[at + 2u], tile_x[at + 3u]);
+}
+
+// `weights` has a column for each depth.
+fn slot_sums(weights: mat4x4f, x: vec4f, sums: vec4f) -> vec4f {
+    return fma(weights[3], x.wwww, fma(weights[2], x.zzzz, fma(weights[1], x.yyyy, fma(weights[0], x.xxxx, sums))));
+}
+
+fn accumulated(weights: mat4x4f, x: mat4x4f, sums: mat4x4f) -> mat4x4f {
+    return mat4x4f(
+        slot_sums(weights, x[0], sums[0]),
+        slot_sums(weights, x[1], sums[1]),
+        slot_sums(weights, x[2], sums[2]),
+        slot_sums(weights, x[3], sums[3]),
+    );
 }
 
 // The first team gets the sums of all.
@@ -53,62 +65,53 @@ fn joined(sums: mat4x4f, thread: u32) -> mat4x4f {
     return total;
 }
 
-// If NORMED, `tile_x` has each fetcher's sum of squares by now.
-fn store_slots(matrix: Matrix, expert: u32, first: u32, row: u32, sums: mat4x4f) {
-    for (var at = first; at < min(first + 4u, slot_count(expert)); at++) {
-        var squares = 0.0;
-        for (var layer = 0u; NORMED && layer < DEEP; layer++) {
-            squares += tile_x[layer * SIDE + at % SIDE].x;
-        }
-        store4(matrix, slot_at(expert, at), row, sums[at - first] * norm_factor(squares));
-    }
-}
-
 fn run(group: vec3u, thread: u32) {
-    let first_row = group.x * SIDE;
-    let first = group.y * SIDE;
+    let first = group.x * SIDE;
+    let first_row = group.y * SIDE;
     let expert = group.z;
     let matrix = matrix_of(expert);
     if first >= slot_count(expert) || !holds_any(matrix, first_row, SIDE) {
         return;
     }
-    let place = thread % SIDE;
-    let layer = thread % 64u / SIDE;
-    let fetched = slot_at(expert, min(first + place, slot_count(expert) - 1u));
     // The four rows of one thread lie a quarter of the side apart.
-    let decoded = first_row + place % QUARTER * 4u + place / QUARTER;
+    let w_place = thread % SIDE;
+    let w_layer = thread % 64u / SIDE;
+    let decoded = matrix.start + first_row + w_place % QUARTER * 4u + w_place / QUARTER;
+    let odd = thread % 2u;
+    let x_place = thread / 2u % SIDE;
+    let x_layer = thread / 2u / SIDE;
+    let fetched = slot_at(expert, min(first + x_place, slot_count(expert) - 1u)) / CHOICES;
+    let x_at = (x_layer * 8u + odd) * SIDE + x_place;
     let own_rows = thread % QUARTER;
     let own_slots = thread % TEAM / QUARTER * 8u;
     // A column for each slot.
     var front = mat4x4f();
     var back = mat4x4f();
-    var squares = 0.0;
+    var x = fetch_x(fetched, x_layer, odd);
     for (var index = 0u; index < UNITS; index += DEEP) {
         if thread < 64u {
-            load_weights(matrix, layer * 8u * SIDE + place, decoded, index + layer);
-        } else {
-            squares += load_x(layer * 8u * SIDE + place, fetched, index + layer);
+            let weights = unit(decoded, index + w_layer);
+            put_weights(w_layer * 8u * SIDE + w_place, dequantize(weights.low), is_past(index + w_layer));
+            put_weights((w_layer * 8u + 4u) * SIDE + w_place, dequantize(weights.high), is_past(index + w_layer));
         }
+        tile_x[x_at] = x[0];
+        tile_x[x_at + 2u * SIDE] = x[1];
+        tile_x[x_at + 4u * SIDE] = x[2];
+        tile_x[x_at + 6u * SIDE] = x[3];
         workgroupBarrier();
-        for (var quad = 0u; quad < 8u * DEEP; quad += TEAMS) {
+        x = fetch_x(fetched, index + DEEP + x_layer, odd);
+        for (var quad = 0u; quad < QUADS; quad += TEAMS) {
             let at = (quad + thread / TEAM) * SIDE;
             let w = at + own_rows;
             let rows = mat4x4f(tile_w[w], tile_w[w + QUARTER], tile_w[w + 2u * QUARTER], tile_w[w + 3u * QUARTER]);
-            let turned = transpose(rows);
-            front += turned * four_slots(at + own_slots);
-            back += turned * four_slots(at + own_slots + 4u);
+            front = accumulated(transpose(rows), four_slots(at + own_slots), front);
+            back = accumulated(transpose(rows), four_slots(at + own_slots + 4u), back);
         }
         workgroupBarrier();
     }
     if TEAMS > 1u {
         front = joined(front, thread);
         back = joined(back, thread);
-    }
-    if NORMED {
-        if thread >= 64u {
-            tile_x[thread - 64u] = vec4f(squares);
-        }
-        workgroupBarrier();
     }
     if thread < TEAM {
         store_slots(matrix, expert, first + own_slots, first_row + own_rows * 4u, front);

@@ -1,79 +1,105 @@
-// As matmul.wgsl, on matrix units. Each row of x is first divided by its largest magnitude, in `peaks`, so
-// that it fits in halves whatever its size.
+// Matrix times matrix on matrix units, in tiles of SLOTS slots by ROWS weight rows, 64 deep. x is what
+// round_matrix.wgsl has made. Each thread fetches a unit of the weights and its share of x, a step ahead.
 
-const ACROSS = 64u / SIDE;
-const DOWN = ACROSS / TEAMS;
+// In pieces of four halves. The padding spreads a tile's rows over the banks.
+const STRIDE = 18u;
+const ROWS = THREADS / 2u;
+const FETCHES = SLOTS * 8u / THREADS;
 
-var<workgroup> tile_w: array<f16, 64u * STRIDE>;
-var<workgroup> tile_x: array<f16, 64u * STRIDE>;
-var<workgroup> results: array<f32, 64u * 64u>;
-var<workgroup> factors: array<f32, 64u>;
+// The teams form a grid, in which each has DOWN by ACROSS matrices.
+const TEAMS_DOWN = min(TEAMS, 2u);
+const DOWN = SLOTS / SIDE / TEAMS_DOWN;
+const ACROSS = ROWS / SIDE / (TEAMS / TEAMS_DOWN);
+alias Block = array<Sums, DOWN * ACROSS>;
 
-fn load_weights(matrix: Matrix, place: u32, first_row: u32, index: u32) {
-    let weights = weights_of(matrix, first_row + place, index);
-    let low = dequantize(weights.low, weights.scale.x, weights.offset.x);
-    let high = dequantize(weights.high, weights.scale.y, weights.offset.y);
-    for (var i = 0u; i < 16u; i++) {
-        tile_w[place * STRIDE + i] = f16(low[i / 4u][i % 4u]);
-        tile_w[place * STRIDE + 16u + i] = f16(high[i / 4u][i % 4u]);
+var<workgroup> tile_w: array<vec4<f16>, ROWS * STRIDE>;
+var<workgroup> tile_x: array<vec4<f16>, SLOTS * STRIDE>;
+// A matrix for each team.
+var<workgroup> results: array<vec4f, TEAMS * SIDE * SIDE / 4u>;
+
+fn put_weights(at: u32, weights: mat4x4f, is_past: bool) {
+    tile_w[at] = vec4<f16>(select(weights[0], vec4f(), is_past));
+    tile_w[at + 1u] = vec4<f16>(select(weights[1], vec4f(), is_past));
+    tile_w[at + 2u] = vec4<f16>(select(weights[2], vec4f(), is_past));
+    tile_w[at + 3u] = vec4<f16>(select(weights[3], vec4f(), is_past));
+}
+
+// The first slot and the first row of a team's matrix `i`.
+fn corner(team: u32, i: u32) -> vec2u {
+    return vec2u(team % TEAMS_DOWN * DOWN + i / ACROSS, team / TEAMS_DOWN * ACROSS + i % ACROSS) * SIDE;
+}
+
+fn accumulate(sums: ptr<function, Block>) {
+    let first = corner(team_id, 0u) * STRIDE;
+    for (var depth = 0u; depth < 16u; depth += SIDE / 4u) {
+        var right: array<Right, ACROSS>;
+        for (var across = 0u; across < ACROSS; across++) {
+            right[across] = coopLoad<Right>(&tile_w[first.y + across * SIDE * STRIDE + depth], STRIDE);
+        }
+        for (var down = 0u; down < DOWN; down++) {
+            let left = coopLoadT<Left>(&tile_x[first.x + down * SIDE * STRIDE + depth], STRIDE);
+            for (var across = 0u; across < ACROSS; across++) {
+                (*sums)[down * ACROSS + across] = coopMultiplyAdd(left, right[across], (*sums)[down * ACROSS + across]);
+            }
+        }
     }
 }
 
-// Returns the sum of their squares.
-fn load_x(place: u32, slot: u32, index: u32, scale: f32) -> f32 {
-    var squares = 0.0;
-    for (var i = 0u; i < 8u; i++) {
-        let own = x4(slot / CHOICES, index * 32u + i * 4u);
-        squares += dot(own, own);
-        let scaled = gained(index * 32u + i * 4u, own) * scale;
-        for (var j = 0u; j < 4u; j++) {
-            tile_x[place * STRIDE + i * 4u + j] = f16(scaled[j]);
-        }
-    }
-    return squares;
+fn publish(sums: Sums) {
+    coopStoreT(sums, &results[team_id * SIDE * SIDE / 4u], SIDE / 4u);
 }
 
 fn run(group: vec3u, thread: u32) {
     let matrix = matrix_of(group.z);
     // naga cannot tell that an early return would be uniform.
-    if group.y * 64u < slot_count(group.z) && holds_any(matrix, group.x * 64u, 64u) {
-        multiply(matrix, group.z, group.y * 64u, group.x * 64u, thread);
+    if group.x * SLOTS < slot_count(group.z) && holds_any(matrix, group.y * ROWS, ROWS) {
+        multiply(matrix, group.z, group.x * SLOTS, group.y * ROWS, thread);
     }
 }
 
 fn multiply(matrix: Matrix, expert: u32, first: u32, first_row: u32, thread: u32) {
-    let fetched = slot_at(expert, min(first + thread % 64u, slot_count(expert) - 1u));
-    // The peak becomes 4,096, which keeps the small elements out of the subnormal halves.
-    let shrunk = max(peaks(fetched / CHOICES), 1e-30) / 4096.0;
-    var sums: array<Sums, DOWN * ACROSS>;
-    var squares = 0.0;
-    for (var index = 0u; index < UNITS; index++) {
-        if thread < 64u {
-            load_weights(matrix, thread, first_row, index);
-        } else {
-            squares += load_x(thread - 64u, fetched, index, 1.0 / shrunk);
+    let decoded = matrix.start + first_row + thread / 2u;
+    let layer = thread % 2u;
+    var fetched: array<u32, FETCHES>;
+    var x: array<vec4u, FETCHES>;
+    for (var i = 0u; i < FETCHES; i++) {
+        fetched[i] = slot_at(expert, min(first + (i * THREADS + thread) / 8u, slot_count(expert) - 1u)) / CHOICES;
+        x[i] = piece(fetched[i], thread % 8u);
+    }
+    var weights = unit(decoded, layer / PARTS);
+    var sums: Block;
+    for (var step = 0u; step < STEPS; step++) {
+        let is_past = UNITS * PARTS % 2u == 1u && 2u * step + layer >= UNITS;
+        put_weights(thread / 2u * STRIDE + layer * 8u, dequantize(weights.low), is_past);
+        put_weights(thread / 2u * STRIDE + layer * 8u + 4u, dequantize(weights.high), is_past);
+        for (var i = 0u; i < FETCHES; i++) {
+            let at = (i * THREADS + thread) / 8u * STRIDE + thread % 8u * 2u;
+            tile_x[at] = bitcast<vec4<f16>>(x[i].xy);
+            tile_x[at + 1u] = bitcast<vec4<f16>>(x[i].zw);
         }
         workgroupBarrier();
-        for (var depth = 0u; depth < 32u; depth += SIDE) {
-            for (var down = 0u; down < DOWN; down++) {
-                let left = coopLoadT<Left>(&tile_x[(team_id * DOWN + down) * SIDE * STRIDE + depth], STRIDE);
-                for (var across = 0u; across < ACROSS; across++) {
-                    let right = coopLoad<Right>(&tile_w[across * SIDE * STRIDE + depth], STRIDE);
-                    sums[down * ACROSS + across] = coopMultiplyAdd(left, right, sums[down * ACROSS + across]);
-                }
-            }
+        weights = unit(decoded, (2u * step + 2u + layer) / PARTS);
+        for (var i = 0u; i < FETCHES; i++) {
+            x[i] = piece(fetched[i], 8u * step + 8u + thread % 8u);
+        }
+        if team_id < TEAMS {
+            accumulate(&sums);
         }
         workgroupBarrier();
     }
     for (var i = 0u; i < DOWN * ACROSS; i++) {
-        coopStoreT(sums[i], &results[((team_id * DOWN + i / ACROSS) * 64u + i % ACROSS) * SIDE], 64u);
-    }
-    if thread >= 64u {
-        factors[thread - 64u] = shrunk * norm_factor(squares);
-    }
-    workgroupBarrier();
-    for (var at = 2u * thread; at < 64u * min(64u, slot_count(expert) - first); at += 2u * THREADS) {
-        let own = vec2f(results[at], results[at + 1u]) * factors[at / 64u];
-        store2(matrix, slot_at(expert, first + at / 64u), first_row + at % 64u, own);
+        if team_id < TEAMS {
+            publish(sums[i]);
+        }
+        workgroupBarrier();
+        for (var at = thread; at < TEAMS * SIDE * SIDE / 4u; at += THREADS) {
+            let within = vec2u(at * 4u / SIDE, at * 4u) % SIDE;
+            let own = vec2u(first, first_row) + corner(at * 4u / (SIDE * SIDE), i) + within;
+            if own.x < slot_count(expert) {
+                let slot = slot_at(expert, own.x);
+                store4(matrix, slot, own.y, results[at] * bitcast<f32>(piece(slot / CHOICES, 8u * STEPS).x));
+            }
+        }
+        workgroupBarrier();
     }
 }

@@ -1,44 +1,79 @@
-// Matrix times vector. A workgroup takes 2, 4 or 8 ROWS, which share its loads of x; its threads
-// take the units of those rows in turn. The rows are spelled out, so that their loads overlap.
+// Matrix times one vector, or a BATCH of four. A thread takes four rows, which share its loads of x, and every
+// ALONG-th unit of those. A workgroup has GROUPS of four rows. Eight neighbouring threads read 128 adjacent bytes
+// of a row, and the next eight the same columns of another group, so that they share cache lines of x.
+//
+// The host gives `trip`, `squares_of` and `sweep_members`. If NORMED, x first goes through an RMSNorm: its gain is
+// applied as x is read, and its factor, which is one number for a token, to the sums.
 
-fn two_rows(matrix: Matrix, row: u32, index: u32, own: Columns) -> vec2f {
-    return vec2f(product(weights_of(matrix, row, index), own), product(weights_of(matrix, row + 1u, index), own));
+const FRONT = 8u * GROUPS;
+const ALONG = THREADS / GROUPS;
+const PLANES = BATCH + u32(NORMED);
+
+// A plane for each slot's sums, and one for the sums of squares.
+var<workgroup> partial: array<vec4f, PLANES * THREADS>;
+
+// A column for each slot.
+var<private> sums: mat4x4f;
+var<private> squares: vec4f;
+
+// Multiplies those of four rows that are of one member. With one format in the loop, a trip's loads go out together.
+fn sweep(member: u32, rows: vec4u, slots: vec4u, start: u32) {
+    let members = vec4u(member_of(rows.x), member_of(rows.y), member_of(rows.z), member_of(rows.w));
+    let is_own = members == vec4u(member);
+    if !any(is_own) {
+        return;
+    }
+    var own = mat4x4f();
+    squares = vec4f();
+    for (var index = start; index < UNITS; index += ALONG) {
+        own = trip(member, rows, slots, index, own);
+        for (var i = 0u; NORMED && i < BATCH; i++) {
+            squares[i] += squares_of(slots[i], index);
+        }
+    }
+    for (var i = 0u; i < BATCH; i++) {
+        sums[i] = select(sums[i], own[i], is_own);
+    }
 }
 
-fn four_rows(matrix: Matrix, row: u32, index: u32, own: Columns) -> vec4f {
-    if ROWS == 2u {
-        return vec4f(two_rows(matrix, row, index, own), 0.0, 0.0);
+fn gathered(first: u32, count: u32, step: u32) -> vec4f {
+    var total = partial[first];
+    for (var i = 1u; i < count; i++) {
+        total += partial[first + i * step];
     }
-    return vec4f(two_rows(matrix, row, index, own), two_rows(matrix, row + 2u, index, own));
+    return total;
 }
 
 fn run(group: vec3u, thread: u32) {
-    let slot = group.y;
-    let first = group.x * ROWS;
-    let matrix = matrix_of(expert_of(slot));
-    if !holds_any(matrix, first, ROWS) {
-        return;
+    // Batches of the same rows run side by side, so that all but one find the weights in a cache.
+    let first_slot = group.x * BATCH;
+    let matrix = matrix_of(expert_of(first_slot));
+    let row = first_of(group.y * GROUPS + thread / 8u % GROUPS);
+    let slots = min(first_slot + vec4u(0u, 1u, 2u, 3u), vec4u(p.slots - 1u)) / CHOICES;
+    if holds_any(matrix, row, APART + 2u) {
+        let rows = matrix.start + row + vec4u(0u, 1u, APART, APART + 1u);
+        sweep_members(rows, slots, thread / FRONT * 8u + thread % 8u);
     }
-    var sums = mat2x4f();
-    var squares = 0.0;
-    for (var index = thread; index < UNITS; index += THREADS) {
-        let own = columns(slot, index);
-        squares += own.squares;
-        sums[0] += four_rows(matrix, first, index, own);
-        if ROWS == 8u {
-            sums[1] += four_rows(matrix, first + 4u, index, own);
-        }
-    }
-    sums[0] = sum_across(sums[0], thread);
-    if ROWS == 8u {
-        sums[1] = sum_across(sums[1], thread);
+    for (var i = 0u; i < BATCH; i++) {
+        partial[i * THREADS + thread] = sums[i];
     }
     if NORMED {
-        sums *= norm_factor(sum_across(vec4f(squares), thread).x);
+        partial[THREADS * (PLANES - 1u) + thread] = squares;
     }
-    // A thread for each pair of rows, so that the loads of their epilogues overlap too.
-    if thread < ROWS / 2u {
-        let four = select(sums[0], sums[1], thread >= 2u);
-        store2(matrix, slot, first + 2u * thread, select(four.xy, four.zw, thread % 2u == 1u));
+    workgroupBarrier();
+    if THREADS > FRONT {
+        for (var i = thread; i < PLANES * FRONT; i += THREADS) {
+            let at = i / FRONT * THREADS + i % FRONT;
+            partial[at] = gathered(at, THREADS / FRONT, FRONT);
+        }
+        workgroupBarrier();
+    }
+    let slot = thread % 8u;
+    if thread < FRONT && slot < BATCH && first_slot + slot < p.slots {
+        var total = gathered(slot * THREADS + thread - slot, 8u, 1u);
+        if NORMED {
+            total *= inverseSqrt(gathered((PLANES - 1u) * THREADS + thread - slot, 8u, 1u)[slot] / f32(COLS) + EPSILON);
+        }
+        store4(matrix, first_slot + slot, row, total);
     }
 }

@@ -245,7 +245,7 @@ impl Device {
     pub async fn tune(&self, graph: &Graph, cache: &Cache) {
         let Some(gpu) = self.gpu() else { return };
         let defaults = gpu.tuning.get();
-        gpu.tune(cache).await;
+        gpu.tune(graph, cache).await;
         if self.admit(graph).await.is_err() {
             gpu.tuning.set(defaults);
         }

@@ -50,6 +50,29 @@ impl Encoding {
         matches!(self, Self::F32 | Self::F16 | Self::BF16)
     }
 
+    /// Whether it is coarse enough for activations of 8 bits to add little error, as docs/performance.md measures.
+    pub fn bears_int8(self) -> bool {
+        match self {
+            Self::Blocks(format) => ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q3_K", "Q4_K", "Q5_K"].contains(&format.name),
+            Self::NBits(layout) => layout.bits == 4,
+            _ => false,
+        }
+    }
+
+    /// The same for activations in f16, with sums of 32 products in f16.
+    pub fn bears_f16_sums(self) -> bool {
+        self.bears_int8() || matches!(self, Self::Blocks(format) if ["Q6_K", "IQ4_NL"].contains(&format.name))
+    }
+
+    /// Of the formats that bear int8, whether the halves of a unit have scales of their own.
+    pub fn has_scale_per_half(self) -> bool {
+        match self {
+            Self::Blocks(format) => format.name == "Q3_K",
+            Self::NBits(layout) => layout.block < UNIT,
+            _ => false,
+        }
+    }
+
     /// A row's length must be a multiple of this.
     pub fn row_multiple(self) -> usize {
         if let Self::Blocks(format) = self { format.weights } else { 1 }

@@ -5,7 +5,7 @@
 
 use std::array::from_fn;
 
-use super::{Encoding, UNIT};
+use super::{Encoding, NBits, UNIT, field};
 
 /// What a plane takes of each block.
 pub enum Plane {
@@ -46,6 +46,11 @@ impl Plane {
     }
 }
 
+/// From nibbles in order to Q4_0's order, in which byte `i` has codes `i` and `i + 16`.
+fn striped_nibbles(unit: &[u8; 16]) -> [u8; 16] {
+    from_fn(|index| field(unit, 4, index) | field(unit, 4, index + 16) << 4)
+}
+
 impl Encoding {
     /// Bytes of one row in each plane.
     pub fn plane_bytes(self, cols: usize) -> Vec<usize> {
@@ -73,6 +78,9 @@ impl Encoding {
                     _ => out.extend(row),
                 }
                 out.resize(count * bytes, 0);
+            }
+            if index == 0 && matches!(self, Self::NBits(NBits { bits: 4, .. })) {
+                out.as_chunks_mut().0.iter_mut().for_each(|unit| *unit = striped_nibbles(unit));
             }
             out
         };

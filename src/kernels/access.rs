@@ -77,6 +77,49 @@ impl Kernel {
         self.accessor(name, tensor, element, false, &signature, &body)
     }
 
+    /// Reads eight columns from a multiple of eight, as `read_quads` does four.
+    pub fn read_octets(self, name: &str, tensor: &Tensor) -> Self {
+        let signature = format!("{name}8(%) -> mat2x4f");
+        let last = tensor.shape.len() - 1;
+        let mut steps = tensor.strides[..last].iter().chain([&tensor.offset, &tensor.shape[last]]);
+        let is_aligned = tensor.has_aligned_quads() && steps.all(|step| step.is_multiple_of(8));
+        if !is_aligned || tensor.element != DType::F16 || tensor.code_bits.is_some() {
+            let row = coordinates(last, "");
+            let body = format!("return mat2x4f({name}4({row}i{last}), {name}4({row}i{last} + 4u));");
+            return self.read_quads(name, tensor).function(&signature, tensor, &body);
+        }
+        let quads = ["x", "y", "z", "w"].map(|word| format!("unpack2x16float(eight.{word})"));
+        let quads = format!("vec4f({}), vec4f({})", quads[..2].join(", "), quads[2..].join(", "));
+        let body = format!("let eight = {name}_data[at / 8u]; return mat2x4f({quads});");
+        self.accessor(name, tensor, "vec4u", false, &signature, &body)
+    }
+
+    /// Reads sixteen columns from a multiple of sixteen, as `read_quads` does four.
+    pub fn read_sixteens(self, name: &str, tensor: &Tensor) -> Self {
+        let signature = format!("{name}16(%) -> mat4x4f");
+        let body = |quad: &dyn Fn(usize) -> String| format!("return mat4x4f({});", [0, 1, 2, 3].map(quad).join(", "));
+        if tensor.has_aligned_quads() && tensor.element == DType::F32 && tensor.width().is_multiple_of(UNIT) {
+            let body = body(&|quad| format!("{name}_data[at / 4u + {quad}u]"));
+            return self.accessor(name, tensor, "vec4f", false, &signature, &body);
+        }
+        let last = tensor.shape.len() - 1;
+        let body = body(&|quad| format!("{name}4({}i{last} + {}u)", coordinates(last, ""), 4 * quad));
+        self.read_quads(name, tensor).function(&signature, tensor, &body)
+    }
+
+    /// Of a tensor of U32, whose last coordinate then counts pieces of 16 bytes.
+    pub fn read_pieces(self, tensor: &Tensor) -> Self {
+        let body = "return piece_data[(at - i1) / 4u + i1];";
+        self.accessor("piece", tensor, "vec4u", false, "piece(%) -> vec4u", body)
+    }
+
+    /// As `read_pieces`, with pieces of 2 or 4 words.
+    pub fn write_pieces(self, tensor: &Tensor, words: usize) -> Self {
+        let element = format!("vec{words}u");
+        let body = format!("piece_data[(at - i1) / {words}u + i1] = value;");
+        self.accessor("piece", tensor, &element, true, &format!("set_piece(%value: {element})"), &body)
+    }
+
     /// For widened types only.
     pub fn write(self, name: &str, tensor: &Tensor) -> Self {
         let element = type_name(tensor.element);

@@ -6,13 +6,16 @@ use crate::error::{Result, ensure};
 use crate::graph::{self, Dim, Extras, Symbol, dims};
 
 const MAX_WIDTH: usize = graph::Attention::MAX_WIDTH;
-const MAX_SPLITS: i64 = 256;
+const MAX_SPLITS: usize = 256;
 
 /// This many workgroups fill a GPU, so the keys need no splitting.
-const ENOUGH_WORKGROUPS: i64 = 256;
+const ENOUGH_WORKGROUPS: usize = 256;
 
 /// Where they are split, it is among about this many: each waits for memory most of the time.
-const SPLIT_WORKGROUPS: i64 = 2048;
+const SPLIT_WORKGROUPS: usize = 2048;
+
+/// The most elements of keys and values that one workgroup goes through. Some drivers end longer loops early.
+const MOST_ELEMENTS: usize = 1 << 20;
 
 /// Further than any two tokens are apart, and small enough to add up in an I32.
 const UNBOUNDED: usize = 1 << 29;
@@ -33,7 +36,7 @@ pub struct Attention<'a> {
 }
 
 impl Attention<'_> {
-    /// `scratch` allocates a tensor of a shape.
+    /// `scratch` allocates a tensor of a shape in y's buffer, since there may be no binding to spare.
     pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Result<Vec<Dispatch>> {
         let width = self.q.width().max(self.v.width());
         ensure!(
@@ -41,49 +44,86 @@ impl Attention<'_> {
             UnsupportedOp,
             "attention heads of {width} are wider than the supported {MAX_WIDTH}"
         );
-        Ok(match target.path(&self.q.shape[2]) {
-            Path::Vector => self.vector(target, scratch),
-            Path::Tile => self.tile("attention_tile", |kernel| kernel.code(wgsl!("lib/scalar_tiles"))),
-            Path::Matrix(units) => {
-                self.tile("attention_matrix", |kernel| kernel.matrix_units(units).code(wgsl!("lib/matrix_tiles")))
-            }
-        })
+        let tile = |name| self.kernel(name, 128, wgsl!("attention_tile")).constant("HEADS", self.q.size(1));
+        let kernel = match target.path(&self.q.shape[2]) {
+            Path::Vector => return Ok(self.vector(target, scratch)),
+            Path::Tile => tile("attention_tile").code(wgsl!("lib/scalar_tiles")),
+            Path::Matrix(units) => tile("attention_matrix").matrix_units(units).code(wgsl!("lib/matrix_tiles")),
+        };
+        let grid = [(&self.q.shape[0] * self.q.size(1)).into(), Count::groups(&self.q.shape[2], 64)];
+        Ok(vec![self.in_rounds(kernel.read_quads("k", self.k).work(self.work(64)), grid, target, scratch)])
     }
 
     fn vector(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Vec<Dispatch> {
-        const MERGE_COLUMNS: u32 = 16;
+        const MERGE_COLUMNS: usize = 16;
+        let threads = 128;
         let Self { q, k, v, .. } = self;
-        let threads = v.width().div_ceil(4).next_power_of_two().max(64) as u32;
-        let (rows, teams) = (&q.shape[0] * &q.shape[2], k.size(1) * self.group().div_ceil(4));
-        let kernel = self.kernel("attention_vector", threads, wgsl!("attention_vector")).reductions(target);
-        let whole = |kernel| self.with_result(kernel).code(wgsl!("lib/finish_whole"));
-        let unsplit = (&rows * teams).at(target.bounds).max(1);
-        if unsplit >= ENOUGH_WORKGROUPS {
-            return vec![whole(kernel).work(self.work(4)).launch([1.into(), teams.into(), rows.into()])];
-        }
-        let split_bytes = (&rows * (4 * q.size(1) * (v.width() + 2))).at(target.bounds).max(1);
-        let fitting = target.binding_limit.cast_signed() / split_bytes;
-        let keys = k.shape[2].at(within(reach(self.form), target.bounds)) as usize;
-        let useful = reach(self.form).map_or(MAX_SPLITS, |_| keys.div_ceil(threads as usize) as i64);
-        let cap = (SPLIT_WORKGROUPS / unsplit).min(fitting).min(useful).clamp(1, MAX_SPLITS) as u32;
-        let splits = Count { cap, ..Count::groups(&k.shape[2], threads) };
-        let partial = scratch(dims![&rows, q.size(1), cap as usize, v.width() + 2]);
-        let split = kernel.code(wgsl!("lib/finish_split")).uncounted(|it| it.write("partial", &partial));
-        let merge = whole(Kernel::new("attention_merge", 8 * MERGE_COLUMNS, wgsl!("attention_merge")))
-            .constant("COLUMNS", MERGE_COLUMNS as usize)
+        let rows = self.rows();
+        let teams = k.size(1) * self.group().div_ceil(4);
+        let kernel = self.kernel("attention_vector", threads, wgsl!("attention_vector"));
+        let kernel = kernel.reductions(target).read_octets("k", k);
+        let Some(cap) = self.most_splits(target, teams, threads) else {
+            let kernel = kernel.constant("SPLIT", false).work(self.work(4));
+            return vec![self.in_rounds(kernel, [teams.into(), rows.into()], target, scratch)];
+        };
+        // One more, so that there is a split where there is no key.
+        let keys = &k.shape[2] + 1;
+        let splits = Count::groups(&keys, threads).at_most(cap);
+        let partial = scratch(dims![&rows, q.size(1), cap, v.width() + 2]);
+        let merge = Kernel::new("attention_merge", 8 * MERGE_COLUMNS as u32, wgsl!("attention_merge"))
+            .constant("COLUMNS", MERGE_COLUMNS)
             .constant("V_WIDTH", v.width())
             .parameter("splits", splits.clone())
-            .parameter("queries", &q.shape[2])
-            .uncounted(|it| it.read("partial", &partial))
-            .launch([Count::groups(v.width(), MERGE_COLUMNS), q.size(1).into(), (&rows).into()]);
-        let keys_each = (keys / cap as usize).max(threads as usize);
-        vec![split.work(4 * keys_each * (k.width() + v.width())).launch([splits, teams.into(), rows.into()]), merge]
+            .parameter("queries", &q.shape[2]);
+        let merges = q.size(1) * v.width().div_ceil(MERGE_COLUMNS);
+        let is_split = Count::is_above(keys, threads);
+        let keys_each = (self.most_keys(target) / cap).max(threads as usize);
+        let kernel = kernel.constant("SPLIT", true).work(4 * keys_each * (k.width() + v.width()));
+        vec![
+            self.with_result(kernel, &partial).launch([teams.into(), (&rows).into(), splits]),
+            self.with_result(merge, &partial).launch([merges.into(), rows.into(), is_split]),
+        ]
     }
 
-    fn tile(&self, name: &str, with_products: impl FnOnce(Kernel) -> Kernel) -> Vec<Dispatch> {
-        let (kernel, shape) = (with_products(self.kernel(name, 64, wgsl!("attention_tile"))), &self.q.shape);
-        let grid = [Count::groups(&shape[2], 32), (&shape[1]).into(), (&shape[0]).into()];
-        vec![self.with_result(kernel).work(self.work(32)).launch(grid)]
+    /// Among how many workgroups a query's keys may be split, if that is of use.
+    fn most_splits(&self, target: &Target, teams: usize, tile: u32) -> Option<usize> {
+        let rows = self.rows().at(target.bounds).max(1) as usize;
+        let keys = self.most_keys(target);
+        let needed = keys.div_ceil(self.keys_per_round());
+        let wanted = (SPLIT_WORKGROUPS / (rows * teams)).min(MAX_SPLITS).max(needed);
+        let useful = reach(self.form).map_or(wanted, |_| keys.div_ceil(tile as usize));
+        let room = (target.binding_limit as usize / 4 / rows).saturating_sub(self.y.strides[2].most(target.bounds));
+        let splits = wanted.min(useful).min(room / (self.q.size(1) * (self.v.width() + 2)));
+        // Lanes that step together cannot take rounds.
+        let is_few = rows * teams < ENOUGH_WORKGROUPS || target.bounds.lanes > 1;
+        (is_few && splits >= needed.max(2)).then_some(splits)
+    }
+
+    fn in_rounds(
+        &self,
+        kernel: Kernel,
+        [x, y]: [Count; 2],
+        target: &Target,
+        scratch: impl FnOnce(Vec<Dim>) -> Tensor,
+    ) -> Dispatch {
+        let most = reach(self.form).map_or(usize::MAX, |_| self.most_keys(target) / self.keys_per_round() + 1);
+        let rounds = Count::groups(&self.k.shape[2] + 1, self.keys_per_round() as u32).at_most(most);
+        let state = scratch(dims![self.rows(), self.q.size(1), 2, 2]);
+        self.with_result(kernel, &state).launch([x, y, rounds]).in_rounds()
+    }
+
+    fn keys_per_round(&self) -> usize {
+        MOST_ELEMENTS / (self.k.width() + self.v.width()).max(256)
+    }
+
+    /// That any query sees.
+    fn most_keys(&self, target: &Target) -> usize {
+        self.k.shape[2].most(within(reach(self.form), target.bounds))
+    }
+
+    /// The queries of all of the batch.
+    fn rows(&self) -> Dim {
+        &self.q.shape[0] * &self.q.shape[2]
     }
 
     /// Of this many queries with all the keys.
@@ -101,7 +141,6 @@ impl Attention<'_> {
             .constant("SCALE", self.form.scale.0)
             .parameter("queries", &self.q.shape[2])
             .read_quads("q", self.q)
-            .read_quads("k", self.k)
             .read_quads("v", self.v)
     }
 
@@ -138,10 +177,11 @@ impl Attention<'_> {
         kernel.code(&format!("fn row_bounds(batch: u32) -> vec2i {{ return vec2i({bounds}); }}"))
     }
 
-    /// Provides `normalizer` and `set_y`.
-    fn with_result(&self, kernel: Kernel) -> Kernel {
-        let kernel = kernel.code(wgsl!("lib/sinks")).constant("SINKS", self.extras.sinks.is_some());
-        self.by_head(kernel, "sinks", self.extras.sinks).write("y", self.y)
+    /// Provides `shares`, `finish` and `partial`.
+    fn with_result(&self, kernel: Kernel, partial: &Tensor) -> Kernel {
+        let kernel = kernel.code(wgsl!("lib/finish")).constant("SINKS", self.extras.sinks.is_some());
+        let kernel = self.by_head(kernel, "sinks", self.extras.sinks).write("y", self.y);
+        kernel.uncounted(|it| it.read("so_far", self.y).read("partial", partial).write("state", partial))
     }
 
     fn by_head(&self, kernel: Kernel, name: &str, tensor: Option<&Tensor>) -> Kernel {

@@ -36,6 +36,7 @@ pub struct Kernel {
     threads: u32,
     source: String,
     uses_subgroups: bool,
+    uses_f16: bool,
     uses_matrices: bool,
     has_fixed_indices: bool,
     work: Dim,
@@ -53,6 +54,7 @@ impl Kernel {
             threads,
             source: String::new(),
             uses_subgroups: false,
+            uses_f16: false,
             uses_matrices: false,
             has_fixed_indices: false,
             work: (threads as usize).into(),
@@ -105,10 +107,15 @@ impl Kernel {
     /// Provides what `lib/matrix_units.wgsl` tells, and the types `Left`, `Right` and `Sums`.
     pub fn matrix_units(mut self, MatrixUnits { side, largest_subgroup }: MatrixUnits) -> Self {
         self.uses_matrices = true;
-        let (teams, matrix) = ((self.threads / largest_subgroup).min(4), format!("coop_mat{side}x{side}"));
+        let teams = self.threads / largest_subgroup.max(32);
+        let matrix = format!("coop_mat{side}x{side}");
         self.constant("SIDE", side).constant("TEAMS", teams as usize).code(wgsl!("lib/matrix_units")).code(&format!(
             "alias Left = {matrix}<f16, A>; alias Right = {matrix}<f16, B>; alias Sums = {matrix}<f32, C>;"
         ))
+    }
+
+    pub fn with_f16(self) -> Self {
+        Self { uses_f16: true, ..self }
     }
 
     /// About how many multiplications one workgroup does.
@@ -143,8 +150,8 @@ impl Kernel {
         self.code(&format!("@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;"))
     }
 
-    /// Binds a tensor, and defines a function whose body finds the element's index in `at`. A tensor that is
-    /// read shares the binding of an earlier one in its buffer.
+    /// Binds a tensor, and defines a function whose body finds the element's index in `at`. It shares the
+    /// binding of an earlier tensor in its buffer, if that allows as much.
     pub fn accessor(
         mut self,
         name: &str,
@@ -172,7 +179,10 @@ impl Kernel {
         }
         let (own, body) = (format!("{name}_data"), format!("let at = {at}; {body}"));
         let shared = self.bindings.iter().find(|(binding, _, of)| binding.buffer == tensor.buffer && of == element);
-        match shared.filter(|_| !writable).map(|(_, array, _)| body.replace(&own, array)) {
+        match shared
+            .filter(|(binding, ..)| binding.writable || !writable)
+            .map(|(_, array, _)| body.replace(&own, array))
+        {
             Some(body) => self.function(signature, tensor, &body),
             None => self.array(&own, element, tensor.buffer, writable).function(signature, tensor, &body),
         }
@@ -187,14 +197,17 @@ impl Kernel {
     pub fn launch(self, grid: [Count; 3]) -> Dispatch {
         let (names, values): (Vec<_>, _) = self.parameters.into_iter().unzip();
         let fields: String = names.iter().flat_map(|name| [name, ": u32, "]).collect();
-        let [directives, entry] =
-            if self.uses_matrices { ["enable f16, wgpu_cooperative_matrix;\n", ""] } else { ["", ENTRY] };
+        let [directives, entry] = match (self.uses_matrices, self.uses_f16) {
+            (true, _) => ["enable f16, wgpu_cooperative_matrix;\n", ""],
+            (_, true) => ["enable f16;\n", ENTRY],
+            _ => ["", ENTRY],
+        };
         let source = format!(
             "{directives}struct Parameters {{ grid: vec3u, fold: u32, first_group: u32, end_group: u32, {fields}}}\n\
              @group(0) @binding(0) var<uniform> p: Parameters;\n{entry}{}",
             self.source
         );
-        let parameters = Parameters { grid, values, work: self.work, reach: self.reach };
+        let parameters = Parameters { grid, values, work: self.work, reach: self.reach, has_rounds: false };
         Dispatch {
             name: self.name,
             source: source.into(),

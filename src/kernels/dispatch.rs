@@ -1,4 +1,4 @@
-//! A shader with its bindings, and the numbers that it needs at each step.
+//! A shader with what it binds, and the numbers that it needs at each step.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -6,22 +6,32 @@ use std::rc::Rc;
 use super::BufferId;
 use crate::graph::{Bindings, Dim, Symbol};
 
-/// A number that a shader or a grid needs at each step: `min(ceil(dim / per), cap)`.
+/// A number that a shader or a grid needs at each step: `min(ceil((dim - skipped) / per), cap)`.
 /// A negative one wraps, for the shader to read as an I32.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Count {
-    pub(super) dim: Dim,
-    pub(super) per: u32,
-    pub(super) cap: u32,
+    dim: Dim,
+    skipped: u32,
+    per: u32,
+    cap: u32,
 }
 
 impl Count {
     pub fn groups(dim: impl Into<Dim>, per: u32) -> Self {
-        Self { dim: dim.into(), per, cap: u32::MAX }
+        Self { dim: dim.into(), skipped: 0, per, cap: u32::MAX }
+    }
+
+    /// 1 or 0.
+    pub fn is_above(dim: Dim, limit: u32) -> Self {
+        Self { dim, skipped: limit, per: 1, cap: 1 }
+    }
+
+    pub fn at_most(self, cap: usize) -> Self {
+        Self { cap: cap.try_into().unwrap_or(u32::MAX), ..self }
     }
 
     pub fn at(&self, bindings: Bindings) -> u32 {
-        (self.dim.at(bindings) as u32).div_ceil(self.per).min(self.cap)
+        (self.dim.at(bindings) as u32).saturating_sub(self.skipped).div_ceil(self.per).min(self.cap)
     }
 }
 
@@ -31,6 +41,16 @@ impl<T: Into<Dim>> From<T> for Count {
     }
 }
 
+/// What a dispatch asks of the device in one step.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub groups: u32,
+    /// About how many multiplications a workgroup does.
+    pub each: u64,
+    /// The workgroups form this many equal runs, each of which goes on from the results of the one before.
+    pub rounds: u32,
+}
+
 /// The contents of a dispatch's uniform block.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parameters {
@@ -38,6 +58,8 @@ pub struct Parameters {
     pub(super) values: Vec<Count>,
     pub(super) work: Dim,
     pub(super) reach: Option<usize>,
+    /// Whether the last axis of the grid counts `Load::rounds`, which share the work.
+    pub(super) has_rounds: bool,
 }
 
 impl Parameters {
@@ -45,10 +67,11 @@ impl Parameters {
         6 + self.values.len()
     }
 
-    /// How many workgroups there are, and about how many multiplications each does.
-    pub fn load(&self, bindings: Bindings) -> (u32, u64) {
+    pub fn load(&self, bindings: Bindings) -> Load {
         let groups = self.grid.iter().map(|count| count.at(bindings)).fold(1, u32::saturating_mul);
-        (groups, self.work.at(within(self.reach, bindings)).max(1) as u64)
+        let rounds = if self.has_rounds { self.grid[2].at(bindings).max(1) } else { 1 };
+        let work = self.work.at(within(self.reach, bindings)).max(1) as u64;
+        Load { groups, each: work.div_ceil(rounds.into()), rounds }
     }
 
     /// Fills the block for some of the workgroups, and returns them folded as `wgsl/lib/entry.wgsl` expects.
@@ -91,6 +114,11 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
+    pub(super) fn in_rounds(mut self) -> Self {
+        self.parameters.has_rounds = true;
+        self
+    }
+
     /// What it must read and write if caches spare it every second look.
     pub fn bytes(&self, bindings: Bindings) -> u64 {
         self.bits.at(within(self.parameters.reach, bindings)).cast_unsigned() / 8

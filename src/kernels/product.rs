@@ -1,23 +1,41 @@
 //! The kernels that read weights by units: products and lookups.
 
 use super::builder::Kernel;
-use super::{Count, Dispatch, Epilogue, Path, Shape, Target, Tensor, VECTOR_TOKENS, WeightPart, wgsl};
-use crate::encoding::UNIT;
-use crate::graph::{self, Dim};
+use super::{
+    Count, Dispatch, Epilogue, InputNorm, MATRIX_TOKENS, Rotation, Rounding, Shape, Target, Tensor, WeightPart, wgsl,
+};
+use crate::encoding::{Encoding, UNIT};
+use crate::graph::{Dim, Gate};
 
+/// The tokens that share a thread's weights in `matbatch`.
+const BATCH: usize = 4;
+
+/// The tiled kernels go through a whole row in one loop, which some drivers would end early past this many columns.
+const MOST_TILED_COLS: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
 pub struct Product<'a> {
-    pub form: graph::Product,
-    pub path: Path,
-    /// `[tokens, cols]`, or a row for each of y's.
+    /// `[tokens, cols]`, or a row for each of y's; or what `round` has made of that.
     pub x: &'a Tensor,
-    /// The bias and the gain, of which the form tells.
-    pub vectors: &'a [Tensor],
-    /// The largest magnitude in each row of x, after any gain. The matrix path needs them.
-    pub peaks: Option<&'a Tensor>,
+    pub rounding: Rounding,
+    /// Only the vector kernels do one, of an x that is not rounded.
+    pub norm: InputNorm<'a>,
+    pub is_tiled: bool,
+    pub bias: Option<&'a Tensor>,
+    pub gate: Option<Gate>,
     pub routing: Option<Routing<'a>>,
     /// `[tokens, outputs]`, or with experts a row for each choice.
     pub y: &'a Tensor,
     pub epilogue: Option<&'a Epilogue<'a>>,
+}
+
+/// Whether a product without experts takes a tiled kernel. In integers, batches are as cheap for a short prompt.
+pub fn is_tiled(target: &Target, rounding: Rounding, tokens: &Dim, cols: usize) -> bool {
+    match rounding {
+        Rounding::None => !target.is_vector(tokens) && cols <= MOST_TILED_COLS,
+        Rounding::Int8 => tokens.at(target.bounds) as usize >= MATRIX_TOKENS && cols <= MOST_TILED_COLS,
+        Rounding::F16 | Rounding::Matrix { .. } => true,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -25,53 +43,98 @@ pub struct Routing<'a> {
     pub experts: usize,
     /// How many rows of y there are for one of x.
     pub choices: usize,
-    /// On the vector path, each row's expert. On the others, what `group` has made of those.
+    /// For the vector kernel, each row's expert. For the tiled ones, what `group` has made of those.
     pub table: &'a Tensor,
 }
 
 impl Product<'_> {
     /// Writes the part's share of the outputs.
     pub fn dispatch(&self, target: &Target, part: &WeightPart) -> Dispatch {
-        if self.path == Path::Vector { self.by_vectors(target, part) } else { self.by_tiles(target, part) }
+        let (kernel, grid) = if self.is_tiled { self.by_tiles(target, part) } else { self.by_vectors(target, part) };
+        let rows = &part.rows;
+        let y = match (self.routing, self.rows_per_output()) {
+            (Some(_), _) => self.y.clone(),
+            (None, per) => self.y.slice(1, rows.start / per, rows.len() / per),
+        };
+        let kernel = kernel.code(wgsl!("lib/store")).constant("GATED", self.gate.is_some());
+        kernel.constant("GELU", self.gate == Some(Gate::TanhGelu)).result(&y, self.epilogue).launch(grid)
     }
 
-    fn by_vectors(&self, target: &Target, part: &WeightPart) -> Dispatch {
+    /// For one token's queries, keys and values, of a weight in one part. It does the work of `Rotation::rope_append`.
+    pub fn rotated(&self, target: &Target, part: &WeightPart, rotation: &Rotation, to: [&Tensor; 3]) -> Dispatch {
+        let (kernel, grid) = self.by_vectors(target, part);
+        rotation.with_caches(kernel.variant("rotated").code(wgsl!("lib/store_rotated")), to).launch(grid)
+    }
+
+    fn by_vectors(&self, target: &Target, part: &WeightPart) -> (Kernel, [Count; 3]) {
         let (slots, cols, height) = (&self.y.shape[0], part.cols, self.height(part));
-        let (name, body, Shape { rows, units }, batch) = match self.routing.is_some() || slots.at(target.bounds) <= 1 {
-            true => ("matvec", wgsl!("matvec"), target.shape(height.saturating_mul(cols)), 1),
-            false => ("matbatch", wgsl!("matbatch"), Shape { rows: 2, units: 4 }, VECTOR_TOKENS),
+        let is_single = self.routing.is_some() || slots.at(target.bounds) <= 1;
+        let (name, batch, most_threads) = if is_single { ("matvec", 1, 256) } else { ("matbatch", BATCH, 128) };
+        let Shape { groups, units } = target.shape(height.saturating_mul(cols));
+        let along = cols.div_ceil(units * UNIT).next_multiple_of(8).min(most_threads / groups);
+        let groups = groups.max(32 / along.next_power_of_two());
+        let kernel = Kernel::new(name, (groups * along) as u32, wgsl!("matvec")).input_norm(self.norm);
+        let kernel = match self.rounding {
+            Rounding::Int8 => self.on_operands(kernel, part),
+            _ => kernel
+                .code(wgsl!("lib/dots"))
+                .constant("QUANTIZED", !part.formats().all(Encoding::is_float))
+                .read_sixteens("x", self.x),
         };
-        let threads = cols.div_ceil(units as usize * UNIT).next_power_of_two().clamp(32, 128) as u32;
+        let sweeps: String =
+            (0..part.formats().count()).map(|it| format!("sweep({it}u, rows, slots, start);")).collect();
         let read =
             self.routing.map_or(part.bytes(part.rows.len()), |it| slots * part.bytes(part.rows.len() / it.experts));
-        self.common(Kernel::new(name, threads, body), part)
-            .code(wgsl!("lib/dots"))
-            .constant("ROWS", rows as usize)
+        let kernel = self
+            .common(kernel, part)
+            .code(&format!("fn sweep_members(rows: vec4u, slots: vec4u, start: u32) {{ {sweeps} }}"))
+            .constant("GROUPS", groups)
             .constant("BATCH", batch)
-            .reductions(target)
             .reads(read)
-            .work(rows as usize * batch * cols)
-            .launch([Count::groups(height, rows), Count::groups(slots, batch as u32), 1.into()])
+            .work(4 * groups * batch * cols);
+        (kernel, [Count::groups(slots, batch as u32), Count::groups(height, 4 * groups as u32), 1.into()])
     }
 
-    fn by_tiles(&self, target: &Target, part: &WeightPart) -> Dispatch {
+    fn by_tiles(&self, target: &Target, part: &WeightPart) -> (Kernel, [Count; 3]) {
         let (slots, height) = (&self.y.shape[0], Dim::from(self.height(part)));
         let (tokens, experts) = self.routing.map_or((slots.clone(), 1), |it| (&it.table.shape[1] - 1, it.experts));
-        let (kernel, side) = match (self.path, self.peaks) {
-            (Path::Matrix(units), Some(peaks)) => {
-                (Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix")).matrix_units(units).read("peaks", peaks), 64)
+        let (kernel, [tile_slots, tile_rows]) = match self.rounding {
+            Rounding::Matrix { units, parts } => {
+                let tile = [64, 64];
+                let kernel = Kernel::new("matmul_matrix", 2 * tile[1] as u32, wgsl!("matmul_matrix"));
+                (
+                    kernel
+                        .matrix_units(units)
+                        .matrix_layout(part.cols, parts)
+                        .constant("SLOTS", tile[0])
+                        .read_pieces(self.x),
+                    tile,
+                )
             }
-            _ => {
-                let side = target.tile_side([&height, &tokens, &experts.into()], &part.cols.into());
-                (Kernel::new("matmul", 128, wgsl!("matmul")).constant("SIDE", side as usize), side)
+            Rounding::Int8 | Rounding::F16 => {
+                (self.on_operands(Kernel::new("matmul", 128, wgsl!("matmul_rounded")), part), [64; 2])
+            }
+            Rounding::None => {
+                let side = target.tile_side([&height, &tokens, &experts.into()], &part.cols.into()) as usize;
+                (Kernel::new("matmul", 128, wgsl!("matmul")).constant("SIDE", side).read_quads("x", self.x), [side; 2])
             }
         };
         // The grid has room for every token in every expert, so only a share of its tiles have work.
         let [filled, room] =
-            [slots + side as usize * experts, &tokens * experts].map(|count| count.at(target.bounds).max(1));
-        let work = Dim::int(i64::from(side * side) * part.cols as i64 * filled.min(room) / room);
-        let grid = [Count::groups(height, side), Count::groups(tokens, side), experts.into()];
-        self.common(kernel, part).reads(part.bytes(part.rows.len())).work(work).launch(grid)
+            [slots + tile_slots * experts, &tokens * experts].map(|count| count.at(target.bounds).max(1));
+        let work = Dim::int((tile_slots * tile_rows * part.cols) as i64 * filled.min(room) / room);
+        let grid = [Count::groups(tokens, tile_slots as u32), Count::groups(height, tile_rows as u32), experts.into()];
+        (self.common(kernel, part).reads(part.bytes(part.rows.len())).work(work), grid)
+    }
+
+    fn on_operands(&self, kernel: Kernel, part: &WeightPart) -> Kernel {
+        let kernel = kernel.operands(self.rounding).code(wgsl!("lib/dots_rounded")).read_pieces(self.x);
+        match self.rounding {
+            Rounding::Int8 => kernel
+                .code(wgsl!("lib/dots_int8"))
+                .constant("SCALE_PER_HALF", part.formats().any(Encoding::has_scale_per_half)),
+            _ => kernel.with_f16().code(wgsl!("lib/dots_f16")),
+        }
     }
 
     /// The rows that a grid must cover: of one expert, or of the part.
@@ -80,55 +143,39 @@ impl Product<'_> {
     }
 
     fn rows_per_output(&self) -> usize {
-        if self.form.gate.is_some() { 2 } else { 1 }
+        if self.gate.is_some() { 2 } else { 1 }
     }
 
     fn common(&self, kernel: Kernel, part: &WeightPart) -> Kernel {
-        let (graph::Product { gate, biased, norm }, rows) = (self.form, &part.rows);
-        let (kernel, gain) = match self.vectors.last().filter(|_| norm.is_some()) {
-            Some(gain) => (kernel.variant("normed").read_quads("gain", gain), " * gain4(col)"),
-            None => (kernel, ""),
-        };
-        let kernel = match gate {
+        let rows = &part.rows;
+        let kernel = match self.gate {
             None => kernel,
-            Some(graph::Gate::Silu) => kernel.variant("gated"),
-            Some(graph::Gate::TanhGelu) => kernel.variant("gelu_gated"),
+            Some(Gate::Silu) => kernel.variant("gated"),
+            Some(Gate::TanhGelu) => kernel.variant("gelu_gated"),
         };
-        let (kernel, bias) = match self.vectors.first().filter(|_| biased) {
+        let (kernel, bias) = match self.bias {
             Some(bias) => {
                 (kernel.variant("biased").read("bias", &bias.slice(0, rows.start, rows.len())), " + bias(row)")
             }
             None => (kernel, ""),
         };
-        let (y, first_row) = match (self.routing, self.rows_per_output()) {
-            (Some(_), _) => (self.y.clone(), rows.start),
-            (None, per) => (self.y.slice(1, rows.start / per, rows.len() / per), 0),
-        };
         self.with_routing(kernel)
             .fixed_indices()
             .units(part)
-            .library(wgsl!("lib/scalar"))
             .code(wgsl!("lib/product"))
-            .code(&format!("fn gained(col: u32, four: vec4f) -> vec4f {{ return four{gain}; }}"))
             .code(&format!("fn biased(row: u32, sum: f32) -> f32 {{ return sum{bias}; }}"))
-            .constant("GATED", gate.is_some())
-            .constant("GELU", gate == Some(graph::Gate::TanhGelu))
-            .constant("NORMED", norm.is_some())
-            .constant("EPSILON", norm.map_or(1.0, |epsilon| epsilon.0))
             .parameter("height", self.height(part))
-            .parameter("first_row", first_row)
-            .read_quads("x", self.x)
-            .result(&y, self.epilogue)
+            .parameter("first_row", self.routing.map_or(0, |_| rows.start))
     }
 
     /// Provides a slot's expert, and an expert's slots.
     fn with_routing(&self, kernel: Kernel) -> Kernel {
         let kernel =
             self.routing.into_iter().fold(kernel, |kernel, it| kernel.variant("experts").read("routes", it.table));
-        let [expert, count, slot] = match (self.routing, self.path) {
+        let [expert, count, slot] = match (self.routing, self.is_tiled) {
             (None, _) => ["0u", "p.slots", "index"],
-            (Some(_), Path::Vector) => ["u32(routes(slot))", "0u", "0u"],
-            (Some(_), _) => ["0u", "u32(routes(expert, 0u))", "u32(routes(expert, 1u + index))"],
+            (Some(_), false) => ["u32(routes(slot))", "0u", "0u"],
+            (Some(_), true) => ["0u", "u32(routes(expert, 0u))", "u32(routes(expert, 1u + index))"],
         };
         kernel.parameter("slots", &self.y.shape[0]).constant("CHOICES", self.routing.map_or(1, |it| it.choices)).code(
             &format!(

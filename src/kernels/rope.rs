@@ -13,7 +13,7 @@ pub struct Rotation<'a> {
 impl Rotation<'_> {
     pub fn rope(&self, q: &Tensor, y: &Tensor) -> Dispatch {
         const THREADS: u32 = 64;
-        let kernel = with_pairs(self.kernel(Kernel::new("rope", THREADS, wgsl!("rope")), q, y), q);
+        let kernel = with_pairs(self.kernel(Kernel::new("rope", THREADS, wgsl!("rope")), y).read("q", q), q);
         let pairs = q.size(1) * q.width().div_ceil(2);
         kernel.launch([Count::groups(pairs, THREADS), (&q.shape[2]).into(), (&q.shape[0]).into()])
     }
@@ -26,7 +26,7 @@ impl Rotation<'_> {
         norm: Option<([Float; 2], &Tensor)>,
         [y, keys, values]: [&Tensor; 3],
     ) -> Dispatch {
-        let kernel = self.kernel(Kernel::new("rope_append", head_threads(q), wgsl!("rope_append")), q, y);
+        let kernel = self.kernel(Kernel::new("rope_append", head_threads(q), wgsl!("rope_append")), y).read("q", q);
         let (kernel, [q_epsilon, k_epsilon]) = match norm {
             Some((epsilons, gains)) => (kernel.variant("normed").read("gains", gains).reductions(target), epsilons),
             None => (
@@ -45,8 +45,14 @@ impl Rotation<'_> {
             .launch([(q.size(1) + k.size(1)).into(), (&q.shape[2]).into(), (&q.shape[0]).into()])
     }
 
-    fn kernel(&self, kernel: Kernel, q: &Tensor, y: &Tensor) -> Kernel {
-        let angles = dims![&q.shape[0], &q.shape[2], self.cos.width()];
+    /// Provides what `lib/store_rotated.wgsl` needs.
+    pub(super) fn with_caches(&self, kernel: Kernel, [y, keys, values]: [&Tensor; 3]) -> Kernel {
+        let kernel = with_pairs(self.kernel(kernel, y), y).constant("KV_HEADS", keys.size(1));
+        kernel.write_pairs("keys", keys).write_pairs("values", values)
+    }
+
+    fn kernel(&self, kernel: Kernel, y: &Tensor) -> Kernel {
+        let angles = dims![&y.shape[0], &y.shape[2], self.cos.width()];
         kernel
             .code(wgsl!("lib/rope"))
             .constant("INTERLEAVED", self.form.interleaved)
@@ -54,7 +60,6 @@ impl Rotation<'_> {
             .constant("PAIRS", self.form.pairs(self.cos.width()))
             .read("cosines", &self.cos.expand(&angles))
             .read("sines", &self.sin.expand(&angles))
-            .read("q", q)
             .write_pairs("y", y)
     }
 }

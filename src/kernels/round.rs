@@ -1,1 +1,76 @@
 //! Rounds activations for the products that take them so.
+
+use super::builder::Kernel;
+use super::{Dispatch, Rounding, Target, Tensor, wgsl};
+use crate::encoding::UNIT;
+use crate::graph::Float;
+
+/// An RMSNorm's epsilon and gain.
+pub type InputNorm<'a> = Option<(Float, &'a Tensor)>;
+
+impl Rounding {
+    /// How many words a row of that many columns becomes.
+    pub fn words(self, cols: usize) -> usize {
+        match self {
+            Self::None => cols,
+            Self::Int8 => 12 * cols.div_ceil(UNIT),
+            Self::F16 => 20 * cols.div_ceil(UNIT),
+            Self::Matrix { parts, .. } => 32 * steps(cols, parts) + 4,
+        }
+    }
+}
+
+/// Of two units each, or of one in two parts.
+fn steps(cols: usize, parts: usize) -> usize {
+    (cols.div_ceil(UNIT) * parts).div_ceil(2)
+}
+
+/// `x` is `[rows, cols]`, and `y` has rows of `Rounding::words`.
+pub fn round(target: &Target, rounding: Rounding, norm: InputNorm, x: &Tensor, y: &Tensor) -> Dispatch {
+    let cols = x.width();
+    let threads = |cols_each: usize| cols.div_ceil(cols_each).next_power_of_two().clamp(32, 256) as u32;
+    let kernel = match rounding {
+        Rounding::Matrix { parts, .. } => {
+            Kernel::new("round_matrix", threads(8), wgsl!("round_matrix")).matrix_layout(cols, parts).write_pieces(y, 2)
+        }
+        _ => Kernel::new("round", threads(UNIT), wgsl!("round")).operands(rounding).write_pieces(y, 4),
+    };
+    kernel
+        .input_norm(norm)
+        .fixed_indices()
+        .reductions(target)
+        .library(wgsl!("lib/scalar"))
+        .library(wgsl!("lib/peaks"))
+        .code(wgsl!("lib/rounding"))
+        .constant("COLS", cols)
+        .read_quads("x", x)
+        .launch([(&x.shape[0]).into(), 1.into(), 1.into()])
+}
+
+impl Kernel {
+    /// Provides `Operand` and `rounded`, for int8 or f16.
+    pub(super) fn operands(self, rounding: Rounding) -> Self {
+        let kernel = self.library(wgsl!("lib/peaks"));
+        match rounding {
+            Rounding::Int8 => kernel.variant("int8").code(wgsl!("lib/operands_int8")),
+            _ => kernel.variant("halves").code(wgsl!("lib/operands_f16")),
+        }
+    }
+
+    /// Provides the layout of activations for matrix units.
+    pub(super) fn matrix_layout(self, cols: usize, parts: usize) -> Self {
+        self.constant("STEPS", steps(cols, parts)).constant("PARTS", parts)
+    }
+
+    /// Provides `NORMED`, `EPSILON` and `gained`.
+    pub(super) fn input_norm(self, norm: InputNorm) -> Self {
+        let (kernel, gain) = match norm {
+            Some((_, gain)) => (self.variant("normed").read_quads("gain", gain), " * gain4(col)"),
+            None => (self, ""),
+        };
+        kernel
+            .constant("NORMED", norm.is_some())
+            .constant("EPSILON", norm.map_or(1.0, |(epsilon, _)| epsilon.0))
+            .code(&format!("fn gained(col: u32, four: vec4f) -> vec4f {{ return four{gain}; }}"))
+    }
+}

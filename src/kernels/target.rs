@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding::Encoding;
 use crate::graph::{Bindings, Dim};
 
 /// Up to this many tokens a step uses the vector kernels; above it, the tiled ones.
@@ -26,13 +27,35 @@ pub enum Path {
     Matrix(MatrixUnits),
 }
 
+/// What a product does to its activations first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rounding {
+    None,
+    Int8,
+    /// With short sums in f16 too.
+    F16,
+    /// To f16 for matrix units. In two parts they lose nothing, and take twice as long.
+    Matrix {
+        units: MatrixUnits,
+        parts: usize,
+    },
+}
+
+/// Which of the ways to multiply rounded activations may be used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Arithmetic {
+    pub matrix_units: bool,
+    pub int8: bool,
+    pub f16: bool,
+}
+
 /// How a matrix-vector product is shared out.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
-    /// For each workgroup: 2, 4 or 8.
-    pub rows: u32,
+    /// Of four rows each, in a workgroup: 1, 2 or 4.
+    pub groups: usize,
     /// Of each row for each thread, as far as the size of a workgroup allows.
-    pub units: u32,
+    pub units: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,11 +65,11 @@ pub struct Shapes {
     pub large: Shape,
 }
 
-const SMALL_PRODUCT: usize = 8 << 20;
+pub const SMALL_PRODUCT: usize = 8 << 20;
 
 impl Default for Shapes {
     fn default() -> Self {
-        Self { small: Shape { rows: 2, units: 2 }, large: Shape { rows: 4, units: 4 } }
+        Self { small: Shape { groups: 2, units: 1 }, large: Shape { groups: 4, units: 4 } }
     }
 }
 
@@ -57,6 +80,11 @@ pub struct Target {
     pub subgroup_size: Option<u32>,
     /// If the device has them, and the graph can bear their rounding.
     pub matrix_units: Option<MatrixUnits>,
+    /// Likewise for products of four bytes at once, and of two halves.
+    pub integer_dots: bool,
+    pub halves: bool,
+    /// Whether the graph itself holds its activations in f16.
+    pub has_half_activations: bool,
     pub shapes: Shapes,
     pub binding_limit: u64,
     /// The largest step that the dispatches will serve, and typical values of the free symbols.
@@ -73,6 +101,21 @@ impl Target {
         }
     }
 
+    /// Activations are rounded only where that costs a model under a tenth of what its weights' formats do.
+    pub fn rounding(&self, path: Path, tokens: &Dim, formats: impl Iterator<Item = Encoding> + Clone) -> Rounding {
+        let has = |format| formats.clone().any(|own| own == format);
+        let is_long = tokens.at(self.bounds) as usize >= MATRIX_TOKENS;
+        let bears_halves = self.has_half_activations || formats.clone().all(Encoding::bears_f16_sums);
+        match path {
+            Path::Matrix(units) if !has(Encoding::F32) => {
+                Rounding::Matrix { units, parts: if has(Encoding::F16) && !self.has_half_activations { 2 } else { 1 } }
+            }
+            _ if self.integer_dots && formats.clone().all(Encoding::bears_int8) => Rounding::Int8,
+            _ if self.halves && is_long && bears_halves => Rounding::F16,
+            _ => Rounding::None,
+        }
+    }
+
     pub fn is_vector(&self, tokens: &Dim) -> bool {
         self.path(tokens) == Path::Vector
     }
@@ -81,11 +124,13 @@ impl Target {
         if weights <= SMALL_PRODUCT { self.shapes.small } else { self.shapes.large }
     }
 
-    /// Smaller tiles fetch more in all, so they are only for deep products that would leave most of a GPU idle.
-    pub fn tile_side(&self, [rows, cols, batches]: [&Dim; 3], depth: &Dim) -> u32 {
+    /// Smaller tiles fetch more in all, so they are for few tokens, and for deep products that would leave most of a
+    /// GPU idle.
+    pub fn tile_side(&self, [rows, tokens, batches]: [&Dim; 3], depth: &Dim) -> u32 {
         const FEW_WORKGROUPS: u64 = 48;
-        let [rows, cols, batches, depth] = [rows, cols, batches, depth].map(|size| size.at(self.bounds) as u64);
-        let tiles = |side: u64| rows.div_ceil(side).saturating_mul(cols.div_ceil(side)).saturating_mul(batches);
-        [64, 32].into_iter().find(|&side| depth < 256 || tiles(side.into()) >= FEW_WORKGROUPS).unwrap_or(16)
+        let [rows, tokens, batches, depth] = [rows, tokens, batches, depth].map(|size| size.at(self.bounds) as u64);
+        let tiles = |side: u64| rows.div_ceil(side).saturating_mul(tokens.div_ceil(side)).saturating_mul(batches);
+        let suits = |side: u64| side < 2 * tokens && (depth < 256 || tiles(side) >= FEW_WORKGROUPS);
+        [64, 32].into_iter().find(|&side| suits(side.into())).unwrap_or(16)
     }
 }

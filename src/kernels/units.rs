@@ -4,7 +4,7 @@ use super::builder::Kernel;
 use super::{BufferId, wgsl};
 use crate::encoding::{Conversion, Encoding, NBits, UNIT, Zeros};
 use crate::graph::Dim;
-use crate::weight::Packing;
+use crate::weight::{Member, Packing};
 
 /// As many rows of a repacked weight as fit in one binding.
 #[derive(Clone, Debug)]
@@ -18,6 +18,10 @@ pub struct WeightPart {
 }
 
 impl WeightPart {
+    pub fn formats(&self) -> impl Iterator<Item = Encoding> + Clone {
+        self.packing.members.iter().map(|member| member.encoding)
+    }
+
     /// Of that many rows, on average.
     pub(super) fn bytes(&self, rows: usize) -> Dim {
         Dim::int((self.packing.bytes * rows as u64 / self.rows.len() as u64).cast_signed())
@@ -34,12 +38,14 @@ const DECODERS: [(&str, &str); 28] = decoders!(
 );
 
 impl Kernel {
-    /// Provides `unit(row, index)`, `COLS`, `UNITS` and `p.rows`.
+    /// Provides `unit(row, index)`, `COLS`, `UNITS` and `p.rows`; also `member_of(row)` and `unit_of(member, row, index)`,
+    /// of which the first is made.
     pub fn units(self, part: &WeightPart) -> Self {
         let Packing { members, in_turn, .. } = &part.packing;
-        let names: Vec<_> = members.iter().map(|member| format!("{:?}", member.encoding).to_lowercase()).collect();
+        let names: Vec<_> = part.formats().map(|format| format!("{format:?}").to_lowercase()).collect();
         let mut kernel = self
             .variant(&names.join("+"))
+            .library(wgsl!("lib/scalar"))
             .code(wgsl!("lib/unit"))
             .constant("COLS", part.cols)
             .constant("UNITS", part.cols.div_ceil(UNIT))
@@ -48,44 +54,56 @@ impl Kernel {
         if let Some(grids) = part.grids {
             kernel = kernel.code(wgsl!("lib/grids")).array("grids", "u32", grids, false);
         }
-        let (mut body, mut first) = (String::new(), 0);
-        for (index, member) in members.iter().enumerate().rev() {
-            let (decoder, mut arguments) = call(member.encoding);
-            for (plane, start) in member.starts.iter().enumerate() {
-                kernel = kernel.parameter(&format!("plane{index}_{plane}"), (start / 16) as usize);
-                arguments += &format!(", p.plane{index}_{plane}");
-            }
-            if !member.encoding.is_float() {
-                kernel = kernel.library(wgsl!("lib/codes"));
-            }
-            kernel = DECODERS
-                .iter()
-                .filter(|(name, _)| *name == decoder)
-                .fold(kernel, |kernel, (_, code)| kernel.library(code));
-            let (is_own, row) = match index {
-                _ if *in_turn => ("any_row % 2u == 1u".into(), "any_row / 2u".into()),
-                0 => (String::new(), "any_row".into()),
-                _ => {
-                    first += member.rows.len();
-                    kernel = kernel.parameter(&format!("member{index}"), part.rows.len() - first);
-                    (format!("any_row >= p.member{index}"), format!("any_row - p.member{index}"))
-                }
+        let (mut member_of, mut unit_of, mut first) = (String::from("0u"), String::new(), 0);
+        for (index, member) in members.iter().enumerate() {
+            let row = match index {
+                _ if *in_turn => "any_row / 2u".into(),
+                0 => "any_row".into(),
+                _ => format!("any_row - p.member{index}"),
             };
-            let decode = format!("let row = {row}; return unit_{decoder}({arguments});");
-            body += &if index == 0 { decode } else { format!("if {is_own} {{ {decode} }} ") };
+            let (with_decoder, call) =
+                kernel.parameter(&format!("member{index}"), first).decoder(index, member, part.cols);
+            let decode = format!("let row = {row}; return {call};");
+            unit_of = if index == 0 { decode } else { format!("if member == {index}u {{ {decode} }} {unit_of}") };
+            if index > 0 {
+                member_of += &if *in_turn { " + row % 2u".into() } else { format!(" + u32(row >= p.member{index})") };
+            }
+            first += member.rows.len();
+            kernel = with_decoder;
         }
-        kernel.code(&format!("fn unit(any_row: u32, index: u32) -> Unit {{ {body} }}"))
+        kernel.code(&format!(
+            "fn member_of(row: u32) -> u32 {{ return {member_of}; }}\n\
+             fn unit_of(member: u32, any_row: u32, index: u32) -> Unit {{ {unit_of} }}\n\
+             fn unit(row: u32, index: u32) -> Unit {{ return unit_of(member_of(row), row, index); }}"
+        ))
+    }
+
+    /// Also returns the call that decodes unit `index` of the member's `row`.
+    fn decoder(mut self, index: usize, Member { encoding, starts, .. }: &Member, cols: usize) -> (Self, String) {
+        // Where each row starts a `vec4u` in every plane, neighbouring rows share the arithmetic of their addresses.
+        let row_bytes = encoding.plane_bytes(cols);
+        let is_aligned = row_bytes.iter().all(|bytes| bytes.is_multiple_of(16));
+        let (decoder, mut arguments) = call(*encoding, if is_aligned { "0u" } else { "row" });
+        for (plane, (start, bytes)) in starts.iter().zip(row_bytes).enumerate() {
+            self = self.parameter(&format!("plane{index}_{plane}"), (start / 16) as usize);
+            arguments += &format!(", p.plane{index}_{plane} + row * {}u", if is_aligned { bytes / 16 } else { 0 });
+        }
+        if !encoding.is_float() {
+            self = self.library(wgsl!("lib/codes"));
+        }
+        let sources = DECODERS.iter().filter(|(name, _)| *name == decoder);
+        (sources.fold(self, |kernel, (_, code)| kernel.library(code)), format!("unit_{decoder}({arguments})"))
     }
 }
 
 /// A decoder's name, and its arguments before the planes.
-fn call(encoding: Encoding) -> (String, String) {
+fn call(encoding: Encoding, row: &str) -> (String, String) {
     match encoding {
-        Encoding::F32 | Encoding::Raw(_) => ("f32".into(), "row, index".into()),
-        Encoding::F16 | Encoding::BF16 => ("half".into(), format!("row, index, {}", encoding == Encoding::BF16)),
+        Encoding::F32 | Encoding::Raw(_) => ("f32".into(), format!("{row}, index")),
+        Encoding::F16 | Encoding::BF16 => ("half".into(), format!("{row}, index, {}", encoding == Encoding::BF16)),
         Encoding::Blocks(format) => {
             let grid = format.grid.map(|start| format!(", {}u", start / 4)).unwrap_or_default();
-            (format.name.to_lowercase(), format!("row * UNITS + index{grid}"))
+            (format.name.to_lowercase(), format!("{row} * UNITS + index{grid}"))
         }
         Encoding::NBits(NBits { bits, block, signed, scales, zeros, .. }) => {
             let kind = |floats: Conversion| format!("{floats:?}");
@@ -95,7 +113,7 @@ fn call(encoding: Encoding) -> (String, String) {
                 Zeros::Floats(floats) => (kind(floats), 0),
             };
             let blocks = format!("Blocks({bits}u, {block}u, {signed}, {}, {zeros}, {zero}.0)", kind(scales));
-            ("nbits".into(), format!("row, index, {blocks}"))
+            ("nbits".into(), format!("{row}, index, {blocks}"))
         }
     }
 }

@@ -17,6 +17,8 @@ impl Hardware {
     /// Others have found, on an H200, a loss at a width of 896 and a gain from 1,536.
     pub const DISCRETE: Self = Self { norm_from_width: 1536, norm_up_to_weights: 64 << 20 };
 
+    pub const EVERYWHERE: Self = Self { norm_from_width: 0, norm_up_to_weights: 1 << 30 };
+
     /// Whether products with `rows` outputs in all should do the RMSNorm of their input, `width` wide.
     pub fn norm_belongs_in_products(self, width: usize, rows: usize) -> bool {
         // A feed-forward block has up to this many rows for each column. A vocabulary has far more.

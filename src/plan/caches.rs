@@ -95,14 +95,16 @@ impl Lowering<'_> {
         let ([q, k, v, cos, sin], y) = (std::array::from_fn(|input| &places[input]), self.by_token(&places[0].shape));
         let [(new_keys, keys), (new_values, values)] = [5, 6].map(|input| extend(&self.places[&inputs[input]], k));
         let [q, k, v, rotated] = [q, k, v, &y].map(|x| by_runs(x, &keys));
+        let rotation = Rotation { form, cos, sin };
+        if let ([new_keys], [new_values], None) = (&new_keys[..], &new_values[..], &gains)
+            && let Some(fused) = self.rotated_product(&inputs[..3], &rotation, [&y, new_keys, new_values])
+        {
+            self.dispatches.push(fused);
+            return vec![vec![y], keys, values];
+        }
         for run in 0..keys.len() {
             let (from, to) = ([&q[run], &k[run], &v[run]], [&rotated[run], &new_keys[run], &new_values[run]]);
-            self.dispatches.push(Rotation { form, cos, sin }.rope_append(
-                &self.target,
-                from,
-                epsilons.zip(gains.as_ref()),
-                to,
-            ));
+            self.dispatches.push(rotation.rope_append(&self.target, from, epsilons.zip(gains.as_ref()), to));
         }
         vec![vec![y], keys, values]
     }
@@ -128,17 +130,17 @@ impl Lowering<'_> {
             let runs = by_runs(&by_head?.expand(&dims![1, &q.shape[1]]), &k);
             runs.iter().map(|run| run.reshape(&run.shape[1..])).collect::<Option<Vec<_>>>()
         });
-        for (run, (q, y)) in by_runs(&q, &k).iter().zip(&by_runs(&y, &k)).enumerate() {
+        for (run, (q, own)) in by_runs(&q, &k).iter().zip(&by_runs(&y, &k)).enumerate() {
             let [mask, sinks, slopes] = [&masks, &sinks, &slopes].map(|runs| runs.as_ref().map(|runs| &runs[run]));
             let attention = Attention {
                 q,
                 k: &k[run],
                 v: &v[run],
-                y,
+                y: own,
                 form,
                 extras: Extras { rows: rows.as_ref(), mask, sinks, slopes },
             };
-            let dispatches = attention.dispatches(&target, |shape| self.dense(DType::F32, &shape))?;
+            let dispatches = attention.dispatches(&target, |shape| self.after(&y, &shape))?;
             self.dispatches.extend(dispatches);
         }
         Ok(y)

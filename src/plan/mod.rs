@@ -17,7 +17,7 @@ use std::ops::RangeInclusive;
 
 use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, Op, Storage};
-use crate::kernels::{Dispatch, MATRIX_TOKENS, MatrixUnits, Shapes, Target, Tensor, VECTOR_TOKENS};
+use crate::kernels::{Arithmetic, Dispatch, MATRIX_TOKENS, MatrixUnits, Shapes, Target, Tensor, VECTOR_TOKENS};
 pub use kept::{CHECKPOINTS, Kept, Upload};
 
 /// What planning needs to know of a device.
@@ -29,6 +29,7 @@ pub struct Capabilities {
     /// And in all buffers.
     pub memory_limit: u64,
     pub matrix_units: Option<MatrixUnits>,
+    pub arithmetic: Arithmetic,
     pub shapes: Shapes,
     /// The most multiplications in one submission, so that no driver's watchdog takes it for a hang.
     pub work_limit: u64,
@@ -42,6 +43,7 @@ impl Capabilities {
             binding_limit,
             memory_limit: u64::MAX,
             matrix_units: None,
+            arithmetic: Arithmetic::default(),
             shapes: Shapes::default(),
             work_limit: 1 << 34,
         }
@@ -97,13 +99,25 @@ impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
         let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
         let mut kept = Kept::new(graph, wanted, binding_limit);
-        let matrix_units = capabilities.matrix_units.filter(|_| bears_halves(graph));
-        let below_matrix = matrix_units.map_or(wanted.new, |_| MATRIX_TOKENS - 1);
-        let mut lengths = [1, VECTOR_TOKENS, below_matrix, wanted.new].map(|new| wanted.new.min(new)).to_vec();
+        let has_half_activations = has_half_activations(graph);
+        let bears_rounding = has_coarse_caches(graph).unwrap_or(has_half_activations);
+        let arithmetic = if bears_rounding { capabilities.arithmetic } else { Arithmetic::default() };
+        let matrix_units = capabilities.matrix_units.filter(|_| arithmetic.matrix_units);
+        let Arithmetic { int8: integer_dots, f16: halves, .. } = arithmetic;
+        let mut lengths = [1, VECTOR_TOKENS, MATRIX_TOKENS - 1, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
         let target = |new, lanes| {
             let bounds = Bindings { new, lanes, ..wanted };
-            Target { subgroup_size, matrix_units, shapes, binding_limit, bounds }
+            Target {
+                subgroup_size,
+                matrix_units,
+                integer_dots,
+                halves,
+                has_half_activations,
+                shapes,
+                binding_limit,
+                bounds,
+            }
         };
         let programs =
             lengths.into_iter().map(|new| lower::program(graph, target(new, 1), &mut kept)).collect::<Result<_>>()?;
@@ -172,18 +186,20 @@ fn longest(lengths: RangeInclusive<usize>, fits: impl Fn(usize) -> bool) -> usiz
     fitting
 }
 
-/// Matrix units round their operands to f16. That is no loss to a graph whose caches are as coarse, or that
-/// has none and is of f16 itself.
-fn bears_halves(graph: &Graph) -> bool {
+/// Activations are rounded only in a graph whose caches are as coarse, or that has none and is of f16 itself.
+fn has_coarse_caches(graph: &Graph) -> Option<bool> {
     let storages = graph
         .nodes()
         .iter()
         .filter_map(|node| if let Op::State { storage, .. } = *node.op { Some(storage) } else { None });
+    storages.map(|storage| matches!(storage, Storage::F16 | Storage::Codes(_))).reduce(|a, b| a && b)
+}
+
+fn has_half_activations(graph: &Graph) -> bool {
     let is_heavy = |op: &Op| matches!(op, Op::MatMul(_) | Op::Experts { .. } | Op::Attention(_));
     let mut heavy = graph
         .nodes()
         .iter()
         .filter(|node| if let Op::Then(then) = &*node.op { is_heavy(&then.op) } else { is_heavy(&node.op) });
-    let coarse = storages.map(|storage| matches!(storage, Storage::F16 | Storage::Codes(_))).reduce(|a, b| a && b);
-    coarse.unwrap_or_else(|| heavy.all(|node| graph.dtype(node.inputs[0]) == DType::F16))
+    heavy.all(|node| graph.dtype(node.inputs[0]) == DType::F16)
 }

@@ -48,6 +48,14 @@ impl Lowering<'_> {
         Tensor::dense(BufferId::Scratch(self.scratch.len() - 1), dtype.widened(), shape)
     }
 
+    /// More room in the buffer of a value that has just been allocated.
+    pub fn after(&mut self, value: &Tensor, shape: &[Dim]) -> Tensor {
+        if let BufferId::Scratch(index) = value.buffer {
+            self.scratch[index].contents.push((value.count() + Dim::product(shape)) * value.element.bytes());
+        }
+        Tensor { offset: value.count(), ..Tensor::dense(value.buffer, value.element, shape) }
+    }
+
     /// For `[batch, heads, tokens, width]`: a token's heads lie together, so joining them is free.
     pub fn by_token(&mut self, shape: &[Dim]) -> Tensor {
         Tensor::ordered(self.dense(DType::F32, shape).buffer, DType::F32, shape, &[0, 2, 1, 3])

@@ -2,8 +2,26 @@
 
 use super::places::Lowering;
 use crate::error::{Result, error};
-use crate::graph::{self, DType, Formula, Math, Reducer, Type, Value, dims};
-use crate::kernels::{self, Epilogue, Path, Product, Routing, Tensor, WeightPart};
+use crate::graph::{self, DType, Norm, NormKind, Op, Type, Value, dims};
+use crate::kernels::{self, Dispatch, Epilogue, Path, Product, Rotation, Rounding, Routing, Tensor, WeightPart};
+
+/// WebGPU's default limit for one shader.
+const MOST_BINDINGS: usize = 8;
+
+/// With neither experts nor an epilogue, and by the vector kernel. `vectors` are the bias and the gain, if the form has them.
+fn plain<'a>(form: graph::Product, [x, y]: &'a [Tensor; 2], vectors: &'a [Tensor]) -> Product<'a> {
+    Product {
+        x,
+        rounding: Rounding::None,
+        norm: form.norm.zip(vectors.last()),
+        is_tiled: false,
+        bias: vectors.first().filter(|_| form.biased),
+        gate: form.gate,
+        routing: None,
+        y,
+        epilogue: None,
+    }
+}
 
 impl Lowering<'_> {
     pub(super) fn gather(&mut self, inputs: &[Value], ty: &Type) -> Result<Tensor> {
@@ -24,9 +42,8 @@ impl Lowering<'_> {
     ) -> Result<Tensor> {
         let ((mut rows, y), vectors) = (self.by_rows(inputs[0], ty), &self.places_of(&inputs[2..]));
         let epilogue = self.across_lanes(&mut rows, vectors, epilogue);
-        let ([x, rows], epilogue) = (&rows, epilogue.as_ref());
-        let path = self.target.path(&x.shape[0]);
-        self.multiply(Product { form, path, x, vectors, peaks: None, routing: None, y: rows, epilogue }, inputs[1])?;
+        let path = self.target.path(&rows[0].shape[0]);
+        self.multiply(Product { epilogue: epilogue.as_ref(), ..plain(form, &rows, vectors) }, path, inputs[1])?;
         Ok(y)
     }
 
@@ -44,7 +61,7 @@ impl Lowering<'_> {
         experts: usize,
         ty: &Type,
     ) -> Result<Tensor> {
-        let (([x, rows], y), vectors) = (self.by_rows(inputs[0], ty), &self.places_of(&inputs[3..]));
+        let ((rows, y), vectors) = (self.by_rows(inputs[0], ty), &self.places_of(&inputs[3..]));
         let (path, mut table) = (self.target.path(&ty.shape[0]), self.flat(inputs[2]));
         if path != Path::Vector {
             if !self.groups.contains_key(&inputs[2]) {
@@ -56,31 +73,75 @@ impl Lowering<'_> {
         }
         let choices = if self.graph.shape(inputs[0])[1].is(1) { y.size(1) } else { 1 };
         let routing = Some(Routing { experts, choices, table: &table });
-        self.multiply(
-            Product { form, path, x: &x, vectors, peaks: None, routing, y: &rows, epilogue: None },
-            inputs[1],
-        )?;
+        self.multiply(Product { routing, ..plain(form, &rows, vectors) }, path, inputs[1])?;
         Ok(y)
     }
 
-    fn multiply(&mut self, product: Product, weight: Value) -> Result<()> {
-        let peaks = matches!(product.path, Path::Matrix(_)).then(|| self.peaks(&product)).transpose()?;
-        let product = Product { peaks: peaks.as_ref(), ..product };
-        for part in self.parts(weight)? {
-            self.dispatches.push(product.dispatch(&self.target, &part));
+    fn multiply(&mut self, mut product: Product, path: Path, weight: Value) -> Result<()> {
+        let (parts, x, target) = (self.parts(weight)?, product.x, self.target);
+        let is_single =
+            if product.routing.is_some() { path == Path::Vector } else { x.shape[0].at(target.bounds) <= 1 };
+        if !is_single {
+            product.rounding = target.rounding(path, &x.shape[0], parts.iter().flat_map(WeightPart::formats));
+            product.is_tiled =
+                product.routing.is_some() || kernels::is_tiled(&target, product.rounding, &x.shape[0], x.width());
         }
+        let prepared = self.prepared(&product);
+        let product = prepared.as_ref().map_or(product, |x| Product { x, norm: None, ..product });
+        self.dispatches.extend(parts.iter().map(|part| product.dispatch(&target, part)));
         Ok(())
     }
 
-    fn peaks(&mut self, &Product { x, form, vectors, .. }: &Product) -> Result<Tensor> {
-        let (formula, inputs) = match vectors.last().filter(|_| form.norm.is_some()) {
-            Some(gain) => {
-                (Formula::of([DType::F32; 2], DType::F32, |[x, gain]| (x * gain).abs())?, vec![x.clone(), gain.clone()])
-            }
-            None => (Formula::of([DType::F32], DType::F32, |[x]| x.abs())?, vec![x.clone()]),
-        };
-        let ty = Type { dtype: DType::F32, shape: x.shape[..1].to_vec() };
-        self.reduce(&formula, Reducer::Max, &inputs, &ty, &x.shape[1..], None)
+    /// What the product's kernel reads in place of x and its norm, unless it takes those as they are.
+    fn prepared(&mut self, &Product { x, rounding, norm, is_tiled, .. }: &Product) -> Option<Tensor> {
+        if rounding != Rounding::None {
+            let rounded = self.dense(DType::U32, &dims![&x.shape[0], rounding.words(x.width())]);
+            self.dispatches.push(kernels::round(&self.target, rounding, norm, x, &rounded));
+            return Some(rounded);
+        }
+        let (epsilon, gain) = norm.filter(|_| is_tiled)?;
+        let (normed, form) = (self.dense(DType::F32, &x.shape), Norm { epsilon, kind: NormKind::Rms });
+        self.dispatches.push(kernels::norm(&self.target, form, [x, &normed], std::slice::from_ref(gain), None, None));
+        Some(normed)
+    }
+
+    /// The product of which one token's `heads` are the whole result, as a dispatch that also rotates them and writes
+    /// the caches. `None` if it cannot be, or if anything else reads that result.
+    pub(super) fn rotated_product(
+        &mut self,
+        heads: &[Value],
+        rotation: &Rotation,
+        to: [&Tensor; 3],
+    ) -> Option<Dispatch> {
+        let (graph, bounds) = (self.graph, self.target.bounds);
+        let result = graph.base(heads[0]);
+        let &Op::MatMul(form @ graph::Product { gate: None, .. }) = graph.op(result) else { return None };
+        let (y, width) = (self.place(result), to[0].width());
+        let mut end = 0;
+        let lie_in_order = self.places_of(heads).iter().all(|own| {
+            let start = end;
+            end += own.size(1) * width;
+            let is_dense = own.strides[3].is(1) && (own.size(1) == 1 || own.strides[1] == width.into());
+            own.buffer == y.buffer && own.offset == start.into() && is_dense
+        });
+        let is_one_token = bounds.lanes <= 1 && y.count().most(bounds) == end && y.width() == end;
+        let pairs_up =
+            width % 4 == 0 && (rotation.form.interleaved || 2 * rotation.form.pairs(rotation.cos.width()) == width);
+        (lie_in_order && is_one_token && pairs_up && to[1].code_bits.is_none() && to[2].code_bits.is_none())
+            .then_some(())?;
+
+        let readers = graph.nodes().iter().filter(|node| !matches!(*node.op, Op::View(_)));
+        let reads = readers.flat_map(|node| &node.inputs).chain(&graph.outputs).chain(&graph.updates);
+        (reads.filter(|&&value| graph.base(value) == result).count() == heads.len()).then_some(())?;
+
+        let inputs = graph.inputs(result);
+        let [part] = &self.parts(inputs[1]).ok()?[..] else { return None };
+        let (x, vectors) = (self.place(inputs[0]), self.places_of(&inputs[2..]));
+        let rows = [x.reshape(&dims![x.count().checked_div(&part.cols.into())?, part.cols])?, self.rows(&y)];
+        let fused = plain(form, &rows, &vectors).rotated(&self.target, part, rotation, to);
+        (fused.bindings.len() <= MOST_BINDINGS).then_some(())?;
+        self.dispatches.retain(|dispatch| dispatch.bindings.iter().all(|binding| binding.buffer != y.buffer));
+        Some(fused)
     }
 
     fn parts(&mut self, value: Value) -> Result<Vec<WeightPart>> {

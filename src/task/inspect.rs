@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::onnx::{Ports, smallest_graph};
 use super::outline::{Part, decoder_ports, outline};
 use super::{LoadOptions, embed, engine, forget_if_damaged};
-use crate::backend::{Backend, Device};
+use crate::backend::{Backend, Gpu};
 use crate::error::{Code, Result, bail};
 use crate::format::onnx::Header;
 use crate::format::{self, Content, ModelFile, Tensors};
@@ -17,7 +17,7 @@ use crate::models;
 use crate::models::Role;
 use crate::models::encoder::{Encoder, Recipe};
 use crate::models::onnx::{Model, Unsupported, unsupported};
-use crate::passes::{Hardware, Optimized, Outcome};
+use crate::passes::{Optimized, Outcome};
 use crate::plan::{Capabilities, Plan};
 use crate::report::Reporter;
 use crate::source::{Cache, Location, Store};
@@ -85,8 +85,10 @@ pub async fn inspect(
             ("onnx", weights, Some(OnnxGraph::of(header)), unsupported(header))
         }
     };
-    let (capabilities, hardware) = abilities(options, store, reporter).await?;
-    let needs = prepare(&file, &location, options, hardware, reporter).await.and_then(|it| Needs::of(it, capabilities));
+    let gpu = gpu_for(options, store.clone(), reporter).await?;
+    let cache = Cache::new(store, reporter.clone());
+    let prepared = prepare(&file, &location, options, gpu.as_deref(), &cache, reporter).await;
+    let needs = prepared.and_then(|it| Needs::of(it, capabilities(gpu.as_deref(), options)));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
     Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
 }
@@ -140,9 +142,11 @@ async fn prepare(
     file: &ModelFile,
     location: &Location,
     options: &LoadOptions,
-    hardware: Hardware,
+    gpu: Option<&Gpu>,
+    cache: &Cache,
     reporter: &Reporter,
 ) -> Result<Prepared> {
+    let hardware = || gpu.map(|gpu| gpu.tuning.get().hardware).unwrap_or_default();
     let names = |names: &[&str]| names.iter().copied().map(String::from).collect();
     let pooling = async || Recipe::of(file, location, reporter).await.map(|recipe| recipe.pooling);
     let decoder = match Role::of(file, location).await? {
@@ -151,7 +155,7 @@ async fn prepare(
             let context = encoder.context.min(options.context.unwrap_or(usize::MAX));
             let graph = encoder.build(Graph::default(), &[Dim::ONE, context.into()]).await?.graph;
             let (inputs, outputs) = (names(&["tokens", "lengths"]), names(&["embedding"]));
-            let optimized = options.optimize(graph, hardware)?;
+            let optimized = options.optimize(graph, hardware())?;
             return Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs, context: Some(context) });
         }
         Role::Transcriber | Role::Speaker => bail!(UnsupportedArchitecture, "inspect plans no model of speech"),
@@ -162,37 +166,37 @@ async fn prepare(
         (Err(error), Content::Onnx(header))
             if matches!(error.code, Code::UnsupportedArchitecture | Code::UnsupportedOp) =>
         {
-            let optimized = options.optimize(smallest_graph(&Model::open(header, location).await?).await?, hardware)?;
+            let optimized =
+                options.optimize(smallest_graph(&Model::open(header, location).await?).await?, hardware())?;
             let [inputs, outputs] = [&header.graph.inputs, &header.graph.outputs]
                 .map(|ports| ports.iter().map(|port| port.name.clone()).collect());
             Ok(Prepared { optimized, bounds: Bindings::default(), inputs, outputs, context: None })
         }
         (decoder, _) => {
-            let (optimized, bounds) = engine::prepare(decoder?, options, hardware)?;
+            let decoder = decoder?;
+            if let Some(gpu) = gpu {
+                gpu.recall_tuning(&options.quantized_decoder(&decoder)?, cache).await;
+            }
+            let (optimized, bounds) = engine::prepare(decoder, options, hardware())?;
             let [inputs, outputs] = decoder_ports();
             Ok(Prepared { optimized, bounds, inputs, outputs, context: None })
         }
     }
 }
 
-/// Those of the device that would run it. With none, those of a plain one.
-async fn abilities(
-    options: &LoadOptions,
-    store: Rc<dyn Store>,
-    reporter: &Reporter,
-) -> Result<(Capabilities, Hardware)> {
-    match options.device(&[], store.clone(), reporter).await {
-        Ok(Device::Gpu(gpu, ..)) => {
-            gpu.recall_tuning(&Cache::new(store, reporter.clone())).await;
-            Ok((gpu.for_planning(), gpu.tuning.get().hardware))
-        }
+/// The one that would run it, if any.
+async fn gpu_for(options: &LoadOptions, store: Rc<dyn Store>, reporter: &Reporter) -> Result<Option<Rc<Gpu>>> {
+    match options.device(&[], store, reporter).await {
         Err(error) if options.backend != Backend::Auto => Err(error),
-        _ => {
-            let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
-            let memory_limit = options.memory_limit.unwrap_or(u64::MAX);
-            Ok((Capabilities { memory_limit, ..Capabilities::plain(binding_limit) }, Hardware::default()))
-        }
+        opened => Ok(opened.ok().and_then(|device| device.gpu().cloned())),
     }
+}
+
+/// With no GPU, those of a plain one.
+fn capabilities(gpu: Option<&Gpu>, options: &LoadOptions) -> Capabilities {
+    let binding_limit = if options.baseline { 128 << 20 } else { 1 << 31 };
+    let memory_limit = options.memory_limit.unwrap_or(u64::MAX);
+    gpu.map_or(Capabilities { memory_limit, ..Capabilities::plain(binding_limit) }, Gpu::for_planning)
 }
 
 impl Needs {

@@ -117,9 +117,7 @@ impl OpenModel {
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
-        let mut graph = decoder.graph.clone();
-        graph.outputs = vec![decoder.logits];
-        let graph = options.quantized(graph)?;
+        let graph = options.quantized_decoder(&decoder)?;
         let device = options.open_device(&[&graph], store.clone(), &reporter).await?;
         let placement = Placement::of(&device);
         device.tune(&graph, &Cache::new(store, reporter.clone())).await;

@@ -140,6 +140,13 @@ impl LoadOptions {
         }
     }
 
+    /// What a device is tested and tuned for.
+    pub(super) fn quantized_decoder(&self, decoder: &models::Decoder) -> Result<Graph> {
+        let mut graph = decoder.graph.clone();
+        graph.outputs = vec![decoder.logits];
+        self.quantized(graph)
+    }
+
     pub(super) fn optimize(&self, graph: Graph, hardware: Hardware) -> Result<Optimized> {
         let graph = self.quantized(graph)?;
         passes::optimize(&graph, Settings { disabled: &self.disable_pass, forced: &self.force_pass, hardware })

@@ -9,16 +9,24 @@ fn bytes4(bytes: u32) -> vec4f {
     return vec4f(fields(bytes, 8u));
 }
 
-fn bytes16(words: vec4u) -> mat4x4f {
-    return mat4x4f(bytes4(words.x), bytes4(words.y), bytes4(words.z), bytes4(words.w));
+// Of codes below 2^bits, where `bits` is at least 2.
+fn of_bytes(low: vec4u, high: vec4u, bits: u32, scale: vec2f, zero: f32, offset: vec2f) -> Unit {
+    return Unit(
+        Half(low, 0u, bits, bits, mat4x4f(), scale.x, zero, offset.x),
+        Half(high, 0u, bits, bits, mat4x4f(), scale.y, zero, offset.y),
+    );
 }
 
-fn centred(low: vec4u, high: vec4u, scale: vec2f, zero: f32) -> Unit {
-    return Unit(bytes16(low), bytes16(high), scale, -zero * scale);
+fn centred(low: vec4u, high: vec4u, bits: u32, scale: vec2f, zero: f32) -> Unit {
+    return of_bytes(low, high, bits, scale, zero, vec2f());
 }
 
-fn with_offset(low: vec4u, high: vec4u, factors: vec2f) -> Unit {
-    return Unit(bytes16(low), bytes16(high), factors.xx, factors.yy);
+// In Q4_0's order. With these powers, one shift serves both nibbles of a byte.
+fn of_nibbles(words: vec4u, scale: vec2f, zero: f32, offset: vec2f) -> Unit {
+    return Unit(
+        Half(words, 0u, 4u, 8u, mat4x4f(), scale.x, zero, offset.x),
+        Half(words, 4u, 4u, 4u, mat4x4f(), scale.y, zero, offset.y),
+    );
 }
 
 // These three undo `Plane::Bits`. `side` is the half of the unit.
@@ -79,5 +87,5 @@ fn iq4_16(codes: vec4u) -> mat4x4f {
 }
 
 fn iq4(words: vec4u, scale: f32) -> Unit {
-    return Unit(iq4_16(nibbles(words, 0u)), iq4_16(nibbles(words, 1u)), vec2f(scale), vec2f(-128.0 * scale));
+    return of_floats(iq4_16(nibbles(words, 0u)), iq4_16(nibbles(words, 1u)), vec2f(scale), vec2f(-128.0 * scale));
 }

@@ -1,39 +1,71 @@
-// Products of a unit with 32 columns of x, in registers. Codes are summed first and scaled once.
+// Products of four units with 32 columns of x, in f32. Codes are summed first and scaled once. The host gives `gained`.
+
+fn dot4(a: vec4f, b: vec4f, sum: f32) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
+fn dot16(a: mat4x4f, b: mat4x4f, sum: f32) -> f32 {
+    return dot4(a[3], b[3], dot4(a[2], b[2], dot4(a[1], b[1], dot4(a[0], b[0], sum))));
+}
+
+fn sum16(a: mat4x4f) -> f32 {
+    let sums = a[0] + a[1] + a[2] + a[3];
+    return sums.x + sums.y + sums.z + sums.w;
+}
+
+fn gained16(row: u32, col: u32) -> mat4x4f {
+    let a = x16(row, col);
+    return mat4x4f(gained(col, a[0]), gained(col + 4u, a[1]), gained(col + 8u, a[2]), gained(col + 12u, a[3]));
+}
+
+fn squares_of(row: u32, index: u32) -> f32 {
+    let low = x16(row, index * 32u);
+    let high = x16(row, index * 32u + 16u);
+    return dot16(low, low, 0.0) + dot16(high, high, 0.0);
+}
 
 struct Columns {
     low: mat4x4f,
     high: mat4x4f,
     totals: vec2f,
-    // From before any gain.
-    squares: f32,
 }
 
-fn dot16(a: mat4x4f, b: mat4x4f) -> f32 {
-    return dot(a[0], b[0]) + dot(a[1], b[1]) + dot(a[2], b[2]) + dot(a[3], b[3]);
+fn columns(row: u32, index: u32) -> Columns {
+    let low = gained16(row, index * 32u);
+    let high = gained16(row, index * 32u + 16u);
+    return Columns(low, high, vec2f(sum16(low), sum16(high)));
 }
 
-fn sum16(a: mat4x4f) -> f32 {
-    return dot(a[0] + a[1] + a[2] + a[3], vec4f(1.0));
+fn with_quad(weights: Unit, x: Columns, quad: u32, sums: vec2f) -> vec2f {
+    let low = dot4(raised(weights.low, quad), x.low[quad], sums.x);
+    return vec2f(low, dot4(raised(weights.high, quad), x.high[quad], sums.y));
 }
 
-fn x16(row: u32, col: u32) -> mat4x4f {
-    return mat4x4f(x4(row, col), x4(row, col + 4u), x4(row, col + 8u), x4(row, col + 12u));
+fn product(weights: Unit, x: Columns, sum: f32) -> f32 {
+    var sums = vec2f();
+    if QUANTIZED {
+        sums = -vec2f(raised_zero(weights.low), raised_zero(weights.high)) * x.totals;
+    }
+    sums = with_quad(weights, x, 1u, with_quad(weights, x, 0u, sums));
+    sums = with_quad(weights, x, 3u, with_quad(weights, x, 2u, sums));
+    let total = fma(weights.low.scale, sums.x, fma(weights.high.scale, sums.y, sum));
+    if !QUANTIZED {
+        return total;
+    }
+    return fma(weights.low.offset, x.totals.x, fma(weights.high.offset, x.totals.y, total));
 }
 
-fn gained16(col: u32, a: mat4x4f) -> mat4x4f {
-    return mat4x4f(gained(col, a[0]), gained(col + 4u, a[1]), gained(col + 8u, a[2]), gained(col + 12u, a[3]));
-}
-
-fn columns(slot: u32, index: u32) -> Columns {
-    let front = x16(slot / CHOICES, index * 32u);
-    let back = x16(slot / CHOICES, index * 32u + 16u);
-    let low = gained16(index * 32u, front);
-    let high = gained16(index * 32u + 16u, back);
-    let squares = select(0.0, dot16(front, front) + dot16(back, back), NORMED);
-    return Columns(low, high, vec2f(sum16(low), sum16(high)), squares);
-}
-
-fn product(weights: Unit, own: Columns) -> f32 {
-    let sums = vec2f(dot16(weights.low, own.low), dot16(weights.high, own.high));
-    return dot(weights.scale, sums) + dot(weights.offset, own.totals);
+// Adds the products of a unit of four rows with each slot's columns.
+fn trip(member: u32, rows: vec4u, slots: vec4u, index: u32, start: mat4x4f) -> mat4x4f {
+    var sums = start;
+    let a = unit_of(member, rows.x, index);
+    let b = unit_of(member, rows.y, index);
+    let c = unit_of(member, rows.z, index);
+    let d = unit_of(member, rows.w, index);
+    for (var i = 0u; i < BATCH; i++) {
+        let x = columns(slots[i], index);
+        let own = sums[i];
+        sums[i] = vec4f(product(a, x, own.x), product(b, x, own.y), product(c, x, own.z), product(d, x, own.w));
+    }
+    return sums;
 }

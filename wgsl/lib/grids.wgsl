@@ -29,5 +29,5 @@ fn negated(bytes: vec4u, signs: u32) -> vec4u {
 }
 
 fn with_signs(entries: Entries, signs: u32, scale: vec2f) -> Unit {
-    return centred(negated(entries.low, signs), negated(entries.high, signs >> 16u), scale, 128.0);
+    return centred(negated(entries.low, signs), negated(entries.high, signs >> 16u), 8u, scale, 128.0);
 }

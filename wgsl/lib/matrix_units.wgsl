@@ -1,12 +1,9 @@
 // For kernels on cooperative matrices of SIDE by SIDE, which multiply halves and sum in f32.
 //
-// Work is shared among TEAMS subgroups: as many as a workgroup surely has. If it has more, those do the
-// same work again, since these ops must not stand in a branch.
+// Work is shared among TEAMS subgroups: as many as a workgroup surely has. If it has more, those only fetch. naga
+// allows these ops in a branch only through a call.
 
 var<private> team_id: u32;
-
-// Of a tile of 32 columns. The padding spreads its rows over the banks.
-const STRIDE = 40u;
 
 @compute @workgroup_size(THREADS)
 fn entry(
@@ -14,6 +11,6 @@ fn entry(
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    team_id = subgroup % TEAMS;
+    team_id = subgroup;
     enter(id, thread);
 }

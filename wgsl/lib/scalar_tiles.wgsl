@@ -1,34 +1,59 @@
-// The two products of attention_tile.wgsl, without matrix units.
+// The products of attention_tile.wgsl, without matrix units.
 
-var<workgroup> tile_q: array<mat4x4f, 64>;
-var<workgroup> tile_kv: array<mat4x4f, 64>;
-var<workgroup> tile_weights: array<mat4x4f, 64>;
+// Both have a line for each of 32 depths, of four tokens or columns to an element. A gap after every fourth line
+// spreads the stores of a team over the banks.
+var<workgroup> tile_left: array<vec4f, 8u * 65u>;
+var<workgroup> tile_right: array<vec4f, 8u * 33u>;
 
-fn score(queries: mat4x4f, keys: mat4x4f, thread: u32) -> mat4x4f {
-    tile_q[thread] = queries;
-    tile_kv[thread] = keys;
-    workgroupBarrier();
-    var sum = mat4x4f();
-    for (var i = 0u; i < 8u; i++) {
-        // Members start at different quads, which spreads their reads over the banks.
-        let at = (i + thread) % 8u;
-        sum += transpose(tile_kv[thread % 8u * 8u + at]) * tile_q[thread / 8u * 8u + at];
-    }
-    workgroupBarrier();
-    return sum;
+fn put_left(thread: u32, block: mat4x4f) {
+    let at = thread % 8u * 65u + thread / 8u;
+    let lines = transpose(block);
+    tile_left[at] = lines[0];
+    tile_left[at + 16u] = lines[1];
+    tile_left[at + 32u] = lines[2];
+    tile_left[at + 48u] = lines[3];
 }
 
-fn share_weights(weights: mat4x4f, thread: u32) {
-    tile_weights[thread] = weights;
+fn put_right(at: u32, lines: mat4x4f) {
+    tile_right[at] = lines[0];
+    tile_right[at + 8u] = lines[1];
+    tile_right[at + 16u] = lines[2];
+    tile_right[at + 24u] = lines[3];
 }
 
-fn weigh(values: mat4x4f, thread: u32) -> mat4x4f {
-    tile_kv[thread] = values;
+fn put_keys(thread: u32, block: mat4x4f) {
+    put_right(thread % 8u * 33u + thread / 8u, transpose(block));
+}
+
+fn put_values(thread: u32, block: mat4x4f) {
+    put_right(thread / 8u * 33u + thread % 8u, block);
+}
+
+fn with_line(sums: mat4x4f, left_at: u32, right_at: u32) -> mat4x4f {
+    let left = tile_left[left_at];
+    let right = tile_right[right_at];
+    return mat4x4f(
+        fma(right, left.xxxx, sums[0]),
+        fma(right, left.yyyy, sums[1]),
+        fma(right, left.zzzz, sums[2]),
+        fma(right, left.wwww, sums[3]),
+    );
+}
+
+// Adds the thread's block of the tiles' product.
+fn score(start: mat4x4f, thread: u32) -> mat4x4f {
     workgroupBarrier();
-    var sum = mat4x4f();
-    for (var i = 0u; i < 8u; i++) {
-        sum += tile_kv[i * 8u + thread % 8u] * tile_weights[thread / 8u * 8u + i];
+    var sums = start;
+    for (var quad = 0u; quad < 8u; quad++) {
+        let left = quad * 65u + thread / 8u;
+        let right = quad * 33u + thread % 8u;
+        sums = with_line(with_line(sums, left, right), left + 16u, right + 8u);
+        sums = with_line(with_line(sums, left + 32u, right + 16u), left + 48u, right + 24u);
     }
     workgroupBarrier();
-    return sum;
+    return sums;
+}
+
+fn weigh(start: mat4x4f, thread: u32) -> mat4x4f {
+    return score(start, thread);
 }

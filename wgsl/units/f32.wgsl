@@ -9,5 +9,5 @@ fn f32_16(rows: u32, row: u32, first: u32) -> mat4x4f {
 }
 
 fn unit_f32(row: u32, index: u32, rows: u32) -> Unit {
-    return Unit(f32_16(rows, row, 8u * index), f32_16(rows, row, 8u * index + 4u), vec2f(1.0), vec2f());
+    return of_floats(f32_16(rows, row, 8u * index), f32_16(rows, row, 8u * index + 4u), vec2f(1.0), vec2f());
 }

@@ -14,5 +14,5 @@ fn half_16(rows: u32, row: u32, first: u32, brain: bool) -> mat4x4f {
 
 fn unit_half(row: u32, index: u32, brain: bool, rows: u32) -> Unit {
     let low = half_16(rows, row, 4u * index, brain);
-    return Unit(low, half_16(rows, row, 4u * index + 2u, brain), vec2f(1.0), vec2f());
+    return of_floats(low, half_16(rows, row, 4u * index + 2u, brain), vec2f(1.0), vec2f());
 }

@@ -5,8 +5,8 @@ fn unit_iq1_m(at: u32, grid: u32, codes: u32, rests: u32, scales: u32) -> Unit {
     let words = vec2u(word(scales, at / 8u * 2u), word(scales, at / 8u * 2u + 1u));
     let tops = ((words.xxyy >> vec4u(12u, 28u, 12u, 28u)) & vec4u(15u)) << vec4u(0u, 4u, 8u, 12u);
     let own = fields(pair(scales, at / 2u) >> (at % 2u * 6u), 3u).xy;
-    let scale = unpack2x16float(tops.x | tops.y | tops.z | tops.w).x * vec2f(1u + 2u * own);
+    let scale = scale_of(tops.x | tops.y | tops.z | tops.w) * vec2f(1u + 2u * own);
     // Each eight weights are an eighth higher or lower, so the codes count quarters.
     let higher = (vec4u(1u) - (rest >> vec4u(3u))) * 0x01010101u;
-    return centred(4u * entries.low + higher.xxyy, 4u * entries.high + higher.zzww, 0.25 * scale, 4.5);
+    return centred(4u * entries.low + higher.xxyy, 4u * entries.high + higher.zzww, 4u, 0.25 * scale, 4.5);
 }

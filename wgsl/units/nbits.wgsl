@@ -20,7 +20,7 @@ fn float_at(plane: u32, index: u32, kind: u32) -> f32 {
     if kind == F32 {
         return bitcast<f32>(word(plane, index));
     }
-    return halves(pair(plane, index), kind == BF16).x;
+    return select(half(plane, index), from_bfloat16(pair(plane, index)), kind == BF16);
 }
 
 // Signed codes are made unsigned by flipping their top bits, which adds this to each.
@@ -42,32 +42,23 @@ fn nbits_factors(row: u32, col: u32, blocks: Blocks, scales: u32, zeros: u32) ->
     return float_at(scales, row * count + block, blocks.scales) * vec2f(1.0, -zero);
 }
 
-// `at` counts runs of 16 codes.
-fn nbits_16(codes: u32, at: u32, blocks: Blocks) -> mat4x4f {
-    let flip = shift_of(blocks) * (0xffffffffu / ((1u << blocks.bits) - 1u));
-    if blocks.bits == 2u {
-        return crumbs_in_order(word(codes, at) ^ flip);
-    }
-    if blocks.bits == 8u {
-        return bytes16(quad(codes, at) ^ vec4u(flip));
-    }
-    let both = quad(codes, at / 2u) ^ vec4u(flip);
-    let own = select(both.xy, both.zw, at % 2u == 1u);
-    return mat4x4f(
-        vec4f(fields(own.x, 4u)),
-        vec4f(fields(own.x >> 16u, 4u)),
-        vec4f(fields(own.y, 4u)),
-        vec4f(fields(own.y >> 16u, 4u)),
-    );
-}
-
 fn unit_nbits(row: u32, index: u32, blocks: Blocks, codes: u32, scales: u32, zeros: u32) -> Unit {
     let low = nbits_factors(row, index * 32u, blocks, scales, zeros);
     var high = low;
     if blocks.size == 16u {
         high = nbits_factors(row, index * 32u + 16u, blocks, scales, zeros);
     }
-    let at = 2u * (row * UNITS + index);
-    let factors = transpose(mat2x2f(low, high));
-    return Unit(nbits_16(codes, at, blocks), nbits_16(codes, at + 1u, blocks), factors[0], factors[1]);
+    let scale = vec2f(low.x, high.x);
+    let offset = vec2f(low.y, high.y);
+    let at = row * UNITS + index;
+    let flip = shift_of(blocks) * (0xffffffffu / ((1u << blocks.bits) - 1u));
+    if blocks.bits == 2u {
+        let front = crumbs_in_order(word(codes, 2u * at) ^ flip);
+        return of_floats(front, crumbs_in_order(word(codes, 2u * at + 1u) ^ flip), scale, offset);
+    }
+    if blocks.bits == 8u {
+        let front = quad(codes, 2u * at) ^ vec4u(flip);
+        return of_bytes(front, quad(codes, 2u * at + 1u) ^ vec4u(flip), 8u, scale, 0.0, offset);
+    }
+    return of_nibbles(quad(codes, at) ^ vec4u(flip), scale, 0.0, offset);
 }

@@ -6,5 +6,6 @@ fn unit_nvfp4(at: u32, codes: u32, scales: u32) -> Unit {
     let digits = (own & vec2u(7u)) + 8u * min(exponents, vec2u(1u));
     let scale = vec2f(digits << max(exponents, vec2u(1u))) / 2048.0;
     let unset = own == vec2u(0x7fu);
-    return Unit(fp4_16(vec4u(low.xy, high.xy)), fp4_16(vec4u(low.zw, high.zw)), select(scale, vec2f(), unset), vec2f());
+    let front = fp4_16(vec4u(low.xy, high.xy));
+    return of_floats(front, fp4_16(vec4u(low.zw, high.zw)), select(scale, vec2f(), unset), vec2f());
 }

@@ -1,4 +1,5 @@
 fn unit_q2_0(at: u32, codes: u32, scales: u32) -> Unit {
     let scale = vec2f(half(scales, at / 2u));
-    return Unit(crumbs_in_order(word(codes, 2u * at)), crumbs_in_order(word(codes, 2u * at + 1u)), scale, -scale);
+    let low = crumbs_in_order(word(codes, 2u * at));
+    return of_floats(low, crumbs_in_order(word(codes, 2u * at + 1u)), scale, -scale);
 }

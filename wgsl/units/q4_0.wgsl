@@ -1,4 +1,3 @@
 fn unit_q4_0(at: u32, codes: u32, scales: u32) -> Unit {
-    let words = quad(codes, at);
-    return centred(nibbles(words, 0u), nibbles(words, 1u), vec2f(half(scales, at)), 8.0);
+    return of_nibbles(quad(codes, at), vec2f(half(scales, at)), 8.0, vec2f());
 }

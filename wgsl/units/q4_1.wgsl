@@ -1,4 +1,4 @@
 fn unit_q4_1(at: u32, codes: u32, factors: u32) -> Unit {
-    let words = quad(codes, at);
-    return with_offset(nibbles(words, 0u), nibbles(words, 1u), unpack2x16float(word(factors, at)));
+    let factor = two_scales(word(factors, at));
+    return of_nibbles(quad(codes, at), factor.xx, 0.0, factor.yy);
 }

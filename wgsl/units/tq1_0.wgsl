@@ -18,5 +18,5 @@ fn trits(codes: u32, last_codes: u32, block: u32, run: u32) -> mat4x4f {
 fn unit_tq1_0(at: u32, codes: u32, last_codes: u32, scales: u32) -> Unit {
     let scale = vec2f(half(scales, at / 8u));
     let low = trits(codes, last_codes, at / 8u, at % 8u * 2u);
-    return Unit(low, trits(codes, last_codes, at / 8u, at % 8u * 2u + 1u), scale, -scale);
+    return of_floats(low, trits(codes, last_codes, at / 8u, at % 8u * 2u + 1u), scale, -scale);
 }

@@ -11,7 +11,7 @@ use super::pipelines::Pipeline;
 use super::schedule::{Submission, schedule};
 use super::{Buffer, Gpu};
 use crate::graph::Bindings;
-use crate::kernels::{BufferId, Dispatch, Parameters};
+use crate::kernels::{BufferId, Dispatch, Load, Parameters};
 use crate::plan::Program;
 
 /// Blocks of parameters start at multiples of this: WebGPU's offset alignment.
@@ -29,8 +29,8 @@ pub struct Compiled {
 struct Block {
     parameters: Parameters,
     words: Range<usize>,
-    /// In the step that is being encoded: the workgroups, the work of each, and their folded grid.
-    load: (u32, u64),
+    /// These two are of the step that is being encoded. The grid is folded.
+    load: Load,
     grid: [u32; 2],
 }
 
@@ -62,7 +62,7 @@ impl Compiled {
             let block = *known.entry(&dispatch.parameters).or_insert_with(|| {
                 let (start, parameters) = (end, dispatch.parameters.clone());
                 end += parameters.words().next_multiple_of(BLOCK_WORDS);
-                blocks.push(Block { parameters, words: start..end, load: (0, 0), grid: [0; 2] });
+                blocks.push(Block { parameters, words: start..end, load: Load::default(), grid: [0; 2] });
                 blocks.len() - 1
             });
             (gpu.pipelines.get(&gpu.device, dispatch), block)
@@ -128,7 +128,7 @@ impl Compiled {
                 let (pipeline, block) = &self.steps[dispatch];
                 launch(pass, pipeline, &bind_groups[dispatch], self.blocks[*block].grid);
             };
-            let groups_of = |dispatch: usize| self.blocks[self.steps[dispatch].1].load.0;
+            let groups_of = |dispatch: usize| self.blocks[self.steps[dispatch].1].load.groups;
             let dispatches = dispatches.filter(|&dispatch| groups_of(dispatch) > 0);
             if let Some(profiler) = &mut *gpu.profiler.borrow_mut() {
                 for dispatch in dispatches {
@@ -164,7 +164,7 @@ impl Compiled {
         gpu.write(&self.uniforms, 0, bytemuck::cast_slice(&self.words));
         let steps = self.steps.iter().zip(bind_groups).zip(&program.dispatches);
         let launches = steps.map(|(((pipeline, block), bind_group), dispatch)| {
-            let Block { load: (groups, each), grid, .. } = self.blocks[*block];
+            let Block { load: Load { groups, each, .. }, grid, .. } = self.blocks[*block];
             let (work, serves_all_lanes) = (each.saturating_mul(groups.into()), dispatch.serves_all_lanes());
             Launch { pipeline: pipeline.clone(), bind_group: bind_group.clone(), grid, work, serves_all_lanes }
         });
@@ -180,7 +180,7 @@ impl Compiled {
 impl Block {
     fn write_whole(&mut self, at: Bindings, words: &mut [u32]) {
         self.load = self.parameters.load(at);
-        self.write(at, 0..self.load.0, words);
+        self.write(at, 0..self.load.groups, words);
     }
 
     fn write(&mut self, at: Bindings, groups: Range<u32>, words: &mut [u32]) {

@@ -91,7 +91,7 @@ impl Gpu {
 
     /// With what has been chosen since it was opened.
     pub fn for_planning(&self) -> Capabilities {
-        Capabilities { shapes: self.tuning.get().shapes, memory_limit: self.memory_limit.get(), ..self.capabilities }
+        Capabilities { memory_limit: self.memory_limit.get(), ..self.tuning.get().applied_to(self.capabilities) }
     }
 
     /// Runs `create` and waits to hear whether the device accepted what it made.

@@ -1,54 +1,97 @@
-//! Times a chain of layers that is like a decode step: a norm, a 4-bit product and a residual addition.
+//! Times layers like a model's own, on weights that are all zero.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use web_time::Instant;
 
-use super::tuning::Variant;
-use super::{Gpu, Replay, Weights};
+use super::{Gpu, Replay, Tuning, Weights};
 use crate::backend::{Place, Session, Step};
 use crate::encoding::Encoding;
 use crate::error::{Result, ensure};
-use crate::graph::{Bindings, DType, Graph, dims};
-use crate::kernels::Shapes;
+use crate::graph::{Bindings, DType, Gate, Graph, Op, Product, Storage, Symbol::New, dims};
 use crate::passes::{self, Settings};
-use crate::plan::{Capabilities, Plan};
+use crate::plan::Plan;
 use crate::source::File;
 use crate::weight::{Span, Weight};
 
-const LAYERS: usize = 36;
+/// Layers take turns on weights of about this many bytes, which overflow most GPUs' caches, as a model's do.
+const WEIGHT_BYTES: usize = 64 << 20;
 
-/// The layers take turns on this many matrices. The larger ones then overflow most GPUs' caches, as a model does.
-const MATRICES: usize = 6;
+/// Of a step of one token. Fewer would be timed by what it takes to submit them.
+const LAYERS: usize = 12;
 
 /// Where an answer takes longer than this, as in Firefox, no short measurement is worth anything.
 const SLOWEST_READBACK: f64 = 0.01;
 
-/// It takes less than this.
-pub const PROBE_BYTES: u64 = 96 << 20;
+/// The sizes and the format of the weights that a model has most of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Layer {
+    pub width: usize,
+    pub inner: usize,
+    pub format: Encoding,
+}
+
+impl Layer {
+    /// A shape that comes only once is the output layer's.
+    pub fn of(graph: &Graph) -> Option<Self> {
+        let products = graph.nodes().iter().filter(|node| matches!(*node.op, Op::MatMul(_)));
+        let layers = products.filter_map(|node| graph.weight(node.inputs[1])).map(|weight| Self {
+            width: weight.cols,
+            inner: weight.rows,
+            format: weight.members()[0].encoding,
+        });
+        let layers: Vec<_> = layers.collect();
+        let mut counts = HashMap::<_, usize>::new();
+        layers.iter().for_each(|layer| *counts.entry(*layer).or_default() += 1);
+        layers.into_iter().filter(|it| counts[it] > 1).max_by_key(|it| counts[it] * it.width * it.inner)
+    }
+
+    /// The most that a probe takes.
+    pub fn probe_bytes(self) -> u64 {
+        2 * WEIGHT_BYTES.max(self.bytes()) as u64
+    }
+
+    fn bytes(self) -> usize {
+        (self.width + 3 * self.inner) * self.format.row_bytes(self.width)
+    }
+}
 
 pub struct Probe {
     gpu: Rc<Gpu>,
+    layer: Layer,
     zeros: Rc<dyn File>,
     weights: Weights,
 }
 
 impl Probe {
-    pub fn new(gpu: Rc<Gpu>) -> Self {
-        Self { gpu, zeros: Rc::new(Zeros), weights: Weights::default() }
+    pub fn new(gpu: Rc<Gpu>, layer: Layer) -> Self {
+        Self { gpu, layer, zeros: Rc::new(Zeros), weights: Weights::default() }
     }
 
-    /// Of one step.
-    pub async fn seconds(&mut self, width: usize, variant: Variant) -> Result<f64> {
+    /// Of a step of that many tokens under each tuning. They are timed there and back, twice, so that neither a cold
+    /// GPU nor a throttled one favours any.
+    pub async fn seconds(&mut self, tokens: usize, tunings: &[Tuning]) -> Result<Vec<f64>> {
         let latency = self.latency().await?.min(self.latency().await?);
         ensure!(latency <= SLOWEST_READBACK, Gpu, "the device answers too late to be timed");
-        let mut replay = self.load(width, variant).await?;
-        let once = steps(&mut replay, 1).await?.min(steps(&mut replay, 1).await?);
+        let mut replays = Vec::new();
+        let mut once = f64::INFINITY;
+        for &tuning in tunings {
+            let mut replay = self.load(tokens, tuning).await?;
+            steps(&mut replay, tokens, 1).await?;
+            once = once.min(steps(&mut replay, tokens, 1).await?);
+            replays.push(replay);
+        }
         // Long enough to drown the latency and a browser's coarse clock.
-        let count = ((6.0 * latency).max(0.01) / (once - latency).max(1e-4)).ceil() as usize;
-        Ok((steps(&mut replay, count).await?.min(steps(&mut replay, count).await?) - latency) / count as f64)
+        let count = ((4.0 * latency).max(0.005) / (once - latency).max(1e-4)).ceil() as usize;
+        let mut least = vec![f64::INFINITY; tunings.len()];
+        let there_and_back = (0..tunings.len()).chain((0..tunings.len()).rev());
+        for index in there_and_back.clone().chain(there_and_back) {
+            least[index] = least[index].min(steps(&mut replays[index], tokens, count).await? / count as f64);
+        }
+        Ok(least)
     }
 
     async fn latency(&self) -> Result<f64> {
@@ -56,37 +99,52 @@ impl Probe {
         self.gpu.drain().await.map(|()| start.elapsed().as_secs_f64())
     }
 
-    pub(super) async fn load(&mut self, width: usize, Variant { shape, norms_in_products }: Variant) -> Result<Replay> {
-        let forced = Vec::from_iter(norms_in_products.then(|| "norm-matmul".to_owned()));
-        let graph = passes::optimize(&self.graph(width)?, Settings { forced: &forced, ..Settings::default() })?.graph;
-        let capabilities = Capabilities { shapes: Shapes { small: shape, large: shape }, ..self.gpu.capabilities };
-        Replay::blank(self.gpu.clone(), Plan::new(&graph, capabilities, Bindings::default())?, &mut self.weights).await
+    pub(super) async fn load(&mut self, tokens: usize, tuning: Tuning) -> Result<Replay> {
+        let graph = self.graph(if tokens == 1 { LAYERS } else { 1 })?;
+        let graph = passes::optimize(&graph, Settings { hardware: tuning.hardware, ..Settings::default() })?.graph;
+        let plan = Plan::new(&graph, tuning.applied_to(self.gpu.capabilities), Bindings::step(tokens, 0))?;
+        Replay::blank(self.gpu.clone(), plan, &mut self.weights).await
     }
 
-    fn graph(&self, width: usize) -> Result<Graph> {
-        let weight = |index: usize, rows: usize, encoding: Encoding| {
-            let span = Span::new(&self.zeros, index as u64, (rows * encoding.row_bytes(width)) as u64)?;
-            Weight::stored(&[rows as u64, width as u64], encoding, span)
+    /// Each layer has a square product in place of attention, and a gated feed-forward block.
+    fn graph(&self, layers: usize) -> Result<Graph> {
+        let Layer { width, inner, format } = self.layer;
+        let weight = |index: usize, rows: usize, cols: usize, format: Encoding| {
+            let format = if cols.is_multiple_of(format.row_multiple()) { format } else { Encoding::Q4_0 };
+            let span = Span::new(&self.zeros, index as u64, (rows * format.row_bytes(cols)) as u64)?;
+            Weight::stored(&[rows as u64, cols as u64], format, span)
         };
         let mut graph = Graph::default();
-        let mut x = graph.input(0, DType::F32, dims![1, width])?;
-        let gain = graph.constant(weight(0, 1, Encoding::F32)?, DType::F32, dims![width])?;
-        for layer in 0..LAYERS {
+        let mut x = graph.input(0, DType::F32, dims![New, width])?;
+        let gain = graph.constant(weight(0, 1, width, Encoding::F32)?, DType::F32, dims![width])?;
+        for layer in 0..layers {
+            let own = layer % (WEIGHT_BYTES / self.layer.bytes()).max(1) * 3;
             let normed = graph.norm(x, gain, 1e-5)?;
-            let product = graph.project(normed, weight(layer % MATRICES, width, Encoding::Q4_0)?)?;
-            x = graph.map(x + product)?;
+            let mixed = graph.project(normed, weight(own, width, width, format)?)?;
+            x = graph.map(x + mixed)?;
+            let normed = graph.norm(x, gain, 1e-5)?;
+            let both = graph.matrix(weight(own + 1, 2 * inner, width, format)?, DType::F32)?;
+            let gated =
+                graph.add(Op::MatMul(Product { gate: Some(Gate::Silu), ..Product::default() }), &[normed, both])?;
+            let fed = graph.project(gated, weight(own + 2, width, inner, format)?)?;
+            x = graph.map(x + fed)?;
         }
-        graph.outputs = vec![x];
+        // With a cache in f16, products may round their activations.
+        let key = graph.input(1, DType::F32, dims![1, 1, New, 2])?;
+        let cache = graph.state_for(key, 0, Storage::F16)?;
+        graph.updates = vec![graph.add(Op::Append, &[cache, key])?];
+        // Only the first is read back.
+        graph.outputs = vec![key, x];
         Ok(graph)
     }
 }
 
 /// The seconds until the last has been read back.
-async fn steps(replay: &mut Replay, count: usize) -> Result<f64> {
+async fn steps(replay: &mut Replay, tokens: usize, count: usize) -> Result<f64> {
     let start = Instant::now();
     for step in 1..=count {
         let outputs = &[Place::Host][..usize::from(step == count)];
-        replay.submit(Step { at: Bindings::default(), inputs: &[], outputs }).await?;
+        replay.submit(Step { at: Bindings::step(tokens, 0), inputs: &[], outputs }).await?;
     }
     replay.receive().await.map(|_| start.elapsed().as_secs_f64())
 }

@@ -6,6 +6,7 @@ use super::Gpu;
 use super::compiled::Launch;
 use super::readback::{Copies, Pending};
 use super::schedule::schedule;
+use crate::kernels::Load;
 
 pub struct Held {
     pub lane: usize,
@@ -29,7 +30,8 @@ pub fn run(gpu: &Gpu, mut steps: Vec<Held>) {
     // No dispatch of one token is long enough to need cutting.
     let limit = gpu.capabilities.work_limit;
     let mut encoder = gpu.encoder();
-    for (index, part) in schedule(launches.iter().map(|it| (1, it.work.min(limit))), limit).into_iter().enumerate() {
+    let loads = launches.iter().map(|it| Load { groups: 1, each: it.work.min(limit), rounds: 1 });
+    for (index, part) in schedule(loads, limit).into_iter().enumerate() {
         if index > 0 {
             gpu.queue.submit([std::mem::replace(&mut encoder, gpu.encoder()).finish()]);
         }

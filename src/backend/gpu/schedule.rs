@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use web_time::Instant;
 
+use crate::kernels::Load;
+
 /// The multiplications that even a phone's GPU does well within its watchdog's time.
 const START: u64 = 1 << 31;
 
@@ -55,12 +57,12 @@ pub struct Submission {
     pub work: u64,
 }
 
-/// `loads` are each dispatch's workgroups and the work of one. There is always a submission.
-pub fn schedule(loads: impl Iterator<Item = (u32, u64)>, limit: u64) -> Vec<Submission> {
+/// There is always a submission.
+pub fn schedule(loads: impl Iterator<Item = Load>, limit: u64) -> Vec<Submission> {
     let (mut submissions, mut open, mut spent) = (Vec::new(), 0..0, 0u64);
-    for (index, (groups, each)) in loads.enumerate() {
+    for (index, Load { groups, each, rounds }) in loads.enumerate() {
         let work = each.saturating_mul(groups.into());
-        if spent.saturating_add(work) > limit {
+        if spent.saturating_add(work) > limit || rounds > 1 {
             submissions.extend((!open.is_empty()).then_some(Submission {
                 dispatches: open,
                 groups: None,
@@ -68,12 +70,13 @@ pub fn schedule(loads: impl Iterator<Item = (u32, u64)>, limit: u64) -> Vec<Subm
             }));
             (open, spent) = (index..index, 0);
         }
-        if work <= limit {
+        if work <= limit && rounds <= 1 {
             (open.end, spent) = (index + 1, spent + work);
             continue;
         }
         // Equal parts, so that none leaves the GPU mostly idle.
-        let step = groups.div_ceil(groups.div_ceil((limit / each).max(1) as u32));
+        let count = groups.div_ceil((limit / each).clamp(1, groups.max(1).into()) as u32);
+        let step = groups.div_ceil(count.max(rounds)).max(1);
         let parts = (0..groups).step_by(step as usize).map(|first| first..groups.min(first.saturating_add(step)));
         submissions.extend(parts.map(|part| Submission {
             dispatches: index..index + 1,
@@ -102,7 +105,8 @@ mod tests {
 
     #[test]
     fn short_dispatches_share_a_submission_and_long_ones_are_cut() {
-        let found = schedule([(2, 20), (0, 500), (6, 10), (1, 1), (7, 30), (2, 900), (1, 100)].into_iter(), 100);
+        let loads = [(2, 20, 1), (0, 500, 1), (6, 10, 1), (1, 1, 1), (7, 30, 1), (2, 900, 1), (1, 100, 1), (4, 1, 2)];
+        let found = schedule(loads.map(|(groups, each, rounds)| Load { groups, each, rounds }).into_iter(), 100);
         let expected = [
             (0..3, None, 100),
             (3..4, None, 1),
@@ -112,6 +116,8 @@ mod tests {
             (5..6, Some(0..1), 900),
             (5..6, Some(1..2), 900),
             (6..7, None, 100),
+            (7..8, Some(0..2), 2),
+            (7..8, Some(2..4), 2),
         ];
         assert_eq!(found, expected.map(|(dispatches, groups, work)| Submission { dispatches, groups, work }));
         assert_eq!(schedule(std::iter::empty(), 100), [Submission { dispatches: 0..0, groups: None, work: 0 }]);

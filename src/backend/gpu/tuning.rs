@@ -1,101 +1,139 @@
-//! Chooses among variants that trade places between GPUs, by a short measurement that is cached for each adapter.
+//! Chooses among variants that trade places between GPUs, by a short measurement on a model's own shapes.
 
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+use web_time::{SystemTime, UNIX_EPOCH};
 
 use super::Gpu;
-use super::probe::{PROBE_BYTES, Probe};
+use super::probe::{Layer, Probe};
 use crate::error::Result;
-use crate::kernels::{Shape, Shapes};
+use crate::graph::Graph;
+use crate::kernels::{Arithmetic, Shape, Shapes};
 use crate::passes::Hardware;
+use crate::plan::Capabilities;
 use crate::source::{Cache, digest};
 
-/// A product of each class is a square of this side.
-const WIDTHS: [usize; 2] = [1536, 4096];
-
-/// What may replace the default of each class.
-const RIVALS: [[Shape; 2]; 2] = [
-    [Shape { rows: 2, units: 1 }, Shape { rows: 4, units: 2 }],
-    [Shape { rows: 4, units: 2 }, Shape { rows: 8, units: 2 }],
-];
+/// What may replace the default shapes.
+const RIVALS: Shapes = Shapes { small: Shape { groups: 4, units: 2 }, large: Shape { groups: 2, units: 2 } };
 
 /// A smaller gain may be noise.
 const MARGIN: f64 = 0.97;
+
+/// Enough to fill most GPUs, and brief on a phone's.
+const PROMPT: usize = 256;
+
+/// A measurement may have met a busy or a throttled GPU, so it is made again after this many seconds.
+const LIFETIME: u64 = 14 * 24 * 3600;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
     pub shapes: Shapes,
     #[serde(flatten)]
     pub hardware: Hardware,
+    /// `None` leaves it to the device's features.
+    pub arithmetic: Option<Arithmetic>,
     pub measured: bool,
 }
 
-/// One way to compute a probe.
-#[derive(Clone, Copy, Debug)]
-pub struct Variant {
-    pub shape: Shape,
-    pub norms_in_products: bool,
+#[derive(Serialize, Deserialize)]
+struct Record {
+    tuning: Tuning,
+    /// In seconds since 1970.
+    time: u64,
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 impl Tuning {
-    /// `seconds` times a variant on a product of a width.
-    async fn choose(mut seconds: impl AsyncFnMut(usize, Variant) -> Result<f64>) -> Result<Self> {
-        let Shapes { small, large } = Shapes::default();
-        let mut best = [small, large].map(|shape| Variant { shape, norms_in_products: false });
-        for ((best, width), rivals) in best.iter_mut().zip(WIDTHS).zip(RIVALS) {
-            let mut least = seconds(width, *best).await?;
-            for shape in rivals.map(Some).into_iter().chain([None]) {
-                let rival = Variant { shape: shape.unwrap_or(best.shape), norms_in_products: shape.is_none() };
-                let own = seconds(width, rival).await?;
-                if own < least * MARGIN {
-                    (*best, least) = (rival, own);
-                }
-            }
-        }
-        // Each result is trusted up to about four times the weights of its probe.
-        let hardware = match best.map(|variant| variant.norms_in_products) {
-            [false, false] => Hardware::default(),
-            [true, false] => Hardware { norm_from_width: 0, norm_up_to_weights: 8 << 20 },
-            [small, true] => Hardware { norm_from_width: if small { 0 } else { 2048 }, norm_up_to_weights: 64 << 20 },
-        };
-        Ok(Self { shapes: Shapes { small: best[0].shape, large: best[1].shape }, hardware, measured: true })
+    pub fn applied_to(self, own: Capabilities) -> Capabilities {
+        Capabilities { shapes: self.shapes, arithmetic: self.arithmetic.unwrap_or(own.arithmetic), ..own }
     }
 
-    /// A file could hold shapes that no kernel has.
-    fn is_possible(&self) -> bool {
-        let ([small, large], default) = (RIVALS, Shapes::default());
-        let is_among = |shape, default, rivals: [Shape; 2]| shape == default || rivals.contains(&shape);
-        is_among(self.shapes.small, default.small, small) && is_among(self.shapes.large, default.large, large)
+    /// Starts from the defaults. `seconds` times a step of some tokens under each of some tunings.
+    async fn improved(
+        self,
+        own: Capabilities,
+        layer: Layer,
+        mut seconds: impl AsyncFnMut(usize, &[Self]) -> Result<Vec<f64>>,
+    ) -> Result<Self> {
+        let fuses_norms = self.hardware.norm_belongs_in_products(layer.width, 2 * layer.inner);
+        let hardware = if fuses_norms { Hardware::default() } else { Hardware::EVERYWHERE };
+        let with_shapes = |small, large| Self { shapes: Shapes { small, large }, ..self };
+        let Shapes { small, large } = self.shapes;
+        // Each rival differs in one thing, so all that win can be taken together.
+        let decoding =
+            [self, with_shapes(RIVALS.small, large), with_shapes(small, RIVALS.large), Self { hardware, ..self }];
+        let times = seconds(1, &decoding).await?;
+        let best = |rival: usize| decoding[if times[rival] < times[0] * MARGIN { rival } else { 0 }];
+        let shapes = Shapes { small: best(1).shapes.small, large: best(2).shapes.large };
+        let decoded = Self { shapes, hardware: best(3).hardware, arithmetic: None, measured: true };
+
+        // Each gives up what the one before would use.
+        let all = Arithmetic { matrix_units: own.matrix_units.is_some(), ..own.arithmetic };
+        let scalar = Arithmetic { matrix_units: false, ..all };
+        let mut rivals = vec![all, scalar, Arithmetic { int8: false, ..scalar }, Arithmetic::default()];
+        rivals.dedup();
+        if rivals.len() == 1 {
+            return Ok(decoded);
+        }
+        let prompting: Vec<_> = rivals.into_iter().map(|it| Self { arithmetic: Some(it), ..decoded }).collect();
+        let times = seconds(PROMPT, &prompting).await?;
+        let best =
+            (1..times.len()).fold(0, |best, rival| if times[rival] < times[best] * MARGIN { rival } else { best });
+        Ok(prompting[best])
+    }
+
+    /// A file could hold shapes that no kernel has, or arithmetic that the device lacks.
+    fn is_possible(&self, own: Capabilities) -> bool {
+        let (Shapes { small, large }, default) = (self.shapes, Shapes::default());
+        let Arithmetic { int8, f16, .. } = self.arithmetic.unwrap_or_default();
+        let has_shapes =
+            [default.small, RIVALS.small].contains(&small) && [default.large, RIVALS.large].contains(&large);
+        has_shapes && (own.arithmetic.int8 || !int8) && (own.arithmetic.f16 || !f16)
     }
 }
 
 impl Gpu {
-    /// Takes what was measured earlier. Tells whether there is nothing left to measure.
-    pub async fn recall_tuning(&self, cache: &Cache) -> bool {
-        let Some(path) = self.tuning_path() else { return true };
-        let stored = cache.get(&path).await.and_then(|json| serde_json::from_slice(&json).ok());
-        stored.filter(Tuning::is_possible).map(|tuning| self.tuning.set(tuning)).is_some()
+    /// Takes what was measured earlier for such a model. Returns its layer if that is still to be measured.
+    pub async fn recall_tuning(&self, graph: &Graph, cache: &Cache) -> Option<Layer> {
+        let layer = Layer::of(graph)?;
+        let stored = cache.get(&self.tuning_path(layer)?).await.and_then(|json| serde_json::from_slice(&json).ok());
+        let holds = |it: &Record| it.time.abs_diff(now()) < LIFETIME && it.tuning.is_possible(self.capabilities);
+        let Some(Record { tuning, .. }) = stored.filter(holds) else { return Some(layer) };
+        self.tuning.set(tuning);
+        None
     }
 
-    pub async fn tune(self: &Rc<Self>, cache: &Cache) {
-        if !self.recall_tuning(cache).await && self.memory_limit.get() >= PROBE_BYTES {
-            let mut probe = Probe::new(self.clone());
-            self.tune_by(cache, async |width, variant| probe.seconds(width, variant).await).await;
+    pub async fn tune(self: &Rc<Self>, graph: &Graph, cache: &Cache) {
+        let Some(layer) = self.recall_tuning(graph, cache).await else { return };
+        if self.memory_limit.get() >= layer.probe_bytes() {
+            let mut probe = Probe::new(self.clone(), layer);
+            self.tune_by(layer, cache, async |tokens, tunings| probe.seconds(tokens, tunings).await).await;
         }
     }
 
     /// Where the measurement fails, the defaults stay.
-    async fn tune_by(&self, cache: &Cache, seconds: impl AsyncFnMut(usize, Variant) -> Result<f64>) {
-        let Ok(tuning) = Tuning::choose(seconds).await else { return };
+    async fn tune_by(
+        &self,
+        layer: Layer,
+        cache: &Cache,
+        seconds: impl AsyncFnMut(usize, &[Tuning]) -> Result<Vec<f64>>,
+    ) {
+        let Ok(tuning) = self.tuning.get().improved(self.capabilities, layer, seconds).await else { return };
         self.tuning.set(tuning);
-        if let Some((path, json)) = self.tuning_path().zip(serde_json::to_vec(&tuning).ok()) {
+        if let Some((path, json)) =
+            self.tuning_path(layer).zip(serde_json::to_vec(&Record { tuning, time: now() }).ok())
+        {
             cache.put_if_possible(&path, &json).await;
         }
     }
 
-    fn tuning_path(&self) -> Option<String> {
-        Some(format!("tuning/{}", digest(&format!("{} {}", env!("CARGO_PKG_VERSION"), self.identity.as_ref()?))))
+    fn tuning_path(&self, Layer { width, inner, format }: Layer) -> Option<String> {
+        let key = format!("{} {} {width} {inner} {format:?}", env!("LANECAST_KERNELS"), self.identity.as_ref()?);
+        Some(format!("tuning/{}", digest(&key)))
     }
 }
 

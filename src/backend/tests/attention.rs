@@ -1,11 +1,13 @@
 use super::{Adapter, Case};
+use crate::encoding::Encoding;
 use crate::graph::{
-    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Rope, Storage,
+    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Product, Rope, Storage,
     Symbol::{New, Past},
     TOKEN_AXIS, Value, dims,
 };
 use crate::plan::{Capabilities, Plan};
-use crate::testing::error;
+use crate::testing::{error, weight};
+use crate::weight::Weight;
 
 const BOTH_PATHS: [&str; 3] = ["attention_vector", "attention_merge", "attention_tile"];
 
@@ -127,6 +129,53 @@ fn rotations_alone_and_into_a_cache() {
     }
 }
 
+/// One token's product writes the caches itself. The second cache is a ring, which wraps around.
+#[test]
+fn rotations_as_a_product_stores_its_result() {
+    let forms = [(false, 12, Storage::F16, None), (true, 4, Storage::F32, Some(3)), (false, 12, Storage::BF16, None)];
+    for (index, (interleaved, pairs, storage, before)) in forms.into_iter().enumerate() {
+        let mut graph = Graph::default();
+        let parts = [(Encoding::Q4_0, 120), (Encoding::Q8_0, 48)].map(|(format, rows)| weight(format, rows, 64, 3));
+        let x = graph.floats(dims![1, New, 64]);
+        let (x, matrix) = (graph.node(x * 0.1), graph.matrix(Weight::stack(parts.into()), DType::F32).unwrap());
+        let form = Product { biased: index == 1, norm: (index == 2).then_some(Float(9.0)), gate: None };
+        let vectors = [(form.biased, 168), (form.norm.is_some(), 64)].into_iter().filter(|&(is_read, _)| is_read);
+        let inputs: Vec<_> = [x, matrix].into_iter().chain(vectors.map(|(_, width)| graph.gain(width))).collect();
+        let product = graph.add(Op::MatMul(form), &inputs).unwrap();
+        let packed = graph.split_heads(product, 7).unwrap();
+        let [q, k, v] = [(0, 3), (3, 2), (5, 2)].map(|(first, count)| graph.slice(packed, 1, first, count).unwrap());
+        let [cos, sin] = graph.angles(pairs);
+        let [keys, values] = [0, 1].map(|index| graph.state_for(k, index, storage).unwrap());
+        let op = Op::RopeAppend { rope: Rope::by_pairs(interleaved), epsilons: None };
+        let fused = graph.add(op, &[q, k, v, cos, sin, keys, values]).unwrap();
+        graph.updates = vec![fused.port(1), fused.port(2)];
+        let two_heads = graph.slice(fused, 1, 1, 2).unwrap();
+        let form = Attention { before, ..Attention::causal(0.2) };
+        let attended = graph.attention(form, [two_heads, fused.port(1), fused.port(2)], Extras::NONE).unwrap();
+        graph.outputs = vec![fused, attended];
+        let product = ["matvec.q4_0+q8_0", "matvec.biased.q4_0+q8_0", "matvec.normed.q4_0+q8_0"][index];
+        let kernels = [&format!("{product}.rotated"), "map", "attention_vector", "attention_merge"];
+        let steps: Vec<_> = (0..if before.is_some() { 140 } else { 3 }).map(|past| (1, past)).collect();
+        let case = Case::new(graph, &steps, &kernels[..if before.is_some() { 3 } else { 4 }]);
+        Case { tolerance: tolerance(storage), adapters: vec![Adapter::Subgroups], ..case }.check();
+    }
+}
+
+/// In one loop, lavapipe would leave out most of the keys. The batch is too large for the keys to be split.
+#[test]
+fn forty_thousand_keys_are_taken_in_rounds() {
+    for (batch, queries, kernel) in [(1, 9, "attention_tile"), (32, 8, "attention_vector")] {
+        let keys = if batch == 1 { 40_000 } else { 9000 };
+        let width = if batch == 1 { 128 } else { 4 };
+        let mut graph = Graph::default();
+        let q = graph.floats(dims![batch, 1, queries, width]);
+        let [k, v] = [(); 2].map(|()| graph.floats(dims![batch, 1, keys, width]));
+        let extras = Extras { sinks: Some(graph.floats(dims![1])), ..Extras::NONE };
+        graph.outputs = vec![graph.attention(Attention::full(0.2), [q, k, v], extras).unwrap()];
+        Case { adapters: vec![Adapter::Subgroups], tolerance: 1e-4, ..Case::new(graph, &[(1, 0)], &[kernel]) }.check();
+    }
+}
+
 /// With three buffers to read, the gains would be one binding too many.
 #[test]
 fn norms_of_the_heads_before_their_rotation() {
@@ -214,7 +263,7 @@ fn a_cache_that_only_windows_read_is_a_ring() {
         }
         let prompts = (0..9).map(|turn| (50, turn * 50));
         let steps: Vec<_> = prompts.chain([(45, 450), (1, 495), (1, 496), (8, 497), (50, 505 - 178), (3, 0)]).collect();
-        let kernels = [&BOTH_PATHS[..], &["rope_append", "append", "map"]].concat();
+        let kernels = ["attention_vector", "attention_tile", "rope_append", "append", "map"];
         let case = Case { tolerance: tolerance(storage), ..Case::new(graph, &steps, &kernels) };
         let plan = Plan::new(&case.graph, Capabilities::plain(128 << 20), case.bounds()).unwrap();
         let bytes = |past| plan.kept.caches().map(|it| plan.kept.sizes[it].at(Bindings::step(0, past))).sum::<u64>();

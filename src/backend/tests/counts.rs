@@ -17,7 +17,7 @@ use crate::testing::{load, run_step, weight};
 /// Of each dispatch of a step.
 fn workgroups(graph: &Graph, at: Bindings) -> Vec<u32> {
     let plan = Plan::new(graph, Capabilities::plain(1 << 31), at).unwrap();
-    plan.programs.last().unwrap().dispatches.iter().map(|dispatch| dispatch.parameters.load(at).0).collect()
+    plan.programs.last().unwrap().dispatches.iter().map(|dispatch| dispatch.parameters.load(at).groups).collect()
 }
 
 fn products(layers: usize, [rows, cols]: [usize; 2]) -> Graph {
@@ -35,8 +35,7 @@ fn gpu() -> Rc<Gpu> {
 #[test]
 fn small_products_are_spread_over_many_workgroups() {
     // SmolLM2's output projection for a token and for a prompt, and MiniLM's for two lengths of text.
-    for (shape, tokens, expected) in [([576; 2], 1, 288), ([576; 2], 512, 72), ([384; 2], 128, 48), ([384; 2], 32, 48)]
-    {
+    for (shape, tokens, expected) in [([576; 2], 1, 72), ([576; 2], 512, 72), ([384; 2], 128, 48), ([384; 2], 32, 48)] {
         assert_eq!(workgroups(&products(1, shape), Bindings::step(tokens, 0)), [expected]);
     }
     // As deep and as small as the last convolutions of ResNet-50.
@@ -49,7 +48,7 @@ fn small_products_are_spread_over_many_workgroups() {
 #[test]
 fn a_long_context_is_spread_over_many_workgroups() {
     for (heads, past, least) in
-        [([9, 3], 4096, 192), ([9, 3], 32_768, 768), ([32, 8], 4096, 512), ([32, 8], 32_768, 2048)]
+        [([9, 3], 4096, 96), ([9, 3], 32_768, 768), ([32, 8], 4096, 256), ([32, 8], 32_768, 2048)]
     {
         let graph = causal([heads[0], heads[1], 64, 64], Storage::F16, &[]).graph;
         let [.., split, _merge] = workgroups(&graph, Bindings::step(1, past))[..] else { panic!() };

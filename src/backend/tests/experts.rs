@@ -40,6 +40,7 @@ fn a_stack_larger_than_a_binding_is_split_even_within_an_expert() {
 #[test]
 #[ignore = "needs matrix units"]
 fn experts_on_matrix_units() {
-    let case = block(DType::F16, [5, 3], &[(150, 0), (32, 0)], &["matmul_matrix"]);
+    let mut case = block(DType::F16, [5, 3], &[(150, 0), (32, 0)], &["matmul_matrix"]);
+    case.kernels.push("round_matrix".into());
     Case { adapters: vec![Adapter::MatrixUnits], tolerance: 2e-3, ..case }.check();
 }

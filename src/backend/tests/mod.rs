@@ -20,15 +20,18 @@ mod sweep;
 mod tiles;
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::sync::Mutex;
 
+use naga::back::{hlsl, msl};
 use pollster::block_on;
 
 use super::gpu::{Gpu, Level, Replay, Tuning};
 use super::{Backend, Device, Session};
 use crate::graph::{Bindings, Graph, Scalar};
-use crate::kernels::{MatrixUnits, Shapes};
+use crate::kernels::{Arithmetic, MatrixUnits, Shapes};
 use crate::plan::{Capabilities, Plan};
 use crate::report::Reporter;
 use crate::testing::{bounds, error, load, run, run_step};
@@ -38,6 +41,10 @@ use crate::testing::{bounds, error, load, run, run_step};
 enum Adapter {
     Baseline,
     Subgroups,
+    /// With subgroups, and with products of bytes.
+    Integers,
+    /// With subgroups, and with products in f16.
+    Halves,
     MatrixUnits,
     /// With subgroups, and without the checks that a release build drops.
     Trusting,
@@ -105,6 +112,9 @@ impl Case {
         gpu.tuning.set(Tuning { shapes: self.shapes, ..Tuning::default() });
         let (own, graph, bounds) = (&mut gpu.capabilities, &self.graph, self.bounds());
         own.matrix_units = own.matrix_units.filter(|_| adapter == Adapter::MatrixUnits);
+        let [matrix_units, int8, f16] =
+            [Adapter::MatrixUnits, Adapter::Integers, Adapter::Halves].map(|it| it == adapter);
+        own.arithmetic = Arithmetic { matrix_units, int8, f16 };
         let has = [own.subgroup_size.is_some(), own.matrix_units.is_some()];
         assert_eq!(
             has,
@@ -123,17 +133,20 @@ impl Case {
     }
 }
 
-fn translate_for_metal_and_dx12(module: &naga::Module, info: &naga::valid::ModuleInfo) -> Result<(), String> {
-    use naga::back::{hlsl, msl};
+fn translate_for_metal(module: &naga::Module, info: &naga::valid::ModuleInfo) -> Result<(), Box<dyn Error>> {
     let options = msl::Options { lang_version: (2, 4), ..Default::default() };
-    let (_, metal) =
-        msl::write_string(module, info, &options, &Default::default()).map_err(|it| format!("MSL: {it}"))?;
-    metal.entry_point_names.into_iter().try_for_each(|name| name.map(drop)).map_err(|it| format!("MSL: {it}"))?;
-    let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
-    let written = hlsl::Writer::new(String::new(), &options, &Default::default()).write(module, info, None);
-    let names = written.map_err(|it| format!("HLSL: {it}"))?.entry_point_names;
-    names.into_iter().try_for_each(|name| name.map(drop)).map_err(|it| format!("HLSL: {it}"))
+    let (_, metal) = msl::write_string(module, info, &options, &Default::default())?;
+    Ok(metal.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
 }
+
+fn translate_for_dx12(module: &naga::Module, info: &naga::valid::ModuleInfo) -> Result<(), Box<dyn Error>> {
+    let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_2, ..Default::default() };
+    let written = hlsl::Writer::new(String::new(), &options, &Default::default()).write(module, info, None)?;
+    Ok(written.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
+}
+
+/// The hashes of the shaders that some case has seen to.
+static VALIDATED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
 fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings) {
     use naga::valid::{Capabilities as Features, ValidationFlags, Validator};
@@ -141,26 +154,33 @@ fn validate_shaders(graph: &Graph, capabilities: Capabilities, bounds: Bindings)
         Plan::new(graph, capabilities, bounds).unwrap().programs.iter().flat_map(|program| &program.dispatches)
     {
         let source = &dispatch.source;
+        let mut hasher = DefaultHasher::new();
+        source.hash(&mut hasher);
+        if !VALIDATED.lock().unwrap().insert(hasher.finish()) {
+            continue;
+        }
         let module =
             naga::front::wgsl::parse_str(source).unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
         let mut features = Features::default();
         features.set(Features::SUBGROUP, capabilities.subgroup_size.is_some());
-        let on_matrices = source.starts_with("enable");
-        features.set(Features::COOPERATIVE_MATRIX | Features::SHADER_FLOAT16, on_matrices);
+        let on_matrices = source.contains("coop_mat");
+        features.set(Features::COOPERATIVE_MATRIX, on_matrices);
+        features.set(Features::SHADER_FLOAT16, source.starts_with("enable f16"));
         let info = Validator::new(ValidationFlags::all(), features)
             .validate(&module)
             .unwrap_or_else(|error| panic!("{}", error.emit_to_string(source)));
-        // CUDA's matrix units are 16 by 16, and Metal and DX12 are offered none.
+        // CUDA's matrix units are 16 by 16, Metal's 8 by 8, and DX12 is offered none.
         if !source.contains("coop_mat8x8") {
             lanecast_cuda::translate(source).unwrap_or_else(|problem| panic!("{}: {problem}", dispatch.name));
         }
+        if !source.contains("coop_mat16x16") {
+            translate_for_metal(&module, &info).unwrap_or_else(|error| panic!("{}: MSL: {error}", dispatch.name));
+        }
         if !on_matrices {
-            translate_for_metal_and_dx12(&module, &info).unwrap_or_else(|error| panic!("{}: {error}", dispatch.name));
+            translate_for_dx12(&module, &info).unwrap_or_else(|error| panic!("{}: HLSL: {error}", dispatch.name));
         }
 
         if let Some(folder) = std::env::var_os("LANECAST_SHADERS").map(std::path::PathBuf::from) {
-            let mut hasher = DefaultHasher::new();
-            source.hash(&mut hasher);
             std::fs::create_dir_all(&folder).unwrap();
             std::fs::write(
                 folder.join(format!("{}.{:x}.wgsl", dispatch.name, hasher.finish())),

@@ -1,9 +1,10 @@
+use super::attention::cached;
 use super::{Adapter, Case};
 use crate::backend::Device;
 use crate::backend::cpu::Products;
 use crate::encoding::Conversion::{BF16, F16, F32};
 use crate::encoding::{Encoding, FORMATS, NBits, Zeros};
-use crate::graph::{DType, Float, Gate, Graph, Op, Product, Symbol::New, dims};
+use crate::graph::{DType, Expr, Float, Gate, Graph, Math, Op, Product, Storage, Symbol::New, Value, dims};
 use crate::kernels::{Shape, Shapes};
 use crate::testing::{error, format, load, weight};
 use crate::weight::Weight;
@@ -47,15 +48,15 @@ fn every_block_format() {
 /// The widths leave a ragged end for each shape and each side of a tile.
 #[test]
 fn every_shape_of_a_vector_and_every_side_of_a_tile() {
-    for (rows, units, cols, tokens) in [(2, 1, 2080, 20), (4, 2, 300, 300), (8, 2, 290, 1030)] {
+    for (groups, units, cols, tokens) in [(1, 1, 2080, 20), (2, 2, 300, 300), (4, 4, 1290, 1030)] {
         let mut graph = Graph::default();
         let (x, matrix) = (graph.floats(dims![New, cols]), weight(Encoding::F16, 134, cols, 3));
         let inputs = [x, graph.matrix(matrix, DType::F32).unwrap(), graph.gain(134), graph.gain(cols)];
-        let form = Product { gate: (rows == 8).then_some(Gate::TanhGelu), biased: true, norm: Some(Float(0.3)) };
+        let form = Product { gate: (groups == 4).then_some(Gate::TanhGelu), biased: true, norm: Some(Float(0.3)) };
         graph.outputs = vec![graph.add(Op::MatMul(form), &inputs).unwrap()];
-        let variant = if form.gate.is_some() { "normed.gelu_gated.biased.f16" } else { "normed.biased.f16" };
-        let kernels = ["matvec", "matmul"].map(|name| format!("{name}.{variant}")).to_vec();
-        let shapes = Shapes { small: Shape { rows, units }, ..Shapes::default() };
+        let variant = if form.gate.is_some() { "gelu_gated.biased.f16" } else { "biased.f16" };
+        let kernels = vec![format!("matvec.normed.{variant}"), "norm".into(), format!("matmul.{variant}")];
+        let shapes = Shapes { small: Shape { groups, units }, ..Shapes::default() };
         let adapters = vec![Adapter::Trusting, Adapter::Baseline];
         Case { kernels, shapes, adapters, ..Case::new(graph, &[(1, 0), (tokens, 0)], &[]) }.check();
     }
@@ -106,22 +107,119 @@ fn a_weight_grows_by_at_most_a_twentieth() {
     }
 }
 
+/// A product in a graph with an f16 cache, which lets it round its activations.
+fn rounded(
+    weight: Weight,
+    change: impl Fn(Value) -> Expr,
+    form: Product,
+    steps: &[(usize, usize)],
+    kernels: &[&str],
+) -> Case {
+    let (mut graph, widths) = (Graph::default(), [weight.rows, weight.cols]);
+    let (x, key) = (graph.floats(dims![New, weight.cols]), graph.floats(dims![1, 1, New, 2]));
+    cached(&mut graph, key, Storage::F16, Op::Append);
+    let mut inputs = vec![graph.node(change(x)), graph.matrix(weight, DType::F32).unwrap()];
+    inputs.extend(widths.map(|width| graph.gain(width)).into_iter().filter(|_| form.biased));
+    graph.outputs = vec![graph.add(Op::MatMul(form), &inputs).unwrap()];
+    Case::new(graph, steps, &[kernels, &["append", "map"]].concat())
+}
+
+const WITH_ALL: Product = Product { gate: Some(Gate::Silu), biased: true, norm: Some(Float(1e-20)) };
+
 /// Halves could hold neither the first input nor the second.
 #[test]
 #[ignore = "needs matrix units"]
 fn products_on_matrix_units() {
-    let both = Product { gate: Some(Gate::Silu), biased: true, norm: Some(Float(1e-20)) };
-    for (scale, form, variant) in [(1e7, Product::default(), ""), (1e-8, both, ".normed.gated.biased")] {
-        let mut graph = Graph::default();
-        let x = graph.test_input(DType::F16, dims![New, 256]);
+    let variants = [
+        (1e7, Product::default(), ["round_matrix", "matmul_matrix.iq3_s+bf16"]),
+        (1e-8, WITH_ALL, ["round_matrix.normed", "matmul_matrix.gated.biased.iq3_s+bf16"]),
+    ];
+    for (size, form, kernels) in variants {
         let [a, b] = [format("IQ3_S"), Encoding::BF16].map(|encoding| weight(encoding, 67, 256, 3));
-        let mut inputs = vec![graph.node(x * scale), graph.matrix(a.interleave(&b), DType::F16).unwrap()];
-        inputs.extend([134, 256].map(|width| graph.gain(width)).into_iter().filter(|_| form.biased));
-        graph.outputs = vec![graph.add(Op::MatMul(form), &inputs).unwrap()];
-        let case =
-            Case::new(graph, &[(32, 0), (67, 0)], &["map", "reduce", &format!("matmul_matrix{variant}.iq3_s+bf16")]);
+        let case = rounded(a.interleave(&b), |x| x * size, form, &[(32, 0), (131, 0)], &kernels);
         Case { adapters: vec![Adapter::MatrixUnits], tolerance: 1e-3, ..case }.check();
     }
+    let case = rounded(
+        weight(Encoding::Q4_0, 9, 96, 3),
+        |x| x * 0.5,
+        Product::default(),
+        &[(32, 0)],
+        &["round_matrix", "matmul_matrix.q4_0"],
+    );
+    Case { adapters: vec![Adapter::MatrixUnits], tolerance: 1e-3, ..case }.check();
+}
+
+/// Rounding would cost these as much as their own format does.
+#[test]
+#[ignore = "needs matrix units"]
+fn weights_in_f16_and_f32_lose_nothing_to_matrix_units() {
+    for (encoding, kernels) in
+        [(Encoding::F16, &["round_matrix", "matmul_matrix.f16"][..]), (Encoding::F32, &["matmul.f32"])]
+    {
+        let case = rounded(weight(encoding, 67, 75, 3), |x| x * 1e3, Product::default(), &[(67, 0)], kernels);
+        Case { adapters: vec![Adapter::MatrixUnits], ..case }.check();
+    }
+}
+
+/// Whole numbers with a peak of 127 in each unit lose nothing, so only the last case, which is random, may differ.
+#[test]
+fn products_in_integers() {
+    let nibbles = [(16, Zeros::Packed), (64, Zeros::Constant(8))].map(|(block, zeros)| {
+        Encoding::NBits(NBits { bits: 4, block, padded: true, signed: false, scales: F16, zeros })
+    });
+    let formats = FORMATS.into_iter().map(Encoding::Blocks).chain(nibbles).filter(|format| format.bears_int8());
+    let steps = [(3, 0), (13, 0), (67, 0)];
+    for format in formats {
+        let name = format!("{format:?}").to_lowercase();
+        let [batch, tile] = ["matbatch", "matmul"].map(|kernel| format!("{kernel}.int8.{name}"));
+        let weight = weight(format, 70, 75usize.next_multiple_of(format.row_multiple()), 3);
+        let whole = |x: Value| (Expr::index(1) % 32).equals(5).select(127.0, (x * 63.0).floor());
+        let case = rounded(weight, whole, Product::default(), &steps, &["round.int8", &batch, &tile]);
+        Case { adapters: vec![Adapter::Integers], ..case }.check();
+    }
+    let kernels = ["round.int8.normed", "matbatch.int8.gated.biased.q4_0", "matmul.int8.gated.biased.q4_0"];
+    let case = rounded(weight(Encoding::Q4_0, 70, 96, 3), |x| x * 1e-8, WITH_ALL, &steps, &kernels);
+    Case { adapters: vec![Adapter::Integers], tolerance: 2e-2, ..case }.check();
+}
+
+/// Halves could hold neither input.
+#[test]
+fn products_in_f16() {
+    let variants = [
+        (1e7, Product::default(), ["round.halves", "matmul.halves.q6_k"]),
+        (1e-8, WITH_ALL, ["round.halves.normed", "matmul.halves.gated.biased.q6_k"]),
+    ];
+    for (size, form, kernels) in variants {
+        let case = rounded(weight(format("Q6_K"), 70, 256, 3), |x| x * size, form, &[(67, 0)], &kernels);
+        Case { adapters: vec![Adapter::Halves], tolerance: 2e-3, ..case }.check();
+    }
+}
+
+#[test]
+fn fine_formats_and_single_tokens_keep_their_activations() {
+    for (format, steps, kernel) in [(format("Q6_K"), (67, 0), "matmul.q6_k"), (Encoding::Q4_0, (1, 0), "matvec.q4_0")] {
+        let case = rounded(weight(format, 70, 256, 3), |x| x * 0.5, Product::default(), &[steps], &[kernel]);
+        Case { adapters: vec![Adapter::Integers], ..case }.check();
+    }
+}
+
+/// At these widths every row starts a `vec4u` in every plane, which the kernels use.
+#[test]
+fn rows_that_are_aligned_in_every_plane() {
+    for (name, cols) in [("Q4_0", 256), ("Q4_K", 1024), ("Q6_K", 2048)] {
+        let case = case(weight(format(name), 6, cols, 3), &name.to_lowercase(), false);
+        Case { adapters: vec![Adapter::Trusting], ..case }.check();
+    }
+}
+
+/// In tiles, lavapipe would end the loop over such a row early.
+#[test]
+fn a_row_of_300_000_weights() {
+    let mut graph = Graph::default();
+    let x = graph.floats(dims![New, 300_000]);
+    graph.outputs = vec![graph.project(x, weight(Encoding::F16, 3, 300_000, 3)).unwrap()];
+    Case { adapters: vec![Adapter::Baseline], tolerance: 1e-4, ..Case::new(graph, &[(9, 0)], &["matbatch.f16"]) }
+        .check();
 }
 
 #[test]
@@ -139,10 +237,11 @@ fn a_norm_before_and_a_bias_after() {
                 )
                 .unwrap(),
         ];
-        let kernels = ["matvec", "matbatch", "matmul"]
-            .map(|name| format!("{name}.normed{}.biased.f32", if gated { ".gated" } else { "" }));
-        Case { binding_limit, ..Case::new(graph, &[(1, 0), (8, 0), (67, 0)], &kernels.each_ref().map(String::as_str)) }
-            .check();
+        let variant = if gated { "gated.biased.f32" } else { "biased.f32" };
+        let mut kernels =
+            ["matvec.normed", "matbatch.normed", "matmul"].map(|name| format!("{name}.{variant}")).to_vec();
+        kernels.push("norm".into());
+        Case { binding_limit, kernels, ..Case::new(graph, &[(1, 0), (8, 0), (67, 0)], &[]) }.check();
     }
 }
 
@@ -150,8 +249,8 @@ fn a_norm_before_and_a_bias_after() {
 fn a_grid_of_more_than_65535_workgroups_is_folded() {
     let mut graph = Graph::default();
     let x = graph.floats(dims![New, 4]);
-    graph.outputs = vec![graph.project(x, weight(Encoding::F16, 2 * 66_001, 4, 5)).unwrap()];
-    Case::new(graph, &[(3, 0)], &["matbatch.f16"]).check();
+    graph.outputs = vec![graph.project(x, weight(Encoding::F16, 16 * 33_001, 4, 5)).unwrap()];
+    Case::new(graph, &[(5, 0)], &["matbatch.f16"]).check();
 }
 
 #[test]

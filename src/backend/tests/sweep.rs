@@ -5,6 +5,8 @@ use fastrand::Rng;
 use super::attention::{cached, tolerance};
 use super::{Adapter, Case};
 use crate::graph::{Attention, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Storage, Symbol::New, dims};
+use crate::kernels::VECTOR_TOKENS;
+use crate::testing::bounds;
 
 const STEPS: usize = 20;
 
@@ -38,7 +40,7 @@ fn case(seed: usize, storages: &[Storage], adapter: Adapter) -> Case {
     let [rows, sinks, slopes] = [rows, sinks, slopes].map(|value| (rng.u8(..3) == 0).then_some(value));
     let extras = Extras { rows, mask: one_of(rng, &[None, None, Some(noise), Some(boolean)]), sinks, slopes };
     let form = Attention {
-        before: one_of(rng, &[None, None, Some(0), Some(37)]),
+        before: one_of(rng, &[None, None, Some(0), Some(37), Some(150)]),
         after: one_of(rng, &[None, Some(0), Some(0), Some(5)]),
         softcap: one_of(rng, &[None, None, Some(Float(2.5))]),
         ..Attention::causal((0.5 + rng.f32()) / (k_width as f32).sqrt())
@@ -55,7 +57,11 @@ fn case(seed: usize, storages: &[Storage], adapter: Adapter) -> Case {
         (new, past)
     });
     let (steps, graph) = (steps.collect::<Vec<_>>(), graph.rebuild(&Default::default()).unwrap());
-    let mut kernels = vec!["append", "attention_vector", "attention_merge", "attention_tile"];
+    let mut kernels = vec!["append", "attention_vector", "attention_tile"];
+    // One workgroup takes a window of up to 128 keys.
+    let reach = form.before.filter(|_| rows.is_none());
+    let is_split = reach.is_none_or(|before| before.min(bounds(&steps).past) + VECTOR_TOKENS > 128);
+    kernels.extend(is_split.then_some("attention_merge"));
     kernels.extend((adapter == Adapter::MatrixUnits).then_some("attention_matrix"));
     kernels.extend(graph.nodes().iter().any(|node| matches!(*node.op, Op::Map { .. })).then_some("map"));
     Case { adapters: vec![adapter], tolerance: tolerance(storage), ..Case::new(graph, &steps, &kernels) }

@@ -136,5 +136,8 @@ fn each_product_runs_once_for_all_lanes() {
     let lane = block_on(server.lanes.take(&Prompt::from_tokens(Vec::new()))).unwrap();
     let (products, others): (Vec<_>, Vec<_>) = lane.kernels(1).into_iter().partition(|it| it.starts_with("matvec"));
     assert!(!products.is_empty());
-    assert_eq!(server.gpu.as_ref().unwrap().widest_round.get(), (4, products.len() + 4 * others.len()));
+    // Alone, a lane's product rotates its own result.
+    let rotations = products.iter().filter(|it| it.ends_with("rotated")).count();
+    let expected = products.len() + 4 * (others.len() + rotations);
+    assert_eq!(server.gpu.as_ref().unwrap().widest_round.get(), (4, expected));
 }

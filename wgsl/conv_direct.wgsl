@@ -10,17 +10,18 @@ fn run(group: vec3u, thread: u32) {
     let col = index % cols;
     let channel = index / cols;
     let start = origin(phase, col);
-    let first_input = channel / p.rows * p.inputs;
+    let row_start = p.weight_start + channel * p.weight_stride0 + first_weight(phase);
+    let group_start = p.x_start + group.y * p.x_stride0 + channel / p.rows * p.inputs * p.x_stride1;
     var sum = bias(channel);
     var cursor = vec4u();
     for (var tap = 0u; tap < volume(phase.taps); tap++) {
         let at = start + cursor.xyz * tap_steps();
         if all(at < input_sizes()) {
-            var of_weight = channel * p.weight_stride0 + weight_col(phase, cursor) * p.weight_stride1;
-            var of_input = group.y * p.x_stride0 + input_index(first_input, at);
+            var of_weight = row_start + weight_offset(cursor);
+            var of_input = group_start + input_index(0u, at);
             for (var i = 0u; i < p.inputs; i++) {
                 sum += weight(of_weight) * x(of_input);
-                of_weight += p.taps * p.weight_stride1;
+                of_weight += p.weight_stride1;
                 of_input += p.x_stride1;
             }
         }

@@ -18,7 +18,7 @@ pub fn route(target: &Target, normalized: bool, [scores, choices, weights]: [&Te
 
 /// `choices` is flat, and `members` is `[experts, 1 + tokens]`.
 pub fn group(target: &Target, choices: &Tensor, members: &Tensor) -> Vec<Dispatch> {
-    const MOST_SLOTS: usize = 1 << 18;
+    const MOST_SLOTS: usize = 1 << 16;
     let slots = &choices.shape[0];
     let spans = slots.most(target.bounds).div_ceil(MOST_SLOTS).max(1);
     let dispatches = (0..spans).map(|span| {

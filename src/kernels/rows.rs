@@ -28,8 +28,12 @@ pub fn norm(
     let (body, value, four) = if is_held { (wgsl!("norm_held"), "vec4f", "4") } else { (wgsl!("norm"), "f32", "") };
     let read = if is_held { Kernel::read_quads } else { Kernel::read };
     let write = if is_held { Kernel::store_quads } else { Kernel::write };
+    // One subgroup needs no barrier.
+    let threads = if is_held && x.width() <= 1024 { 32 } else { threads(target, x) };
+    let name = if residual.is_some() { "add_norm" } else { "norm" };
 
-    let mut kernel = read(row_kernel(target, if residual.is_some() { "add_norm" } else { "norm" }, body, x), "x", x)
+    let mut kernel = read(Kernel::new(name, threads, body), "x", x)
+        .parameter("width", &x.shape[1])
         .reductions(target)
         .constant("CENTERED", form.kind == NormKind::Layer)
         .constant("SUMMED", form.kind == NormKind::L2)
@@ -53,7 +57,7 @@ pub fn norm(
         None => kernel.code(&format!("{element}; }}\nfn set_stream{four}(row: u32, col: u32, value: {value}) {{}}")),
     };
     if is_held {
-        kernel = kernel.constant("HELD", x.width().div_ceil(4 * threads(target, x) as usize)).fixed_indices();
+        kernel = kernel.constant("HELD", x.width().div_ceil(4 * threads as usize)).fixed_indices();
     }
     launch(kernel, x)
 }

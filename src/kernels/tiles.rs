@@ -1,6 +1,7 @@
 //! Products of two ordinary tensors, and convolutions, which share their tiling.
 
 use super::builder::Kernel;
+use super::print::type_name;
 use super::{Count, Dispatch, Epilogue, Reduction, Target, Tensor, wgsl};
 use crate::error::{Result, ensure};
 use crate::graph::{Conv, DType, Dim, Formula, Reducer, dims};
@@ -34,7 +35,8 @@ pub struct Convolution<'a> {
     pub form: &'a Conv,
     /// `[batch, channels, d, h, w]`
     pub x: &'a Tensor,
-    /// `[outputs, channels of a group * taps]`, and the sizes that make up the taps.
+    /// `[outputs, channels of a group, taps]`, and the sizes that make up the taps. Unless it is transposed, the last
+    /// two axes must be evenly spaced together.
     pub weight: &'a Tensor,
     pub taps: &'a [Dim],
     pub bias: Option<&'a Tensor>,
@@ -55,7 +57,7 @@ impl Convolution<'_> {
         // At least `phases` times the outputs of any phase.
         let cols = (0..3).fold(Dim::ONE, |cols, axis| cols * (&form.output[axis] + strides[axis] - 1));
         let common = |kernel: Kernel| self.window(kernel).parameter("inputs", &inputs).parameter("rows", &outputs);
-        let depth = &weight.shape[1];
+        let depth = &(&weight.shape[1] * &weight.shape[2]);
         if outputs.at(target.bounds) < 8 && depth.most(target.bounds) <= 4096 {
             let kernel = common(Kernel::new("conv_direct", THREADS, wgsl!("conv_direct"))).element_type(y.element);
             let grid =
@@ -64,7 +66,8 @@ impl Convolution<'_> {
         }
         let kernel = common(Kernel::new("conv", 256, wgsl!("conv"))).parameter("phases", phases);
         let batches = &y.shape[0] * form.groups * phases;
-        let tiling = Tiling { rows: &outputs, cols: &cols, depth, batches, phases, along_depth: [true, false] };
+        let along_depth = [!form.transposed, false];
+        let tiling = Tiling { rows: &outputs, cols: &cols, depth, batches, phases, along_depth };
         tiling.dispatches(kernel, target, y, epilogue, &mut scratch)
     }
 
@@ -88,7 +91,6 @@ impl Convolution<'_> {
             .constant("AXES", 3 - flat_axes)
             .constant("TRANSPOSED", transposed)
             .parameter("groups", form.groups)
-            .parameter("taps", Dim::product(taps))
             .read_flat("x", x)
             .read_flat("weight", weight);
         // Each with what it is on a flat axis.
@@ -122,14 +124,21 @@ fn common_factor(a: usize, b: usize) -> usize {
 }
 
 impl Kernel {
-    /// Provides `x(index)` and `p.x_stride{axis}`, for a kernel that keeps its index arithmetic out of its loop.
+    /// Provides `x(index)`, `p.x_start` and `p.x_stride{axis}`, for a kernel that keeps index arithmetic out of its loop.
     fn read_flat(mut self, name: &str, tensor: &Tensor) -> Self {
         let mut count = Dim::ONE;
         for (axis, stride) in tensor.strides.iter().enumerate() {
             self = self.parameter(&format!("{name}_stride{axis}"), stride);
             count = if stride.is(0) { count } else { count * &tensor.shape[axis] };
         }
-        self.read(name, &Tensor { shape: vec![count], strides: vec![Dim::ONE], ..tensor.clone() })
+        let flat = Tensor { shape: vec![count], strides: vec![Dim::ONE], ..tensor.clone() };
+        // The accessor adds the offset back, and compilers drop both.
+        let body = format!("return {name}_from_start(i0 - p.{name}_from_start_offset);");
+        self.parameter(&format!("{name}_start"), &tensor.offset).read(&format!("{name}_from_start"), &flat).function(
+            &format!("{name}(%) -> {}", type_name(tensor.element)),
+            &flat,
+            &body,
+        )
     }
 }
 

@@ -195,7 +195,12 @@ impl Lowering<'_> {
 
     fn convolution(&mut self, inputs: &[Value], form: &Conv, ty: &Type, epilogue: Option<&Epilogue>) -> Result<Tensor> {
         let (places, y) = (self.places_of(inputs), self.dense(ty.dtype, &ty.shape));
-        let (weight, positions) = (self.joined(&places[1], 1), self.joined(&y, 2));
+        let (mut weight, positions) = (self.joined(&places[1], 2), self.joined(&y, 2));
+        if !form.transposed {
+            let rows = self.joined(&weight, 1);
+            let strides = dims![&rows.strides[0], &rows.strides[1] * &weight.shape[2], &rows.strides[1]];
+            weight = Tensor { shape: weight.shape, strides, ..rows };
+        }
         let (x, taps, bias) = (&places[0], &places[1].shape[2..], places.get(2));
         let convolution = Convolution { form, x, weight: &weight, taps, bias, y: &positions, epilogue };
         let target = self.target;

@@ -5,7 +5,9 @@
 //
 // The grid's last axis has the `p.batches` products once for each part of the depth. A kernel defines `extent`,
 // which gives the columns and the depth of a product; `begin`, which learns what this thread will fetch; `left`
-// and `right`, which are called at depths DEEP apart; and `store`.
+// and `right`, called in that order at depths DEEP apart; `is_inside`, which tells those of the last `right` that are not
+// padding; and `store`. Fetches have no branches, so that nothing waits for them before the next round: they may be
+// out of bounds, which WGSL allows, and what they then bring is dropped.
 
 // The members of a quad are this far apart, so that neighbouring threads read and write neighbouring words.
 const QUADS = SIDE / 4u;
@@ -32,20 +34,6 @@ fn share(thread: u32, along_depth: bool) -> vec2u {
 // Those past the end repeat the last, and are dropped later.
 fn members(first: u32, end: u32) -> vec4u {
     return min(first + QUADS * vec4u(0u, 1u, 2u, 3u), vec4u(end - 1u));
-}
-
-fn left_within(k: u32, end: u32) -> vec4<T> {
-    if k < end {
-        return left(k);
-    }
-    return vec4<T>();
-}
-
-fn right_within(k: u32, end: u32) -> vec4<T> {
-    if k < end {
-        return right(k);
-    }
-    return vec4<T>();
 }
 
 fn add_product(sums: Block, a: vec4<T>, b: vec4<T>) -> Block {
@@ -91,23 +79,26 @@ fn run(group: vec3u, thread: u32) {
     let of_left = share(thread, LEFT_ALONG_DEPTH);
     let of_right = share(thread, RIGHT_ALONG_DEPTH);
     let depths = start + vec2u(of_left.x, of_right.x);
-    begin(group.z, members(corner.x + of_left.y, p.rows), members(corner.y + of_right.y, cols), depths);
+    begin(group.z, members(corner.x + of_left.y, p.rows), members(corner.y + of_right.y, cols), depths.y);
 
     let own = vec2u(thread % TEAM / LANES, thread % LANES);
-    var next_left = left_within(depths.x, end);
-    var next_right = right_within(depths.y, end);
+    let writes = vec2u(of_left.x, of_right.x) * PITCH + vec2u(of_left.y, of_right.y);
+    let reads = select(thread / TEAM, 0u, TEAMS == 1u) * PITCH + own;
+    var next_left = left(depths.x);
+    var next_right = right(depths.y);
     var sums = Block();
     var beside = Block();
     var below = Block();
     var opposite = Block();
     for (var first = start; first < end; first += DEEP) {
-        tile_left[of_left.x * PITCH + of_left.y] = next_left;
-        tile_right[of_right.x * PITCH + of_right.y] = next_right;
+        let is_right_inside = is_inside() & vec4(of_right.x < end - first);
+        tile_left[writes.x] = select(vec4<T>(), next_left, of_left.x < end - first);
+        tile_right[writes.y] = select(vec4<T>(), next_right, is_right_inside);
         workgroupBarrier();
-        next_left = left_within(first + DEEP + of_left.x, end);
-        next_right = right_within(first + DEEP + of_right.x, end);
+        next_left = left(first + DEEP + of_left.x);
+        next_right = right(first + DEEP + of_right.x);
         for (var depth = 0u; depth < DEEP; depth += TEAMS) {
-            let at = (depth + select(thread / TEAM, 0u, TEAMS == 1u)) * PITCH + own;
+            let at = reads + depth * PITCH;
             let a = tile_left[at.x];
             let b = tile_right[at.y];
             sums = add_product(sums, a, b);

@@ -83,12 +83,18 @@ fn advanced(phase: Phase, cursor: vec4u, step: vec4u) -> vec4u {
     return vec4u(select(0u, next.x, AXES > 2u), select(0u, next.y, AXES > 1u), next.z, next.w + u32(carry));
 }
 
-// The column of the weight.
-fn weight_col(phase: Phase, cursor: vec4u) -> u32 {
-    return cursor.w * p.taps + ravel(phase.first_tap + cursor.xyz * periods(), kernel_sizes());
+// From the start of a row of the weight to a phase's first tap.
+fn first_weight(phase: Phase) -> u32 {
+    return ravel(phase.first_tap, kernel_sizes()) * p.weight_stride2;
 }
 
-// The index into `x` within an image.
+// And from there to a cursor.
+fn weight_offset(cursor: vec4u) -> u32 {
+    let sizes = kernel_sizes();
+    return dot(cursor, vec4u(vec3u(sizes.y * sizes.z, sizes.z, 1u) * periods() * p.weight_stride2, p.weight_stride1));
+}
+
+// From the start of an image.
 fn input_index(channel: u32, at: vec3u) -> u32 {
     return channel * p.x_stride1 + at.x * p.x_stride2 + at.y * p.x_stride3 + at.z * p.x_stride4;
 }

@@ -115,7 +115,7 @@ fn casts_round_to_nearest_even() {
 #[test]
 fn norms() {
     // The last two are held in registers.
-    for width in [3, 577, 2050, 32, 2080] {
+    for width in [3, 577, 2050, 576, 2080] {
         let mut graph = Graph::default();
         let (x, skip, gain) =
             (graph.floats(dims![1, New, width]), graph.floats(dims![1, New, width]), graph.gain(width));

@@ -153,7 +153,7 @@ fn experts_for_more_choices_than_one_dispatch_lists() {
     let [x, scores] = [dims![Symbol::New, 1, 1], dims![Symbol::New, 5]].map(|shape| graph.floats(shape));
     let route = graph.add(Op::Route { chosen: 4, normalized: true }, &[scores]).unwrap();
     graph.outputs = vec![graph.experts(x, route, weight(Encoding::F32, 5, 1, 1), false, None).unwrap()];
-    check(Case::new(graph, &[(65_537, 0)], &["route", "group", "matmul.experts.f32"]));
+    check(Case::new(graph, &[(16_385, 0)], &["route", "group", "matmul.experts.f32"]));
 }
 
 /// A plan for pictures of 513 by 513 also serves those of 4,096 by 4,096.

@@ -11,7 +11,7 @@ use crate::models::onnx::call::{Call, Outputs, one};
 
 pub const OPS: &[Operator] = &[
     standard("Conv", |call| one(conv(call)?)).note("One to three spatial axes"),
-    standard("ConvTranspose", conv_transpose).note("One to three spatial axes"),
+    standard("ConvTranspose", conv_transpose).note("One to three spatial axes, whose strides multiply to at most 2^20"),
     standard("DeformConv", deform_conv),
     standard("Col2Im", col_to_image),
     microsoft("FusedConv", fused_conv),

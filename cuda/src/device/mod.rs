@@ -81,7 +81,7 @@ impl DeviceInterface for Device {
         module: ShaderModuleDescriptor<'_>,
         checks: ShaderRuntimeChecks,
     ) -> DispatchShaderModule {
-        DispatchShaderModule::custom(Shader::new(&module, checks.force_loop_bounding))
+        DispatchShaderModule::custom(Shader::new(&module, checks.bounds_checks))
     }
 
     fn create_bind_group_layout(&self, _: &BindGroupLayoutDescriptor<'_>) -> DispatchBindGroupLayout {

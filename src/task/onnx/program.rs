@@ -41,7 +41,12 @@ impl Loader {
         outputs: Vec<(Type, Place)>,
         checks: Vec<Check>,
     ) -> Result<Program> {
-        let is_same = |spare: &Program| spare.graph.outputs == graph.outputs && spare.graph.nodes() == graph.nodes();
+        // A plan cuts long work into parts only up to its own ceiling.
+        let is_same = |spare: &Program| {
+            spare.graph.outputs == graph.outputs
+                && spare.graph.nodes() == graph.nodes()
+                && spare.session.bounds().ceiling().free == at.ceiling().free
+        };
         let session = match self.spare.iter().position(is_same) {
             Some(index) => self.spare.remove(index).session,
             None => {

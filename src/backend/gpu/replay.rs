@@ -250,9 +250,13 @@ fn row_of(rows: &[Option<Range<u64>>], id: BufferId) -> Option<&Range<u64>> {
     if let BufferId::Scratch(index) = id { rows.get(index)?.as_ref() } else { None }
 }
 
+fn longest_program(plan: &Plan) -> usize {
+    plan.joint.unwrap_or(plan.programs.len()) - 1
+}
+
 /// In the order in which they are compiled. Nearly every use needs the longest steps, and then the shortest.
 fn usual_programs(plan: &Plan) -> Vec<usize> {
-    let longest = plan.joint.unwrap_or(plan.programs.len()) - 1;
+    let longest = longest_program(plan);
     let short = plan.program_for(VECTOR_TOKENS).unwrap_or(longest);
     if cfg!(target_arch = "wasm32") && plan.bounds.past > 0 {
         // The tiled shaders take the longest by far, and a page's first prompt can do without them.
@@ -302,9 +306,11 @@ impl Session for Replay {
     }
 
     fn longest_step(&self, left: usize) -> usize {
-        let unprepared = self.plan.program_for(left).filter(|&program| self.stages[program].compiled.is_none());
-        let is_compiling = |program: usize| self.gpu.pipelines.is_compiling(&self.plan.programs[program].dispatches);
-        if left <= SHORT_PROMPT && unprepared.is_some_and(is_compiling) { VECTOR_TOKENS } else { usize::MAX }
+        // Any other shader would wait its turn behind these.
+        let longest = longest_program(&self.plan);
+        let is_compiling = || self.gpu.pipelines.is_compiling(&self.plan.programs[longest].dispatches);
+        let is_hurried = left <= SHORT_PROMPT && self.stages[longest].compiled.is_none() && is_compiling();
+        if is_hurried { VECTOR_TOKENS } else { usize::MAX }
     }
 
     async fn warm(&mut self) -> Result<()> {

@@ -35,7 +35,7 @@ wrap(GPUDevice, 'createShaderModule', (call, _, shader) => {
 });
 """
 BAD_SUBGROUPS = ["publish(subgroupAdd(value)", "publish(value"]
-BAD_PRODUCTS = ["dot(weights.scale, sums)", "sums.x"]
+BAD_NORMS = ["inverseSqrt(", "sqrt("]
 
 
 def expected(text="hi"):
@@ -179,7 +179,7 @@ def test_a_driver_that_is_wrong_in_any_case_is_refused(page):
     script = (
         f"{OPEN} {DEVICES} {REAL_GPU} return [await failure(open()), await failure(ort.env.webgpu.device), gpu.live()];"
     )
-    *outcomes, live = run_onnx(page, script, faults=[BAD_PRODUCTS])
+    *outcomes, live = run_onnx(page, script, faults=[BAD_NORMS])
     assert all(re.match("GPU: .*fails a test of its kernels: a result is off by", outcome) for outcome in outcomes)
     assert live == 0
 

@@ -12,9 +12,12 @@ from support.vocabulary import chat_text, tiny_tokenizer
 
 pytestmark = pytest.mark.usefixtures("tiny_gguf")
 
-DISPATCHES = 23
+DISPATCHES = 21
+# Attention over few keys has nothing to merge, in either layer.
+LAUNCHES = DISPATCHES - 2
 GENERATE = """
-const model = await loadOnGpu('/tiny.gguf', { worker: false, isWarm: true });
+const model = await loadOnGpu('/tiny.gguf', { worker: false });
+await model.bench({ prefill: 20, decode: 0, runs: 1 });
 const generate = (max_tokens) =>
   model.chat.completions.create(ask('hi', { max_tokens, temperature: 1, ignore_eos: true }));
 calls.length = imported = 0;
@@ -51,12 +54,13 @@ def test_a_step_creates_nothing_and_leaves_wasm_three_times_a_dispatch(page):
     counts = Counter(calls)
     assert {name for name in counts if name.startswith("create")} == {"createCommandEncoder"}
     assert counts["beginComputePass"] == counts["submit"] == counts["mapAsync"] == 10
-    assert counts["dispatchWorkgroups"] == 10 * DISPATCHES - 2
+    # The prompt's step has two more.
+    assert counts["dispatchWorkgroups"] == 10 * LAUNCHES + 2
     # The first step also writes the prompt and the settings.
     assert counts["writeBuffer"] == 10 + 2
     assert calls[: calls.index("getMappedRange")].count("submit") == 4
     assert calls[-1] == "GPUDevice.destroy"
-    assert imported < 10 * (3 * DISPATCHES + 60)
+    assert imported < 10 * (3 * LAUNCHES + 60)
 
 
 def test_weights_load_while_shaders_compile_and_the_first_token_waits_for_few(page):
@@ -123,5 +127,5 @@ def test_a_page_can_bench_and_profile(page, lanecast, tiny_gguf, worker):
     assert (len(result["decode_runs"]), result["dispatches_per_token"]) == (2, DISPATCHES)
     assert result["tuning"]["measured"] != result["software"]
     if worker:
-        assert sum(kernel["dispatches"] for kernel in result["profile"]["decode"]) == DISPATCHES
+        assert sum(kernel["dispatches"] for kernel in result["profile"]["decode"]) == LAUNCHES
         assert result["profile"]["prefill"][0]["gpu_seconds"] > 0

@@ -130,6 +130,7 @@ def test_a_full_device_refuses_before_the_weights_and_a_cache_that_cannot_grow_l
     const outcomes = [await failure(open({{ onProgress: () => progress++ }})), progress, gpu.live()];
     gpu.room = Infinity;
     const model = await open({{ isWarm: true }});
+    await reply(model);
     gpu.room = gpu.live();
     return [...outcomes, await failure(reply(model, 'z'.repeat(1500))), await reply(model)];
     """

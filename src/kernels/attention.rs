@@ -56,19 +56,19 @@ impl Attention<'_> {
 
     fn vector(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> Tensor) -> Vec<Dispatch> {
         const MERGE_COLUMNS: usize = 16;
-        let threads = 128;
+        const THREADS: u32 = 128;
         let Self { q, k, v, .. } = self;
         let rows = self.rows();
         let teams = k.size(1) * self.group().div_ceil(4);
-        let kernel = self.kernel("attention_vector", threads, wgsl!("attention_vector"));
+        let kernel = self.kernel("attention_vector", THREADS, wgsl!("attention_vector"));
         let kernel = kernel.reductions(target).read_octets("k", k);
-        let Some(cap) = self.most_splits(target, teams, threads) else {
+        let Some(cap) = self.most_splits(target, teams, THREADS) else {
             let kernel = kernel.constant("SPLIT", false).work(self.work(4));
             return vec![self.in_rounds(kernel, [teams.into(), rows.into()], target, scratch)];
         };
         // One more, so that there is a split where there is no key.
         let keys = &k.shape[2] + 1;
-        let splits = Count::groups(&keys, threads).at_most(cap);
+        let splits = Count::groups(&keys, THREADS).at_most(cap);
         let partial = scratch(dims![&rows, q.size(1), cap, v.width() + 2]);
         let merge = Kernel::new("attention_merge", 8 * MERGE_COLUMNS as u32, wgsl!("attention_merge"))
             .constant("COLUMNS", MERGE_COLUMNS)
@@ -76,8 +76,8 @@ impl Attention<'_> {
             .parameter("splits", splits.clone())
             .parameter("queries", &q.shape[2]);
         let merges = q.size(1) * v.width().div_ceil(MERGE_COLUMNS);
-        let is_split = Count::is_above(keys, threads);
-        let keys_each = (self.most_keys(target) / cap).max(threads as usize);
+        let is_split = Count::is_above(keys, THREADS);
+        let keys_each = (self.most_keys(target) / cap).max(THREADS as usize);
         let kernel = kernel.constant("SPLIT", true).work(4 * keys_each * (k.width() + v.width()));
         vec![
             self.with_result(kernel, &partial).launch([teams.into(), (&rows).into(), splits]),
@@ -87,15 +87,16 @@ impl Attention<'_> {
 
     /// Among how many workgroups a query's keys may be split, if that is of use.
     fn most_splits(&self, target: &Target, teams: usize, tile: u32) -> Option<usize> {
-        let rows = self.rows().at(target.bounds).max(1) as usize;
+        let rows = self.rows().at(target.bounds).clamp(1, u32::MAX.into()) as usize;
+        let unsplit = rows.saturating_mul(teams).max(1);
         let keys = self.most_keys(target);
         let needed = keys.div_ceil(self.keys_per_round());
-        let wanted = (SPLIT_WORKGROUPS / (rows * teams)).min(MAX_SPLITS).max(needed);
+        let wanted = (SPLIT_WORKGROUPS / unsplit).min(MAX_SPLITS).max(needed);
         let useful = reach(self.form).map_or(wanted, |_| keys.div_ceil(tile as usize));
         let room = (target.binding_limit as usize / 4 / rows).saturating_sub(self.y.strides[2].most(target.bounds));
-        let splits = wanted.min(useful).min(room / (self.q.size(1) * (self.v.width() + 2)));
+        let splits = wanted.min(useful).min(room / self.q.size(1).max(1) / (self.v.width() + 2));
         // Lanes that step together cannot take rounds.
-        let is_few = rows * teams < ENOUGH_WORKGROUPS || target.bounds.lanes > 1;
+        let is_few = unsplit < ENOUGH_WORKGROUPS || target.bounds.lanes > 1;
         (is_few && splits >= needed.max(2)).then_some(splits)
     }
 

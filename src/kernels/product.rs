@@ -1,9 +1,7 @@
 //! The kernels that read weights by units: products and lookups.
 
 use super::builder::Kernel;
-use super::{
-    Count, Dispatch, Epilogue, InputNorm, MATRIX_TOKENS, Rotation, Rounding, Shape, Target, Tensor, WeightPart, wgsl,
-};
+use super::{Count, Dispatch, Epilogue, InputNorm, Rotation, Rounding, Shape, Target, Tensor, WeightPart, wgsl};
 use crate::encoding::{Encoding, UNIT};
 use crate::graph::{Dim, Gate};
 
@@ -11,7 +9,7 @@ use crate::graph::{Dim, Gate};
 const BATCH: usize = 4;
 
 /// The tiled kernels go through a whole row in one loop, which some drivers would end early past this many columns.
-const MOST_TILED_COLS: usize = 1 << 16;
+pub const MOST_TILED_COLS: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
@@ -27,15 +25,6 @@ pub struct Product<'a> {
     /// `[tokens, outputs]`, or with experts a row for each choice.
     pub y: &'a Tensor,
     pub epilogue: Option<&'a Epilogue<'a>>,
-}
-
-/// Whether a product without experts takes a tiled kernel. In integers, batches are as cheap for a short prompt.
-pub fn is_tiled(target: &Target, rounding: Rounding, tokens: &Dim, cols: usize) -> bool {
-    match rounding {
-        Rounding::None => !target.is_vector(tokens) && cols <= MOST_TILED_COLS,
-        Rounding::Int8 => tokens.at(target.bounds) as usize >= MATRIX_TOKENS && cols <= MOST_TILED_COLS,
-        Rounding::F16 | Rounding::Matrix { .. } => true,
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +60,7 @@ impl Product<'_> {
         let is_single = self.routing.is_some() || slots.at(target.bounds) <= 1;
         let (name, batch, most_threads) = if is_single { ("matvec", 1, 256) } else { ("matbatch", BATCH, 128) };
         let Shape { groups, units } = target.shape(height.saturating_mul(cols));
-        let along = cols.div_ceil(units * UNIT).next_multiple_of(8).min(most_threads / groups);
+        let along = cols.div_ceil(units * UNIT).next_multiple_of(8).clamp(8, most_threads / groups);
         let groups = groups.max(32 / along.next_power_of_two());
         let kernel = Kernel::new(name, (groups * along) as u32, wgsl!("matvec")).input_norm(self.norm);
         let kernel = match self.rounding {
@@ -100,16 +89,13 @@ impl Product<'_> {
         let (tokens, experts) = self.routing.map_or((slots.clone(), 1), |it| (&it.table.shape[1] - 1, it.experts));
         let (kernel, [tile_slots, tile_rows]) = match self.rounding {
             Rounding::Matrix { units, parts } => {
-                let tile = [64, 64];
-                let kernel = Kernel::new("matmul_matrix", 2 * tile[1] as u32, wgsl!("matmul_matrix"));
-                (
-                    kernel
-                        .matrix_units(units)
-                        .matrix_layout(part.cols, parts)
-                        .constant("SLOTS", tile[0])
-                        .read_pieces(self.x),
-                    tile,
-                )
+                let tile_slots = target.matrix_tile_slots([&height, &tokens], experts);
+                let kernel = Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix"))
+                    .matrix_units(units)
+                    .matrix_layout(part.cols, parts)
+                    .constant("SLOTS", tile_slots)
+                    .read_pieces(self.x);
+                (kernel, [tile_slots, 64])
             }
             Rounding::Int8 | Rounding::F16 => {
                 (self.on_operands(Kernel::new("matmul", 128, wgsl!("matmul_rounded")), part), [64; 2])

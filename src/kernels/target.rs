@@ -65,7 +65,7 @@ pub struct Shapes {
     pub large: Shape,
 }
 
-pub const SMALL_PRODUCT: usize = 8 << 20;
+const SMALL_PRODUCT: usize = 8 << 20;
 
 impl Default for Shapes {
     fn default() -> Self {
@@ -80,9 +80,8 @@ pub struct Target {
     pub subgroup_size: Option<u32>,
     /// If the device has them, and the graph can bear their rounding.
     pub matrix_units: Option<MatrixUnits>,
-    /// Likewise for products of four bytes at once, and of two halves.
-    pub integer_dots: bool,
-    pub halves: bool,
+    /// Likewise.
+    pub arithmetic: Arithmetic,
     /// Whether the graph itself holds its activations in f16.
     pub has_half_activations: bool,
     pub shapes: Shapes,
@@ -104,16 +103,24 @@ impl Target {
     /// Activations are rounded only where that costs a model under a tenth of what its weights' formats do.
     pub fn rounding(&self, path: Path, tokens: &Dim, formats: impl Iterator<Item = Encoding> + Clone) -> Rounding {
         let has = |format| formats.clone().any(|own| own == format);
-        let is_long = tokens.at(self.bounds) as usize >= MATRIX_TOKENS;
         let bears_halves = self.has_half_activations || formats.clone().all(Encoding::bears_f16_sums);
         match path {
             Path::Matrix(units) if !has(Encoding::F32) => {
                 Rounding::Matrix { units, parts: if has(Encoding::F16) && !self.has_half_activations { 2 } else { 1 } }
             }
-            _ if self.integer_dots && formats.clone().all(Encoding::bears_int8) => Rounding::Int8,
-            _ if self.halves && is_long && bears_halves => Rounding::F16,
+            _ if self.arithmetic.int8 && formats.clone().all(Encoding::bears_int8) => Rounding::Int8,
+            _ if self.arithmetic.f16 && self.is_long(tokens) && bears_halves => Rounding::F16,
             _ => Rounding::None,
         }
+    }
+
+    /// Whether a product without experts takes a tiled kernel. In integers, batches are as cheap for a short prompt.
+    pub fn is_tiled(&self, rounding: Rounding, tokens: &Dim) -> bool {
+        if rounding == Rounding::Int8 { self.is_long(tokens) } else { !self.is_vector(tokens) }
+    }
+
+    fn is_long(&self, tokens: &Dim) -> bool {
+        tokens.at(self.bounds) as usize >= MATRIX_TOKENS
     }
 
     pub fn is_vector(&self, tokens: &Dim) -> bool {
@@ -122,6 +129,14 @@ impl Target {
 
     pub fn shape(&self, weights: usize) -> Shape {
         if weights <= SMALL_PRODUCT { self.shapes.small } else { self.shapes.large }
+    }
+
+    /// A tile of 128 decodes each weight half as often as one of 64, but there must be enough of them to fill a GPU.
+    /// An expert gets too few of the tokens.
+    pub fn matrix_tile_slots(&self, sizes: [&Dim; 2], experts: usize) -> usize {
+        const ENOUGH_TILES: i64 = 96;
+        let [rows, tokens] = sizes.map(|size| size.at(self.bounds));
+        if experts == 1 && (rows / 64).saturating_mul(tokens / 128) >= ENOUGH_TILES { 128 } else { 64 }
     }
 
     /// Smaller tiles fetch more in all, so they are for few tokens, and for deep products that would leave most of a

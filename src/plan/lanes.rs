@@ -5,7 +5,7 @@
 
 use super::places::Lowering;
 use super::{Program, Size};
-use crate::graph::{Bindings, Dim, Symbol, dims};
+use crate::graph::{Bindings, DType, Dim, Symbol, dims};
 use crate::kernels::{BufferId, Epilogue, Tensor};
 
 /// WebGPU's alignment for the offset of a binding.
@@ -52,6 +52,15 @@ impl Lowering<'_> {
             epilogue
         };
         widen().or_else(|| epilogue.cloned())
+    }
+
+    /// Allocates as many rows as `x` has, which may be one for each lane.
+    pub(super) fn rows_like(&mut self, x: &Tensor, dtype: DType, width: usize) -> Tensor {
+        if !x.shape[0].has(Symbol::Lanes) {
+            return self.dense(dtype, &dims![&x.shape[0], width]);
+        }
+        let row = self.dense(dtype, &dims![1, width]);
+        self.by_lane(&row).unwrap_or(row)
     }
 
     /// An epilogue finds its inputs by the result's place in its buffer, so here a row is `stride` wide.

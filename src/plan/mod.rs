@@ -103,21 +103,11 @@ impl Plan {
         let bears_rounding = has_coarse_caches(graph).unwrap_or(has_half_activations);
         let arithmetic = if bears_rounding { capabilities.arithmetic } else { Arithmetic::default() };
         let matrix_units = capabilities.matrix_units.filter(|_| arithmetic.matrix_units);
-        let Arithmetic { int8: integer_dots, f16: halves, .. } = arithmetic;
         let mut lengths = [1, VECTOR_TOKENS, MATRIX_TOKENS - 1, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
         let target = |new, lanes| {
             let bounds = Bindings { new, lanes, ..wanted };
-            Target {
-                subgroup_size,
-                matrix_units,
-                integer_dots,
-                halves,
-                has_half_activations,
-                shapes,
-                binding_limit,
-                bounds,
-            }
+            Target { subgroup_size, matrix_units, arithmetic, has_half_activations, shapes, binding_limit, bounds }
         };
         let programs =
             lengths.into_iter().map(|new| lower::program(graph, target(new, 1), &mut kept)).collect::<Result<_>>()?;

@@ -79,12 +79,14 @@ impl Lowering<'_> {
 
     fn multiply(&mut self, mut product: Product, path: Path, weight: Value) -> Result<()> {
         let (parts, x, target) = (self.parts(weight)?, product.x, self.target);
-        let is_single =
-            if product.routing.is_some() { path == Path::Vector } else { x.shape[0].at(target.bounds) <= 1 };
-        if !is_single {
-            product.rounding = target.rounding(path, &x.shape[0], parts.iter().flat_map(WeightPart::formats));
-            product.is_tiled =
-                product.routing.is_some() || kernels::is_tiled(&target, product.rounding, &x.shape[0], x.width());
+        let tokens = &x.shape[0];
+        let may_round_or_tile = match product.routing {
+            Some(_) => path != Path::Vector,
+            None => tokens.at(target.bounds) > 1 && x.width() <= kernels::MOST_TILED_COLS,
+        };
+        if may_round_or_tile {
+            product.rounding = target.rounding(path, tokens, parts.iter().flat_map(WeightPart::formats));
+            product.is_tiled = product.routing.is_some() || target.is_tiled(product.rounding, tokens);
         }
         let prepared = self.prepared(&product);
         let product = prepared.as_ref().map_or(product, |x| Product { x, norm: None, ..product });
@@ -95,7 +97,7 @@ impl Lowering<'_> {
     /// What the product's kernel reads in place of x and its norm, unless it takes those as they are.
     fn prepared(&mut self, &Product { x, rounding, norm, is_tiled, .. }: &Product) -> Option<Tensor> {
         if rounding != Rounding::None {
-            let rounded = self.dense(DType::U32, &dims![&x.shape[0], rounding.words(x.width())]);
+            let rounded = self.rows_like(x, DType::U32, rounding.words(x.width()));
             self.dispatches.push(kernels::round(&self.target, rounding, norm, x, &rounded));
             return Some(rounded);
         }

@@ -1,12 +1,16 @@
+use std::rc::Rc;
+
+use pollster::block_on;
+
 use super::attention::cached;
 use super::{Adapter, Case};
-use crate::backend::Device;
 use crate::backend::cpu::Products;
+use crate::backend::{Backend, Data, Device, Gpu, Level, Place, Step};
 use crate::encoding::Conversion::{BF16, F16, F32};
 use crate::encoding::{Encoding, FORMATS, NBits, Zeros};
-use crate::graph::{DType, Expr, Float, Gate, Graph, Math, Op, Product, Storage, Symbol::New, Value, dims};
+use crate::graph::{Bindings, DType, Expr, Float, Gate, Graph, Math, Op, Product, Storage, Symbol::New, Value, dims};
 use crate::kernels::{Shape, Shapes};
-use crate::testing::{error, format, load, weight};
+use crate::testing::{error, format, load, run_step, uniform, weight};
 use crate::weight::Weight;
 
 /// A product on each path, and a lookup.
@@ -149,6 +153,15 @@ fn products_on_matrix_units() {
     Case { adapters: vec![Adapter::MatrixUnits], tolerance: 1e-3, ..case }.check();
 }
 
+/// Only a wide product of many tokens has them.
+#[test]
+#[ignore = "needs matrix units"]
+fn tiles_of_128_on_matrix_units() {
+    let kernels = ["round_matrix", "matmul_matrix.q4_0"];
+    let case = rounded(weight(Encoding::Q4_0, 3075, 32, 3), |x| x * 0.5, Product::default(), &[(259, 0)], &kernels);
+    Case { adapters: vec![Adapter::MatrixUnits], tolerance: 1e-3, ..case }.check();
+}
+
 /// Rounding would cost these as much as their own format does.
 #[test]
 #[ignore = "needs matrix units"]
@@ -161,7 +174,39 @@ fn weights_in_f16_and_f32_lose_nothing_to_matrix_units() {
     }
 }
 
-/// Whole numbers with a peak of 127 in each unit lose nothing, so only the last case, which is random, may differ.
+/// Whole numbers with a peak of 127 in each unit, which lose nothing in int8.
+fn whole(x: Value) -> Expr {
+    (Expr::index(1) % 32).equals(5).select(127.0, (x * 63.0).floor())
+}
+
+#[test]
+fn lanes_share_a_product_in_integers() {
+    let graph = rounded(weight(Encoding::Q4_0, 70, 224, 3), whole, Product::default(), &[], &[]).graph;
+    let (at, bounds) = (Bindings::step(1, 1), Bindings { lanes: 3, ..Bindings::step(1, 4) });
+    let mut gpu = block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap();
+    gpu.capabilities.arithmetic.int8 = true;
+    let gpu = Rc::new(gpu);
+    let first = load(Device::on(gpu.clone()), &graph, bounds);
+    let others = [1, 2].map(|lane| block_on(first.forks()(lane)).unwrap());
+    let mut lanes: Vec<_> = [first].into_iter().chain(others).collect();
+    let inputs = |lane: usize| {
+        let mut rng = fastrand::Rng::with_seed(lane as u64);
+        [(0, 224), (1, 2)]
+            .map(|(index, count)| (index, Data::of(&Vec::from_iter((0..count).map(|_| uniform(&mut rng))))))
+    };
+    for (lane, session) in lanes.iter_mut().enumerate() {
+        block_on(session.hold(Step { at, inputs: &inputs(lane), outputs: &[Place::Host] })).unwrap();
+    }
+    for (lane, session) in lanes.iter_mut().enumerate() {
+        let got = block_on(session.receive()).unwrap().unwrap();
+        let want = run_step(&mut *load(Device::interpreter(), &graph, bounds), Bindings::step(1, 0), &inputs(lane), 1);
+        let [got, want] = [got, want].map(|it| Vec::from_iter(DType::F32.decode(it[0].bytes().unwrap())));
+        assert!(error(&got, &want) < 1e-5);
+    }
+    // Each lane has its map and its cache, and all share the rounding and the product.
+    assert_eq!(gpu.widest_round.get(), (3, 3 * 2 + 2));
+}
+
 #[test]
 fn products_in_integers() {
     let nibbles = [(16, Zeros::Packed), (64, Zeros::Constant(8))].map(|(block, zeros)| {
@@ -173,7 +218,6 @@ fn products_in_integers() {
         let name = format!("{format:?}").to_lowercase();
         let [batch, tile] = ["matbatch", "matmul"].map(|kernel| format!("{kernel}.int8.{name}"));
         let weight = weight(format, 70, 75usize.next_multiple_of(format.row_multiple()), 3);
-        let whole = |x: Value| (Expr::index(1) % 32).equals(5).select(127.0, (x * 63.0).floor());
         let case = rounded(weight, whole, Product::default(), &steps, &["round.int8", &batch, &tile]);
         Case { adapters: vec![Adapter::Integers], ..case }.check();
     }

@@ -82,11 +82,7 @@ def test_firefox_answers_on_webgpu_and_on_the_cpu(listener, site, firefox, lists
 def test_firefox_compiles_the_shaders_that_need_f16(listener):
     shaders = {name: source for name, source in saved_shaders().items() if source.startswith("enable f16;")}
     assert shaders
-    script = f"""
-    const {{ forThisBrowser }} = await import('/lanecast/webgpu.js');
-    for (const name in shaders) shaders[name] = forThisBrowser(shaders[name]);
-    {COMPILE}"""
-    assert run_in(current_firefox, listener, script, shaders=shaders, feature="shader-f16") == []
+    assert run_in(current_firefox, listener, COMPILE, shaders=shaders, feature="shader-f16") == []
 
 
 def test_webkit_answers_on_the_cpu_and_caches(listener, tiny_gguf):

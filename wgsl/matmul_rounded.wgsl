@@ -1,12 +1,12 @@
 // Matrix times matrix in int8 or f16, in tiles of 64 slots by 64 weight rows, DEEP units deep. Threads fetch a unit of
 // both, a step ahead, and each of the 128 accumulates 8 slots by 4 rows in registers.
 
-const DEEP = 6u / PIECES;
+const DEEP = select(1u, 2u, PIECES <= 3u);
 const PLACES = 64u * DEEP;
 
 // Both are indexed by piece * PLACES + layer * 64 + place, so that neighbouring threads touch neighbouring words.
-var<workgroup> tile_w: array<vec4u, PLACES * PIECES>;
-var<workgroup> tile_x: array<vec4u, PLACES * PIECES>;
+var<workgroup> tile_w: array<Piece, PLACES * PIECES>;
+var<workgroup> tile_x: array<Piece, PLACES * PIECES>;
 
 fn weights_at(at: u32) -> Operand {
     var operand: Operand;

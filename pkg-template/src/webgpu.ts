@@ -29,14 +29,6 @@ export function identify({ adapterInfo }: GPUDevice): string {
   return `${adapterInfo?.vendor} ${adapterInfo?.architecture} ${navigator.userAgent}`;
 }
 
-/** Firefox's compiler has no `bitcast` from one word to two halves. Others might not fold these two conversions. */
-export function forThisBrowser(code: string): string {
-  const cast = 'bitcast<vec2h>(';
-  if (!isFirefox() || !code.includes(cast)) return code;
-  const convert = 'fn word_as_halves(word: u32) -> vec2h { return vec2h(unpack2x16float(word)); }';
-  return `${code.replaceAll(cast, 'word_as_halves(')}\n${convert}`;
-}
-
 /** Compiles in the background the pipeline that `create` asks for. Resolves to it, or to what is wrong with it. */
 export async function compileAsync(device: GPUDevice, create: () => void): Promise<GPUComputePipeline | string> {
   let compiling: Promise<GPUComputePipeline | string> | string = '';
@@ -44,11 +36,8 @@ export async function compileAsync(device: GPUDevice, create: () => void): Promi
     compiling = device.createComputePipelineAsync(descriptor).catch(String);
     return {} as GPUComputePipeline;
   };
-  const { createShaderModule } = device;
-  const parse = (descriptor: GPUShaderModuleDescriptor): GPUShaderModule =>
-    createShaderModule.call(device, { ...descriptor, code: forThisBrowser(descriptor.code) });
   device.pushErrorScope('validation');
-  replacing(device, 'createShaderModule', parse, () => replacing(device, 'createComputePipeline', start, create));
+  replacing(device, 'createComputePipeline', start, create);
   // A fault in the source is told here. The pipeline's own error only says that its module is invalid.
   const fault = await device.popErrorScope().catch(() => null);
   return fault?.message ?? compiling;

@@ -107,17 +107,15 @@ impl Kernel {
         self.read_quads(name, tensor).function(&signature, tensor, &body)
     }
 
-    /// Of a tensor of U32, whose last coordinate then counts pieces of 16 bytes.
-    pub fn read_pieces(self, tensor: &Tensor) -> Self {
-        let body = "return piece_data[(at - i1) / 4u + i1];";
-        self.accessor("piece", tensor, "vec4u", false, "piece(%) -> vec4u", body)
+    /// Of a tensor of U32, whose last coordinate then counts pieces of a type that takes that many words.
+    pub fn read_pieces(self, tensor: &Tensor, (piece, words): (&str, usize)) -> Self {
+        let body = format!("return piece_data[(at - i1) / {words}u + i1];");
+        self.accessor("piece", tensor, piece, false, &format!("piece(%) -> {piece}"), &body)
     }
 
-    /// As `read_pieces`, with pieces of 2 or 4 words.
-    pub fn write_pieces(self, tensor: &Tensor, words: usize) -> Self {
-        let element = format!("vec{words}u");
+    pub fn write_pieces(self, tensor: &Tensor, (piece, words): (&str, usize)) -> Self {
         let body = format!("piece_data[(at - i1) / {words}u + i1] = value;");
-        self.accessor("piece", tensor, &element, true, &format!("set_piece(%value: {element})"), &body)
+        self.accessor("piece", tensor, piece, true, &format!("set_piece(%value: {piece})"), &body)
     }
 
     /// For widened types only.

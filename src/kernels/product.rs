@@ -94,7 +94,7 @@ impl Product<'_> {
                     .matrix_units(units)
                     .matrix_layout(part.cols, parts)
                     .constant("SLOTS", tile_slots)
-                    .read_pieces(self.x);
+                    .read_pieces(self.x, self.rounding.piece());
                 (kernel, [tile_slots, 64])
             }
             Rounding::Int8 | Rounding::F16 => {
@@ -114,12 +114,13 @@ impl Product<'_> {
     }
 
     fn on_operands(&self, kernel: Kernel, part: &WeightPart) -> Kernel {
-        let kernel = kernel.operands(self.rounding).code(wgsl!("lib/dots_rounded")).read_pieces(self.x);
+        let kernel =
+            kernel.operands(self.rounding).code(wgsl!("lib/dots_rounded")).read_pieces(self.x, self.rounding.piece());
         match self.rounding {
             Rounding::Int8 => kernel
                 .code(wgsl!("lib/dots_int8"))
                 .constant("SCALE_PER_HALF", part.formats().any(Encoding::has_scale_per_half)),
-            _ => kernel.with_f16().code(wgsl!("lib/dots_f16")),
+            _ => kernel.code(wgsl!("lib/dots_f16")),
         }
     }
 

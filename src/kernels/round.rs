@@ -9,12 +9,17 @@ use crate::graph::Float;
 pub type InputNorm<'a> = Option<(Float, &'a Tensor)>;
 
 impl Rounding {
+    /// The type in which a product reads its activations, and the words of one.
+    pub(super) fn piece(self) -> (&'static str, usize) {
+        if self == Self::F16 { ("vec4h", 2) } else { ("vec4u", 4) }
+    }
+
     /// How many words a row of that many columns becomes.
     pub fn words(self, cols: usize) -> usize {
         match self {
             Self::None => cols,
             Self::Int8 => 12 * cols.div_ceil(UNIT),
-            Self::F16 => 20 * cols.div_ceil(UNIT),
+            Self::F16 => 18 * cols.div_ceil(UNIT),
             Self::Matrix { parts, .. } => 32 * steps(cols, parts) + 4,
         }
     }
@@ -30,10 +35,10 @@ pub fn round(target: &Target, rounding: Rounding, norm: InputNorm, x: &Tensor, y
     let cols = x.width();
     let threads = |cols_each: usize| cols.div_ceil(cols_each).next_power_of_two().clamp(32, 256) as u32;
     let kernel = match rounding {
-        Rounding::Matrix { parts, .. } => {
-            Kernel::new("round_matrix", threads(8), wgsl!("round_matrix")).matrix_layout(cols, parts).write_pieces(y, 2)
-        }
-        _ => Kernel::new("round", threads(UNIT), wgsl!("round")).operands(rounding).write_pieces(y, 4),
+        Rounding::Matrix { parts, .. } => Kernel::new("round_matrix", threads(8), wgsl!("round_matrix"))
+            .matrix_layout(cols, parts)
+            .write_pieces(y, ("vec2u", 2)),
+        _ => Kernel::new("round", threads(UNIT), wgsl!("round")).operands(rounding).write_pieces(y, rounding.piece()),
     };
     kernel
         .input_norm(norm)
@@ -53,7 +58,7 @@ impl Kernel {
         let kernel = self.library(wgsl!("lib/peaks"));
         match rounding {
             Rounding::Int8 => kernel.variant("int8").code(wgsl!("lib/operands_int8")),
-            _ => kernel.variant("halves").code(wgsl!("lib/operands_f16")),
+            _ => kernel.variant("halves").with_f16().code(wgsl!("lib/operands_f16")),
         }
     }
 

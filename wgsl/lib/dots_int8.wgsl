@@ -8,7 +8,7 @@ fn bytes(own: Half) -> vec4u {
 fn operand_of(weights: Unit) -> Operand {
     let scales = vec2f(weights.low.scale, weights.high.scale);
     let offsets = vec2f(weights.low.offset, weights.high.offset) - scales * vec2f(weights.low.zero, weights.high.zero);
-    return array(bytes(weights.low), bytes(weights.high), bitcast<vec4u>(vec4f(scales, offsets)));
+    return Operand(bytes(weights.low), bytes(weights.high), bitcast<vec4u>(vec4f(scales, offsets)));
 }
 
 fn dot16(a: vec4u, b: vec4u, sum: i32) -> i32 {

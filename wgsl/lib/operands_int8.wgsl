@@ -2,7 +2,8 @@
 // an activation's scale, its sum, and the sums of its halves.
 
 const PIECES = 3u;
-alias Operand = array<vec4u, PIECES>;
+alias Piece = vec4u;
+alias Operand = array<Piece, PIECES>;
 
 fn bytes_of(four: vec4f) -> u32 {
     let bytes = (vec4u(vec4i(four)) & vec4u(0xffu)) << vec4u(0u, 8u, 16u, 24u);
@@ -24,5 +25,5 @@ fn rounded(low: mat4x4f, high: mat4x4f, factor: f32) -> Operand {
     let back = whole(high * (1.0 / scale));
     let sums = vec2f(dot(front * vec4f(1.0), vec4f(1.0)), dot(back * vec4f(1.0), vec4f(1.0)));
     let factors = scale * factor * vec4f(1.0, sums.x + sums.y, sums);
-    return array(sixteen_bytes(front), sixteen_bytes(back), bitcast<vec4u>(factors));
+    return Operand(sixteen_bytes(front), sixteen_bytes(back), bitcast<vec4u>(factors));
 }

@@ -48,13 +48,14 @@ fn raised_zero(own: Half) -> f32 {
 }
 
 fn dequantize(own: Half) -> mat4x4f {
+    let zeros = vec4f(raised_zero(own));
     let scales = vec4f(own.scale);
-    let offsets = vec4f(own.offset - raised_zero(own) * own.scale);
+    let offsets = vec4f(own.offset);
     return mat4x4f(
-        fma(raised(own, 0u), scales, offsets),
-        fma(raised(own, 1u), scales, offsets),
-        fma(raised(own, 2u), scales, offsets),
-        fma(raised(own, 3u), scales, offsets),
+        fma(raised(own, 0u) - zeros, scales, offsets),
+        fma(raised(own, 1u) - zeros, scales, offsets),
+        fma(raised(own, 2u) - zeros, scales, offsets),
+        fma(raised(own, 3u) - zeros, scales, offsets),
     );
 }
 

@@ -1,7 +1,9 @@
 // Matrix times matrix in int8 or f16, in tiles of 64 slots by 64 weight rows, DEEP units deep. Threads fetch a unit of
-// both, a step ahead, and each of the 128 accumulates 8 slots by 4 rows in registers.
+// both, and each of the 128 accumulates 8 slots by 4 rows in registers.
 
-const DEEP = select(1u, 2u, PIECES <= 3u);
+// Bytes leave room for a second unit, and registers to fetch the next step's during this one.
+const AHEAD = PIECES <= 3u;
+const DEEP = select(1u, 2u, AHEAD);
 const PLACES = 64u * DEEP;
 
 // Both are indexed by piece * PLACES + layer * 64 + place, so that neighbouring threads touch neighbouring words.
@@ -53,6 +55,10 @@ fn run(group: vec3u, thread: u32) {
     var back = mat4x4f();
     for (var index = 0u; index < UNITS; index += DEEP) {
         if thread < PLACES {
+            if !AHEAD {
+                weights = unit(decoded, index);
+                x = activations(fetched, index);
+            }
             var operand = operand_of(weights);
             for (var i = 0u; i < PIECES; i++) {
                 tile_w[i * PLACES + layer * 64u + place] = operand[i];
@@ -60,8 +66,10 @@ fn run(group: vec3u, thread: u32) {
             }
         }
         workgroupBarrier();
-        weights = unit(decoded, index + DEEP + layer);
-        x = activations(fetched, index + DEEP + layer);
+        if AHEAD {
+            weights = unit(decoded, index + DEEP + layer);
+            x = activations(fetched, index + DEEP + layer);
+        }
         for (var i = 0u; i < DEEP && (UNITS % DEEP == 0u || index + i < UNITS); i++) {
             let w = i * 64u + thread % 16u;
             let rows = array(weights_at(w), weights_at(w + 16u), weights_at(w + 32u), weights_at(w + 48u));

@@ -55,17 +55,33 @@ fn product(weights: Unit, x: Columns, sum: f32) -> f32 {
     return fma(weights.low.offset, x.totals.x, fma(weights.high.offset, x.totals.y, total));
 }
 
-// Adds the products of a unit of four rows with each slot's columns.
-fn trip(member: u32, rows: vec4u, slots: vec4u, index: u32, start: mat4x4f) -> mat4x4f {
+// For a batch, weights are scaled first, and only half a unit of each row is held at a time.
+fn with_half(halves: array<Half, 4>, slots: vec4u, col: u32, start: mat4x4f) -> mat4x4f {
+    let a = dequantize(halves[0]);
+    let b = dequantize(halves[1]);
+    let c = dequantize(halves[2]);
+    let d = dequantize(halves[3]);
     var sums = start;
+    for (var i = 0u; i < BATCH; i++) {
+        let x = gained16(slots[i], col);
+        let own = sums[i];
+        sums[i] = vec4f(dot16(a, x, own.x), dot16(b, x, own.y), dot16(c, x, own.z), dot16(d, x, own.w));
+    }
+    return sums;
+}
+
+// Adds the products of a unit of four rows with each slot's columns.
+fn trip(member: u32, rows: vec4u, slots: vec4u, index: u32, sums: mat4x4f) -> mat4x4f {
     let a = unit_of(member, rows.x, index);
     let b = unit_of(member, rows.y, index);
     let c = unit_of(member, rows.z, index);
     let d = unit_of(member, rows.w, index);
-    for (var i = 0u; i < BATCH; i++) {
-        let x = columns(slots[i], index);
-        let own = sums[i];
-        sums[i] = vec4f(product(a, x, own.x), product(b, x, own.y), product(c, x, own.z), product(d, x, own.w));
+    if BATCH > 1u {
+        let low = with_half(array(a.low, b.low, c.low, d.low), slots, index * 32u, sums);
+        return with_half(array(a.high, b.high, c.high, d.high), slots, index * 32u + 16u, low);
     }
-    return sums;
+    let x = columns(slots.x, index);
+    let own = sums[0];
+    let first = vec4f(product(a, x, own.x), product(b, x, own.y), product(c, x, own.z), product(d, x, own.w));
+    return mat4x4f(first, vec4f(), vec4f(), vec4f());
 }

@@ -58,13 +58,13 @@ def test_logits_and_a_graph_for_each_decode_step(on, tiny, tmp_path, cache, boun
 def test_devices_and_auto_prefer_cuda(on, tiny):
     lanecast = on(gpus=2)
     assert lanecast.output("devices").splitlines()[:2] == [f"cuda: Emulated GPU {it}, subgroups" for it in range(2)]
-    result = lanecast.json("bench", tiny, "-p", 32, "-n", 2, "--runs", 1, "--profile")
+    result = lanecast.json("bench", tiny, "--quantize", "q8_0", "-p", 32, "-n", 2, "--depth", 128, "--profile")
     assert result["backend"] == "cuda"
     for kind in ["matmul", "attention"]:
         assert any(kind in name and "matri" in name for name in result["prefill_kernels"])
     assert {it["kernel"] for it in result["profile"]["decode"]} == set(result["decode_kernels"])
     assert all(it["gpu_seconds"] > 0 for it in result["profile"]["decode"])
-    older = on(architecture=75).json("inspect", tiny, *CUDA)
+    older = on(architecture=75).json("inspect", tiny, "--quantize", "q8_0", *CUDA)
     assert not any("matri" in name for name in older["needs"]["prompt_kernels"])
 
 

@@ -58,7 +58,8 @@ def test_a_torch_llama_takes_8_dispatches_a_layer_or_6_if_forced(lanecast, name)
     for options, per_layer in [([], 8), (FORCED, 6)]:
         found = kernels(lanecast, torch_export(name), *options)
         first, second = (index for index, kernel in enumerate(found) if kernel == "attention_vector")
-        assert second - first == per_layer
+        # A norm of the heads keeps RoPE out of the QKV product.
+        assert second - first == per_layer + (name == "qwen3")
         assert len(found) <= 2 * per_layer + 10
 
 

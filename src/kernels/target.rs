@@ -143,9 +143,10 @@ impl Target {
     /// GPU idle.
     pub fn tile_side(&self, [rows, tokens, batches]: [&Dim; 3], depth: &Dim) -> u32 {
         const FEW_WORKGROUPS: u64 = 48;
+        let most_tokens = tokens.most(self.bounds) as u64;
         let [rows, tokens, batches, depth] = [rows, tokens, batches, depth].map(|size| size.at(self.bounds) as u64);
         let tiles = |side: u64| rows.div_ceil(side).saturating_mul(tokens.div_ceil(side)).saturating_mul(batches);
-        let suits = |side: u64| side < 2 * tokens && (depth < 256 || tiles(side) >= FEW_WORKGROUPS);
+        let suits = |side: u64| side < 2 * most_tokens && (depth < 256 || tiles(side) >= FEW_WORKGROUPS);
         [64, 32].into_iter().find(|&side| suits(side.into())).unwrap_or(16)
     }
 }

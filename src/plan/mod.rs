@@ -100,8 +100,12 @@ impl Plan {
         let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
         let mut kept = Kept::new(graph, wanted, binding_limit);
         let has_half_activations = has_half_activations(graph);
-        let bears_rounding = has_coarse_caches(graph).unwrap_or(has_half_activations);
-        let arithmetic = if bears_rounding { capabilities.arithmetic } else { Arithmetic::default() };
+        let arithmetic = match has_coarse_caches(graph) {
+            Some(true) => capabilities.arithmetic,
+            // What int8 costs is known only of decoders.
+            None if has_half_activations => Arithmetic { int8: false, ..capabilities.arithmetic },
+            _ => Arithmetic::default(),
+        };
         let matrix_units = capabilities.matrix_units.filter(|_| arithmetic.matrix_units);
         let mut lengths = [1, VECTOR_TOKENS, MATRIX_TOKENS - 1, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();

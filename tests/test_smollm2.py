@@ -56,7 +56,8 @@ def test_rounding_costs_under_a_tenth_of_what_q4_0_does(lanecast, forms, prompt,
     """Of the last token of each of eight prompts, by the real kernels."""
 
     def divergence(want, got):
-        want, got = (logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True) for logits in (want, got))
+        both = np.array([want, got], np.float64)
+        want, got = both - np.logaddexp.reduce(both, axis=-1, keepdims=True)
         return (np.exp(want) * (want - got)).sum(-1).mean()
 
     model = forms / "q4_0.gguf"

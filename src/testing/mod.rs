@@ -1,11 +1,13 @@
 //! Random weights, small graphs and runs of them, for the unit tests.
 
 mod spelled;
+mod store;
 
 use std::ops::Range;
 
 use half::{bf16, f16};
 use pollster::block_on;
+pub use store::Entries;
 
 use crate::backend::{Data, Device, Place, Session, Step};
 use crate::encoding::{Encoding, FORMATS, Format, Zeros};

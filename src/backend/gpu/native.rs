@@ -1,6 +1,6 @@
 //! The counterpart of `browser` for Vulkan, Metal, DX12 and CUDA.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::FutureExt;
 
@@ -16,47 +16,60 @@ pub async fn request_device(
 }
 
 /// A shader that is compiled by the first thread to get to it: one of the pool, or the one that needs it.
-pub struct Compilation(Arc<Job>);
+pub struct Compilation(Arc<Mutex<Job>>);
 
-struct Job {
-    shader: Shader,
-    outcome: OnceLock<Result<Pipeline>>,
+enum Job {
+    Waiting(Shader, wgpu::Device),
+    Done(Result<Pipeline>),
 }
 
 impl Job {
-    fn run(&self, device: &wgpu::Device) -> &Result<Pipeline> {
-        self.outcome.get_or_init(|| {
-            let compiled = scoped(device, || self.shader.parse(device).link(device));
-            compiled.now_or_never().unwrap_or_else(|| Err(error!(Internal, "an error scope did not end at once")))
-        })
+    fn run(&mut self) -> &Result<Pipeline> {
+        match self {
+            Self::Done(outcome) => outcome,
+            Self::Waiting(shader, device) => {
+                let compiled = scoped(device, || shader.parse(device).link(device)).now_or_never();
+                *self = Self::Done(compiled.unwrap_or_else(|| Err(error!(Internal, "an error scope did not end"))));
+                self.run()
+            }
+        }
     }
+}
+
+fn lock(job: &Mutex<Job>) -> MutexGuard<'_, Job> {
+    job.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Compilation {
     pub fn start(device: &wgpu::Device, shader: Shader) -> Self {
-        let job = Arc::new(Job { shader, outcome: OnceLock::new() });
         // CUDA's adapter has compiling threads of its own, and one stack of error scopes for all threads.
-        if job.shader.is_for_cuda {
-            job.run(device);
+        let is_for_cuda = shader.is_for_cuda;
+        let job = Arc::new(Mutex::new(Job::Waiting(shader, device.clone())));
+        let run = {
+            let job = job.clone();
+            move || _ = lock(&job).run()
+        };
+        if is_for_cuda {
+            run();
         } else {
-            let (job, device) = (job.clone(), device.clone());
-            rayon::spawn(move || _ = job.run(&device));
+            rayon::spawn(run);
         }
         Self(job)
     }
 
     pub fn is_done(&self) -> bool {
-        self.0.outcome.get().is_some()
+        self.0.try_lock().is_ok_and(|job| matches!(*job, Job::Done(_)))
     }
 
-    pub async fn finish(&self, device: &wgpu::Device) -> Result<Pipeline> {
-        self.0.run(device).clone()
+    pub async fn finish(&self, _device: &wgpu::Device) -> Result<Pipeline> {
+        lock(&self.0).run().clone()
     }
 }
 
 impl Drop for Compilation {
-    /// Cancels the job or waits for it: a process must not exit while a thread is in the driver's compiler.
+    /// Cancels the job or waits for it, and takes its handles back. The process may exit next, and would crash if a
+    /// thread of the pool were still in the driver, or unloaded it by dropping the last handle.
     fn drop(&mut self) {
-        self.0.outcome.get_or_init(|| Err(error!(Aborted, "the shader is no longer needed")));
+        *lock(&self.0) = Job::Done(Err(error!(Aborted, "the shader is no longer needed")));
     }
 }

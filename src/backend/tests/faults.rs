@@ -1,10 +1,9 @@
 //! The test at start-up, and the loss of a device.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use async_trait::async_trait;
 use pollster::block_on;
 
 use crate::backend::check::{BUILD, decoder};
@@ -15,38 +14,8 @@ use crate::encoding::Encoding;
 use crate::error::{Code, Result};
 use crate::graph::{Bindings, DType, Graph, Op, Storage, Symbol::New, dims};
 use crate::report::{Report, Reporter};
-use crate::source::{Cache, Store};
-use crate::testing::{format, load, run_step, weight};
+use crate::testing::{Entries, format, load, run_step, weight};
 use crate::weight::Weight;
-
-#[derive(Default)]
-struct Entries(RefCell<HashMap<String, Vec<u8>>>);
-
-#[async_trait(?Send)]
-impl Store for Entries {
-    async fn get(&self, path: &str) -> Option<Vec<u8>> {
-        self.0.borrow().get(path).cloned()
-    }
-
-    async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()> {
-        self.0.borrow_mut().insert(path.into(), parts.concat());
-        Ok(())
-    }
-
-    async fn list(&self, _folder: &str) -> Vec<(String, u64)> {
-        unreachable!()
-    }
-
-    async fn remove(&self, _path: &str) -> Result<()> {
-        unreachable!()
-    }
-}
-
-impl Entries {
-    fn cache(self: &Rc<Self>) -> Cache {
-        Cache::new(self.clone(), Reporter::new(|_| {}))
-    }
-}
 
 fn gpu(level: Level) -> Rc<Gpu> {
     block_on(Gpu::open(Backend::Auto, level, false)).unwrap().into()
@@ -182,4 +151,19 @@ fn a_lost_device_fails_each_step_and_another_can_be_opened() {
     assert_eq!(lost.ledger.live.get(), 0);
     let mut session = load(Device::on(gpu(Level::Full)), &graph, at);
     assert_eq!(run_step(&mut *session, at, &[], 1)[0].values::<f32>(), [1.0; 4]);
+}
+
+/// A process crashes as it exits if another thread drops the last handle, which unloads the driver.
+#[test]
+fn no_thread_of_the_pool_keeps_a_device_that_has_been_dropped() {
+    // The pool's only thread runs the test, so the jobs are still queued at its end.
+    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+        let (gpu, witness) = (gpu(Level::Plain), Arc::new(()));
+        let held = witness.clone();
+        gpu.device.on_uncaptured_error(Arc::new(move |_| drop(held.clone())));
+        let session = load(Device::on(gpu), &model(Storage::F32), Bindings::step(1, 1));
+        assert_eq!(Arc::strong_count(&witness), 2);
+        drop(session);
+        assert_eq!(Arc::strong_count(&witness), 1);
+    });
 }

@@ -1,7 +1,3 @@
-use std::cell::RefCell;
-use std::collections::HashMap;
-
-use async_trait::async_trait;
 use pollster::block_on;
 
 use super::*;
@@ -10,37 +6,7 @@ use crate::backend::{Backend, Session};
 use crate::encoding::Encoding;
 use crate::error::error;
 use crate::graph::dims;
-use crate::report::Reporter;
-use crate::source::Store;
-use crate::testing::weight;
-
-#[derive(Default)]
-struct Entries(RefCell<HashMap<String, Vec<u8>>>);
-
-#[async_trait(?Send)]
-impl Store for Entries {
-    async fn get(&self, path: &str) -> Option<Vec<u8>> {
-        self.0.borrow().get(path).cloned()
-    }
-
-    async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()> {
-        self.0.borrow_mut().insert(path.into(), parts.concat());
-        Ok(())
-    }
-
-    async fn list(&self, _folder: &str) -> Vec<(String, u64)> {
-        unreachable!()
-    }
-
-    async fn remove(&self, _path: &str) -> Result<()> {
-        unreachable!()
-    }
-}
-
-fn cache() -> (Rc<Entries>, Cache) {
-    let entries = Rc::new(Entries::default());
-    (entries.clone(), Cache::new(entries, Reporter::new(|_| {})))
-}
+use crate::testing::{Entries, weight};
 
 /// This machine's adapter, passed off as a GPU of that name.
 fn posing_as(name: &str) -> Rc<Gpu> {
@@ -77,7 +43,8 @@ async fn imagined(tokens: usize, tunings: &[Tuning]) -> Result<Vec<f64>> {
 
 #[test]
 fn clear_winners_are_kept_for_their_adapter_and_shape_alone_and_not_for_ever() {
-    let ((entries, cache), gpu) = (cache(), posing_as("one"));
+    let entries = Rc::<Entries>::default();
+    let (cache, gpu) = (entries.cache(), posing_as("one"));
     assert_eq!(block_on(gpu.recall_tuning(&model(64), &cache)), Some(LAYER));
     block_on(gpu.tune_by(LAYER, &cache, imagined));
     let tuning = Tuning {
@@ -105,7 +72,8 @@ fn clear_winners_are_kept_for_their_adapter_and_shape_alone_and_not_for_ever() {
 
 #[test]
 fn a_failed_measurement_leaves_the_defaults() {
-    let ((entries, cache), gpu) = (cache(), posing_as("one"));
+    let entries = Rc::<Entries>::default();
+    let (cache, gpu) = (entries.cache(), posing_as("one"));
     let before = gpu.tuning.get();
     block_on(gpu.tune_by(LAYER, &cache, async |_, _| Err(error!(OutOfMemory, "no room"))));
     assert_eq!((gpu.tuning.get(), entries.0.borrow().len()), (before, 0));
@@ -114,7 +82,8 @@ fn a_failed_measurement_leaves_the_defaults() {
 #[test]
 fn only_real_gpus_are_measured_and_not_under_baseline_limits() {
     for level in [Level::Full, Level::Baseline] {
-        let ((entries, cache), gpu) = (cache(), Rc::new(block_on(Gpu::open(Backend::Auto, level, false)).unwrap()));
+        let entries = Rc::<Entries>::default();
+        let (cache, gpu) = (entries.cache(), Rc::new(block_on(Gpu::open(Backend::Auto, level, false)).unwrap()));
         block_on(gpu.tune(&model(64), &cache));
         let measures = level == Level::Full && !gpu.info.software;
         assert_eq!(

@@ -6,12 +6,13 @@ use std::rc::Rc;
 use futures::future::{FutureExt, ready};
 use futures_lite::future::try_zip;
 
-use super::check::decoder::{self, COLS, is_coarse};
+use super::check::decoder::{self, COLS};
 use super::check::{BUILD, Case};
 use super::gpu::{Gpu, Level};
 use crate::encoding::{Encoding, NBits};
 use crate::error::{Code, Error, Result, ensure};
-use crate::graph::{DType, Graph, Node, Op, Storage, Value};
+use crate::graph::{Graph, Node, Op, Storage, Value};
+use crate::plan::may_round;
 use crate::report::Reporter;
 use crate::source::{Cache, Store, digest};
 
@@ -119,18 +120,17 @@ pub(super) fn at_start_up(graphs: &[&Graph]) -> Vec<Case> {
 
 /// For the graph's own weight formats and caches, with repeats.
 pub(super) fn cases_for(graph: &Graph) -> Vec<Case> {
-    let storage = |node: &Node| if let Op::State { storage, .. } = *node.op { Some(storage) } else { None };
-    let has_coarse_caches = graph.nodes().iter().filter_map(storage).map(is_coarse).reduce(|a, b| a && b);
+    let has_caches = graph.nodes().iter().any(|node| matches!(*node.op, Op::State { .. }));
+    let is_rounded = may_round(graph);
     let mut cases = Vec::new();
     for Node { op, inputs, .. } in graph.nodes() {
-        let is_rounded = || has_coarse_caches.unwrap_or(graph.dtype(inputs[0]) == DType::F16);
         match if let Op::Then(then) = &**op { &then.op } else { &**op } {
             Op::MatMul(_) | Op::Experts { .. } => {
-                cases.extend(encodings(graph, inputs[1]).map(|encoding| decoder::product(encoding, is_rounded())));
+                cases.extend(encodings(graph, inputs[1]).map(|encoding| decoder::product(encoding, is_rounded)));
             }
             Op::Gather => cases.extend(encodings(graph, inputs[0]).map(decoder::lookup)),
-            Op::Attention(_) if has_coarse_caches.is_none() => {
-                cases.push(decoder::attention(if is_rounded() { Storage::F16 } else { Storage::F32 }));
+            Op::Attention(_) if !has_caches => {
+                cases.push(decoder::attention(if is_rounded { Storage::F16 } else { Storage::F32 }));
             }
             // A decoder is tested before it is given its sampler.
             Op::State { storage, .. } => cases.extend([decoder::attention(*storage), decoder::sampling()]),

@@ -33,6 +33,11 @@ pub enum Storage {
 }
 
 impl Storage {
+    /// Whether a GPU may round the activations of a graph with such a cache.
+    pub fn is_coarse(self) -> bool {
+        matches!(self, Self::F16 | Self::Codes(_))
+    }
+
     /// What it is read as.
     pub fn dtype(self) -> DType {
         match self {

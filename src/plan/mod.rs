@@ -10,15 +10,17 @@ mod lower;
 mod places;
 mod products;
 mod rings;
+mod rounding;
 mod scratch;
 mod states;
 
 use std::ops::RangeInclusive;
 
 use crate::error::{Result, ensure, error};
-use crate::graph::{Bindings, DType, Dim, Graph, Op, Storage};
+use crate::graph::{Bindings, Dim, Graph};
 use crate::kernels::{Arithmetic, Dispatch, MATRIX_TOKENS, MatrixUnits, Shapes, Target, Tensor, VECTOR_TOKENS};
 pub use kept::{CHECKPOINTS, Kept, Upload};
+pub use rounding::may_round;
 
 /// What planning needs to know of a device.
 #[derive(Clone, Copy, Debug)]
@@ -99,13 +101,8 @@ impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
         let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
         let mut kept = Kept::new(graph, wanted, binding_limit);
-        let has_half_activations = has_half_activations(graph);
-        let arithmetic = match has_coarse_caches(graph) {
-            Some(true) => capabilities.arithmetic,
-            // What int8 costs is known only of decoders.
-            None if has_half_activations => Arithmetic { int8: false, ..capabilities.arithmetic },
-            _ => Arithmetic::default(),
-        };
+        let has_half_activations = rounding::has_half_activations(graph);
+        let arithmetic = rounding::allowed(graph, capabilities.arithmetic);
         let matrix_units = capabilities.matrix_units.filter(|_| arithmetic.matrix_units);
         let mut lengths = [1, VECTOR_TOKENS, MATRIX_TOKENS - 1, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
@@ -178,22 +175,4 @@ fn longest(lengths: RangeInclusive<usize>, fits: impl Fn(usize) -> bool) -> usiz
         *(if fits(middle) { &mut fitting } else { &mut too_long }) = middle;
     }
     fitting
-}
-
-/// Activations are rounded only in a graph whose caches are as coarse, or that has none and is of f16 itself.
-fn has_coarse_caches(graph: &Graph) -> Option<bool> {
-    let storages = graph
-        .nodes()
-        .iter()
-        .filter_map(|node| if let Op::State { storage, .. } = *node.op { Some(storage) } else { None });
-    storages.map(|storage| matches!(storage, Storage::F16 | Storage::Codes(_))).reduce(|a, b| a && b)
-}
-
-fn has_half_activations(graph: &Graph) -> bool {
-    let is_heavy = |op: &Op| matches!(op, Op::MatMul(_) | Op::Experts { .. } | Op::Attention(_));
-    let mut heavy = graph
-        .nodes()
-        .iter()
-        .filter(|node| if let Op::Then(then) = &*node.op { is_heavy(&then.op) } else { is_heavy(&node.op) });
-    heavy.all(|node| graph.dtype(node.inputs[0]) == DType::F16)
 }

@@ -15,11 +15,6 @@ const ROWS: usize = 392;
 /// Two of the longest blocks.
 pub const COLS: usize = 512;
 
-/// A graph with such a cache lets its kernels round.
-pub fn is_coarse(storage: Storage) -> bool {
-    matches!(storage, Storage::F16 | Storage::Codes(_))
-}
-
 pub fn tolerance(is_rounded: bool) -> f32 {
     if is_rounded { ROUNDED } else { EXACT }
 }
@@ -101,7 +96,7 @@ pub fn attention(storage: Storage) -> Case {
         Storage::Codes(bits) => format!("attention, Q{bits}_0 cache"),
         _ => format!("attention, {storage:?} cache"),
     };
-    Case::new(name, tolerance(is_coarse(storage)), EACH_PATH, Box::new(build))
+    Case::new(name, tolerance(storage.is_coarse()), EACH_PATH, Box::new(build))
 }
 
 pub fn norm() -> Case {

@@ -13,10 +13,6 @@ const WEIGHTS = HEADS * K_QUADS;
 // Each head's query, and from WEIGHTS each key's weights. In the end, each head's sums.
 var<workgroup> exchange: array<vec4f, max(WEIGHTS + THREADS, HEADS * THREADS)>;
 
-fn dot4(a: vec4f, b: vec4f, sum: f32) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}
-
 fn scores(batch: u32, kv_head: u32, key: u32) -> vec4f {
     var sums = vec4f();
     for (var quad = 0u; quad < K_QUADS; quad += 2u) {

@@ -8,7 +8,7 @@ fn run(group: vec3u, thread: u32) {
         for (var col = thread; col < p.width; col += THREADS) {
             mean += element(row, col);
         }
-        mean = sum_across(vec4f(mean), thread).x / f32(p.width);
+        mean = sum_across(mean, thread) / f32(p.width);
     }
     var squares = 0.0;
     for (var col = thread; col < p.width; col += THREADS) {
@@ -16,7 +16,7 @@ fn run(group: vec3u, thread: u32) {
         set_stream(row, col, value);
         squares += (value - mean) * (value - mean);
     }
-    let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / select(f32(p.width), 1.0, SUMMED) + EPSILON);
+    let factor = inverseSqrt(sum_across(squares, thread) / select(f32(p.width), 1.0, SUMMED) + EPSILON);
     for (var col = thread; col < p.width; col += THREADS) {
         set_y(row, col, (element(row, col) - mean) * factor * gain(col) + bias(col));
     }

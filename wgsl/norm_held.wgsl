@@ -30,7 +30,7 @@ fn run(group: vec3u, thread: u32) {
         for (var i = 0u; i < HELD; i++) {
             mean += select(0.0, total(own[i]), is_within(i, thread));
         }
-        mean = sum_across(vec4f(mean), thread).x / f32(p.width);
+        mean = sum_across(mean, thread) / f32(p.width);
     }
     var squares = 0.0;
     for (var i = 0u; i < HELD; i++) {
@@ -39,7 +39,7 @@ fn run(group: vec3u, thread: u32) {
         // A compiler puts off a load until its first use, so the gain is used before the sum.
         gained[i] *= centered;
     }
-    let factor = inverseSqrt(sum_across(vec4f(squares), thread).x / select(f32(p.width), 1.0, SUMMED) + EPSILON);
+    let factor = inverseSqrt(sum_across(squares, thread) / select(f32(p.width), 1.0, SUMMED) + EPSILON);
     for (var i = 0u; i < HELD; i++) {
         if is_within(i, thread) {
             set_stream4(row, column(i, thread), own[i]);

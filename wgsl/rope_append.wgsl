@@ -23,7 +23,7 @@ fn run(group: vec3u, thread: u32) {
             squares += unrotated(at, col) * unrotated(at, col);
         }
         let epsilon = select(K_EPSILON, Q_EPSILON, group.x < HEADS);
-        factor = inverseSqrt(sum_across(vec4f(squares), thread).x / f32(WIDTH) + epsilon);
+        factor = inverseSqrt(sum_across(squares, thread) / f32(WIDTH) + epsilon);
     }
     for (at.col = 2u * thread; at.col < WIDTH; at.col += 2u * THREADS) {
         let rotated = rotate(at, factor * gained(at, at.col + vec2u(0u, 1u)), factor * gained(at, partners(at.col)));

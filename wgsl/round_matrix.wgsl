@@ -13,7 +13,7 @@ fn run(group: vec3u, thread: u32) {
         own = max(own, peak4(gained(col, x4(row, col))));
     }
     // The top bits are enough, and as a float they are exact.
-    let scale = bitcast<f32>(u32(max_across(vec4f(f32(own >> 16u)), thread).x) << 16u) / 4096.0;
+    let scale = bitcast<f32>(u32(max_across(f32(own >> 16u), thread)) << 16u) / 4096.0;
     let factor = norm_factor(row, thread);
     for (var quad = thread; quad < STEPS * 16u / PARTS; quad += THREADS) {
         var four = vec4f();

@@ -31,7 +31,7 @@ fn run(group: vec3u, thread: u32) {
     for (var i = thread; i < select(EXPERTS, CHOSEN, NORMALIZED); i += THREADS) {
         mass += exp(select(scores(token, i), best[i % CHOSEN], NORMALIZED) - best[0]);
     }
-    mass = sum_across(vec4f(mass), thread).x;
+    mass = sum_across(mass, thread);
     for (var rank = thread; rank < CHOSEN; rank += THREADS) {
         set_weights(token, rank, exp(best[rank] - best[0]) / mass);
     }

@@ -49,7 +49,7 @@ fn rough_end(own: u32, count: u32, thread: u32) -> u32 {
         as_good += u32(atomicLoad(&bins[other]) <= own);
     }
     workgroupBarrier();
-    return u32(-max_across(vec4f(-f32(select(LAST_KEY, own, as_good >= count))), thread).x) + 1u;
+    return u32(-max_across(-f32(select(LAST_KEY, own, as_good >= count)), thread)) + 1u;
 }
 
 // The lowest end that `count` tokens are below, if that is lower than `end`.
@@ -98,7 +98,7 @@ fn weight_below(end: u32, thread: u32) -> f32 {
             }
         }
     }
-    return sum_across(vec4f(sum), thread).x;
+    return sum_across(sum, thread);
 }
 
 fn faster(best: vec2f, speed: f32, token: f32) -> vec2f {
@@ -148,7 +148,7 @@ fn draw(own_peak: f32, thread: u32) -> f32 {
         end = radix_select(min(end, rough_end(key_of(top - own_peak), top_k, thread)), top_k, thread);
         total = weight_below(end, thread);
     } else {
-        total = sum_across(vec4f(total), thread).x;
+        total = sum_across(total, thread);
     }
     end = min(end, key_of(max(0.0, -temperature * log(max(min_p, NEGLIGIBLE)))) + 1u);
     // The end falls in each round, and the likeliest token is always kept.

@@ -13,7 +13,7 @@ fn run(group: vec3u, thread: u32) {
     }
     if settings(0u) > 0.0 {
         let weight = select(0.0, weight_of(best.x - logit), token == group.x * THREADS + thread);
-        let total = sum_across(vec4f(weight), thread).x;
+        let total = sum_across(weight, thread);
         let fastest = best_across(weight / time_of(token), f32(token), thread);
         if thread == 0u {
             set_peaks(group.x, 2u, total);

@@ -6,12 +6,12 @@ fn run(group: vec3u, thread: u32) {
     for (var col = thread; col < p.width; col += THREADS) {
         peak = max(peak, x(row, col));
     }
-    peak = max_across(vec4f(peak), thread).x;
+    peak = max_across(vec2f(peak), thread).x;
     // The peaks are counted apart, so that the logarithm keeps a mass that is tiny beside theirs.
-    var masses = vec4f();
+    var masses = vec2f();
     for (var col = thread; col < p.width; col += THREADS) {
         let shifted = x(row, col) - peak;
-        masses += select(vec4f(float_exp(shifted), 0.0, 0.0, 0.0), vec4f(0.0, 1.0, 0.0, 0.0), shifted == 0.0);
+        masses += select(vec2f(float_exp(shifted), 0.0), vec2f(0.0, 1.0), shifted == 0.0);
     }
     masses = sum_across(masses, thread);
     let excess = masses.x + settled(masses.y - 1.0);

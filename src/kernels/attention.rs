@@ -60,8 +60,8 @@ impl Attention<'_> {
         let Self { q, k, v, .. } = self;
         let rows = self.rows();
         let teams = k.size(1) * self.group().div_ceil(4);
-        let kernel = self.kernel("attention_vector", THREADS, wgsl!("attention_vector"));
-        let kernel = kernel.reductions(target).read_octets("k", k);
+        let kernel = self.kernel("attention_vector", THREADS, wgsl!("attention_vector")).code(wgsl!("lib/dot4"));
+        let kernel = kernel.reductions_of("vec4f", target).read_octets("k", k);
         let Some(cap) = self.most_splits(target, teams, THREADS) else {
             let kernel = kernel.constant("SPLIT", false).work(self.work(4));
             return vec![self.in_rounds(kernel, [teams.into(), rows.into()], target, scratch)];

@@ -96,8 +96,13 @@ impl Kernel {
         self
     }
 
-    /// Provides `sum_across` and `max_across`.
-    pub fn reductions(mut self, target: &Target) -> Self {
+    /// Provides `sum_across` and `max_across`, of a float.
+    pub fn reductions(self, target: &Target) -> Self {
+        self.reductions_of("f32", target)
+    }
+
+    pub fn reductions_of(mut self, ty: &str, target: &Target) -> Self {
+        self = self.code(&format!("alias Reduced = {ty};"));
         let Some(size) = target.subgroup_size else { return self.code(wgsl!("lib/reduce")) };
         self.uses_subgroups = true;
         let one_subgroup = size >= self.threads;

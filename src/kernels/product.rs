@@ -66,6 +66,7 @@ impl Product<'_> {
         let kernel = match self.rounding {
             Rounding::Int8 => self.on_operands(kernel, part),
             _ => kernel
+                .code(wgsl!("lib/dot4"))
                 .code(wgsl!("lib/dots"))
                 .constant("QUANTIZED", !part.formats().all(Encoding::is_float))
                 .read_sixteens("x", self.x),

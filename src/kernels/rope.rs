@@ -4,6 +4,10 @@ use super::builder::Kernel;
 use super::{Count, Dispatch, Target, Tensor, wgsl};
 use crate::graph::{Float, Rope, dims};
 
+/// Stands in for what only the norm calls.
+const WITHOUT_NORM: &str = "fn gains(side: u32, col: u32) -> f32 { return 1.0; }
+fn sum_across(value: f32, thread: u32) -> f32 { return value; }";
+
 pub struct Rotation<'a> {
     pub form: Rope,
     pub cos: &'a Tensor,
@@ -29,10 +33,7 @@ impl Rotation<'_> {
         let kernel = self.kernel(Kernel::new("rope_append", head_threads(q), wgsl!("rope_append")), y).read("q", q);
         let (kernel, [q_epsilon, k_epsilon]) = match norm {
             Some((epsilons, gains)) => (kernel.variant("normed").read("gains", gains).reductions(target), epsilons),
-            None => (
-                kernel.code("fn gains(side: u32, col: u32) -> f32 { return 1.0; }").code(wgsl!("lib/reduce")),
-                [Float(0.0); 2],
-            ),
+            None => (kernel.code(WITHOUT_NORM), [Float(0.0); 2]),
         };
         with_pairs(kernel, q)
             .constant("NORMED", norm.is_some())

@@ -69,7 +69,7 @@ pub fn softmax(target: &Target, log: bool, x: &Tensor, y: &Tensor) -> Dispatch {
     let kernel = row_kernel(target, "softmax", wgsl!("softmax"), x)
         .read("x", x)
         .write("y", y)
-        .reductions(target)
+        .reductions_of("vec2f", target)
         .constant("LOG", log);
     launch(kernel.library(wgsl!("lib/scalar")).library(wgsl!("lib/math")), x)
 }

@@ -1,9 +1,5 @@
 // Products of four units with 32 columns of x, in f32. Codes are summed first and scaled once. The host gives `gained`.
 
-fn dot4(a: vec4f, b: vec4f, sum: f32) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-}
-
 fn dot16(a: mat4x4f, b: mat4x4f, sum: f32) -> f32 {
     return dot4(a[3], b[3], dot4(a[2], b[2], dot4(a[1], b[1], dot4(a[0], b[0], sum))));
 }

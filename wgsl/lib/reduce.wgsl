@@ -1,9 +1,9 @@
 // Sums and maxima over a workgroup, as a tree in workgroup memory. All threads must call these,
-// and all get the result. THREADS is a power of two.
+// and all get the result. THREADS is a power of two, and `Reduced` is a float or a vector of them.
 
-var<workgroup> reduced: array<vec4f, THREADS>;
+var<workgroup> reduced: array<Reduced, THREADS>;
 
-fn across(value: vec4f, thread: u32, largest: bool) -> vec4f {
+fn across(value: Reduced, thread: u32, largest: bool) -> Reduced {
     reduced[thread] = value;
     workgroupBarrier();
     for (var half = THREADS / 2u; half > 0u; half /= 2u) {
@@ -19,10 +19,10 @@ fn across(value: vec4f, thread: u32, largest: bool) -> vec4f {
     return result;
 }
 
-fn sum_across(value: vec4f, thread: u32) -> vec4f {
+fn sum_across(value: Reduced, thread: u32) -> Reduced {
     return across(value, thread, false);
 }
 
-fn max_across(value: vec4f, thread: u32) -> vec4f {
+fn max_across(value: Reduced, thread: u32) -> Reduced {
     return across(value, thread, true);
 }

@@ -8,5 +8,5 @@ fn norm_factor(row: u32, thread: u32) -> f32 {
     for (var col = 4u * thread; col < COLS; col += 4u * THREADS) {
         squares += dot(x4(row, col), x4(row, col));
     }
-    return inverseSqrt(sum_across(vec4f(squares), thread).x / f32(COLS) + EPSILON);
+    return inverseSqrt(sum_across(squares, thread) / f32(COLS) + EPSILON);
 }

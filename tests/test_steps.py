@@ -63,42 +63,47 @@ def test_a_step_creates_nothing_and_leaves_wasm_three_times_a_dispatch(page):
     assert imported < 10 * (3 * LAUNCHES + 60)
 
 
-def test_weights_load_while_shaders_compile_and_the_first_token_waits_for_few(page):
+def test_weights_load_while_shaders_compile_and_a_short_prompt_takes_the_steps_that_are_ready(page):
     """No shader is ready before the last weight. Then they are, one by one, but only until a program is whole."""
     script = """
     const [compile, held] = [GPUDevice.prototype.createComputePipelineAsync, []];
     GPUDevice.prototype.createComputePipelineAsync = function (descriptor) {
       const compiled = compile.call(this, descriptor);
-      return new Promise((resolve) => held.push(() => (resolve(compiled), compiled)));
+      return new Promise((resolve) => held.push({ name: descriptor.label, end: () => (resolve(compiled), compiled) }));
     };
     const releaseUntil = async (isEnough) => {
-      while (held.length > 0 && !isEnough()) await held.shift()().then(() => new Promise((go) => setTimeout(go)));
+      while (held.length > 0 && !isEnough()) await held.shift().end().then(() => new Promise((go) => setTimeout(go)));
     };
     const count = (name) => calls.filter((call) => call === name).length;
-    const seen = {};
+    let compiling;
     const onProgress = ({ loaded, total }) => {
-      if (loaded < total || seen.compiling) return;
-      seen.compiling = held.length;
+      if (loaded < total || compiling) return;
+      compiling = held.length;
       // Once the upload has been drained, nothing but the shaders holds up the load.
       const drained = new Promise((go) => setTimeout(go)).then(() => gpu.device.queue.onSubmittedWorkDone());
       drained.then(() => releaseUntil(() => count('createBindGroup') > 0));
     };
     const model = await loadOnGpu('/tiny.gguf', { worker: false, kvCache: 'f32', onProgress });
     setTimeout(releaseUntil, 120_000, () => false);
-    let text = '';
-    for await (const { choices } of await model.chat.completions.create(ask('hi', { max_tokens: 6, stream: true }))) {
-      text += choices[0].delta.content ?? '';
-      if (!text || seen.steps) continue;
-      Object.assign(seen, { steps: count('beginComputePass'), stillCompiling: held.length });
-      releaseUntil(() => false);
-    }
-    return [text, seen, count('createComputePipelineAsync')];
+    const answer = async (text) => {
+      const before = count('beginComputePass');
+      const { choices, usage } = await model.chat.completions.create(ask(text, { max_tokens: 6 }));
+      const taken = usage.prompt_tokens - usage.prompt_tokens_details.cached_tokens;
+      return [choices[0].message.content, taken, count('beginComputePass') - before, held.length];
+    };
+    const answers = [await answer('hi')];
+    await releaseUntil(() => held[0].name.startsWith('matmul'));
+    answers.push(await answer('what is it'));
+    return [answers, compiling, count('createComputePipelineAsync')];
     """
-    text, seen, shaders = run(page, DEVICES + script)
-    prompt = tiny_tokenizer().encode(chat_text(("user", "hi"))).ids
-    assert text == tiny_tokenizer().decode(llama.greedy(TINY, random_weights(TINY), prompt, 6))
-    assert seen["compiling"] == shaders > seen["stillCompiling"] > 3
-    assert seen["steps"] == math.ceil(len(prompt) / 8) > 1
+    answers, compiling, shaders = run(page, DEVICES + script)
+    assert compiling == shaders
+    for (text, taken, steps, held), question, longest in zip(answers, ["hi", "what is it"], [1, 8], strict=True):
+        prompt = tiny_tokenizer().encode(chat_text(("user", question))).ids
+        assert text == tiny_tokenizer().decode(llama.greedy(TINY, random_weights(TINY), prompt, 6))
+        assert taken > 8
+        assert steps == math.ceil(taken / longest) + 5
+        assert held > 3
 
 
 def test_readbacks_that_take_100_ms_are_waited_for_ever_less_often(page):

@@ -137,11 +137,6 @@ pub trait Session {
     /// The most steps that are worth submitting before the first is received.
     fn most_in_flight(&self) -> usize;
 
-    /// Whether a step of one token can be submitted without waiting for its shaders.
-    fn is_warm(&self) -> bool {
-        true
-    }
-
     /// The longest step to take now, with that many tokens of a prompt left. Short ones may spare waiting for shaders.
     fn longest_step(&self, _left: usize) -> usize {
         usize::MAX

@@ -177,9 +177,7 @@ impl Engine {
         let (mut submitted, mut last_result) = (1, None);
         let mut member = (budget > 1).then(|| self.company.join());
         for received in 0..budget {
-            // The first token does not wait for the shaders of the second.
-            let is_cold = received == 0 && !self.session.is_warm();
-            let in_flight = if chooser.is_some() || is_cold { 1 } else { self.pace.in_flight() };
+            let in_flight = if chooser.is_some() { 1 } else { self.pace.in_flight() };
             while let Some(decoding) = member.as_ref().filter(|_| submitted < received + in_flight) {
                 let at = Bindings::step(1, self.history.length);
                 let flags = self.switches.at(at).await?;

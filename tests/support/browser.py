@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from playwright.sync_api import Browser, BrowserContext, Page, Playwright
 
-from support.cli import ROOT
+from support.cli import ROOT, TIMEOUT
 from support.graphs import Array, Feeds
 
 # The package's exports, and three helpers. `load` alone would take the CPU over a software adapter. `isWarm` waits
@@ -96,6 +96,12 @@ for (const [name, code] of Object.entries(shaders)) {
 return problems;
 """
 
+# Playwright would wait for ever.
+WITH_DEADLINE = f"""(work) => new Promise((resolve, reject) => {{
+  const timer = setTimeout(reject, {TIMEOUT * 1000}, new Error('the script hung'));
+  work.then(resolve, reject).finally(() => clearTimeout(timer));
+}})"""
+
 
 def saved_shaders() -> dict[str, str]:
     """Those that the kernel tests have run."""
@@ -120,7 +126,8 @@ def launch_extension(playwright: Playwright, folder: Path, profile: Path) -> Bro
 
 def run(page: Page, script: str, **values: Any) -> Any:
     """Runs the body of an async function that sees `values` and what `PRELUDE` defines."""
-    return page.evaluate(f"async ({{ {', '.join(values)} }}) => {{ {PRELUDE} {script}\n}}", values)
+    function = f"async ({{ {', '.join(values)} }}) => {{ {PRELUDE} {script}\n}}"
+    return page.evaluate(f"(values) => ({WITH_DEADLINE})(({function})(values))", values)
 
 
 SESSION = """

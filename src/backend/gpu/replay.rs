@@ -259,8 +259,8 @@ fn usual_programs(plan: &Plan) -> Vec<usize> {
     let longest = longest_program(plan);
     let short = plan.program_for(VECTOR_TOKENS).unwrap_or(longest);
     if cfg!(target_arch = "wasm32") && plan.bounds.past > 0 {
-        // The tiled shaders take the longest by far, and a page's first prompt can do without them.
-        vec![short, 0, longest]
+        // A page's first prompt can do without the longer programs, whose shaders take the longest by far.
+        vec![0, short, longest]
     } else if plan.kept.recurrent.is_empty() {
         vec![longest, 0]
     } else {
@@ -301,16 +301,21 @@ impl Session for Replay {
         MOST_IN_FLIGHT
     }
 
-    fn is_warm(&self) -> bool {
-        self.stages[0].compiled.is_some()
-    }
-
     fn longest_step(&self, left: usize) -> usize {
-        // Any other shader would wait its turn behind these.
-        let longest = longest_program(&self.plan);
-        let is_compiling = || self.gpu.pipelines.is_compiling(&self.plan.programs[longest].dispatches);
-        let is_hurried = left <= SHORT_PROMPT && self.stages[longest].compiled.is_none() && is_compiling();
-        if is_hurried { VECTOR_TOKENS } else { usize::MAX }
+        let is_compiling = |program: usize| {
+            self.stages[program].compiled.is_none()
+                && self.gpu.pipelines.is_compiling(&self.plan.programs[program].dispatches)
+        };
+        if left > SHORT_PROMPT {
+            usize::MAX
+        } else if self.plan.program_for(VECTOR_TOKENS).is_some_and(is_compiling) {
+            1
+        } else if is_compiling(longest_program(&self.plan)) {
+            // Any other shader would wait its turn behind those.
+            VECTOR_TOKENS
+        } else {
+            usize::MAX
+        }
     }
 
     async fn warm(&mut self) -> Result<()> {

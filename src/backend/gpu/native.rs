@@ -73,3 +73,29 @@ impl Drop for Compilation {
         *lock(&self.0) = Job::Done(Err(error!(Aborted, "the shader is no longer needed")));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::{Backend, Device, Gpu, Level};
+    use crate::graph::{Bindings, Graph, dims};
+    use crate::testing::load;
+
+    #[test]
+    fn the_pool_keeps_no_handle_of_a_device_that_has_been_dropped() {
+        // The pool's only thread runs the test, so the jobs are still queued at its end.
+        rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
+            let gpu = pollster::block_on(Gpu::open(Backend::Auto, Level::Plain, false)).unwrap();
+            let witness = Arc::new(());
+            let held = witness.clone();
+            gpu.device.on_uncaptured_error(Arc::new(move |_| drop(held.clone())));
+            let mut graph = Graph::default();
+            let x = graph.floats(dims![4]);
+            graph.outputs = vec![graph.node(x + 1.0)];
+            let session = load(Device::on(gpu.into()), &graph, Bindings::default());
+            assert_eq!(Arc::strong_count(&witness), 2);
+            drop(session);
+            assert_eq!(Arc::strong_count(&witness), 1);
+        });
+    }
+}

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use pollster::block_on;
 
@@ -151,19 +150,4 @@ fn a_lost_device_fails_each_step_and_another_can_be_opened() {
     assert_eq!(lost.ledger.live.get(), 0);
     let mut session = load(Device::on(gpu(Level::Full)), &graph, at);
     assert_eq!(run_step(&mut *session, at, &[], 1)[0].values::<f32>(), [1.0; 4]);
-}
-
-/// A process crashes as it exits if another thread drops the last handle, which unloads the driver.
-#[test]
-fn no_thread_of_the_pool_keeps_a_device_that_has_been_dropped() {
-    // The pool's only thread runs the test, so the jobs are still queued at its end.
-    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| {
-        let (gpu, witness) = (gpu(Level::Plain), Arc::new(()));
-        let held = witness.clone();
-        gpu.device.on_uncaptured_error(Arc::new(move |_| drop(held.clone())));
-        let session = load(Device::on(gpu), &model(Storage::F32), Bindings::step(1, 1));
-        assert_eq!(Arc::strong_count(&witness), 2);
-        drop(session);
-        assert_eq!(Arc::strong_count(&witness), 1);
-    });
 }

@@ -80,7 +80,8 @@ def test_logits(lanecast, model, prompt, smollm2, smollm2_config):
     else:
         want = llama.logits(smollm2_config, weights, prompt + generated)[len(prompt) - 1 : -1]
     print("error", llama.error(got, want))
-    assert llama.error(got, want) < 2e-2
+    has_f16 = model.suffix == ".safetensors" or model.parent.name == "onnx-webgpu"
+    assert llama.error(got, want) < (2e-2 if has_f16 else 1e-4)
 
 
 @full

@@ -29,9 +29,10 @@ pub async fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     ensure!(has_logprobs || top == 0, InvalidArgument, "top_logprobs: needs logprobs to be true");
     options.top_logprobs = has_logprobs.then_some(top);
     request.only("modalities", json!(["text"]))?;
+    let scope = request.scope();
     request.finish(HARMLESS)?;
 
-    let (tokenizer, (prompt, form)) = (model.text.tokenizer()?, model.converse(conversation).await?);
+    let (tokenizer, (prompt, form)) = (model.text.tokenizer()?, model.converse(conversation, scope).await?);
     options.special_tokens = form.has_special_markers(tokenizer);
     options.constraint = form.grammar(&demand, tokenizer)?.map(|grammar| model.constrain(&grammar)).transpose()?;
     generation.kind = Kind::Chat { form, parallel: demand.parallel };

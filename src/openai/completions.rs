@@ -19,11 +19,13 @@ pub fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     request.only("echo", false.into())?;
     request.only("suffix", "".into())?;
     request.only("best_of", generation.choices_per_prompt.into())?;
+    let scope = request.scope();
     request.finish(HARMLESS)?;
     let prompts = inputs.into_iter().map(|input| match input {
         Input::Text(text) => model.text.prompt(&text),
         Input::Tokens(tokens) => Ok(Prompt::from_tokens(tokens)),
     });
+    let prompts = prompts.map(|prompt| Ok(Prompt { scope, ..prompt? }));
     generation.of(prompts.collect::<Result<_>>()?, model)
 }
 

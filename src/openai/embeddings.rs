@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::fields::{Fields, HARMLESS, Input};
 use crate::error::{Result, ensure};
 use crate::task::Embedder;
+use crate::text::Scope;
 
 /// As OpenAI's.
 const MAX_INPUTS: usize = 2048;
@@ -15,6 +16,7 @@ pub struct Embedding {
     inputs: Vec<Vec<u32>>,
     dimensions: Option<usize>,
     in_base64: bool,
+    scope: Scope,
 }
 
 impl Embedding {
@@ -26,6 +28,7 @@ impl Embedding {
             Some("base64") => true,
             Some(_) => return Err(request.invalid("encoding_format", "must be float or base64")),
         };
+        let scope = request.scope();
         request.finish(HARMLESS)?;
         let checked = |input| {
             let tokens = match input {
@@ -35,7 +38,12 @@ impl Embedding {
             embedder.check(&tokens).map(|()| tokens)
         };
         let named = |(index, input)| checked(input).map_err(|error| error.within(format!("input[{index}]")));
-        Ok(Self { inputs: inputs.into_iter().enumerate().map(named).collect::<Result<_>>()?, dimensions, in_base64 })
+        Ok(Self {
+            inputs: inputs.into_iter().enumerate().map(named).collect::<Result<_>>()?,
+            dimensions,
+            in_base64,
+            scope,
+        })
     }
 
     pub async fn run(self, embedder: &Embedder, name: &str) -> Result<Value> {
@@ -46,8 +54,9 @@ impl Embedding {
             };
             json!({"object": "embedding", "index": index, "embedding": embedding})
         };
-        let data =
-            Vec::from_iter(embedder.embed(&self.inputs, self.dimensions).await?.into_iter().enumerate().map(entry));
+        let data = Vec::from_iter(
+            embedder.embed(&self.inputs, self.dimensions, self.scope).await?.into_iter().enumerate().map(entry),
+        );
         let tokens: usize = self.inputs.iter().map(Vec::len).sum();
         let mut response =
             json!({"object": "list", "model": name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}});

@@ -3,8 +3,10 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result, bail, error};
+use crate::text::Scope;
 
 /// Null means "left out".
 pub struct Fields {
@@ -80,6 +82,12 @@ impl Fields {
         inputs.map_err(|_| self.invalid(field, "must be a string, a list of token ids, or a list of either"))
     }
 
+    /// Two requests have the same only if they agree in each of the fields that tell clients apart.
+    pub fn scope(&mut self) -> Scope {
+        let names = Value::from_iter(CLIENT.iter().map(|field| self.value(field)));
+        Sha256::digest(names.to_string()).into()
+    }
+
     /// For a field of which only one value is supported.
     pub fn only(&mut self, field: &str, supported: Value) -> Result<()> {
         match self.value(field) {
@@ -112,6 +120,9 @@ pub enum Input {
     Tokens(Vec<u32>),
 }
 
+/// The last is vLLM's.
+pub const CLIENT: &[&str] = &["user", "safety_identifier", "prompt_cache_key", "cache_salt"];
+
 /// Fields of any request that concern only OpenAI's own accounts and storage.
 pub const HARMLESS: &[&str] = &[
     "model",
@@ -121,5 +132,6 @@ pub const HARMLESS: &[&str] = &[
     "service_tier",
     "safety_identifier",
     "prompt_cache_key",
+    "prompt_cache_options",
     "prompt_cache_retention",
 ];

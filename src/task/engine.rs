@@ -26,7 +26,7 @@ use crate::graph::{Bindings, DType, Dim, Graph, NO_TOKEN, Node, Op, Sampling, Sy
 use crate::models::{Decoder, INSETS_INPUT, SAMPLING_INPUT, TOKENS_INPUT};
 use crate::passes::{Hardware, Optimized};
 use crate::report::Reporter;
-use crate::text::{Attachments, Prompt};
+use crate::text::{Attachments, Prompt, Scope};
 use company::{Company, Member};
 use history::History;
 use insets::Intake;
@@ -61,6 +61,7 @@ pub struct Engine {
     /// The last prompt and its reply. The session has taken in `history.length` tokens, which may run past these.
     sequence: Vec<u32>,
     attachments: Attachments,
+    scope: Scope,
     intake: Option<Intake>,
     history: History,
     company: Rc<Company>,
@@ -102,6 +103,7 @@ impl Engine {
             logits_width,
             sequence: Vec::new(),
             attachments: Attachments::default(),
+            scope: Scope::default(),
             intake: None,
             history: History::new(is_recurrent),
             company,
@@ -127,6 +129,9 @@ impl Engine {
 
     /// How many of the prompt's first tokens are those of the last prompt and its reply.
     pub fn shared_with(&self, prompt: &Prompt) -> usize {
+        if prompt.scope != self.scope {
+            return 0;
+        }
         let same_ids = self.sequence.iter().zip(&prompt.tokens).take_while(|(old, new)| old == new).count();
         same_ids.min(self.attachments.shared_with(&prompt.attachments))
     }
@@ -269,6 +274,7 @@ impl Engine {
         let switches = switches::inputs(&flags);
         (self.prompt_flags, self.switched) = (flags, usize::MAX);
         (self.sequence, self.attachments) = (prompt.clone(), whole.attachments.clone());
+        self.scope = whole.scope;
         let (reused, settings) = (self.history.length, Data::of(&sampling.encode()));
         while self.history.length < prompt.len() {
             let (past, checkpoint) = (self.history.length, self.history.before_chunk(&mut *self.session));

@@ -51,17 +51,22 @@ pub(crate) struct Defaults {
     pub min_p: Option<f64>,
 }
 
+/// Stands for a client. Nothing that was computed in one scope is reused in another, where the time or the tokens that
+/// it saves would tell what it was.
+pub(crate) type Scope = [u8; 32];
+
 /// Token ids to continue.
 pub struct Prompt {
     pub tokens: Vec<u32>,
     /// A reply starts a text of its own, where a continuation goes on with the prompt's.
     pub(crate) is_chat: bool,
     pub(crate) attachments: Attachments,
+    pub(crate) scope: Scope,
 }
 
 impl Prompt {
     pub fn from_tokens(tokens: Vec<u32>) -> Self {
-        Self { tokens, is_chat: false, attachments: Attachments::default() }
+        Self { tokens, is_chat: false, attachments: Attachments::default(), scope: Scope::default() }
     }
 
     /// With `start` before it, unless it is there already.

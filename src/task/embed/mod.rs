@@ -13,7 +13,7 @@ use crate::format::ModelFile;
 use crate::models::encoder::{Encoder, Pooling, Recipe};
 use crate::models::{self, Decoder, Role};
 use crate::source::{Location, Store};
-use crate::text::{Prompt, Text};
+use crate::text::{Prompt, Scope, Text, Tokenizer};
 use batches::Batches;
 
 pub struct Embedder {
@@ -122,13 +122,16 @@ impl Embedder {
         self.context
     }
 
+    pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
+        match &self.network {
+            Network::Encoder(encoder) => encoder.0.tokenizer(),
+            Network::Decoder(model) => model.text.tokenizer(),
+        }
+    }
+
     /// With the special tokens that the model's tokenizer adds.
     pub fn tokens(&self, input: &str) -> Result<Vec<u32>> {
-        let text = match &self.network {
-            Network::Encoder(encoder) => &encoder.0,
-            Network::Decoder(model) => &model.text,
-        };
-        text.tokenizer()?.encode_framed(&self.recipe.input(input))
+        self.tokenizer()?.encode_framed(&self.recipe.input(input))
     }
 
     pub fn check(&self, input: &[u32]) -> Result<()> {
@@ -136,13 +139,13 @@ impl Embedder {
     }
 
     /// A vector for each input, cut to `dimensions` before it is normalized. Dropping the future cancels it.
-    pub async fn embed(&self, inputs: &[Vec<u32>], dimensions: Option<usize>) -> Result<Vec<Vec<f32>>> {
+    pub async fn embed(&self, inputs: &[Vec<u32>], dimensions: Option<usize>, scope: Scope) -> Result<Vec<Vec<f32>>> {
         let (width, kept) = (self.width, dimensions.unwrap_or(self.width));
         ensure!((1..=width).contains(&kept), InvalidArgument, "dimensions is {kept}; it must be from 1 to {width}");
         inputs.iter().try_for_each(|input| self.check(input))?;
         let mut vectors = match &self.network {
             Network::Encoder(encoder) => encoder.1.lock().await.run(inputs).await?,
-            Network::Decoder(model) => last_states(model, inputs).await?,
+            Network::Decoder(model) => last_states(model, inputs, scope).await?,
         };
         for (index, vector) in vectors.iter_mut().enumerate() {
             ensure!(
@@ -160,7 +163,7 @@ impl Embedder {
 }
 
 /// Inputs that start alike, as with an instruction, share that part of the cache.
-async fn last_states(model: &Model, inputs: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
+async fn last_states(model: &Model, inputs: &[Vec<u32>], scope: Scope) -> Result<Vec<Vec<f32>>> {
     let options = GenerateOptions {
         max_tokens: Some(1),
         temperature: Some(0.0),
@@ -170,7 +173,8 @@ async fn last_states(model: &Model, inputs: &[Vec<u32>]) -> Result<Vec<Vec<f32>>
     };
     let mut states = vec![Vec::new(); inputs.len()];
     for (input, state) in inputs.iter().zip(&mut states) {
-        model.generate(&Prompt::from_tokens(input.clone()), &options, |piece| state.extend(piece.logits)).await?;
+        let prompt = Prompt { scope, ..Prompt::from_tokens(input.clone()) };
+        model.generate(&prompt, &options, |piece| state.extend(piece.logits)).await?;
     }
     Ok(states)
 }

@@ -12,7 +12,7 @@ use crate::models::audio::encoder::{Encoder, FEATURES_INPUT, FRAMES_INPUT, LENGT
 use crate::report::Reporter;
 use crate::task::LoadOptions;
 use crate::task::runner::{Runner, sized};
-use crate::text::Attachment;
+use crate::text::{Attachment, Scope};
 
 /// Its samples and features are held whole.
 const MAX_MINUTES: usize = 30;
@@ -38,7 +38,7 @@ impl Ears {
     }
 
     /// `room` is the most tokens that it may have.
-    pub async fn listen_to(&self, file: &[u8], room: usize) -> Result<Rc<Attachment>> {
+    pub async fn listen_to(&self, file: &[u8], room: usize, scope: Scope) -> Result<Rc<Attachment>> {
         let (width, mut rows) = (self.encoder.width, Vec::new());
         let encode = async {
             let pieces = pieces(&self.encoder, file).await?;
@@ -54,7 +54,7 @@ impl Ears {
             }
             Ok(([1, rows.len() / width], rows))
         };
-        self.recent.get(file, width, encode).await
+        self.recent.get(file, scope, width, encode).await
     }
 }
 

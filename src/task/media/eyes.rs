@@ -14,7 +14,7 @@ use crate::models::vision::{Encoder, Layout, Patches, cells};
 use crate::report::Reporter;
 use crate::task::LoadOptions;
 use crate::task::onnx::{Loader, Program};
-use crate::text::{Attachment, Passage};
+use crate::text::{Attachment, Passage, Scope};
 
 /// Each has scratch of its own.
 const KEPT_TRACES: usize = 2;
@@ -52,13 +52,13 @@ impl Eyes {
     }
 
     /// `room` is the most tokens that it may have.
-    pub async fn look_at(&self, file: &[u8], room: usize) -> Result<Rc<Attachment>> {
+    pub async fn look_at(&self, file: &[u8], room: usize, scope: Scope) -> Result<Rc<Attachment>> {
         let encode = async {
             let image = Image::decode(file).await?;
             check_room(tokens(&self.encoder.processor.layout(image.size, 0)), room)?;
             Ok((image.size, self.encode(&image).await?))
         };
-        self.recent.get(file, self.encoder.width, encode).await
+        self.recent.get(file, scope, self.encoder.width, encode).await
     }
 
     async fn encode(&self, image: &Image) -> Result<Vec<f32>> {

@@ -17,7 +17,7 @@ use crate::image::Image;
 use crate::models::{Insets, Role, audio, vision};
 use crate::report::Reporter;
 use crate::source::{Location, Store};
-use crate::text::{Attachments, Conversation, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm};
+use crate::text::{Attachments, Conversation, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm, Scope};
 use ears::Ears;
 use eyes::Eyes;
 
@@ -207,15 +207,15 @@ impl OpenModel {
 impl Model {
     /// The conversation in the model's own template, up to where the assistant's reply starts.
     pub async fn chat_prompt(&self, messages: &[Message]) -> Result<Prompt> {
-        Ok(self.converse(Conversation::of(messages)).await?.0)
+        Ok(self.converse(Conversation::of(messages), Scope::default()).await?.0)
     }
 
     /// As `Text::prompt`, with a file for each placeholder.
     pub async fn prompt(&self, text: &str, files: &Files) -> Result<Prompt> {
-        Ok(self.attach(text, files).await?.after(self.text.tokenizer()?.start()))
+        Ok(self.attach(text, files, Scope::default()).await?.after(self.text.tokenizer()?.start()))
     }
 
-    pub(crate) async fn converse(&self, mut conversation: Conversation) -> Result<(Prompt, ReplyForm)> {
+    pub(crate) async fn converse(&self, mut conversation: Conversation, scope: Scope) -> Result<(Prompt, ReplyForm)> {
         let (files, mut marks) = (std::mem::take(&mut conversation.files), Vec::new());
         if !files.images.is_empty() {
             let family = self.senses.sight()?.encoder.family;
@@ -226,25 +226,25 @@ impl Model {
             marks.push(Marks { part: "audio", placeholder: family.placeholder, around: family.around });
         }
         let (text, form) = self.text.converse(conversation, &marks)?;
-        Ok((Prompt { is_chat: true, ..self.attach(&text, &files).await? }, form))
+        Ok((Prompt { is_chat: true, ..self.attach(&text, &files, scope).await? }, form))
     }
 
     pub fn takes(&self) -> Wanted {
         Wanted { images: self.senses.sight.is_ok(), audio: self.senses.hearing.is_ok() }
     }
 
-    async fn attach(&self, text: &str, Files { images, audio }: &Files) -> Result<Prompt> {
+    async fn attach(&self, text: &str, Files { images, audio }: &Files, scope: Scope) -> Result<Prompt> {
         let (mut all, mut insertions, mut room) = (Vec::new(), Vec::new(), self.context());
         for (index, file) in images.iter().enumerate() {
             let eyes = self.senses.sight()?;
-            let picture = eyes.look_at(file, room).await.map_err(within("image", index))?;
+            let picture = eyes.look_at(file, room, scope).await.map_err(within("image", index))?;
             room = room.saturating_sub(picture.tokens());
             insertions.push(seen(&eyes.encoder, picture.size, index));
             all.push(picture);
         }
         for (index, file) in audio.iter().enumerate() {
             let ears = self.senses.hearing()?;
-            let sound = ears.listen_to(file, room).await.map_err(within("audio", index))?;
+            let sound = ears.listen_to(file, room, scope).await.map_err(within("audio", index))?;
             room = room.saturating_sub(sound.tokens());
             insertions.push(heard(&ears.encoder, sound.tokens()));
             all.push(sound);
@@ -252,7 +252,7 @@ impl Model {
         let (mut tokens, runs) = self.text.insert(text, insertions)?;
         // The ids matter only to a Gemma's embeddings for each layer, which take those of padding.
         runs.iter().for_each(|run| tokens[run.tokens()].fill(0));
-        Ok(Prompt { attachments: Attachments { all, runs }, ..Prompt::from_tokens(tokens) })
+        Ok(Prompt { attachments: Attachments { all, runs }, scope, ..Prompt::from_tokens(tokens) })
     }
 }
 
@@ -268,7 +268,7 @@ pub async fn encode_image(
     let encoder = vision::Encoder::open(&file, location).await?;
     let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: true, audio: false }))?;
     let eyes = Eyes::new(encoder, options.open_device(&[], store, reporter).await?, options, reporter);
-    eyes.look_at(image, usize::MAX).await.map(|picture| (picture.embeddings.clone(), picture.width))
+    eyes.look_at(image, usize::MAX, Scope::default()).await.map(|picture| (picture.embeddings.clone(), picture.width))
 }
 
 /// The same for a recording. The encoder of a speech synthesizer is that of its voices.
@@ -286,5 +286,5 @@ pub async fn encode_audio(
     let encoder = audio::encoder::Encoder::open(&file, location).await?;
     let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: false, audio: true }))?;
     let ears = Ears::load(encoder, options.open_device(&[], store, reporter).await?, options, reporter).await?;
-    ears.listen_to(audio, usize::MAX).await.map(|sound| (sound.embeddings.clone(), sound.width))
+    ears.listen_to(audio, usize::MAX, Scope::default()).await.map(|sound| (sound.embeddings.clone(), sound.width))
 }

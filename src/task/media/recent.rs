@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Result, ensure};
 use crate::image::Size;
-use crate::text::Attachment;
+use crate::text::{Attachment, Scope};
 
 /// Of those that are kept beside the ones that some prompt still holds.
 const KEPT_FLOATS: usize = 1 << 24;
@@ -21,10 +21,11 @@ impl Recent {
     pub async fn get(
         &self,
         file: &[u8],
+        scope: Scope,
         width: usize,
         encode: impl Future<Output = Result<(Size, Vec<f32>)>>,
     ) -> Result<Rc<Attachment>> {
-        let digest: [u8; 32] = Sha256::digest(file).into();
+        let digest: [u8; 32] = Sha256::new().chain_update(scope).chain_update(file).finalize().into();
         let known = self.0.borrow_mut().extract_if(.., |known| known.digest == digest).next();
         let attachment = match known {
             Some(attachment) => attachment,

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 from huggingface_hub import hf_hub_download
@@ -25,6 +26,7 @@ ESCAPES = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[一-龥぀-ゟ゠
 NESTED = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 POSSESSIVE = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++l?| ?[^\s\p{L}\p{N}]++|(?:\d|\.)*+\d|\s+$"
 PATTERNS = [LLAMA3, GPT4O, ESCAPES, NESTED, POSSESSIVE, r"^.|\p{Han}|\w\D|(?<=a)\S", r"(?=\p{Lu})"]
+PATTERNS += [r"\b\p{L}{2,}?|(?>\s+|\d)\S|(?<![a-m]e|\d{2})[^a]{,2}", r"(?:\p{L}\p{M}*){2,3}|(?:\s|\d+?)+?\d|x*"]
 BEHAVIOURS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 
 WITH_PATTERNS = {
@@ -173,7 +175,9 @@ def split(pattern):
         ({"model": {"type": "BPE", "vocab": {"a": 2**32 - 1}, "merges": []}}, "ids end"),
         ({"model": {"type": "Unigram", "vocab": [["b", 0]]}}, "cannot spell"),
         ({"model": None}, "model"),
-        *((split(it), "pattern .* is not supported") for it in [r"[\w&&a]", r"\b", "(?i)a", "(?>a)", "[a", "a)", "++"]),
+        *((split(it), "pattern .* is not supported") for it in [r"[\w&&a]", r"\1", "(?i)a", "(a", "[a", "a)", "++"]),
+        (split("(" * 33 + ")" * 33), "over 32 groups"),
+        (split("(?:(?:ab){999}){999}"), "over 4,096 parts"),
     ],
     ids=str,
 )
@@ -181,3 +185,34 @@ def test_what_is_not_built_is_refused(lanecast, tiny, changes, cause):
     file = tiny / "tokenizer.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
     lanecast.fails("TOKENIZER", cause, "tokenize", tiny, "--text", "a")
+
+
+# They take time that is exponential in the length of the text, or its ninth power, or they never advance.
+RUNAWAYS = ["(a+)+b", "(a|a)*b", "a*" * 9 + "b", "(?=(a|aa)+b)", "(b?)*c"]
+
+
+def write_pattern(folder, pattern):
+    file = folder / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | split(pattern)))
+
+
+@pytest.mark.parametrize("pattern", RUNAWAYS)
+def test_a_pattern_that_runs_away_is_stopped(lanecast, tiny, pattern):
+    write_pattern(tiny, pattern)
+    start = time.monotonic()
+    for length in [40, 4000]:
+        lanecast.fails("TOKENIZER", "1000 steps a byte", "tokenize", tiny, "--text", "a" * length)
+    assert time.monotonic() - start < 30
+
+
+def test_a_pattern_that_runs_away_is_stopped_in_a_page(page, tiny):
+    write_pattern(tiny, RUNAWAYS[0])
+    script = """
+    const model = await load('/owner/tiny/model.safetensors', { backend: 'cpu' });
+    const complete = (prompt) => model.completions.create({ prompt, max_tokens: 1 });
+    const late = new Promise((resolve) => setTimeout(resolve, 30_000, {}));
+    const { code, message } = await Promise.race([complete('a'.repeat(40)).catch((error) => error), late]);
+    return code ? [code, message, (await complete('aab')).usage.prompt_tokens] : [];
+    """
+    code, message, tokens = run(page, script)
+    assert (code, "1000 steps a byte" in message, tokens) == ("TOKENIZER", True, 3)

@@ -1,50 +1,176 @@
-//! Rewrites a regular expression from Oniguruma's dialect, which tokenizers use, into JavaScript's.
+//! Compiles a regular expression of Oniguruma's dialect, which tokenizers use. Its classes are rewritten in JavaScript's.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
+use super::matcher::{Class, Program, Step};
+
 const WORD: &str = r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}";
 
-type Source<'a> = Peekable<Chars<'a>>;
+/// GPT-4o's pattern, one of the longest, has about 100 steps and nests two groups.
+const MAX_STEPS: usize = 4096;
+const MAX_CLASSES: usize = 256;
+const MAX_DEPTH: usize = 32;
 
-/// What is neither rewritten nor refused here means the same in both, or JavaScript's engine refuses it.
-pub fn translate(source: &str) -> Result<String, &'static str> {
-    let (mut source, mut out) = (source.chars().peekable(), String::new());
-    // Where the last thing that can be repeated starts, and each open group with whether case is ignored around it.
-    let (mut atom, mut groups, mut ignores_case) = (0, Vec::new(), false);
-    while let Some(character) = source.next() {
-        if !"?*+{".contains(character) {
-            atom = out.len();
-        }
-        match character {
-            // Outside a class, Oniguruma takes Latin-1's other numbers for letters too.
-            '\\' if skip(&mut source, "w") => out += &format!("[{WORD}¹²³¼½¾]"),
-            '\\' => out += &format!("[{}]", escape(&mut source)?),
-            '[' => out += &class(&mut source, ignores_case)?,
-            '(' => {
-                groups.push((atom, ignores_case));
-                let kinds = ["?i:", "?:", "?=", "?!", "?<=", "?<!"];
-                let kind = kinds.into_iter().find(|kind| skip(&mut source, kind));
-                ignores_case |= kind == Some("?i:");
-                out += &format!("({}", kind.filter(|&kind| kind != "?i:").unwrap_or("?:"));
-            }
-            ')' => {
-                (atom, ignores_case) = groups.pop().ok_or("a group is never opened")?;
-                out.push(')');
-            }
-            // A lookahead does not backtrack either.
-            '?' | '*' | '+' if skip(&mut source, "+") => {
-                let (repeated, name) = (out.split_off(atom), source.clone().count());
-                out += &format!(r"(?=(?<p{name}>{repeated}{character}))\k<p{name}>");
-            }
-            '.' => out += r"[^\n]",
-            '^' => out += r"(?<![^\n])",
-            '$' => out += r"(?![^\n])",
-            letter if ignores_case && letter.is_alphabetic() => out += &format!("[{}]", cases(letter)?),
-            other => out.push(other),
-        }
+const UNBOUNDED: u32 = u32::MAX;
+
+type Source<'a> = Peekable<Chars<'a>>;
+type Steps = Result<Vec<Step>, &'static str>;
+
+pub fn compile(source: &str) -> Result<Program, String> {
+    let (mut source, mut classes) = (source.chars().peekable(), Vec::new());
+    let steps = alternatives(&mut source, &mut classes, Mode::default())?;
+    if source.peek().is_some() {
+        return Err("a group is never opened".into());
     }
-    Ok(out)
+    Ok(Program { steps, classes: classes.iter().map(|class| Class::new(class)).collect::<Result<_, _>>()? })
+}
+
+/// What holds inside a group.
+#[derive(Clone, Copy, Default)]
+struct Mode {
+    ignores_case: bool,
+    /// It is matched from its end, in a lookbehind.
+    backward: bool,
+    depth: usize,
+}
+
+/// Up to the end of the group or the pattern.
+fn alternatives(source: &mut Source, classes: &mut Vec<String>, mode: Mode) -> Steps {
+    let (mut steps, mut exits) = (Vec::new(), Vec::new());
+    loop {
+        let own = sequence(source, classes, mode)?;
+        if !skip(source, "|") {
+            steps.extend(own);
+            break;
+        }
+        steps.push(Step::Fork([1, own.len() as isize + 2]));
+        steps.extend(own);
+        exits.push(steps.len());
+        steps.push(Step::Jump(0));
+        check_length(steps.len())?;
+    }
+    for exit in exits {
+        steps[exit] = Step::Jump((steps.len() - exit) as isize);
+    }
+    Ok(steps)
+}
+
+fn sequence(source: &mut Source, classes: &mut Vec<String>, mode: Mode) -> Steps {
+    let mut steps = Vec::new();
+    while let Some(first) = source.next_if(|character| !"|)".contains(*character)) {
+        let atom = atom(first, source, classes, mode)?;
+        let term = quantified(atom, source)?;
+        steps = if mode.backward { [term, steps] } else { [steps, term] }.concat();
+        check_length(steps.len())?;
+    }
+    Ok(steps)
+}
+
+fn atom(first: char, source: &mut Source, classes: &mut Vec<String>, mode: Mode) -> Steps {
+    let mut spelled = |pattern: &str| alternatives(&mut pattern.chars().peekable(), classes, Mode::default());
+    let class = match first {
+        '^' => return spelled(r"(?<![^\n])"),
+        '$' => return spelled(r"(?![^\n])"),
+        '\\' if skip(source, "b") => return spelled(r"(?<=\w)(?!\w)|(?<!\w)(?=\w)"),
+        '(' => return group(source, classes, mode),
+        '?' | '*' | '+' => return Err("it repeats nothing"),
+        // Outside a class, Oniguruma takes Latin-1's other numbers for letters too.
+        '\\' if skip(source, "w") => format!("[{WORD}¹²³¼½¾]"),
+        '\\' => format!("[{}]", escape(source)?),
+        '[' => class(source, mode.ignores_case)?,
+        '.' => r"[^\n]".into(),
+        letter if mode.ignores_case && letter.is_alphabetic() => format!("[{}]", cases(letter)?),
+        other => format!(r"\u{{{:x}}}", u32::from(other)),
+    };
+    let index = classes.iter().position(|known| *known == class).unwrap_or(classes.len());
+    if index == MAX_CLASSES {
+        return Err("it has over 256 different characters and classes");
+    }
+    classes.extend((index == classes.len()).then_some(class));
+    Ok(vec![Step::Run { class: index, least: 1, most: 1 }])
+}
+
+/// What follows `(`.
+fn group(source: &mut Source, classes: &mut Vec<String>, outer: Mode) -> Steps {
+    if outer.depth == MAX_DEPTH {
+        return Err("it nests over 32 groups");
+    }
+    let kinds = ["?i:", "?:", "?>", "?=", "?!", "?<=", "?<!"];
+    let kind = kinds.into_iter().find(|kind| skip(source, kind)).unwrap_or_default();
+    let (looks, behind) = (kind.ends_with(['=', '!']), kind.contains('<'));
+    let mode = Mode {
+        ignores_case: outer.ignores_case || kind == "?i:",
+        backward: if looks { behind } else { outer.backward },
+        depth: outer.depth + 1,
+    };
+    if source.peek() == Some(&'?') {
+        return Err("it has an unknown kind of group");
+    }
+    let mut steps = alternatives(source, classes, mode)?;
+    source.next().ok_or("a group is never closed")?;
+    let length = steps.len();
+    if looks {
+        steps.insert(0, Step::Look { length, behind, negated: kind.ends_with('!') });
+    } else if kind == "?>" {
+        steps.insert(0, Step::Atomic { length });
+    }
+    Ok(steps)
+}
+
+/// `atom`, as often as what follows it says.
+fn quantified(atom: Vec<Step>, source: &mut Source) -> Steps {
+    let is_braced = source.peek() == Some(&'{');
+    let Some([least, most]) = bounds(source)? else { return Ok(atom) };
+    // After braces, Oniguruma reads a plus as one more repetition, and a question mark after `{n}` too.
+    let is_lazy = least < most && skip(source, "?");
+    let is_possessive = !is_lazy && !is_braced && skip(source, "+");
+    if source.peek().is_some_and(|next| "?*+{".contains(*next)) {
+        return Err("it repeats a repetition");
+    }
+    let mut steps = match atom[..] {
+        [Step::Run { class, least: 1, most: 1 }] if !is_lazy => vec![Step::Run { class, least, most }],
+        _ => repeated(&atom, [least, most], is_lazy)?,
+    };
+    if is_possessive {
+        steps.insert(0, Step::Atomic { length: steps.len() });
+    }
+    Ok(steps)
+}
+
+fn bounds(source: &mut Source) -> Result<Option<[u32; 2]>, &'static str> {
+    Ok(Some(match source.next_if(|character| "?*+{".contains(*character)) {
+        None => return Ok(None),
+        Some('?') => [0, 1],
+        Some('*') => [0, UNBOUNDED],
+        Some('+') => [1, UNBOUNDED],
+        Some(_) => {
+            let inside: String = source.take_while(|&character| character != '}').collect();
+            let (least, most) = inside.split_once(',').unwrap_or((&inside, &inside));
+            let count = |text: &str, usually| if text.is_empty() { Some(usually) } else { text.parse().ok() };
+            let both = count(least, 0).zip(count(most, UNBOUNDED)).filter(|_| !least.is_empty() || !most.is_empty());
+            both.filter(|(least, most)| least <= most).ok_or("its braces hold no range")?.into()
+        }
+    }))
+}
+
+fn repeated(atom: &[Step], [least, most]: [u32; 2], is_lazy: bool) -> Steps {
+    let fork = |beyond: usize| Step::Fork(if is_lazy { [beyond as isize, 1] } else { [1, beyond as isize] });
+    let copies = if most == UNBOUNDED { least } else { most };
+    check_length((copies as usize).saturating_mul(atom.len() + 1))?;
+    let mut steps = atom.repeat(least as usize);
+    if most == UNBOUNDED {
+        steps.extend([&[fork(atom.len() + 2)], atom, &[Step::Jump(-1 - atom.len() as isize)]].concat());
+    }
+    for left in (1..=(copies - least) as usize).rev() {
+        steps.push(fork(left * (atom.len() + 1)));
+        steps.extend(atom);
+    }
+    Ok(steps)
+}
+
+fn check_length(steps: usize) -> Result<(), &'static str> {
+    if steps <= MAX_STEPS { Ok(()) } else { Err("spelled out, it has over 4,096 parts") }
 }
 
 fn skip(source: &mut Source, text: &str) -> bool {

@@ -10,6 +10,7 @@ mod charsmap;
 mod cut;
 mod dialect;
 mod json;
+mod matcher;
 mod model;
 mod normalize;
 mod pattern;

@@ -1,29 +1,31 @@
-//! A tokenizer's regular expressions. They run as JavaScript's: by the browser's own engine, and natively by regress.
+//! What a tokenizer looks for in a text: a string, or a regular expression.
 
 use std::ops::Range;
 
-use super::dialect::translate;
+use super::dialect::compile;
+use super::matcher::{Exhausted, Program, STEPS_PER_BYTE};
 use crate::error::{Result, error};
-#[cfg(target_arch = "wasm32")]
-use crate::web::unicode::Regex;
 
 pub enum Pattern {
     Literal(String),
-    Regex(Regex),
+    Regex { source: String, program: Program },
 }
 
 impl Pattern {
     pub fn new(source: &str) -> Result<Self> {
-        let regex = translate(source).map_err(String::from).and_then(|translated| Regex::new(&translated));
-        regex.map(Self::Regex).map_err(|cause| error!(Tokenizer, "the pattern {source:?} is not supported: {cause}"))
+        let refusal = |cause| error!(Tokenizer, "the pattern {source:?} is not supported: {cause}");
+        Ok(Self::Regex { source: source.into(), program: compile(source).map_err(refusal)? })
     }
 
     pub fn find_all(&self, text: &str) -> Result<Vec<Range<usize>>> {
         match self {
             Self::Literal(sought) => Ok(text.match_indices(sought).map(|(at, _)| at..at + sought.len()).collect()),
-            Self::Regex(regex) => {
-                regex.find_all(text).map_err(|cause| error!(Tokenizer, "the text cannot be tokenized: {cause}"))
-            }
+            Self::Regex { source, program } => program.find_all(text).map_err(|Exhausted| {
+                error!(
+                    Tokenizer,
+                    "the pattern {source:?} backtracks too much on this text; the limit is {STEPS_PER_BYTE} steps a byte"
+                )
+            }),
         }
     }
 
@@ -45,19 +47,5 @@ impl Pattern {
             rewritten.extend(if is_match { replace(&text[stretch]) } else { [&text[stretch], "", ""] });
         }
         Ok(rewritten)
-    }
-}
-
-#[cfg(not(target_arch = "wasm32"))]
-pub struct Regex(regress::Regex);
-
-#[cfg(not(target_arch = "wasm32"))]
-impl Regex {
-    fn new(source: &str) -> Result<Self, String> {
-        regress::Regex::with_flags(source, "u").map(Self).map_err(|cause| cause.text)
-    }
-
-    fn find_all(&self, text: &str) -> Result<Vec<Range<usize>>, String> {
-        Ok(self.0.find_iter(text).map(|found| found.range).collect())
     }
 }

@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import subprocess
 import unicodedata
 
 import gguf
@@ -33,7 +35,12 @@ TEKKEN = SMALL + "|" + CAPITAL + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + TAIL
 GPT4O = SMALL + ENDING + "?|" + CAPITAL + ENDING + r"?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + TAIL
 PATTERNS = dict.fromkeys(["llama-bpe", "lfm2", "pixtral", "smaug-bpe", "dbrx"], LLAMA3)
 PATTERNS |= {"qwen2": QWEN2, "deepseek-r1-qwen": QWEN2, "qwen35": QWEN35, "tekken": TEKKEN, "gpt-4o": GPT4O}
-WHOLE_WORDS = ["llama-bpe", "lfm2", "pixtral", "smaug-bpe", "tekken"]
+PATTERNS["falcon3"] = LLAMA3
+CUTS = {name: [pattern] for name, pattern in PATTERNS.items()}
+CUTS["minicpm5"] = [r"\p{N}{1,3}", LLAMA3.replace("{1,3}", "+")]
+CUTS["tiny_aya"] = [r"\d{1,3}(?=(?:\d{3})*\b)", GPT4O]
+CUTS["deepseek-coder"] = [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-퟿]+", r"\p{N}"]
+WHOLE_WORDS = ["falcon3", "minicpm5", "llama-bpe", "lfm2", "pixtral", "smaug-bpe", "tekken"]
 
 
 @pytest.fixture
@@ -61,12 +68,12 @@ def add_pieces(writer, model, reference):
     writer.add_token_types([it.type for it in pieces])
 
 
-def uncut_tokenizer():
-    """It has a merge across nearly every place in TEXT, so a cut in another place gives other ids."""
+def uncut_tokenizer(text=TEXT):
+    """It has a merge across nearly every place in `text`, so a cut in another place gives other ids."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
-    tokenizer.train_from_iterator([TEXT[at : at + 2] for at in range(len(TEXT))], trainer)
+    tokenizer.train_from_iterator([text[at : at + 2] for at in range(len(text))], trainer)
     description = json.loads(tokenizer.to_str())
     # No merge leads to this piece.
     description["model"]["vocab"]["Hello"] = tokenizer.get_vocab_size()
@@ -75,15 +82,15 @@ def uncut_tokenizer():
 
 def cutting_as(name):
     tokenizer = uncut_tokenizer()
-    split = pre_tokenizers.Split(Regex(PATTERNS[name]), "isolated")
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, tokenizer.pre_tokenizer])
+    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in CUTS[name]]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, tokenizer.pre_tokenizer])
     tokenizer.model.ignore_merges = name in WHOLE_WORDS
     if "qwen" in name:
         tokenizer.normalizer = normalizers.NFC()
     return tokenizer
 
 
-@pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.parametrize("name", CUTS)
 def test_pre_tokenizers(lanecast, writer, name):
     add_byte_level_vocabulary(writer, reference := cutting_as(name), name)
     finish(writer)
@@ -91,7 +98,7 @@ def test_pre_tokenizers(lanecast, writer, name):
 
 
 def test_the_text_tells_the_pre_tokenizers_apart():
-    names = ["llama-bpe", "dbrx", "qwen2", "qwen35", "tekken", "gpt-4o"]
+    names = ["llama-bpe", "dbrx", "qwen2", "qwen35", "tekken", "gpt-4o", "deepseek-coder", "tiny_aya"]
     assert len({tuple(cutting_as(name).encode(TEXT).tokens) for name in names}) == len(names)
 
 
@@ -186,7 +193,7 @@ def test_a_damaged_table_of_replacements(lanecast, writer, damage):
 
 @pytest.mark.parametrize(
     ("model", "pre", "cause"),
-    [("rwkv", "default", "kind rwkv"), ("gpt2", "falcon", "pre-tokenizer falcon"), ("gpt2", "gpt-2", "merge 0")],
+    [("rwkv", "default", "kind rwkv"), ("gpt2", "later", "pre-tokenizer later"), ("gpt2", "gpt-2", "merge 0")],
 )
 def test_unknown_and_damaged_vocabularies(lanecast, writer, model, pre, cause):
     writer.add_tokenizer_model(model)
@@ -201,7 +208,7 @@ REAL = ["llama-spm", "phi-3", "llama-bpe", "gpt-2", "qwen2", "qwen35", "starcode
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [*REAL, "gemma-4", "bert-bge"])
+@pytest.mark.parametrize("name", [*REAL, "gemma-4", "bert-bge", "deepseek-coder", "deepseek-llm", "falcon", "mpt"])
 def test_real_vocabularies(lanecast, forms, name):
     """llama.cpp ships these with texts, and with the ids that Hugging Face's tokenizers gave them."""
     vocabulary = forms / f"vocabularies/ggml-vocab-{name}.gguf"
@@ -211,6 +218,41 @@ def test_real_vocabularies(lanecast, forms, name):
         # The ids of qwen35 are llama.cpp's own, and that does not compose characters as Qwen's tokenizer does.
         if name != "qwen35" or unicodedata.is_normalized("NFC", text):
             assert tokenize(lanecast, text, vocabulary) == list(map(int, ids.split())), text
+
+
+def as_llama_cpp(forms, vocabulary, file):
+    """`None` if it does not know the pre-tokenizer."""
+    command = [forms / "llama/bin/llama-tokenize", "-m", vocabulary, "-f", file, "--ids", "--no-bos", "--no-escape"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    return None if "unknown pre-tokenizer" in result.stderr else json.loads(result.stdout)
+
+
+@pytest.mark.full
+def test_every_pre_tokenizer_that_llama_cpp_knows(lanecast, forms):
+    """The names are those of its source, which is newer than its binary."""
+    source = ((forms / "vocabularies").resolve().parent / "src/llama-vocab.cpp").read_text()
+    names = sorted(set(re.findall(r'tokenizer_pre == "(.+?)"', source)))
+    # llama.cpp composes no characters, and only approximates the case of letters beyond ASCII.
+    text = unicodedata.normalize("NFC", TEXT.replace("\u0301", "")).replace("Привет", "привет").replace("É", "E")
+    text, compared, differing = text.replace("हिन्दी", "カタかな 한글"), 0, []
+    tokenizer, path = uncut_tokenizer(text), lanecast.folder / "vocabulary.gguf"
+    for name in names:
+        add_byte_level_vocabulary(writer := gguf.GGUFWriter(path, "llama"), tokenizer, name)
+        finish(writer)
+        got, want = tokenize(lanecast, text), as_llama_cpp(forms, path, lanecast.folder / "text")
+        compared += want is not None
+        differing += [name] * (want not in (None, got))
+    print("compared", compared, "of", len(names))
+    # These two are as their own tokenizers are, to which `test_pre_tokenizers` holds them.
+    assert (differing, compared > 70) == (["smaug-bpe", "tiny_aya"], True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["aquila", "baichuan", "gpt-neox"])
+def test_real_vocabularies_without_saved_ids(lanecast, forms, name):
+    """Two are older than the names of pre-tokenizers, so the text is one that all cut alike."""
+    vocabulary, text = forms / f"vocabularies/ggml-vocab-{name}.gguf", "Hello naïve world\n你好世界 Привет 🙂"
+    assert tokenize(lanecast, text, vocabulary) == as_llama_cpp(forms, vocabulary, lanecast.folder / "text")
 
 
 @pytest.mark.full

@@ -25,15 +25,27 @@ pub fn tokenizer(metadata: &Metadata) -> Result<Tokenizer> {
         let adds = flag(metadata, &format!("add_{role}_token"), usually)?;
         Ok(id(role)?.or(usual_id).filter(|_| adds))
     };
-    let (mut parts, frame) = match metadata.text("tokenizer.ggml.model")?.unwrap_or("none") {
+    let pre = metadata.text("tokenizer.ggml.pre")?.unwrap_or("gpt-2");
+    let kind = match (metadata.text("tokenizer.ggml.model")?.unwrap_or("none"), pre) {
+        // These have listed merges, but no bytes for characters.
+        ("gpt2", "gemma4" | "granite-embed-multi-311m") => "gemma4",
+        ("gpt2", "sarvam-moe" | "whitespace") => pre,
+        (kind, _) => kind,
+    };
+    let (mut parts, frame) = match kind {
         "gpt2" => {
-            let words = Words::named(metadata.text("tokenizer.ggml.pre")?.unwrap_or("gpt-2"))?;
+            let words = Words::named(pre)?;
             let frame = [added("bos", words.starts, None)?, added("eos", words.ends, None)?];
             (vocabulary()?.byte_level(words)?, frame)
         }
         "llama" => (vocabulary()?.sentence_piece()?, [added("bos", true, Some(1))?, added("eos", false, Some(2))?]),
         // Early files say that it takes no BOS token, but it does.
         "gemma4" => (vocabulary()?.gemma4()?, [id("bos")?, added("eos", false, None)?]),
+        "sarvam-moe" => {
+            let cutters = vec![Cutter::at(Pattern::new(r"\n+")?, Matches::Isolated)];
+            (Parts { cutters, ..vocabulary()?.gemma4()? }, [added("bos", false, None)?, added("eos", false, None)?])
+        }
+        "whitespace" => (vocabulary()?.by_white_space()?, [added("bos", false, None)?, added("eos", false, None)?]),
         "t5" => (vocabulary()?.unigram()?, [added("bos", false, None)?, added("eos", true, Some(1))?]),
         "bert" => {
             let parts = vocabulary()?.word_piece()?;
@@ -43,8 +55,8 @@ pub fn tokenizer(metadata: &Metadata) -> Result<Tokenizer> {
         }
         other => bail!(
             Tokenizer,
-            "the GGUF vocabulary is of kind {other}; gpt2 (byte-level BPE), llama (SentencePiece), gemma4, t5 \
-             (Unigram) and bert (WordPiece) are supported"
+            "the GGUF vocabulary is of kind {other}; gpt2 (byte-level BPE), llama (SentencePiece), gemma4, \
+             whitespace, t5 (Unigram) and bert (WordPiece) are supported"
         ),
     };
     parts.frame = frame.map(Vec::from_iter);
@@ -97,6 +109,13 @@ impl<'a> Vocabulary<'a> {
     fn gemma4(&self) -> Result<Parts> {
         let pieces = self.pieces()?;
         Ok(parts(self.marked_spaces(false)?, Vec::new(), self.with_listed_merges(self.with_bytes(), &pieces)?, pieces))
+    }
+
+    fn by_white_space(&self) -> Result<Parts> {
+        let pieces = self.pieces()?;
+        let model = self.with_listed_merges(Bpe { falls_back_to_bytes: true, ..Bpe::default() }, &pieces)?;
+        let lowercase = flag(self.metadata, "normalizer.lowercase", false)?.then_some(Normalizer::Lowercase);
+        Ok(parts(Vec::from_iter(lowercase), vec![Cutter::keeping(r"\S+")?], model, pieces))
     }
 
     fn unigram(&self) -> Result<Parts> {

@@ -92,8 +92,12 @@ def test_torch_encoders_run_flash_attention(lanecast, name):
 def test_longrope_around_its_threshold(lanecast, positions, threshold, prompt, count):
     model = build_onnx(Style(threshold=threshold, positions=positions, packed_qkv=False))
     assert "constant-select" in fired(lanecast, model)
+    path, tokens = save(lanecast, model), some_tokens(prompt)
     for options in [[], ["--backend", "cpu"], ["--disable-pass", "constant-select"]]:
-        assert measure(lanecast, model, *options, prompt=prompt, count=count) < 1e-4
+        generated, got = lanecast.logits(path, tokens, count, "--kv-cache", "f32", *options)
+        # Each row as a prompt of its own, so that no key is from before the threshold.
+        want = [onnxruntime_logits(path, tokens + generated[:at], [], 16)[0] for at in range(count)]
+        assert error(got, np.array(want)) < 1e-4
 
 
 @pytest.mark.parametrize("style", [Style(threshold=90), Style(hybrid=MICROSOFT)], ids=["longrope", "recurrent"])

@@ -52,9 +52,8 @@ pub struct Engine {
     /// For results, in all.
     pub waited: Duration,
     switches: Switches,
-    /// The switches of the last prompt, and the first position after it that had others.
+    /// The switches that the cache was computed with.
     prompt_flags: Vec<i32>,
-    switched: usize,
     /// Ids below this have an embedding.
     pub vocabulary: usize,
     pub logits_width: usize,
@@ -98,7 +97,6 @@ impl Engine {
             session,
             switches,
             prompt_flags: Vec::new(),
-            switched: 0,
             vocabulary,
             logits_width,
             sequence: Vec::new(),
@@ -185,10 +183,17 @@ impl Engine {
             let in_flight = if chooser.is_some() { 1 } else { self.pace.in_flight() };
             while let Some(decoding) = member.as_ref().filter(|_| submitted < received + in_flight) {
                 let at = Bindings::step(1, self.history.length);
-                let flags = self.switches.at(at).await?;
-                if flags != self.prompt_flags {
-                    self.switched = self.switched.min(at.past);
+                // Past LongRoPE's threshold all keys are others, so the sequence is taken in again as a prompt.
+                if self.switches.at(Bindings::step(at.past + 1, 0)).await? != self.prompt_flags {
+                    if submitted > received {
+                        break;
+                    }
+                    self.prefill(&prompt.continued(self.sequence.clone()), sampling, outputs).await?;
+                    submitted += 1;
+                    member.take_if(|_| submitted == budget);
+                    continue;
                 }
+                let flags = self.switches.at(at).await?;
                 let mut inputs = [switches::inputs(&flags), self.insets(at)].concat();
                 if chooser.is_some() {
                     inputs.push((TOKENS_INPUT, Data::of(&self.sequence[at.past..])));
@@ -269,10 +274,10 @@ impl Engine {
         let (prompt, longest) = (&whole.tokens, self.session.bounds().new);
         let shared = self.shared_with(whole).min(prompt.len() - 1);
         let flags = self.switches.at(Bindings::step(prompt.len(), 0)).await?;
-        let shared = if flags == self.prompt_flags { shared.min(self.switched) } else { 0 };
+        let shared = if flags == self.prompt_flags { shared } else { 0 };
         self.history.begin_prompt(&mut *self.session, shared, prompt.len());
         let switches = switches::inputs(&flags);
-        (self.prompt_flags, self.switched) = (flags, usize::MAX);
+        self.prompt_flags = flags;
         (self.sequence, self.attachments) = (prompt.clone(), whole.attachments.clone());
         self.scope = whole.scope;
         let (reused, settings) = (self.history.length, Data::of(&sampling.encode()));

@@ -64,6 +64,12 @@ impl Model {
         if !options.stop.is_empty() {
             self.text.tokenizer()?;
         }
+        if let Some(setting) = self.text.defaults.unbuilt.filter(|_| options.temperature.is_none()) {
+            bail!(
+                UnsupportedArchitecture,
+                "the model asks to generate with {setting}, which is not supported; give a temperature to do without it"
+            );
+        }
         let width = self.logits_width();
         if let Some(token) = options.logit_bias.keys().find(|&&token| token as usize >= width) {
             bail!(TokenOutOfRange, "logit_bias: token id {token} is out of range: the vocabulary has {width} tokens");
@@ -82,12 +88,13 @@ impl Model {
         mut emit: impl FnMut(Piece),
     ) -> Result<Completion> {
         self.check(prompt, options)?;
-        let sampling = options.sampling(&self.text.defaults)?;
-        let mut chooser = HostChooser::if_needed(&prompt.tokens, options, sampling)?;
+        let defaults = &self.text.defaults;
+        let sampling = options.sampling(defaults)?;
+        let mut chooser = HostChooser::if_needed(&prompt.tokens, options, &self.text, sampling)?;
         let tokenizer = self.text.tokenizer().ok();
         let spell = if options.special_tokens { Tokenizer::bytes_or_name } else { Tokenizer::bytes };
-        let mut stream =
-            TextStream::new(&options.stop, prompt.is_chat && tokenizer.is_some_and(|t| t.starts_with_space()));
+        let stop = if options.stop.is_empty() && !options.ignore_eos { &defaults.stop_strings } else { &options.stop };
+        let mut stream = TextStream::new(stop, prompt.is_chat && tokenizer.is_some_and(|t| t.starts_with_space()));
         let (mut tokens, mut finish_reason) = (Vec::new(), FinishReason::Length);
 
         let accept = |token, logits: &[f32]| {
@@ -106,7 +113,7 @@ impl Model {
             }
             ControlFlow::Continue(())
         };
-        let budget = options.max_tokens.unwrap_or(usize::MAX);
+        let budget = options.max_tokens.or(defaults.budget(prompt.tokens.len())).unwrap_or(usize::MAX);
         let with_logits = options.logits || options.top_logprobs.is_some();
         let chooser = chooser.as_mut().map(|chooser| chooser as &mut dyn Chooser);
         let cached_tokens =

@@ -2,6 +2,8 @@
 
 mod attachments;
 mod chat;
+mod defaults;
+mod ends;
 mod gguf;
 mod python;
 mod reply;
@@ -19,6 +21,7 @@ pub use attachments::Files;
 pub(crate) use attachments::{Attachment, Attachments, Insertion, Marks, Passage};
 pub use chat::Message;
 pub(crate) use chat::{Conversation, text_part};
+pub(crate) use defaults::Defaults;
 pub(crate) use reply::{Calls, Demand, Reader, ReplyForm, Segment};
 pub(crate) use stream::TextStream;
 use template::ChatTemplate;
@@ -26,36 +29,20 @@ pub use tokenizer::Tokenizer;
 
 const MAX_TOKENIZER: u64 = 128 << 20;
 
-/// Tokens that end a turn. A model's files often list only the end of the text.
-const END_OF_TURN: [&str; 8] = [
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "<|end_of_text|>",
-    "<end_of_turn>",
-    "<turn|>",
-    "<|tool_response>",
-];
+/// Each with the places of its settings and of its `eos_token_id`.
+const GENERATION_FILES: [(&str, [&str; 2]); 3] =
+    [("generation_config.json", ["", ""]), ("genai_config.json", ["/search", "/model"]), ("config.json", ["", ""])];
 
 /// The names of special tokens in GGUF, with its own spelling of one, and in a template.
 const GGUF_ROLES: [(&str, &str); 6] =
     [("bos", "bos"), ("eos", "eos"), ("unknown", "unk"), ("seperator", "sep"), ("padding", "pad"), ("mask", "mask")];
-
-/// The sampling that a model's authors recommend.
-#[derive(Default)]
-pub(crate) struct Defaults {
-    pub temperature: Option<f64>,
-    pub top_k: Option<f64>,
-    pub top_p: Option<f64>,
-    pub min_p: Option<f64>,
-}
 
 /// Stands for a client. Nothing that was computed in one scope is reused in another, where the time or the tokens that
 /// it saves would tell what it was.
 pub(crate) type Scope = [u8; 32];
 
 /// Token ids to continue.
+#[derive(Clone)]
 pub struct Prompt {
     pub tokens: Vec<u32>,
     /// A reply starts a text of its own, where a continuation goes on with the prompt's.
@@ -67,6 +54,11 @@ pub struct Prompt {
 impl Prompt {
     pub fn from_tokens(tokens: Vec<u32>) -> Self {
         Self { tokens, is_chat: false, attachments: Attachments::default(), scope: Scope::default() }
+    }
+
+    /// `tokens` start with its own.
+    pub(crate) fn continued(&self, tokens: Vec<u32>) -> Self {
+        Self { tokens, ..self.clone() }
     }
 
     /// With `start` before it, unless it is there already.
@@ -101,23 +93,16 @@ impl Text {
     fn from_gguf(metadata: &Metadata) -> Result<Self> {
         let tokenizer = gguf::tokenizer(metadata);
         let id = |role: &str| metadata.count(&format!("tokenizer.ggml.{role}_token_id"));
-        let mut end_tokens: Vec<_> = [id("eos")?, id("eot")?, id("eom")?].into_iter().flatten().collect();
-        end_tokens.extend(ends_of_turns(&tokenizer));
+        let end_tokens = ends::of_gguf(metadata, tokenizer.as_ref().ok())?;
         let mut tokens = Vec::new();
         for (in_gguf, role) in GGUF_ROLES {
-            let piece = id(in_gguf).ok().flatten().and_then(|id| tokenizer.as_ref().ok()?.piece(id));
+            let piece = id(in_gguf)?.and_then(|id| tokenizer.as_ref().ok()?.piece(id));
             tokens.extend(piece.map(|piece| (format!("{role}_token"), piece.into())));
         }
         let template = ChatTemplate::new(metadata.text("tokenizer.chat_template")?, &tokens);
         let for_tools = metadata.text("tokenizer.chat_template.tool_use")?;
         let tool_template = for_tools.map(|source| ChatTemplate::new(Some(source), &tokens));
-        let default = |key: &str| metadata.number(&format!("general.sampling.{key}"));
-        let defaults = Defaults {
-            temperature: default("temp")?,
-            top_k: default("top_k")?,
-            top_p: default("top_p")?,
-            min_p: default("min_p")?,
-        };
+        let defaults = Defaults::from_gguf(metadata)?;
         Ok(Self { tokenizer, template, tool_template, end_tokens, defaults })
     }
 
@@ -138,21 +123,25 @@ impl Text {
         }
         let (source, for_tools) = template_sources(path, location, &settings).await?;
         let template = ChatTemplate::new(source.as_deref(), &tokens);
-        let tool_template = for_tools.map(|source| ChatTemplate::new(Some(&source), &tokens));
+        let tool_template = for_tools.as_deref().map(|source| ChatTemplate::new(Some(source), &tokens));
 
-        let (generation, config) = (json("generation_config.json").await?, json("config.json").await?);
         let eos = tokens.iter().find(|(role, _)| role == "eos_token");
         let mut end_tokens = Vec::from_iter(eos.and_then(|(_, eos)| tokenizer.as_ref().ok()?.id(eos)));
-        end_tokens.extend(ends_of_turns(&tokenizer));
-        for config in [&generation, &config, &config["text_config"], &json("genai_config.json").await?["model"]] {
-            let ids = &config["eos_token_id"];
-            let ids = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
-            end_tokens.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
+        if let Ok(tokenizer) = &tokenizer {
+            end_tokens.extend(source.iter().chain(&for_tools).flat_map(|source| ends::of_template(source, tokenizer)));
         }
-        let [temperature, top_k, top_p, min_p] =
-            ["temperature", "top_k", "top_p", "min_p"].map(|key| generation[key].as_f64());
-        let temperature = if generation["do_sample"] == false { Some(0.0) } else { temperature };
-        let defaults = Defaults { temperature, top_k, top_p, min_p };
+        let mut defaults = None;
+        // The first that is there says how to generate.
+        for (name, [with_settings, with_ends]) in GENERATION_FILES {
+            let config = json(name).await?;
+            for part in [config.pointer(with_ends), Some(&config["text_config"])].into_iter().flatten() {
+                end_tokens.extend(ends::of_config(part).map_err(|error| error.within(name))?);
+            }
+            if let Some(settings) = config.pointer(with_settings).filter(|it| defaults.is_none() && !it.is_null()) {
+                defaults = Some(Defaults::from_json(settings).map_err(|error| error.within(name))?);
+            }
+        }
+        let defaults = defaults.unwrap_or_default();
         Ok(Self { tokenizer, template, tool_template, end_tokens, defaults })
     }
 
@@ -165,10 +154,6 @@ impl Text {
         let tokenizer = self.tokenizer()?;
         Ok(Prompt::from_tokens(tokenizer.encode(text)?).after(tokenizer.start()))
     }
-}
-
-fn ends_of_turns(tokenizer: &Result<Tokenizer>) -> impl Iterator<Item = u32> {
-    tokenizer.iter().flat_map(|tokenizer| END_OF_TURN.iter().filter_map(|text| tokenizer.id(text)))
 }
 
 /// Roles such as `bos_token`, each with its text.

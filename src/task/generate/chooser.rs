@@ -1,7 +1,7 @@
 //! Chooses tokens on the host, for the requests that the device's sampler cannot serve: it changes the logits by the
-//! bias, the penalties and the grammar, in that order, and then draws as the device would.
+//! biases, the penalties, the grammar and the model's bans, in that order, and then draws as the device would.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::backend::draw;
 use crate::error::Result;
@@ -9,13 +9,20 @@ use crate::grammar::Matcher;
 use crate::graph::Sampling;
 use crate::task::engine::Chooser;
 use crate::task::{Constraint, GenerateOptions};
+use crate::text::Text;
 
 pub struct HostChooser<'a> {
+    text: &'a Text,
     sampling: Sampling,
     bias: &'a BTreeMap<u32, f64>,
     presence: f32,
     frequency: f32,
     repetition: f32,
+    /// How many of the last tokens that penalty is for, if not all.
+    window: Option<usize>,
+    /// The prompt and the reply.
+    sequence: Vec<u32>,
+    prompt_length: usize,
     /// The tokens of the prompt and the reply, each with how often the reply has it.
     seen: BTreeMap<u32, u32>,
     matcher: Option<Matcher>,
@@ -26,26 +33,58 @@ pub struct HostChooser<'a> {
 }
 
 impl<'a> HostChooser<'a> {
-    pub fn if_needed(prompt: &[u32], options: &'a GenerateOptions, sampling: Sampling) -> Result<Option<Self>> {
+    pub fn if_needed(
+        prompt: &[u32],
+        options: &'a GenerateOptions,
+        text: &'a Text,
+        sampling: Sampling,
+    ) -> Result<Option<Self>> {
         let presence = options.presence_penalty.unwrap_or(0.0) as f32;
         let frequency = options.frequency_penalty.unwrap_or(0.0) as f32;
-        let repetition = options.repetition_penalty.unwrap_or(1.0) as f32;
+        let repetition = options.repetition_penalty.or(text.defaults.repetition_penalty).unwrap_or(1.0) as f32;
         let matcher = options.constraint.as_ref().map(Constraint::start).transpose()?;
         let is_needed = (presence, frequency, repetition) != (0.0, 0.0, 1.0)
             || options.logit_bias.values().any(|&bias| bias != 0.0)
+            || text.defaults.changes_logits(prompt.len())
             || matcher.is_some();
         Ok(is_needed.then(|| Self {
+            text,
             sampling,
             bias: &options.logit_bias,
             presence,
             frequency,
             repetition,
+            window: text.defaults.penalty_window.filter(|_| options.repetition_penalty.is_none()),
+            sequence: prompt.to_vec(),
+            prompt_length: prompt.len(),
             seen: prompt.iter().map(|&token| (token, 0)).collect(),
             matcher,
             unconsumed: None,
             mask: Vec::new(),
             scores: Vec::new(),
         }))
+    }
+
+    fn penalize(&mut self) {
+        let last = |window| BTreeSet::from_iter(self.sequence.iter().rev().take(window).copied());
+        let recent = self.window.map(last);
+        for (&token, &count) in &self.seen {
+            // A prompt may have tokens that the model can read but not write.
+            let Some(score) = self.scores.get_mut(token as usize) else { continue };
+            if recent.as_ref().is_none_or(|recent| recent.contains(&token)) {
+                *score = if *score < 0.0 { *score * self.repetition } else { *score / self.repetition };
+            }
+            *score -= self.presence * f32::from(count > 0) + self.frequency * count as f32;
+        }
+    }
+
+    /// The bans yield where a grammar allows nothing else.
+    fn ban(&mut self) {
+        let banned = self.text.defaults.banned(&self.sequence, self.prompt_length, &self.text.end_tokens);
+        let banned = BTreeSet::from_iter(banned);
+        if (0..).zip(&self.scores).any(|(token, score)| score.is_finite() && !banned.contains(&token)) {
+            banned.into_iter().for_each(|token| add(&mut self.scores, token, f32::NEG_INFINITY));
+        }
     }
 }
 
@@ -60,23 +99,28 @@ impl Chooser for HostChooser<'_> {
 
     fn choose(&mut self, logits: &[f32], position: usize) -> Result<u32> {
         logits.clone_into(&mut self.scores);
-        for (&token, &bias) in self.bias {
-            self.scores[token as usize] += bias as f32;
+        let asked = self.bias.iter().map(|(&token, &bias)| (token, bias as f32));
+        for (token, bias) in asked.chain(self.text.defaults.biases(&self.sequence)) {
+            add(&mut self.scores, token, bias);
         }
-        for (&token, &count) in &self.seen {
-            // A prompt may have tokens that the model can read but not write.
-            let Some(score) = self.scores.get_mut(token as usize) else { continue };
-            *score = if *score < 0.0 { *score * self.repetition } else { *score / self.repetition };
-            *score -= self.presence * f32::from(count > 0) + self.frequency * count as f32;
-        }
+        self.penalize();
         for (scores, allowed) in self.scores.chunks_mut(u32::BITS as usize).zip(&self.mask) {
             for (bit, score) in scores.iter_mut().enumerate() {
                 *score = if allowed >> bit & 1 == 1 { *score } else { f32::NEG_INFINITY };
             }
         }
+        self.ban();
         let token = draw(&self.scores, self.sampling, position as u32);
         *self.seen.entry(token).or_default() += 1;
+        self.sequence.push(token);
         self.unconsumed = Some(token);
         Ok(token)
+    }
+}
+
+/// A model's files may name a token that it cannot write.
+fn add(scores: &mut [f32], token: u32, bias: f32) {
+    if let Some(score) = scores.get_mut(token as usize) {
+        *score += bias;
     }
 }

@@ -119,10 +119,10 @@ impl Speaker {
         }
         let rows = voice::rows(&self.model.voice, &voice);
         let script = Script::new(&self.model, self.text.tokenizer()?, text, language.as_deref(), rows)?;
-        let Defaults { temperature: usual, top_k, top_p, min_p } = self.text.defaults;
+        let Defaults { temperature: usual, top_k, top_p, min_p, .. } = self.text.defaults;
         let (usual, top_k, top_p) = (usual.or(Some(script.temperature)), top_k.or(Some(50.0)), top_p.or(Some(1.0)));
         let own = GenerateOptions { temperature, seed, ..GenerateOptions::default() };
-        let sampling = own.sampling(&Defaults { temperature: usual, top_k, top_p, min_p })?;
+        let sampling = own.sampling(&Defaults::sampling(usual, top_k, top_p, min_p))?;
         Ok(Speech { script, voice, sampling, max_frames: max_frames.unwrap_or(usize::MAX) })
     }
 

@@ -46,7 +46,7 @@ pub use source::{
 };
 pub use task::{
     Benchmark, CHUNK_FRAMES, Completion, Embedder, FinishReason, GenerateOptions, Inspection, KvCache, LoadOptions,
-    Model, OnnxModel, OnnxSession, OpenModel, Part, Piece, Quantize, SPEECH_RATE, SpeakOptions, Tensor, Usage, Wanted,
-    Workload, encode_audio, encode_image, inspect, repeats,
+    Model, OnnxModel, OnnxSession, OpenModel, Part, Piece, Pooling, Quantize, SPEECH_RATE, SpeakOptions, Tensor, Usage,
+    Wanted, Workload, encode_audio, encode_image, inspect, repeats,
 };
 pub use text::{Files, Message, Prompt, Text, Tokenizer};

@@ -3,19 +3,23 @@
 import json
 import random
 from dataclasses import replace
+from functools import partial
 
 import gguf
 import numpy as np
 import onnx
+import openai
 import pytest
 from safetensors.numpy import save_file
 
 from support import encoders
+from support.browser import run
 from support.encoders import CONTEXT, MINILM, SENTENCES, TEXTS, write_encoder, write_encoder_gguf, write_json
 from support.families import family
 from support.families_gguf import write_family_gguf
 from support.hub import download
 from support.llama import error
+from support.serve import serving
 
 CPU = ["--backend", "cpu"]
 BOUND = 1e-4
@@ -84,11 +88,19 @@ def test_a_default_prompt_and_lower_case(lanecast, site):
     assert error(embed(lanecast, encoders.write_prompted(site), TEXTS[:-1], *CPU), WANT["prompted"][:-1]) < BOUND
 
 
-def test_without_modules_it_says_that_it_takes_the_normalized_mean(lanecast, bert):
+def test_where_nothing_tells_the_pooling_it_is_an_option(lanecast, site, bert, tiny):
     (bert / "modules.json").unlink()
-    result = lanecast.run("embed", bert, *CPU, "--text", *TEXTS)
-    assert "names no pooling" in result.stderr
-    assert error(np.array(json.loads(result.stdout)), WANT["mean"]) < BOUND
+    for model in [bert, write_encoder_gguf(site / "model.gguf", pooling="NONE")]:
+        lanecast.fails("INVALID_ARGUMENT", "--pooling", "embed", model, *CPU, "--text", "a")
+        for mode, key in {"mean": "mean", "cls": "cls", "max": "max", "last": "lasttoken"}.items():
+            assert error(embed(lanecast, model, TEXTS, *CPU, "--pooling", mode), WANT[key]) < BOUND
+    lanecast.fails("INVALID_ARGUMENT", "pooling", "complete", tiny, "--tokens", 1, *CPU, "--pooling", "cls")
+
+
+def test_the_option_overrules_the_files_in_the_server(bert):
+    with serving(bert, *CPU, "--pooling", "cls") as url:
+        data = openai.OpenAI(base_url=f"{url}/v1", api_key="none").embeddings.create(model="bert", input=TEXTS[0]).data
+    assert error(normalized(np.array([data[0].embedding])), WANT["cls"][:1]) < BOUND
 
 
 @pytest.mark.parametrize(
@@ -162,6 +174,71 @@ def test_an_export_that_pools_by_itself_is_taken_as_it_is(lanecast, bert):
         sentence_embedding = Einsum<equation = "btw,bt->bw">(x, mask)"""
     model, rows = write_export(bert, body, "float[b, 32] sentence_embedding")
     assert error(embed(lanecast, model, TEXTS, *CPU), np.array([row.sum(0) for row in rows])) < BOUND
+
+
+@pytest.fixture
+def export(lanecast, server, site, bert):
+    """One without modules, and its vectors under cls pooling, which `owner/source` has on the Hub that is set."""
+    lanecast.env["HF_ENDPOINT"] = server.url
+    write_encoder(site / "owner/source", "bert", "cls", "Normalize")
+    (write_encoder(site / "owner/bare") / "modules.json").unlink()
+    (bert / "modules.json").unlink()
+    model, rows = write_export(bert, "last_hidden_state = Identity(x)")
+    return model, normalized(np.array([row[0] for row in rows]))
+
+
+def name_source(model, in_config, in_card):
+    write_json(model.with_name("config.json"), encoders.CONFIGS["bert"] | {"_name_or_path": in_config})
+    model.with_name("README.md").write_text(f"---\nlicense: mit\nbase_model:{in_card}\ntags:\n- a/b\n---\n")
+
+
+@pytest.mark.parametrize(
+    ("in_config", "in_card"),
+    [
+        ("owner/source", ""),
+        ("/tmp/export", " owner/source"),
+        ("models/local", "\r\n- 'owner/source'\r"),
+        ("owner/bare", ' ["owner/source"]'),
+    ],
+)
+def test_an_export_pools_as_its_source_model(lanecast, export, in_config, in_card):
+    model, want = export
+    name_source(model, in_config, in_card)
+    assert error(embed(lanecast, model, TEXTS, *CPU), want) < BOUND
+    lanecast.env["HF_HUB_OFFLINE"] = "1"
+    assert error(embed(lanecast, model, TEXTS, *CPU), want) < BOUND
+
+
+@pytest.mark.parametrize(
+    ("in_config", "in_card", "code"),
+    [
+        ("", "", "INVALID_ARGUMENT"),
+        ("owner/bare", "", "INVALID_ARGUMENT"),
+        ("", " [owner/source, owner/bare]", "INVALID_ARGUMENT"),
+        ("{url}/owner/source/", "", "INVALID_ARGUMENT"),
+        ("owner/gone", "", "NOT_FOUND"),
+    ],
+)
+def test_an_export_whose_source_does_not_tell(lanecast, server, export, in_config, in_card, code):
+    model, want = export
+    name_source(model, in_config.format(url=server.url), in_card)
+    lanecast.fails(code, "--pooling", "embed", model, *CPU, "--text", "a")
+    server.seen.clear()
+    assert error(embed(lanecast, model, TEXTS, *CPU, "--pooling", "cls"), want) < BOUND
+    assert server.seen == []
+
+
+def test_the_pooling_of_an_export_in_a_page(page, server, export):
+    model, want = export
+    script = """
+    const opened = await load('/bert/model.onnx', { backend: 'cpu', hfEndpoint, ...options }).catch((error) => error);
+    return opened.message ?? (await opened.embeddings.create({ input })).data.map((item) => [...item.embedding]);
+    """
+    embedded = partial(run, page, script, hfEndpoint=server.url, input=TEXTS)
+    assert "pooling option" in embedded(options={})
+    assert error(np.array(embedded(options={"pooling": "cls"})), want) < BOUND
+    name_source(model, "owner/source", "")
+    assert error(np.array(embedded(options={})), want) < BOUND
 
 
 def test_an_export_whose_sizes_are_no_polynomials(lanecast, bert):

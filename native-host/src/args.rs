@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
-use lanecast::{Backend, CHUNK_FRAMES, Code, Error, GenerateOptions, KvCache, LoadOptions, Quantize};
+use lanecast::{Backend, CHUNK_FRAMES, Code, Error, GenerateOptions, KvCache, LoadOptions, Pooling, Quantize};
 use serde::de::DeserializeOwned;
 use url::{Position, Url};
 
@@ -396,6 +396,9 @@ pub struct Load {
     /// The most GPU memory to use, such as 4GiB; the context is lowered to fit
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<u64>,
+    /// How an embedder makes one vector of its tokens' [default: as its files say]
+    #[arg(long, value_parser = one_of::<Pooling>(&["mean", "cls", "max", "last"]))]
+    pooling: Option<Pooling>,
     /// Turn off an optimizer pass, or all; repeatable
     #[arg(long, value_name = "NAME")]
     disable_pass: Vec<String>,
@@ -496,9 +499,20 @@ impl Generate {
 
 impl Load {
     pub fn options(&self) -> LoadOptions {
-        let Self { backend, baseline, quantize, kv_cache, context, memory_limit, .. } = *self;
+        let Self { backend, baseline, quantize, kv_cache, context, memory_limit, pooling, .. } = *self;
         let (disable_pass, force_pass) = (self.disable_pass.clone(), self.force_pass.clone());
         let parallel = Some(1);
-        LoadOptions { backend, baseline, quantize, kv_cache, context, memory_limit, parallel, disable_pass, force_pass }
+        LoadOptions {
+            backend,
+            baseline,
+            quantize,
+            kv_cache,
+            context,
+            memory_limit,
+            parallel,
+            pooling,
+            disable_pass,
+            force_pass,
+        }
     }
 }

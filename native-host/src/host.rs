@@ -11,9 +11,6 @@ use crate::disk::{self, DiskStore};
 use crate::http::Client;
 
 pub async fn locate(model: &str, reporter: &Reporter) -> Result<Location> {
-    if Path::new(model).exists() {
-        return disk::locate(Path::new(model));
-    }
     let variable = |name| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
     let hub = HubOptions {
         endpoint: variable("HF_ENDPOINT").unwrap_or(HubOptions::default().endpoint),
@@ -22,7 +19,9 @@ pub async fn locate(model: &str, reporter: &Reporter) -> Result<Location> {
             .is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase())),
     };
     let host = Host { http: Rc::new(Client::new()), store: store(), hub, reporter: reporter.clone() };
-    Location::remote(model, &host).await
+    let path = Path::new(model);
+    let location = if path.exists() { disk::locate(path) } else { Location::remote(model, &host).await };
+    Ok(location?.with_hub(host))
 }
 
 /// What clients are told that MODEL is called. It has no local folder, and no host, password or query of a URL.

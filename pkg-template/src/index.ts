@@ -59,6 +59,8 @@ export interface LoadOptions {
   memoryLimit?: number;
   /** How many calls decode together, up to 8. Each has a cache of its own. Default 4, or 1 with `memoryLimit`. */
   parallel?: number;
+  /** How an embedder makes one vector of its tokens'. Default: as its files, or those of an export's source model, say. */
+  pooling?: 'mean' | 'cls' | 'max' | 'last';
   /** The encoders of images and sound, or the rest of a model that speaks. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
   mmproj?: ModelSource | false;
   /** Optimizer passes to turn off, or `all`. */

@@ -6,6 +6,7 @@ mod blocks;
 mod decoder;
 pub mod encoder;
 pub mod onnx;
+mod reads;
 mod role;
 pub mod vision;
 
@@ -86,7 +87,7 @@ pub async fn decoder(file: &ModelFile, location: &Location, options: Options<'_>
         Content::Safetensors(tensors) => {
             let config = location.companion_json(&file.path, "config.json").await?;
             let config = config.ok_or_else(|| error!(NotFound, "config.json was not found in {}", location.name()))?;
-            decoder::from_safetensors(&config, tensors, options)
+            decoder::from_safetensors(&config, tensors, options).await
         }
         Content::Onnx(header) => {
             let model = onnx::Model::open(header, location).await?;

@@ -29,6 +29,13 @@ impl Role {
             },
             Content::Onnx(header) => Some(if encoder::is_export(header) { Self::Encoder } else { Self::Generator }),
         };
+        if own == Some(Self::Encoder) {
+            match &file.content {
+                Content::Gguf(gguf) => encoder::check_headless(&gguf.tensors)?,
+                Content::Safetensors(tensors) => encoder::check_headless(tensors)?,
+                Content::Onnx(_) => {}
+            }
+        }
         Ok(match own {
             Some(role) => role,
             None if Recipe::is_stated(file, location).await? => Self::PooledDecoder,

@@ -13,12 +13,25 @@ pub struct Location {
     pub(crate) selector: Option<String>,
     /// Files that the caller has given apart, by the path that the model knows them by.
     substitutes: HashMap<String, Location>,
+    /// For another repository that the files name.
+    hub: Option<Host>,
     opened: RefCell<HashMap<String, Option<Rc<dyn File>>>>,
 }
 
 impl Location {
     pub fn new(folder: Rc<dyn Folder>, selector: Option<String>) -> Self {
-        Self { folder, selector, substitutes: HashMap::new(), opened: RefCell::default() }
+        Self { folder, selector, substitutes: HashMap::new(), hub: None, opened: RefCell::default() }
+    }
+
+    pub fn with_hub(self, host: Host) -> Self {
+        Self { hub: Some(host), ..self }
+    }
+
+    /// Another model on the Hub.
+    pub(crate) async fn repository(&self, name: &str) -> Result<Self> {
+        let found = hub::Name::parse(name).zip(self.hub.as_ref());
+        let (name, host) = found.ok_or_else(|| error!(NotFound, "{name} cannot be looked up on the Hub"))?;
+        hub::locate(name, host).await
     }
 
     /// Makes the file at `other` stand for the one that the model calls `name`.

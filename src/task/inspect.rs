@@ -87,7 +87,7 @@ pub async fn inspect(
     };
     let gpu = gpu_for(options, store.clone(), reporter).await?;
     let cache = Cache::new(store, reporter.clone());
-    let prepared = prepare(&file, &location, options, gpu.as_deref(), &cache, reporter).await;
+    let prepared = prepare(&file, &location, options, gpu.as_deref(), &cache).await;
     let needs = prepared.and_then(|it| Needs::of(it, capabilities(gpu.as_deref(), options)));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
     Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
@@ -144,11 +144,10 @@ async fn prepare(
     options: &LoadOptions,
     gpu: Option<&Gpu>,
     cache: &Cache,
-    reporter: &Reporter,
 ) -> Result<Prepared> {
     let hardware = || gpu.map(|gpu| gpu.tuning.get().hardware).unwrap_or_default();
     let names = |names: &[&str]| names.iter().copied().map(String::from).collect();
-    let pooling = async || Recipe::of(file, location, reporter).await.map(|recipe| recipe.pooling);
+    let pooling = async || Recipe::of(file, location, options.pooling).await.map(|recipe| recipe.pooling);
     let decoder = match Role::of(file, location).await? {
         Role::Encoder if !matches!(file.content, Content::Onnx(_)) => {
             let encoder = Encoder::open(file, location, pooling().await?).await?;

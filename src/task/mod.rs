@@ -96,6 +96,7 @@ impl OpenModel {
         if self.role != Role::PooledDecoder {
             self.expect(Role::Generator)?;
         }
+        ensure!(options.pooling.is_none(), InvalidArgument, "pooling is for embedders, and this model generates text");
         let (insets, building) = (self.encoders.insets(&self.file)?, options.for_building());
         let build = |insets| models::decoder(&self.file, &self.location, models::Options { insets, ..building });
         let decoder = match build(insets.as_ref()).await {

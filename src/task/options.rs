@@ -14,6 +14,7 @@ use crate::error::{Result, ensure};
 pub use crate::grammar::Constraint;
 use crate::graph::{Graph, Sampling, Storage};
 use crate::kernels::VECTOR_TOKENS;
+pub use crate::models::encoder::Pooling;
 use crate::passes::{Hardware, Optimized, Settings};
 use crate::report::Reporter;
 use crate::source::Store;
@@ -79,6 +80,8 @@ pub struct LoadOptions {
     pub memory_limit: Option<u64>,
     /// How many requests can decode together.
     pub parallel: Option<usize>,
+    /// How an embedder makes one vector of its tokens', in place of what its files say.
+    pub pooling: Option<Pooling>,
     pub disable_pass: Vec<String>,
     pub force_pass: Vec<String>,
 }
@@ -153,7 +156,7 @@ impl LoadOptions {
     }
 }
 
-/// Temperature, top-k, top-p and min-p, if left out, come from the model's generation config.
+/// What is left out comes from the model's generation config.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct GenerateOptions {

@@ -175,13 +175,15 @@ fn absolute(model: String, base_url: &str) -> Result<String> {
 }
 
 async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> Result<Location> {
-    let Some(model) = source.as_string() else {
-        return if source.is_array() { files::locate(&source) } else { Ok(disk::locate(source.unchecked_into())) };
-    };
-    let model = absolute(model, &request.base_url)?;
     let endpoint = request.hf_endpoint.clone().unwrap_or(HubOptions::default().endpoint);
     let hub = HubOptions { endpoint, token: request.hf_token.clone(), offline: false };
-    Location::remote(&model, &host(hub, reporter)).await
+    let host = host(hub, reporter);
+    let location = match source.as_string() {
+        Some(model) => Location::remote(&absolute(model, &request.base_url)?, &host).await?,
+        None if source.is_array() => files::locate(&source)?,
+        None => disk::locate(source.unchecked_into()),
+    };
+    Ok(location.with_hub(host))
 }
 
 fn upload(pull: Function) -> Upload {

@@ -41,7 +41,10 @@ impl<'a> Settings<'a> {
             let value = match self.metadata {
                 Some(metadata) => match metadata.number(place) {
                     Ok(number) => number?.into(),
-                    Err(_) => metadata.numbers(place).ok()??.into(),
+                    Err(_) => match metadata.numbers(place) {
+                        Ok(numbers) => numbers?.into(),
+                        Err(_) => metadata.text(place).unwrap_or(Some("a list of strings"))?.into(),
+                    },
                 },
                 None => self.json.pointer(place).filter(|value| !value.is_null())?.clone(),
             };
@@ -57,9 +60,13 @@ impl<'a> Settings<'a> {
         !self.value(name).is_null()
     }
 
-    pub fn flag(&self, name: &str) -> Option<bool> {
-        let value = self.value(name);
-        value.as_bool().or(value.as_f64().map(|number| number != 0.0))
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
+        match self.value(name) {
+            Value::Null => Ok(None),
+            Value::Bool(flag) => Ok(Some(flag)),
+            Value::Number(number) => Ok(Some(number.as_f64() != Some(0.0))),
+            _ => Err(self.invalid(name, "true or false")),
+        }
     }
 
     /// One number is a list of one, and lists within a list are laid flat.

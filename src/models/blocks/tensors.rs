@@ -1,9 +1,12 @@
 //! Finds the tensors of one part of a model. A name is a list of what GGUF and the checkpoints call it, with spaces
 //! between.
 
+use std::collections::HashSet;
+
 use crate::encoding::Conversion;
 use crate::error::{Result, ensure, error};
 use crate::format::{Tensor, Tensors};
+use crate::models::reads::Reads;
 use crate::weight::Weight;
 
 /// With names such as `blk.3.attn_q.weight`.
@@ -11,6 +14,7 @@ pub struct Finder {
     /// What they are of, for messages.
     kind: &'static str,
     own: Tensors,
+    reads: Reads,
 }
 
 impl Finder {
@@ -33,7 +37,18 @@ impl Finder {
             let short = if short.starts_with("blk.") { short.replace(".linear.weight", ".weight") } else { short };
             is_in(parts, first).then(|| (short, tensor.clone()))
         });
-        Self { kind, own: own.collect() }
+        Self { kind, own: own.collect(), reads: Reads::default() }
+    }
+
+    pub fn check_all_read(&self) -> Result<()> {
+        self.reads.check(self.kind, &self.own, &|_| false)
+    }
+
+    /// A tower may have whole layers and heads that its model leaves out, but no part of one that it uses.
+    pub fn check_blocks_read(&self) -> Result<()> {
+        let read = self.reads.names();
+        let used: HashSet<_> = read.iter().map(|name| block_of(name)).collect();
+        self.reads.check(self.kind, &self.own, &|name| !used.contains(block_of(name)))
     }
 
     fn get(&self, stem: &str) -> Option<&Tensor> {
@@ -84,6 +99,7 @@ impl Finder {
     pub fn rows(&self, stem: &str, width: usize) -> Result<Weight> {
         let kind = self.kind;
         let tensor = self.get(stem).ok_or_else(|| error!(InvalidModel, "the {kind} tensor {stem} is missing"))?;
+        self.reads.note(&if self.has(stem) { stem.into() } else { format!("{stem}.weight") });
         let mut suffixes = (0..=tensor.shape.len()).map(|first| tensor.shape[first..].iter().product::<u64>());
         let (weight, shape) = (tensor.weight.clone()?, &tensor.shape);
         let fits = suffixes.any(|size| size == width as u64);
@@ -96,4 +112,10 @@ impl Finder {
         let weight = self.rows(stem, width)?;
         Ok(if weight.encoding.is_float() { weight } else { weight.convert(Conversion::F32) })
     }
+}
+
+/// The layer that a tensor is in, or else its module.
+fn block_of(name: &str) -> &str {
+    let layer_end = name.strip_prefix("blk.").and_then(|rest| Some("blk.".len() + rest.find('.')?));
+    &name[..layer_end.or(name.rfind('.')).unwrap_or(name.len())]
 }

@@ -17,11 +17,13 @@ pub const MAX_HEADS_OR_WIDTH: usize = 1 << 14;
 const COMMON: &str = r#"{"num_hidden_layers": null, "hidden_size": null, "num_attention_heads": null,
     "num_key_value_heads": null, "head_dim": null, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6,
     "hidden_act": null, "tie_word_embeddings": null, "is_causal": true, "use_bidirectional_attention": null,
-    "rope_theta": 1e4, "rope_scaling": null, "rope_parameters": null}"#;
+    "rope_theta": 1e4, "rope_scaling": null, "rope_parameters": null, "num_nextn_predict_layers": null}"#;
 
 #[derive(Deserialize)]
 pub struct Config {
     pub num_hidden_layers: usize,
+    /// Layers after those, which predict further tokens.
+    pub num_nextn_predict_layers: Option<usize>,
     pub hidden_size: usize,
     pub num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
@@ -163,6 +165,8 @@ impl Config {
         }
         // With "vision", only the tokens of an image see ahead.
         let both_ways = &self.use_bidirectional_attention;
+        let is_typed = both_ways.is_null() || both_ways.is_boolean() || both_ways == "all" || both_ways == "vision";
+        ensure!(is_typed, InvalidModel, "use_bidirectional_attention is {both_ways}, not a boolean, all or vision");
         let limits_steps = |[least, most]: &[Value; 2]| least.as_f64() != Some(0.0) || most.is_number();
         for (what, is_set) in [
             ("use_bidirectional_attention", both_ways == true || both_ways == "all"),
@@ -199,6 +203,10 @@ impl Config {
             ensure!(is_valid, InvalidModel, "{key} must be a positive number");
         }
         Ok(())
+    }
+
+    pub fn untie(&mut self) {
+        self.tie_embedding = Some(false);
     }
 
     pub fn epsilon(&self) -> f32 {

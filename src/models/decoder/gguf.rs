@@ -83,8 +83,9 @@ pub async fn config(gguf: &Gguf) -> Result<(&'static Family, Config)> {
     // Layers that predict further tokens come last, and are left out.
     if let (Some(all), Some(extra)) = (json["num_hidden_layers"].as_f64(), entries.number("nextn_predict_layers")?) {
         json["num_hidden_layers"] = number(all - extra);
+        json["num_nextn_predict_layers"] = number(extra);
     }
-    json["activation_sparsity_scale"] = entries.list("activation_sparsity_scale").into();
+    json["activation_sparsity_scale"] = entries.list("activation_sparsity_scale")?.into();
     entries.layers(&mut json)?;
     entries.rope(&mut json).await?;
     // No entry tells the scale of Gemma's scores. It is the usual one except at 27B, which has this many layers.
@@ -110,9 +111,13 @@ impl Entries<'_> {
         self.gguf.metadata.number(&self.key(key))
     }
 
+    fn list(&self, key: &str) -> Result<Option<&[f64]>> {
+        self.gguf.metadata.numbers(&self.key(key))
+    }
+
     /// For an entry that is one number, or one for each layer.
-    fn list(&self, key: &str) -> Option<&[f64]> {
-        self.gguf.metadata.numbers(&self.key(key)).ok().flatten()
+    fn by_layer(&self, key: &str) -> Option<&[f64]> {
+        self.list(key).ok().flatten()
     }
 
     fn copy(&self, keys: &[(&str, &str)], json: &mut Value) -> Result<()> {
@@ -129,21 +134,23 @@ impl Entries<'_> {
         let types = |flags: &[f64], [unset, set]: [&str; 2]| -> Value {
             flags.iter().map(|&flag| if flag == 0.0 { unset } else { set }).collect()
         };
-        let kv_heads = match self.list(KV_HEADS) {
+        let kv_heads = match self.by_layer(KV_HEADS) {
             Some(counts) => counts.iter().copied().reduce(f64::max),
             None => self.number(KV_HEADS)?,
         };
         json["num_key_value_heads"] = kv_heads.map(number).into();
-        if let Some(flags) = self.list("attention.recurrent_layers") {
+        if let Some(flags) = self.list("attention.recurrent_layers")? {
             json["layer_types"] = types(flags, ["full_attention", "linear_attention"]);
-        } else if let Some(counts) = self.list(KV_HEADS).filter(|_| self.family.recurrence.is_some()) {
+        } else if let Some(counts) = self.by_layer(KV_HEADS).filter(|_| self.family.recurrence.is_some()) {
             json["layer_types"] = types(counts, ["linear_attention", "full_attention"]);
         }
-        let Some(pattern) = self.list(PATTERN) else { return self.copy(&[(PATTERN, "sliding_window_pattern")], json) };
+        let Some(pattern) = self.by_layer(PATTERN) else {
+            return self.copy(&[(PATTERN, "sliding_window_pattern")], json);
+        };
         json["layer_types"] = types(pattern, ["full_attention", "sliding_attention"]);
         let narrow = self.number("attention.key_length_swa")?;
         let layers = pattern.iter().enumerate().map(|(layer, &slides)| {
-            let kv_heads = self.list(KV_HEADS).and_then(|counts| counts.get(layer).copied());
+            let kv_heads = self.by_layer(KV_HEADS).and_then(|counts| counts.get(layer).copied());
             let width = narrow.filter(|_| slides != 0.0);
             (layer.to_string(), json!({ "head_dim": width.map(number), "num_key_value_heads": kv_heads.map(number) }))
         });
@@ -166,7 +173,7 @@ impl Entries<'_> {
         .into();
         self.copy(&[("rope.scaling.attn_factor", "attention_factor")], &mut full)?;
         full["mrope_section"] =
-            self.list("rope.dimension_sections").map(|all| all.iter().copied().map(number).collect::<Value>()).into();
+            self.list("rope.dimension_sections")?.map(|all| all.iter().copied().map(number).collect::<Value>()).into();
         // Llama 3's scaling, and Gemma 4's, arrive worked out.
         for (tensor, name) in
             [("rope_freqs", "divisors"), ("rope_factors_long", "long_factor"), ("rope_factors_short", "short_factor")]

@@ -49,9 +49,14 @@ pub async fn from_gguf(file: &Gguf, options: Options<'_>) -> Result<Decoder> {
     Builder::new(family, &config, Finder::gguf(&file.tensors, family), options).build()
 }
 
-pub fn from_safetensors(config: &serde_json::Value, tensors: &Tensors, options: Options) -> Result<Decoder> {
-    let (family, config) = Config::from_json(config)?;
-    Builder::new(family, &config, Finder::safetensors(tensors, family), options).build()
+pub async fn from_safetensors(config: &serde_json::Value, tensors: &Tensors, options: Options<'_>) -> Result<Decoder> {
+    let (family, mut config) = Config::from_json(config)?;
+    let tensors = Finder::safetensors(tensors, family);
+    // As in transformers, the tensors overrule a configuration that ties them.
+    if options.logits && config.tied() == Some(true) && tensors.has_own_output(EMBEDDING).await? {
+        config.untie();
+    }
+    Builder::new(family, &config, tensors, options).build()
 }
 
 struct Builder<'a> {
@@ -95,10 +100,12 @@ impl<'a> Builder<'a> {
         let is_tied = !self.options.logits || config.tied().unwrap_or(!self.tensors.has(Name::Output));
         let output = if is_tied { table } else { self.vocabulary_matrix(Name::Output, config.hidden_size)? };
         let logits = self.graph.project(hidden, output)?;
+        let logits = self.biased(logits, Name::Output)?;
         let mut logits = self.scaled(logits, config.logits_scaling.map(f32::recip))?;
         if let Some(cap) = config.final_logit_softcapping {
             logits = self.graph.map((logits / cap).tanh() * cap)?;
         }
+        self.tensors.check_all_read(config)?;
         let Self { graph, switches, .. } = self;
         Ok(Decoder { graph, tokens, logits, hidden: Some(hidden), context: config.max_position_embeddings, switches })
     }

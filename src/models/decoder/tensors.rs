@@ -1,16 +1,37 @@
 //! Finds a decoder's tensors by name, and checks their shapes.
 
+use super::config::Config;
 use super::family::Family;
 use crate::error::{Result, ensure, error};
 use crate::format::{Tensor, Tensors};
+use crate::models::reads::Reads;
+use crate::models::vision;
 use crate::weight::Weight;
 
 /// Where checkpoints keep their decoder: alone, beside other parts, or without an output layer.
 const PREFIXES: [&str; 6] =
     ["model.", "model.language_model.", "language_model.model.", "language_model.", "model.text_model.", ""];
 
+const COMPARED_ROWS: usize = 64;
+
 /// Beside a weight, each of these would scale it.
 const SCALES: [&str; 3] = ["scale", "weight_scale", "weight_scale_inv"];
+
+/// The first steps of names that are not the decoder's, beside a vision encoder's: those of sound, of heads that
+/// predict further tokens, and of GGUF's RoPE factors, which are read as settings.
+const OTHER_PARTS: &str = "a audio_tower embed_audio mtp mtp_layers medusa_head rope_freqs rope_factors_long \
+                           rope_factors_short";
+
+/// What a layer that shares an earlier one's cache may still have.
+const UNSHARED: [&str; 7] = [
+    "attn_k.",
+    "attn_v.",
+    "attn_k_norm.",
+    "self_attn.k_proj.",
+    "self_attn.v_proj.",
+    "self_attn.k_norm.",
+    "self_attn.v_norm.",
+];
 
 /// A tensor's name in GGUF and in safetensors, without `.weight`.
 #[derive(Clone, Copy)]
@@ -32,16 +53,17 @@ pub struct Finder<'a> {
     /// `None` for GGUF.
     prefix: Option<&'static str>,
     pub layer: usize,
+    reads: Reads,
 }
 
 impl<'a> Finder<'a> {
     pub fn gguf(tensors: &'a Tensors, family: &'static Family) -> Self {
-        Self { tensors, family, prefix: None, layer: 0 }
+        Self { tensors, family, prefix: None, layer: 0, reads: Reads::default() }
     }
 
     pub fn safetensors(tensors: &'a Tensors, family: &'static Family) -> Self {
         let prefix = PREFIXES.into_iter().find(|prefix| tensors.contains_key(&format!("{prefix}embed_tokens.weight")));
-        Self { tensors, family, prefix: prefix.or(Some(PREFIXES[0])), layer: 0 }
+        Self { tensors, family, prefix: prefix.or(Some(PREFIXES[0])), layer: 0, reads: Reads::default() }
     }
 
     pub fn is_gguf(&self) -> bool {
@@ -69,11 +91,43 @@ impl<'a> Finder<'a> {
         let stem = self.stem(name);
         let scale = SCALES.iter().find(|scale| self.tensors.contains_key(&format!("{stem}.{scale}")));
         ensure!(scale.is_none(), UnsupportedWeightFormat, "tensor {stem}.weight has a scale of its own");
-        shaped(&self.full(name), self.tensor(name)?, shape)
+        let full = self.full(name);
+        self.reads.note(if self.tensors.contains_key(&full) { &full } else { &stem });
+        shaped(&full, self.tensor(name)?, shape)
+    }
+
+    /// Whether the output layer is there and differs from the embedding, as far as their first rows tell.
+    pub async fn has_own_output(&self, embedding: Name) -> Result<bool> {
+        let [Ok(output), Ok(table)] = [Name::Output, embedding].map(|name| self.tensor(name)) else { return Ok(false) };
+        let (output, table) = (output.weight.clone()?, table.weight.clone()?);
+        let rows = 0..output.rows.min(table.rows).min(COMPARED_ROWS);
+        Ok(output.floats(rows.clone()).await? != table.floats(rows).await?)
+    }
+
+    pub fn check_all_read(&self, config: &Config) -> Result<()> {
+        let layers = config.num_hidden_layers;
+        let sharing = layers.saturating_sub(config.num_kv_shared_layers.unwrap_or(0))..layers;
+        let predicting = layers..layers.saturating_add(config.num_nextn_predict_layers.unwrap_or(0));
+        let start = if let Some(prefix) = self.prefix { format!("{prefix}layers.") } else { "blk.".into() };
+        let is_spare_in_layer = |name: &str| {
+            let (layer, own) = name.strip_prefix(&start)?.split_once('.')?;
+            let layer = layer.parse().ok()?;
+            let is_shared = sharing.contains(&layer) && UNSHARED.iter().any(|part| own.starts_with(part));
+            Some(is_shared || predicting.contains(&layer))
+        };
+        let is_other_part = |name: &str| {
+            let first = name.trim_start_matches("model.").split('.').next();
+            vision::PARTS.split(' ').chain(OTHER_PARTS.split(' ')).any(|part| Some(part) == first)
+        };
+        // If it is unread, it is a copy of the embedding, or an embedder's.
+        let output = self.full(Name::Output);
+        let is_spare = |name: &str| name == output || is_other_part(name) || is_spare_in_layer(name) == Some(true);
+        self.reads.check(self.family.architecture, self.tensors, &is_spare)
     }
 
     pub fn bias(&self, name: Name, length: usize) -> Result<Option<Weight>> {
         let name = self.stem(name) + ".bias";
+        self.reads.note(&name);
         self.tensors.get(&name).map(|tensor| shaped(&name, tensor, &[length])).transpose()
     }
 

@@ -2,9 +2,10 @@
 
 use super::Batch;
 use super::config::{Config, Naming};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::format::{Tensor, Tensors};
 use crate::graph::{Attention, DType, Expr, Extras, Float, Graph, Math, Norm, NormKind, Op, Reducer, Value, dims};
+use crate::models::reads::Reads;
 use crate::weight::Weight;
 
 /// A tensor's name in each `Naming`.
@@ -30,10 +31,34 @@ const LAYERS: Name = ["blk", "encoder.layer", "transformer.layer"];
 /// A checkpoint with a head has its encoder under one of these.
 const ROOTS: [&str; 4] = ["", "bert.", "roberta.", "distilbert."];
 
+/// The heads of pretraining, which sentence-transformers leaves out too.
+const SPARE: [&str; 7] = [
+    "pooler.",
+    "cls.predictions.",
+    "cls.seq_relationship.",
+    "lm_head.",
+    "vocab_transform.",
+    "vocab_layer_norm.",
+    "vocab_projector.",
+];
+
+/// The heads of tasks, whose models were not trained to embed. The last two are GGUF's.
+const TASK_HEADS: [&str; 5] = ["classifier.", "pre_classifier.", "qa_outputs.", "cls.output.", "cls.weight"];
+
+pub fn check_headless(tensors: &Tensors) -> Result<()> {
+    match tensors.keys().filter(|name| TASK_HEADS.iter().any(|head| name.starts_with(head))).max() {
+        Some(name) => bail!(
+            UnsupportedArchitecture,
+            "tensor {name} is the head of a reranker or a classifier, which is not supported; it is no embedding model"
+        ),
+        None => Ok(()),
+    }
+}
+
 /// The graph's output is the last layer's, `[rows, columns, width]`.
 pub fn build(graph: Graph, batch: Batch, config: &Config, tensors: &Tensors) -> Result<Graph> {
     let naming = config.naming as usize;
-    let mut model = Builder { graph, config, tensors, scope: EMBEDDINGS[naming].into() };
+    let mut model = Builder { graph, config, tensors, scope: EMBEDDINGS[naming].into(), reads: Reads::default() };
     let rows = dims![&model.graph.shape(batch.lengths)[0], 2];
     // Each row's offset, which is zero, and length.
     let rows = model.graph.tabulate(DType::I32, &rows, Expr::index(1) * batch.lengths.at([Expr::index(0)]))?;
@@ -46,6 +71,11 @@ pub fn build(graph: Graph, batch: Batch, config: &Config, tensors: &Tensors) -> 
         let fed = model.feed_forward(stream)?;
         stream = model.norm(stream + fed, OUTPUT_NORM)?;
     }
+    let is_spare = |name: &str| {
+        let own = ROOTS.iter().rev().find_map(|root| name.strip_prefix(root)).unwrap_or(name);
+        SPARE.iter().any(|head| own.starts_with(head))
+    };
+    model.reads.check("bert", tensors, &is_spare)?;
     model.graph.outputs = vec![stream];
     Ok(model.graph)
 }
@@ -55,6 +85,7 @@ struct Builder<'a> {
     config: &'a Config,
     tensors: &'a Tensors,
     scope: String,
+    reads: Reads,
 }
 
 impl Builder<'_> {
@@ -119,13 +150,14 @@ impl Builder<'_> {
 
     fn table(&mut self, name: Name, least_rows: usize) -> Result<Value> {
         let name = self.name(name, "weight");
-        let rows = self.find(&name).and_then(|tensor| tensor.weight.as_ref().ok()).map_or(0, |weight| weight.rows);
+        let rows = self.find(&name).and_then(|(_, tensor)| tensor.weight.as_ref().ok()).map_or(0, |weight| weight.rows);
         self.graph.matrix(self.weight(&name, [rows.max(least_rows), self.config.hidden])?, DType::F32)
     }
 
     /// A vector is one row.
     fn weight(&self, name: &str, shape: [usize; 2]) -> Result<Weight> {
-        let tensor = self.find(name).ok_or_else(|| error!(InvalidModel, "tensor {name} is missing"))?;
+        let (full, tensor) = self.find(name).ok_or_else(|| error!(InvalidModel, "tensor {name} is missing"))?;
+        self.reads.note(full);
         let weight = tensor.weight.clone()?;
         ensure!(
             [weight.rows, weight.cols] == shape,
@@ -136,8 +168,8 @@ impl Builder<'_> {
         Ok(weight)
     }
 
-    fn find(&self, name: &str) -> Option<&Tensor> {
-        ROOTS.iter().find_map(|root| self.tensors.get(&format!("{root}{name}")))
+    fn find(&self, name: &str) -> Option<(&String, &Tensor)> {
+        ROOTS.iter().find_map(|root| self.tensors.get_key_value(&format!("{root}{name}")))
     }
 
     fn name(&self, name: Name, suffix: &str) -> String {

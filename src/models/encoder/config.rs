@@ -1,6 +1,7 @@
 //! One configuration for BERT and its relatives, filled from GGUF metadata or from `config.json`.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::error::{Result, bail, ensure, error};
@@ -70,7 +71,7 @@ pub fn context(config: &Json) -> Result<usize> {
 fn positions(config: &Json) -> Result<(usize, Option<u16>)> {
     let json = parse::<Option<Positions>>(config)?.unwrap_or_default();
     let base = match json.model_type.is_some_and(|name| SHIFTED.contains(&name.as_str())) {
-        true => Some(json.pad_token_id.map_or(Ok(1), |id| parse(&id))?),
+        true => Some(json.pad_token_id.map_or(Ok(1), |id| parse(&id).map_err(|error| error.within("pad_token_id")))?),
         false => None,
     };
     let rows = json.max_position_embeddings.unwrap_or(USUAL_POSITIONS);
@@ -79,8 +80,8 @@ fn positions(config: &Json) -> Result<(usize, Option<u16>)> {
     Ok((context, base))
 }
 
-fn parse<'a, T: Deserialize<'a>>(json: &'a Json) -> Result<T> {
-    T::deserialize(json).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))
+fn parse<T: DeserializeOwned>(json: &Json) -> Result<T> {
+    serde_path_to_error::deserialize(json.clone()).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))
 }
 
 impl Config {

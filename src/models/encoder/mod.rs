@@ -5,6 +5,7 @@ mod config;
 mod export;
 mod pooling;
 mod recipe;
+mod source;
 
 use serde_json::Value as Json;
 
@@ -14,6 +15,7 @@ use crate::format::onnx::Header;
 use crate::format::{Content, ModelFile, Tensors};
 use crate::graph::{DType, Dim, Graph, Op, Value, dims};
 use crate::source::Location;
+pub use bert::check_headless;
 use config::Config;
 pub use config::is_known;
 use export::Export;

@@ -1,16 +1,21 @@
 //! From a vector for each token to one for the text.
 
+use serde::Deserialize;
+
 use super::Batch;
 use crate::error::{Result, ensure};
 use crate::graph::{DType, Expr, Graph, Math, Reducer, Value, dims};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Pooling {
     Mean,
     Max,
+    #[serde(rename = "cls")]
     First,
     Last,
     /// The model's graph has pooled already.
+    #[serde(skip)]
     Done,
 }
 

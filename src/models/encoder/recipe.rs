@@ -3,12 +3,13 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::{Pooling, export};
-use crate::error::{Result, bail, ensure, error};
+use super::{Pooling, export, source};
+use crate::error::{Code, Error, Result, bail, ensure, error};
 use crate::format::gguf::{Gguf, Metadata};
 use crate::format::{Content, ModelFile};
-use crate::report::Reporter;
 use crate::source::{Location, sibling};
+
+const REMEDY: &str = "set the pooling option (--pooling) to mean, cls, max or last, as the model's card says";
 
 pub struct Recipe {
     /// What goes before each text.
@@ -37,26 +38,46 @@ impl Recipe {
     pub async fn is_stated(file: &ModelFile, location: &Location) -> Result<bool> {
         Ok(match &file.content {
             Content::Gguf(gguf) => pooling_type(&gguf.metadata)? != 0,
-            _ => modules(file, location).await?.iter().any(|module| module.kind() == "Pooling"),
+            _ => modules(&file.path, location).await?.iter().any(|module| module.kind() == "Pooling"),
         })
     }
 
-    pub async fn of(file: &ModelFile, location: &Location, reporter: &Reporter) -> Result<Self> {
+    /// `pooling` is the user's, which overrules the files'.
+    pub async fn of(file: &ModelFile, location: &Location, pooling: Option<Pooling>) -> Result<Self> {
         let stated = match &file.content {
-            Content::Gguf(gguf) => gguf_pooling(gguf)?.map(|pooling| Self::plain(pooling, true)),
-            Content::Onnx(header) if export::is_pooled(header) => Some(Self::plain(Pooling::Done, false)),
-            _ => Self::from_modules(file, location).await?,
+            Content::Gguf(gguf) => pooling.or(gguf_pooling(gguf)?).map(|pooling| Self::plain(pooling, true)),
+            Content::Onnx(header) if export::is_pooled(header) => {
+                ensure!(pooling.is_none(), InvalidArgument, "{} pools by itself, so it takes no pooling", file.path);
+                Some(Self::plain(Pooling::Done, false).with_settings(&file.path, location).await?)
+            }
+            content => match Self::from_modules(&file.path, location, pooling).await? {
+                None if matches!(content, Content::Onnx(_)) => Self::of_source(file, location).await?,
+                own => own,
+            },
         };
-        let mut recipe = stated.unwrap_or_else(|| {
-            reporter.note(format!("{} names no pooling: taking the mean, normalized", location.name()));
-            Self::plain(Pooling::Mean, true)
-        });
-        if !matches!(file.content, Content::Gguf(_)) {
-            let settings = location.companion_json(&file.path, "sentence_bert_config.json").await?;
-            recipe.lowercases = settings.is_some_and(|settings| settings["do_lower_case"] == true);
-            recipe.prompt = default_prompt(file, location).await?;
+        stated
+            .ok_or_else(|| error!(InvalidArgument, "nothing tells how {} pools its tokens; {REMEDY}", location.name()))
+    }
+
+    async fn of_source(file: &ModelFile, location: &Location) -> Result<Option<Self>> {
+        let mut failure = None;
+        for name in source::names(file, location).await? {
+            let stated = async { Self::from_modules("", &location.repository(&name).await?, None).await };
+            match stated.await {
+                Ok(None) => {}
+                // A folder on the exporter's machine can look like a repository.
+                Err(error) if matches!(error.code, Code::NotFound | Code::AccessDenied) => {
+                    failure = Some((name, error))
+                }
+                Err(error) => {
+                    failure = Some((name, error));
+                    break;
+                }
+                found => return found,
+            }
         }
-        Ok(recipe)
+        let Some((name, Error { code, message })) = failure else { return Ok(None) };
+        Err(Error::new(code, format!("its source model {name} does not tell how to pool ({message}); {REMEDY}")))
     }
 
     /// What the tokenizer gets for `text`.
@@ -69,10 +90,22 @@ impl Recipe {
         Self { prompt: String::new(), lowercases: false, pooling, normalizes }
     }
 
-    async fn from_modules(file: &ModelFile, location: &Location) -> Result<Option<Self>> {
-        let modules = modules(file, location).await?;
+    async fn with_settings(self, path: &str, location: &Location) -> Result<Self> {
+        const FILE: &str = "sentence_bert_config.json";
+        let lowercases = match &location.companion_json(path, FILE).await?.unwrap_or_default()["do_lower_case"] {
+            Json::Null => false,
+            Json::Bool(flag) => *flag,
+            other => bail!(InvalidModel, "{FILE}: do_lower_case is {other}, not true or false"),
+        };
+        Ok(Self { lowercases, prompt: default_prompt(path, location).await?, ..self })
+    }
+
+    /// From the files beside the one at `model`.
+    async fn from_modules(model: &str, location: &Location, pooling: Option<Pooling>) -> Result<Option<Self>> {
+        let modules = modules(model, location).await?;
         let normalizes = match modules.iter().map(Module::kind).collect::<Vec<_>>()[..] {
-            [] => return Ok(None),
+            [] if pooling.is_none() => return Ok(None),
+            [] => true,
             ["Transformer", "Pooling"] => false,
             ["Transformer", "Pooling", "Normalize"] => true,
             ref kinds => bail!(
@@ -81,27 +114,39 @@ impl Recipe {
                 kinds.join(", ")
             ),
         };
-        let path = sibling("modules.json", &format!("{}/config.json", modules[1].path))?;
-        let config = location.companion_json(&file.path, &path).await?;
-        let config = config.ok_or_else(|| error!(NotFound, "{path} was not found in {}", location.name()))?;
-        ensure!(
-            config["include_prompt"] != false || default_prompt(file, location).await?.is_empty(),
-            UnsupportedArchitecture,
-            "{path}: leaving the default prompt out of the pooling (include_prompt) is not supported"
-        );
-        Ok(Some(Self::plain(json_pooling(&config).map_err(|error| error.within(path))?, normalizes)))
+        let pooling = match pooling {
+            Some(pooling) => pooling,
+            None => module_pooling(&modules[1], model, location).await?,
+        };
+        Self::plain(pooling, normalizes).with_settings(model, location).await.map(Some)
     }
 }
 
-async fn modules(file: &ModelFile, location: &Location) -> Result<Vec<Module>> {
-    let Some(json) = location.companion_json(&file.path, "modules.json").await? else { return Ok(Vec::new()) };
+async fn module_pooling(module: &Module, model: &str, location: &Location) -> Result<Pooling> {
+    let path = sibling("modules.json", &format!("{}/config.json", module.path))?;
+    let config = location.companion_json(model, &path).await?;
+    let config = config.ok_or_else(|| error!(NotFound, "{path} was not found in {}; {REMEDY}", location.name()))?;
+    ensure!(
+        config["include_prompt"] != false || default_prompt(model, location).await?.is_empty(),
+        UnsupportedArchitecture,
+        "{path}: leaving the default prompt out of the pooling (include_prompt) is not supported"
+    );
+    json_pooling(&config).map_err(|error| error.within(path))
+}
+
+async fn modules(model: &str, location: &Location) -> Result<Vec<Module>> {
+    let Some(json) = location.companion_json(model, "modules.json").await? else { return Ok(Vec::new()) };
     serde_json::from_value(json).map_err(|cause| error!(InvalidModel, "modules.json: {cause}"))
 }
 
-async fn default_prompt(file: &ModelFile, location: &Location) -> Result<String> {
+async fn default_prompt(model: &str, location: &Location) -> Result<String> {
     const FILE: &str = "config_sentence_transformers.json";
-    let config = location.companion_json(&file.path, FILE).await?.unwrap_or_default();
-    let Some(name) = config["default_prompt_name"].as_str() else { return Ok(String::new()) };
+    let config = location.companion_json(model, FILE).await?.unwrap_or_default();
+    let name = match &config["default_prompt_name"] {
+        Json::Null => return Ok(String::new()),
+        Json::String(name) => name,
+        other => bail!(InvalidModel, "{FILE}: default_prompt_name is {other}, not a string"),
+    };
     let prompt = config["prompts"][name].as_str();
     prompt.map(String::from).ok_or_else(|| error!(InvalidModel, "{FILE} has no prompt called {name}"))
 }

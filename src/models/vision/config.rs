@@ -58,12 +58,12 @@ pub enum Activation {
 impl Activation {
     fn read(settings: &Settings, name: &str, usually: Self) -> Result<Self> {
         Ok(match settings.value(name).as_str() {
-            None => usually,
+            None if !settings.has(name) => usually,
             Some("gelu") => Self::Gelu,
             Some("gelu_pytorch_tanh" | "gelu_new") => Self::TanhGelu,
             Some("quick_gelu") => Self::QuickGelu,
             Some("silu") => Self::Silu,
-            Some(_) => return Err(settings.unsupported(name)),
+            _ => return Err(settings.unsupported(name)),
         })
     }
 
@@ -87,8 +87,8 @@ impl Config {
         };
         let (layers, epsilon) = (layers(family, settings, tensors)?, settings.positive("epsilon", 1e-6)?);
         let activation = match Activation::read(settings, "activation", Activation::TanhGelu)? {
-            _ if settings.flag("uses_silu") == Some(true) => Activation::Silu,
-            Activation::QuickGelu if settings.flag("uses_gelu") == Some(true) => Activation::Gelu,
+            _ if settings.flag("uses_silu")? == Some(true) => Activation::Silu,
+            Activation::QuickGelu if settings.flag("uses_gelu")? == Some(true) => Activation::Gelu,
             usual => usual,
         };
         let projector_epsilon = match family.kind {

@@ -33,7 +33,7 @@ use processor::Processor;
 use settings::PLACES;
 
 /// A tensor of the encoder starts with one of these.
-const PARTS: &str = "v mm vision_tower vision_model visual connector multi_modal_projector merger embed_vision \
+pub(super) const PARTS: &str = "v mm vision_tower vision_model visual connector multi_modal_projector merger embed_vision \
                      vision_embedder layerwise_projectors spatial_projectors image_newline";
 
 const WRAPPERS: &str = "model v vision_tower vision_model visual timm_model encoder transformer embeddings";
@@ -127,6 +127,7 @@ impl Encoder {
             Self { family, processor, width: 0, config, tensors, head_width, widest, table_side, tokens_per_side };
         // Whatever is wrong with the tensors shows now.
         let graph = encoder.build(Graph::default(), &[Dim::ONE, Dim::ONE])?;
+        encoder.tensors.check_blocks_read()?;
         encoder.width = graph.ty(graph.outputs[0]).width().unwrap_or(0);
         Ok(encoder)
     }

@@ -48,15 +48,16 @@ pub struct Layout {
 impl Processor {
     pub fn new(family: &Family, settings: &Settings, config: &Config, tokens_per_side: usize) -> Result<Self> {
         for (name, refused) in [("resizes", false), ("pans", true), ("pads", true)] {
-            if settings.flag(name) == Some(refused) && (name != "pads" || family.kind == Kind::Llava) {
+            if settings.flag(name)? == Some(refused) && (name != "pads" || family.kind == Kind::Llava) {
                 return Err(settings.unsupported(name));
             }
         }
         let filter = match settings.value("filter").as_u64() {
             Some(1) => Filter::Lanczos,
             Some(2) => Filter::Bilinear,
-            Some(3) | None => Filter::Bicubic,
-            Some(_) => return Err(settings.unsupported("filter")),
+            Some(3) => Filter::Bicubic,
+            None if !settings.has("filter") => Filter::Bicubic,
+            _ => return Err(settings.unsupported("filter")),
         };
         let (unit, most_blocks) = (config.patch * config.merge, MAX_PATCHES / config.merge.pow(2));
         // Gemma 4's large patches would otherwise be gigabytes.
@@ -213,7 +214,7 @@ impl Layout {
 }
 
 fn statistics(settings: &Settings) -> Result<[[f64; 3]; 2]> {
-    if settings.flag("normalizes") == Some(false) || settings.value("mean") == "none" {
+    if settings.flag("normalizes")? == Some(false) || settings.value("mean") == "none" {
         return Ok([[0.0; 3], [1.0; 3]]);
     }
     if settings.given("mean").is_none() {

@@ -30,7 +30,7 @@ pub enum Tiling {
 impl Tiling {
     /// `most_blocks` are those of one tile.
     pub fn new(family: &Family, settings: &Settings, config: &Config, most_blocks: usize) -> Result<Self> {
-        let (unit, splits) = (config.patch * config.merge, settings.flag("splits") != Some(false));
+        let (unit, splits) = (config.patch * config.merge, settings.flag("splits")? != Some(false));
         let tile = |name: &str| {
             let side = settings.count_up_to(name, most_blocks.isqrt() * unit)?;
             if side.is_multiple_of(unit) {
@@ -64,7 +64,7 @@ impl Tiling {
                 pixels: range(["least_tokens", "most_tokens"], most_blocks)?.map(|tokens| tokens * unit * unit),
                 patch: config.patch,
                 tolerance: settings.positive("tolerance", 2.0)?,
-                thumbnail: settings.flag("thumbnail") == Some(true),
+                thumbnail: settings.flag("thumbnail")? == Some(true),
             },
             Kind::Llava if settings.has("canvases") => return Err(settings.unsupported("canvases")),
             Kind::Llava => Self::Llava { tile: tile("tile")?, edge: edge("shortest_edge")? },
@@ -85,7 +85,7 @@ impl Tiling {
                 let resolution = settings.count_up_to("resolution", most_blocks.isqrt() * unit)?;
                 let most =
                     if splits { settings.count_up_to("most_tiles", most_tiles(resolution.max(unit)))? } else { 1 };
-                Self::MiniCpm { resolution, most, numbers_images: settings.flag("numbers_images") != Some(false) }
+                Self::MiniCpm { resolution, most, numbers_images: settings.flag("numbers_images")? != Some(false) }
             }
             Kind::Granite => {
                 let (tile, sides) = (tile("tile")?, settings.numbers("canvases")?);

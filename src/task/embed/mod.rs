@@ -47,7 +47,7 @@ impl OpenModel {
              its GGUF metadata",
             self.file.path
         );
-        let recipe = Recipe::of(&self.file, &self.location, &self.reporter).await;
+        let recipe = Recipe::of(&self.file, &self.location, options.pooling).await;
         let recipe = forget_if_damaged(&self.location, recipe).await?;
         match self.role {
             Role::Encoder => self.load_encoder(recipe, options, store).await,

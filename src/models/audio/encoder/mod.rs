@@ -156,7 +156,7 @@ impl Encoder {
             is_gguf: settings.is_gguf(),
             heads: if kind == Kind::Gemma4Unified { 1 } else { settings.count_up_to("heads", MAX_HEADS)? },
             epsilon: if is_gemma { settings.positive("epsilon", 1e-6)? as f32 } else { EPSILON },
-            scales_input: settings.flag("scales_input").unwrap_or(kind == Kind::Parakeet && !settings.is_gguf()),
+            scales_input: settings.flag("scales_input")?.unwrap_or(kind == Kind::Parakeet && !settings.is_gguf()),
             tensors,
             mels,
             frames,
@@ -164,6 +164,7 @@ impl Encoder {
         };
         // Whatever is wrong with the tensors shows now.
         let graph = encoder.build()?;
+        encoder.tensors.check_blocks_read()?;
         encoder.width = graph.ty(graph.outputs[0]).width().unwrap_or(0);
         Ok(encoder)
     }

@@ -39,6 +39,21 @@ impl Marks {
             .into_iter()
             .flatten()
             .filter_map(|(mark, token)| Some((mark.trim_matches(['<', '|', '>']).into(), id(token)?)));
+        for (key, is_typed) in [
+            ("suppress_tokens", Json::is_array as fn(&Json) -> bool),
+            ("begin_suppress_tokens", Json::is_array),
+            ("alignment_heads", Json::is_array),
+            ("lang_to_id", Json::is_object),
+            ("is_multilingual", Json::is_boolean),
+            ("max_initial_timestamp_index", Json::is_u64),
+        ] {
+            let value = &config[key];
+            ensure!(
+                value.is_null() || is_typed(value),
+                InvalidModel,
+                "generation_config.json: {key} has the wrong type"
+            );
+        }
         let list = |key: &str| config[key].as_array().into_iter().flatten();
         let latest = config["max_initial_timestamp_index"].as_u64().unwrap_or(u64::MAX).min(positions as u64) as u32;
         let pair = |pair: &Json| Some([id(&pair[0])? as usize, id(&pair[1])? as usize]);

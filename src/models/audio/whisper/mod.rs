@@ -60,7 +60,11 @@ impl Whisper {
             (decoder.sizes("", "embed_tokens")?, decoder.sizes("", "embed_positions")?);
         ensure!((16..1 << 13).contains(&context), InvalidModel, "Whisper's decoder has {context} positions");
         let (marks, [first, second]) = (Marks::new(generation, vocabulary, frames / 2)?, heads);
-        Ok(Self { marks, frames, mels, context, encoder, decoder, heads: [first?, second?], width, cache })
+        let whisper = Self { marks, frames, mels, context, encoder, decoder, heads: [first?, second?], width, cache };
+        // Whatever is wrong with the tensors shows now.
+        whisper.encoder().and(whisper.decoder())?;
+        whisper.encoder.check_all_read().and(whisper.decoder.check_all_read())?;
+        Ok(whisper)
     }
 
     fn is_halved(&self) -> bool {

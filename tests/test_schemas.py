@@ -1,14 +1,22 @@
 """Replies that are constrained to a JSON schema, validated with the jsonschema package."""
 
+import enum
 import json
+import pathlib
 import re
+import subprocess
+import uuid
 from contextlib import contextmanager
+from typing import Literal
 
 import jsonschema
 import openai
+import pydantic
 import pytest
+from pydantic import conint, constr
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from support.cli import ROOT, TIMEOUT
 from support.llama import TINY, random_weights
 from support.safetensors_model import write_safetensors
 from support.serve import serving
@@ -98,6 +106,39 @@ def test_every_reply_that_stops_validates_and_streams_alike(chat):
     assert all(schema in stopped for schema in SCHEMAS)
 
 
+def test_what_zod_writes_is_enforced(chat):
+    """Zod's own parser judges each reply."""
+    script = ["node", ROOT / "tests/projects/zod.js"]
+    schemas = json.loads(subprocess.check_output(script, timeout=TIMEOUT))
+    assert len(schemas) > 60
+    replies = {name: first_whole_reply(chat, schema) for name, schema in schemas.items()}
+    assert json.loads(subprocess.check_output([*script, json.dumps(replies)], timeout=TIMEOUT)) == []
+
+
+class Size(enum.Enum):
+    SMALL = "s"
+    LARGE = "l"
+
+
+PYDANTIC = [dict[Size, bool], dict[Literal["a", "b"], bool], dict[uuid.UUID, bool], dict[constr(max_length=2), bool]]
+PYDANTIC += [tuple[bool, Size], bytes, pathlib.Path, pydantic.UUID4, pydantic.SecretStr, conint(ge=-(2**63), le=2**63)]
+
+
+@pytest.mark.parametrize("kind", PYDANTIC, ids=range(len(PYDANTIC)))
+def test_what_pydantic_writes_is_enforced(chat, kind):
+    adapter = pydantic.TypeAdapter(kind)
+    schema = adapter.json_schema()
+    adapter.validate_json(first_whole_reply(chat, schema))
+
+
+def first_whole_reply(chat, schema):
+    for seed in range(12):
+        reply = chat(schema, seed=seed, logit_bias=CLOSING, max_tokens=120).choices[0]
+        if reply.finish_reason == "stop" and (reply.message.content.strip("{} \n\t") or seed > 8):
+            return reply.message.content
+    raise AssertionError(f"no reply ends: {schema}")
+
+
 def test_json_object_gives_an_object(chat):
     reply = chat(None, response_format={"type": "json_object"}, seed=0, logit_bias=CLOSING).choices[0]
     assert (reply.finish_reason, type(json.loads(reply.message.content))) == ("stop", dict)
@@ -119,7 +160,10 @@ def test_a_model_cannot_loop_on_white_space(chat, favourite):
         (record(a={"not": {"type": "null"}}), '"not"'),
         ({"if": SHORT, "then": SHORT}, '"if"'),
         ({"$schema": "http://json-schema.org/draft-04/schema#", "contains": DIGIT}, "contains"),
-        ({"type": "string", "format": "colour"}, "format: colour"),
+        ({"properties": {"a": SHORT}, "propertyNames": SHORT}, "propertyNames"),
+        ({"type": "integer", "multipleOf": 99_999_989}, "multipleOf"),
+        ({"allOf": [{"multipleOf": step} for step in (99_991, 99_989)]}, "multipleOf"),
+        ({"allOf": [{"anyOf": [{"minItems": 9 + n}, {"maxItems": 99 - n}]} for n in range(12)], "type": "array"}, "large"),
         ({"type": "string", "pattern": "(?=a)"}, "look-around"),
         ({"oneOf": [DIGIT, {"type": "number"}]}, "oneOf"),
         ({"type": "object", "minProperties": 2}, "minProperties"),
@@ -149,7 +193,7 @@ def test_a_schema_that_cannot_be_enforced_is_refused(chat, schema, cause):
 
 
 def test_schemas_at_the_limits_compile(chat):
-    wide = record(**{f"p{n}": {"type": "null"} for n in range(500)}) | {"required": []}
+    wide = {"type": "object", "properties": {f"p{n}": {"type": ["string", "null"]} for n in range(500)}}
     for schema in (nested(63), chain(199, lambda link: link), chain(99, lambda link: record(a=link)), wide):
         assert chat(schema, max_tokens=1, seed=0).choices[0].message.content
 

@@ -26,6 +26,7 @@ from support.templates import (
 ASK = [{"role": "user", "content": "The weather?"}]
 THINKERS = ["qwen3", "qwen3_5_think", "gemma4_v5"]
 WRITERS = [*THINKERS, "qwen2_5", "llama3_2", "lfm2_v2", "lfm2_2_5", "mistral_medium_3_5", "granite4", "mistral_nemo"]
+WRITERS += ["qwen3_coder"]
 
 PLACE = {"type": "object", "properties": {"zip": {"type": "string", "pattern": "^[0-9]{4}$"}}, "required": ["zip"]}
 BOOKING = {
@@ -52,23 +53,31 @@ STRICT = [
 
 def joined(chunks):
     """The message and the finish reason that a client makes of a stream."""
-    message = {"content": ""}
+    message, calls = {"content": ""}, []
     for chunk in chunks:
-        for key, value in chunk["choices"][0]["delta"].items():
-            message[key] = message.get(key, value[:0]) + value
-    for index, made in enumerate(message.get("tool_calls", [])):
-        assert made.pop("index") == index
-    return message, chunks[-1]["choices"][0]["finish_reason"]
+        delta = chunk["choices"][0]["delta"]
+        for piece in delta.pop("tool_calls", []):
+            if piece["index"] == len(calls):
+                calls.append(piece)
+            else:
+                assert piece == {"index": len(calls) - 1, "function": {"arguments": piece["function"]["arguments"]}}
+                calls[-1]["function"]["arguments"] += piece["function"]["arguments"]
+        for key, text in delta.items():
+            message[key] = message.get(key, "") + text
+    return message | {"tool_calls": calls}, chunks[-1]["choices"][0]["finish_reason"]
 
 
 def reply_to(client, **request):
-    """The thought, text, calls and finish reason, which must be the same in a stream."""
+    """The thought, text, calls and finish reason, which must be the same in a stream, but for a call cut short."""
     response = client.chat(ASK, **request)
     assert "choices" in response, response
     (whole,), outcomes = response["choices"], []
     for message, reason in (whole["message"], whole["finish_reason"]), joined(client.chat(ASK, stream=True, **request)):
         calls = message.get("tool_calls", [])
         assert len({made["id"] for made in calls if re.fullmatch("[a-z0-9]{9}", made["id"])}) == len(calls)
+        if reason == "length" and len(calls) > len(whole["message"].get("tool_calls", [])):
+            with pytest.raises(json.JSONDecodeError):
+                json.loads(calls.pop()["function"]["arguments"])
         calls = [(made["function"]["name"], json.loads(made["function"]["arguments"])) for made in calls]
         outcomes.append((message.get("reasoning_content", ""), message["content"] or "", calls, reason))
     assert outcomes[0] == outcomes[1]
@@ -118,6 +127,56 @@ def test_text_before_a_call_and_a_call_cut_short(tmp_path):
         assert reply_to(client, tools=TOOLS, **script) == ("", "One moment.", [("now", {})], "tool_calls")
         cut = ("", 'One moment.\n<tool_call>\n{"name": "now"', [], "length")
         assert reply_to(client, tools=TOOLS, max_tokens=4, **script) == cut
+
+
+def test_arguments_stream_as_they_are_made(tmp_path):
+    city = "Llanfairpwllgwyngyllgogerychwyrndrobwllllantysiliogogogoch"
+    text = f'<tool_call>\n{{"name": "weather", "arguments": {{"city": "{city}"}}}}\n</tool_call>'
+    with saying(tmp_path, template("qwen2_5"), text) as (client, script):
+        assert reply_to(client, tools=TOOLS, **script) == ("", "", [("weather", {"city": city})], "tool_calls")
+        assert reply_to(client, tools=TOOLS, max_tokens=5, **script) == ("", text[:85], [], "length")
+        message, _ = joined(client.chat(ASK, tools=TOOLS, max_tokens=5, stream=True, **script))
+    assert message["tool_calls"][0]["function"]["arguments"] == '{"city":"' + text[:85].rpartition('"')[2]
+
+
+def test_a_bare_value_takes_its_schema_s_type(tmp_path):
+    code, nothing = {"$ref": "#/$defs/code"}, {"type": "null"}
+    cases = [
+        (code, "123", "123"),
+        ({"allOf": [code], "description": "A code"}, "true", "true"),
+        ({"anyOf": [code, nothing]}, "124", "124"),
+        ({"anyOf": [code, nothing]}, "None", None),
+        ({"anyOf": [code, nothing]}, '"quoted"', '"quoted"'),
+        ({"enum": ["1", 2]}, "1", "1"),
+        ({"enum": ["1", 2]}, "2", 2),
+        ({"const": "[3]"}, "[3]", "[3]"),
+        ({"type": ["integer", "string"]}, "1.5", "1.5"),
+        ({"type": "string", "minLength": 1}, "'a'", "'a'"),
+        ({"$ref": "#/$defs/count"}, "125", 125),
+        ({"$ref": "#/$defs/ring"}, "126", 126),
+    ]
+    definitions = {"code": {"type": "string"}, "count": {"type": "integer"}, "ring": {"$ref": "#/$defs/ring"}}
+    own = {"properties": {f"p{n}": schema for n, (schema, *_) in enumerate(cases)}, "additionalProperties": code}
+    parameters = {"$ref": "#/$defs/own", "$defs": definitions | {"own": own}}
+    cases += [(None, "127", "127")]
+    written = "".join(f"<parameter=p{n}>\n{text}\n</parameter>\n" for n, (_, text, _) in enumerate(cases))
+    text = f"<tool_call>\n<function=f>\n{written}</function>\n</tool_call>"
+    with saying(tmp_path, template("qwen3_5_nothink"), text) as (client, script):
+        tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+        assert reply_to(client, tools=tools, **script)[2] == [("f", {f"p{n}": case[2] for n, case in enumerate(cases)})]
+
+
+@pytest.mark.parametrize("family", ["qwen2_5", "qwen3"])
+def test_a_schema_lets_a_marker_begin_only_by_its_token_and_the_template(tmp_path, family):
+    tokenizer = tokenizer_for(source := template(family))
+    tokenizer.add_tokens(WORDS)
+    favourites = ["<", "<think>"][: 2 if family == "qwen2_5" else 1]
+    biases = {tokenizer.token_to_id(piece): 100 for piece in favourites} | {tokenizer.token_to_id("7"): 50}
+    request = {"response_format": {"type": "json_schema", "json_schema": {"name": "seven", "schema": {"const": 7}}}}
+    with serving(write_model(tmp_path, source, tokenizer, blank=True), "--backend", "cpu") as url:
+        for tools in None, TOOLS:
+            reply = reply_to(Client(url), tools=tools, logit_bias=biases, temperature=0, max_tokens=9, **request)
+            assert reply == ("", "7", [], "stop")
 
 
 @contextmanager

@@ -137,8 +137,8 @@ interface Delta {
   role?: 'assistant';
   content?: string;
   reasoning_content?: string;
-  /** Each call comes whole. */
-  tool_calls?: (ToolCall & { index: number })[];
+  /** A call's first delta has its id and name. The `arguments` of all its deltas join to its JSON. */
+  tool_calls?: { index: number; id?: string; type?: 'function'; function: { name?: string; arguments: string } }[];
 }
 
 export interface ChatCompletion

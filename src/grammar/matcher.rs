@@ -28,7 +28,12 @@ impl Vocabulary {
             ParserFactory::new_simple(&environment)
         });
         let mut factory = factory.map_err(refusal)?;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        limits.verbose_errors = false;
+        // It counts its symbols in 16 bits, and would panic on more.
+        limits.max_grammar_size = 65_000;
+        // Each optional property that could come next takes about five.
+        limits.max_items_in_row = 20_000;
         Ok(Self(factory))
     }
 

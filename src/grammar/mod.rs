@@ -5,6 +5,7 @@
 mod lark;
 #[cfg(any(not(target_arch = "wasm32"), feature = "web-grammar"))]
 pub mod matcher;
+mod respell;
 mod schema;
 
 use std::fmt;
@@ -49,8 +50,7 @@ impl Constraint {
             Grammar::JsonSchema(given) => format!("start: %json {}", schema::prepare(given)?),
             Grammar::Lark(source) => lark::map_schemas(source, schema::prepare)?,
         };
-        let size = source.len();
-        ensure!(size <= MAX_SOURCE, UnsupportedSchema, "the schema has {size} bytes; the limit is {MAX_SOURCE}");
+        check_size(&source)?;
         let start = if after_space { r#"start: " "? @reply"# } else { "start: @reply" };
         let grammars = json!({ "grammars": [{ "lark_grammar": start }, { "name": "reply", "lark_grammar": source }] });
         vocabulary.compile(&grammars.to_string()).map(|matcher| Self(Arc::new(matcher)))
@@ -68,6 +68,12 @@ impl fmt::Debug for Constraint {
     }
 }
 
+fn check_size(source: &str) -> Result<()> {
+    let size = source.len();
+    ensure!(size <= MAX_SOURCE, UnsupportedSchema, "the schema has {size} bytes; the limit is {MAX_SOURCE}");
+    Ok(())
+}
+
 /// Keeps the cause in a message of llguidance's, and drops its place in a source that the user never saw.
 pub fn refusal(message: impl fmt::Display) -> Error {
     let message = message.to_string();
@@ -76,10 +82,11 @@ pub fn refusal(message: impl fmt::Display) -> Error {
     let cause = match cause {
         "NoExtensionBias" => "no reply in the model's tokens can meet it",
         "regex parse error:" => message.lines().find_map(|line| line.strip_prefix("error: ")).unwrap_or(cause),
+        _ if cause.contains("grammar size") => "schema too large",
         _ if cause.starts_with("oneOf constraints") => {
             "oneOf needs choices that differ in type or in a required constant; use anyOf"
         }
         _ => cause,
     };
-    error!(UnsupportedSchema, "the schema cannot be enforced: {cause}")
+    error!(UnsupportedSchema, "the schema cannot be enforced: {cause:.300}")
 }

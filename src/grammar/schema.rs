@@ -5,9 +5,11 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
-use crate::error::{Result, bail, ensure};
+use super::check_size;
+use super::respell::respell;
+use crate::error::{Result, bail, ensure, error};
 
 /// The key under which llguidance takes its settings. Some of them would let a reply break the schema.
 const OPTIONS: &str = "x-guidance";
@@ -20,10 +22,14 @@ const MAX_REFERENCE_DEPTH: usize = 200;
 const MAX_PROPERTIES: usize = 500;
 /// Of JSON values, with each reference counted as all that it names.
 const MAX_EXPANDED: usize = 200_000;
+/// llguidance walks through every remainder, but for powers of ten.
+const MAX_DIVISOR: u64 = 100_000;
 
 pub fn prepare(schema: &Value) -> Result<Value> {
     ensure!(!is_deeper(schema, MAX_DEPTH), UnsupportedSchema, "the schema is nested over {MAX_DEPTH} levels deep");
     ensure!(schema.get(OPTIONS).is_none(), UnsupportedSchema, "{OPTIONS} is not supported");
+    check_size(&schema.to_string())?;
+    let root = schema;
     let mut schema = match schema {
         Value::Object(_) => schema.clone(),
         Value::Bool(_) => json!({ "allOf": [schema] }),
@@ -31,8 +37,8 @@ pub fn prepare(schema: &Value) -> Result<Value> {
     };
     // Under an older draft, llguidance would pass over the keywords of newer ones.
     schema.as_object_mut().map(|keywords| keywords.shift_remove("$schema"));
-    adapt(&mut schema);
-    References { root: &schema, sizes: HashMap::new(), depth: 0 }.follow("#")?;
+    adapt(&mut schema, root);
+    References { root: &schema, sizes: HashMap::new(), depth: 0, divisor: 1 }.follow("#")?;
     schema[OPTIONS] = json!({ "whitespace_pattern": WHITE_SPACE });
     Ok(schema)
 }
@@ -68,14 +74,15 @@ fn holds(keyword: &str) -> Holds {
 
 /// Tagged unions are written as a `oneOf` of references. llguidance sees that they exclude each other only if it
 /// looks into them, which a keyword beside the reference makes it do.
-fn adapt(schema: &mut Value) {
+fn adapt(schema: &mut Value, root: &Value) {
     let Value::Object(keywords) = schema else { return };
     for choice in keywords.get_mut("oneOf").and_then(Value::as_array_mut).into_iter().flatten() {
         if choice.get("$ref").is_some() && choice.get("minLength").is_none() {
             choice["minLength"] = 0.into();
         }
     }
-    for (keyword, value) in keywords {
+    let adapt = |schema| adapt(schema, root);
+    for (keyword, value) in &mut *keywords {
         match (holds(keyword), value) {
             (Holds::Schemas, Value::Array(schemas)) => schemas.iter_mut().for_each(adapt),
             (Holds::Schemas, schema) => adapt(schema),
@@ -83,6 +90,7 @@ fn adapt(schema: &mut Value) {
             _ => {}
         }
     }
+    respell(keywords, root);
 }
 
 /// Visits every schema that the root reaches.
@@ -93,6 +101,8 @@ struct References<'a> {
     /// A chain of references passes each definition once at most. So in whatever order they are followed, none is
     /// deeper than this sum of the level of each definition's deepest reference.
     depth: usize,
+    /// The least common multiple of the digits of each `multipleOf` so far.
+    divisor: u64,
 }
 
 impl<'a> References<'a> {
@@ -130,10 +140,23 @@ impl<'a> References<'a> {
                     self.follow(reference)?
                 }
                 (Holds::Data, data) if keyword == "const" || keyword == "enum" => literal_size(data, keyword)?,
+                (Holds::Data, Value::Number(step)) if keyword == "multipleOf" => self.add_divisor(step).map(|()| 0)?,
                 _ => 0,
             };
         }
         sum([Ok(size)].into_iter())
+    }
+
+    fn add_divisor(&mut self, step: &Number) -> Result<()> {
+        let digits = step.as_f64().unwrap_or_default().to_string().replace(['.', '-'], "");
+        if matches!(digits.trim_matches('0'), "" | "1") {
+            return Ok(());
+        }
+        let (own, others) = (digits.parse().unwrap_or(u64::MAX), self.divisor);
+        let common = (1..=MAX_DIVISOR / own).map(|times| times * own).find(|multiple| multiple % others == 0);
+        let refusal = || error!(UnsupportedSchema, "the digits of the multipleOf values must divide a number up to {MAX_DIVISOR}");
+        self.divisor = common.ok_or_else(refusal)?;
+        Ok(())
     }
 }
 

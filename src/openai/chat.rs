@@ -32,7 +32,7 @@ pub async fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     let scope = request.scope();
     request.finish(HARMLESS)?;
 
-    let (tokenizer, (prompt, form)) = (model.text.tokenizer()?, model.converse(conversation, scope).await?);
+    let (tokenizer, (prompt, mut form)) = (model.text.tokenizer()?, model.converse(conversation, scope).await?);
     options.special_tokens = form.has_special_markers(tokenizer);
     options.constraint = form.grammar(&demand, tokenizer)?.map(|grammar| model.constrain(&grammar)).transpose()?;
     generation.kind = Kind::Chat { form, parallel: demand.parallel };
@@ -71,7 +71,7 @@ fn take_demand(request: &mut Fields) -> Result<Demand> {
     Ok(Demand { schema, calls, parallel: request.optional("parallel_tool_calls")?.unwrap_or(true) })
 }
 
-/// Builds the whole message from the very deltas that it streams.
+/// Builds the whole message from the very deltas that it streams, but for calls that break off.
 pub struct ChatChoice<'a> {
     form: &'a ReplyForm,
     tokenizer: &'a Tokenizer,
@@ -80,15 +80,33 @@ pub struct ChatChoice<'a> {
     has_started: bool,
     thought: String,
     content: String,
-    calls: Vec<Value>,
+    calls: Vec<Call>,
+    /// Whether the call that is being read is one too many.
+    skips_call: bool,
     logprobs: Vec<Value>,
+}
+
+struct Call {
+    id: String,
+    name: String,
+    arguments: String,
+}
+
+impl Call {
+    fn is_whole(&self) -> bool {
+        serde_json::from_str::<Value>(&self.arguments).is_ok()
+    }
+
+    fn to_json(&self) -> Value {
+        json!({"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments}})
+    }
 }
 
 impl<'a> ChatChoice<'a> {
     pub fn new(form: &'a ReplyForm, tokenizer: &'a Tokenizer, parallel: bool) -> Self {
-        let (thought, content, calls, logprobs) = Default::default();
+        let (thought, content, calls, skips_call, logprobs) = Default::default();
         let reader = Reader::new(form);
-        Self { form, tokenizer, parallel, reader, has_started: false, thought, content, calls, logprobs }
+        Self { form, tokenizer, parallel, reader, has_started: false, thought, content, calls, skips_call, logprobs }
     }
 
     fn read(&mut self, text: &str, is_last: bool) -> Vec<Value> {
@@ -106,13 +124,22 @@ impl<'a> ChatChoice<'a> {
                     self.content += &text;
                     json!({"content": text})
                 }
-                Segment::Call(_) if !self.parallel && !self.calls.is_empty() => continue,
-                Segment::Call(call) => {
-                    let function = json!({"name": call.name, "arguments": Value::from(call.arguments).to_string()});
-                    let mut call = json!({"id": fresh_id(), "type": "function", "function": function});
-                    self.calls.push(call.clone());
-                    call["index"] = (self.calls.len() - 1).into();
-                    json!({"tool_calls": [call]})
+                Segment::Call(name) => {
+                    self.skips_call = !self.parallel && self.calls.iter().any(Call::is_whole);
+                    if self.skips_call {
+                        continue;
+                    }
+                    let call = Call { id: fresh_id(), name, arguments: String::new() };
+                    let mut delta = call.to_json();
+                    delta["index"] = self.calls.len().into();
+                    self.calls.push(call);
+                    json!({"tool_calls": [delta]})
+                }
+                Segment::Arguments(_) if self.skips_call => continue,
+                Segment::Arguments(json) => {
+                    let index = self.calls.len() - 1;
+                    self.calls[index].arguments += &json;
+                    json!({"tool_calls": [{"index": index, "function": {"arguments": json}}]})
                 }
             });
         }
@@ -144,7 +171,8 @@ impl Choice for ChatChoice<'_> {
 
     fn finish(&mut self, reason: FinishReason) -> (Vec<Value>, Value) {
         let mut updates = updates(self.read("", true));
-        let has_calls = !self.calls.is_empty();
+        let calls = Vec::from_iter(self.calls.iter().filter(|call| call.is_whole()).map(Call::to_json));
+        let has_calls = !calls.is_empty();
         let reason = if has_calls && reason == FinishReason::Stop { json!("tool_calls") } else { json!(reason) };
         updates.push(json!({"delta": {}, "finish_reason": reason}));
 
@@ -154,7 +182,7 @@ impl Choice for ChatChoice<'_> {
             message["reasoning_content"] = json!(self.thought);
         }
         if has_calls {
-            message["tool_calls"] = json!(self.calls);
+            message["tool_calls"] = json!(calls);
         }
         let logprobs = (!self.logprobs.is_empty()).then(|| json!({"content": self.logprobs, "refusal": null}));
         (updates, json!({"message": message, "logprobs": logprobs, "finish_reason": reason}))

@@ -24,7 +24,7 @@ pub fn conversation(request: &mut Fields) -> Result<Conversation> {
     if let Some(name) = RESERVED_VARIABLES.iter().find(|&&name| variables.contains_key(name)) {
         return Err(request.invalid("chat_template_kwargs", format!("{name} cannot be set here")));
     }
-    Ok(Conversation { messages, tools, variables, files })
+    Ok(Conversation { messages, tools, variables, files, continues: false })
 }
 
 fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::Text;
+use super::{Text, guard};
 use crate::error::{Result, ensure};
 use crate::image::Size;
 
@@ -13,6 +13,16 @@ pub struct Files {
     /// PNG, JPEG or WebP.
     pub images: Vec<Vec<u8>>,
     pub audio: Vec<Vec<u8>>,
+}
+
+/// A prompt's text. Where it has [guards](guard), the names of tokens stay text.
+pub struct Escaped(pub(super) String);
+
+impl Escaped {
+    /// All names count.
+    pub fn raw(text: &str) -> Self {
+        Self(guard::escape(text))
+    }
 }
 
 /// A part of what takes a file's place in a prompt.
@@ -105,7 +115,7 @@ impl Attachments {
 
 impl Text {
     /// The tokens of `text`, with the passages of one file for each placeholder. Their rows have the id zero.
-    pub(crate) fn insert(&self, text: &str, files: Vec<Insertion>) -> Result<(Vec<u32>, Vec<Run>)> {
+    pub(crate) fn insert(&self, Escaped(text): &Escaped, files: Vec<Insertion>) -> Result<(Vec<u32>, Vec<Run>)> {
         let (tokenizer, mut places) = (self.tokenizer()?, Vec::new());
         for kind in files.chunk_by(|a, b| a.0 == b.0) {
             let (placeholder, count, first) = (kind[0].0, kind.len(), places.len());

@@ -2,11 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
-use super::python::dumps;
-use super::reply::{ReplyForm, Syntax, Thought, Tool, ToolCall};
-use super::template::ChatTemplate;
-use super::{Files, Marks, Text};
-use crate::error::{Error, Result, ensure, error};
+use super::guard::{self, Guard};
+use super::reply::{ReplyForm, Syntax, Thought, Tool};
+use super::template::{ChatTemplate, dumps};
+use super::{Escaped, Files, Marks, Text};
+use crate::error::{Error, Result, bail, ensure, error};
+
+/// Shows where a message that is to be continued ends. A template that trims drops its space.
+const CONTINUE_HERE: &str = "\u{fdd0}\u{fdd2} ";
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -25,9 +28,16 @@ pub(crate) struct Conversation {
     pub variables: Map<String, Value>,
     /// Those of the `{"type": "image"}` and `{"type": "audio"}` parts.
     pub files: Files,
+    /// The reply goes on with the last message, and has no turn of its own.
+    pub continues: bool,
 }
 
 impl Conversation {
+    /// Of all its text, as JSON.
+    pub fn bytes(&self) -> usize {
+        self.messages.iter().chain(&self.tools).chain(self.variables.values()).map(|it| it.to_string().len()).sum()
+    }
+
     /// A message's files come before its text.
     pub fn of(messages: &[Message]) -> Self {
         let mut all = Self::default();
@@ -50,8 +60,8 @@ impl Text {
     }
 
     /// The prompt's text. `marks` are for the kinds of files that it has.
-    pub(crate) fn converse(&self, conversation: Conversation, marks: &[Marks]) -> Result<(String, ReplyForm)> {
-        let Conversation { mut messages, tools, variables, .. } = conversation;
+    pub(crate) fn converse(&self, conversation: Conversation, marks: &[Marks]) -> Result<(Escaped, ReplyForm)> {
+        let Conversation { messages, tools, mut variables, continues, .. } = conversation;
         ensure!(!messages.is_empty(), InvalidArgument, "there are no messages");
         let tokenizer = self.tokenizer()?;
         let uses_tools = !tools.is_empty()
@@ -61,13 +71,25 @@ impl Text {
 
         let unknown = || error!(ChatTemplate, "the model's chat template has no tools, or none in a known syntax");
         let syntax = uses_tools.then(|| Syntax::of(template).ok_or_else(unknown)).transpose()?;
+        let offered = tools.iter().map(|tool| Tool::new(&tool["function"])).collect();
+        let continued = messages.last().filter(|_| continues).map(|last| last["content"].to_string());
+
+        let guard = Guard::new(tokenizer, &template.source, marks.iter().map(|marks| marks.placeholder).collect());
+        let [mut messages, tools] = [messages, tools].map(|all| Vec::from_iter(all.iter().map(|it| guard.protect(it))));
+        for (_, value) in variables.iter_mut().filter(|(name, _)| !name.ends_with("_token")) {
+            *value = guard.protect(value);
+        }
+        if let Some(last) = messages.last_mut().filter(|_| continues) {
+            mark_end(&mut last["content"])?;
+            variables.insert("add_generation_prompt".into(), false.into());
+        }
         if let Some(syntax) = syntax.filter(|_| !template.mentions("tool_calls")) {
-            messages.iter_mut().for_each(|message| spell_calls(message, syntax));
+            messages.iter_mut().try_for_each(|message| spell_calls(message, syntax))?;
         }
         shape_contents(&mut messages, template, marks);
         let text = match tools.is_empty() {
             true => render(template, &variables, &messages, &[])?,
-            false if syntax == Some(Syntax::Phi) => render(template, &variables, &with_tools(messages, &tools), &[])?,
+            false if syntax == Some(Syntax::Phi) => render(template, &variables, &with_tools(messages, &tools)?, &[])?,
             false => {
                 let text = render(template, &variables, &messages, &tools)?;
                 let is_ignored = render(template, &variables, &messages, &[]).is_ok_and(|without| without == text);
@@ -75,13 +97,30 @@ impl Text {
                 text
             }
         };
-        let form = ReplyForm {
-            thought: Thought::of(template, tokenizer, &text),
-            syntax: syntax.filter(|_| !tools.is_empty()),
-            tools: tools.iter().map(|tool| Tool::new(&tool["function"])).collect(),
+        let text = guard.settle(if continues { up_to_end(&text)? } else { &text });
+        let thought = match continued {
+            Some(message) => Thought::within(template, &message),
+            None => Thought::after(template, &text),
         };
-        Ok((text, form))
+        let form = ReplyForm { thought, syntax: syntax.filter(|_| !tools.is_empty()), tools: offered, is_held: false };
+        Ok((Escaped(text), form))
     }
+}
+
+fn mark_end(content: &mut Value) -> Result<()> {
+    let text = match content {
+        Value::Array(parts) => parts.iter_mut().rev().find_map(|part| part.get_mut("text")),
+        text => Some(text),
+    };
+    let Some(Value::String(text)) = text else { bail!(InvalidArgument, "the last message has no text to continue") };
+    *text += CONTINUE_HERE;
+    Ok(())
+}
+
+fn up_to_end(text: &str) -> Result<&str> {
+    let dropped = || error!(ChatTemplate, "the model's chat template drops the message that is to be continued");
+    let (before, after) = text.rsplit_once(CONTINUE_HERE.trim_end()).ok_or_else(dropped)?;
+    Ok(if after.starts_with(' ') { before } else { before.trim_end() })
 }
 
 fn render(template: &ChatTemplate, more: &Map<String, Value>, messages: &[Value], tools: &[Value]) -> Result<String> {
@@ -126,17 +165,18 @@ fn shape_contents(messages: &mut [Value], template: &ChatTemplate, marks: &[Mark
 }
 
 /// Some templates would drop earlier calls: they expect them in the content, as the model wrote them.
-fn spell_calls(message: &mut Value, syntax: Syntax) {
-    let Some(calls) = message["tool_calls"].as_array() else { return };
-    let calls: Vec<_> = calls.iter().filter_map(|call| ToolCall::from_json(&call["function"])).collect();
-    message["content"] = format!("{}{}", message["content"].as_str().unwrap_or_default(), syntax.write(&calls)).into();
+fn spell_calls(message: &mut Value, syntax: Syntax) -> Result<()> {
+    let Some(calls) = message["tool_calls"].as_array() else { return Ok(()) };
+    let calls = syntax.write(calls.iter().map(|call| &call["function"]))?;
+    message["content"] = format!("{}{calls}", message["content"].as_str().unwrap_or_default()).into();
+    Ok(())
 }
 
 /// Phi-4-mini's template takes the tools as text, from the system message.
-fn with_tools(mut messages: Vec<Value>, tools: &[Value]) -> Vec<Value> {
+fn with_tools(mut messages: Vec<Value>, tools: &[Value]) -> Result<Vec<Value>> {
     if messages[0]["role"] != "system" {
         messages.insert(0, json!({"role": "system", "content": ""}));
     }
-    messages[0]["tools"] = dumps(&tools.iter().map(|tool| tool["function"].clone()).collect()).into();
-    messages
+    messages[0]["tools"] = dumps(&tools.iter().map(|tool| tool["function"].clone()).collect())?.into();
+    Ok(messages)
 }

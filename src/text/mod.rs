@@ -5,7 +5,7 @@ mod chat;
 mod defaults;
 mod ends;
 mod gguf;
-mod python;
+mod guard;
 mod reply;
 mod stream;
 mod template;
@@ -13,12 +13,12 @@ mod tokenizer;
 
 use serde_json::Value;
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::format::gguf::Metadata;
 use crate::format::{Content, ModelFile};
 use crate::source::{Location, MAX_TEXT};
 pub use attachments::Files;
-pub(crate) use attachments::{Attachment, Attachments, Insertion, Marks, Passage};
+pub(crate) use attachments::{Escaped, Attachment, Attachments, Insertion, Marks, Passage};
 pub use chat::Message;
 pub(crate) use chat::{Conversation, text_part};
 pub(crate) use defaults::Defaults;
@@ -183,4 +183,12 @@ async fn template_sources(
     };
     let named = |name: &str| entry.as_array()?.iter().find(|template| template["name"] == name)?["template"].as_str();
     Ok((entry.as_str().or(named("default")).map(String::from), named("tool_use").map(String::from)))
+}
+
+/// Refuses a text that is far too long for the context, since tokenizing it would keep all others waiting.
+pub(crate) fn check_length(bytes: usize, context: usize) -> Result<()> {
+    // Prose has about 4 bytes to a token. Up to a mebibyte, the count of tokens is quick and tells more.
+    let limit = context.saturating_mul(32).max(1 << 20);
+    ensure!(bytes <= limit, ContextOverflow, "the text has {bytes} bytes; with this context the limit is {limit}");
+    Ok(())
 }

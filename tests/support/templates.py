@@ -58,10 +58,15 @@ def families(*names: str) -> list[Any]:
 
 
 def template(family: str) -> str:
-    requirement = LLAMA_CPP if family in IN_LLAMA_CPP else TRL
+    folder = fetched(LLAMA_CPP if family in IN_LLAMA_CPP else TRL)
+    return (folder / f"{IN_LLAMA_CPP.get(family, family)}.jinja").read_text()
+
+
+def fetched(requirement: str) -> Path:
+    """The folder of its templates."""
     if not (CACHE / requirement).exists():
         fetch(requirement)
-    return (CACHE / requirement / f"{IN_LLAMA_CPP.get(family, family)}.jinja").read_text()
+    return CACHE / requirement
 
 
 def fetch(requirement: str) -> None:

@@ -11,6 +11,7 @@ import type {
 import type { ChatCompletion, ChatCompletionChunk, ToolCall } from '../openai-types.js';
 
 type Reason = ChatCompletion['choices'][0]['finish_reason'];
+type CallDelta = NonNullable<ChatCompletionChunk['choices'][number]['delta']['tool_calls']>[number];
 
 export function toResult({ id, choices: [choice], usage }: ChatCompletion): LanguageModelV3GenerateResult {
   const { content: text, reasoning_content: thoughts, tool_calls = [] } = choice.message;
@@ -50,10 +51,13 @@ export function toParts(
 
 async function* partsOf(chunks: AsyncIterable<ChatCompletionChunk>): AsyncGenerator<LanguageModelV3StreamPart, void> {
   let open: { kind: 'text' | 'reasoning'; id: string } | undefined;
+  let call: ToolCall | undefined;
   let [blocks, reason]: [number, Reason] = [0, 'stop'];
   function* close(): Generator<LanguageModelV3StreamPart> {
     if (open) yield { type: `${open.kind}-end`, id: open.id };
-    open = undefined;
+    if (call) yield { type: 'tool-input-end', id: call.id };
+    if (call && isJson(call.function.arguments)) yield toCall(call);
+    [open, call] = [undefined, undefined];
   }
   function* write(kind: 'text' | 'reasoning', delta: string | undefined): Generator<LanguageModelV3StreamPart> {
     if (!delta) return;
@@ -64,6 +68,17 @@ async function* partsOf(chunks: AsyncIterable<ChatCompletionChunk>): AsyncGenera
     }
     yield { type: `${kind}-delta`, id: open.id, delta };
   }
+  function* writeCall(piece: CallDelta): Generator<LanguageModelV3StreamPart> {
+    const { name, arguments: delta } = piece.function;
+    if (piece.id && name) {
+      yield* close();
+      call = { id: piece.id, type: 'function', function: { name, arguments: '' } };
+      yield { type: 'tool-input-start', id: call.id, toolName: name };
+    }
+    if (!call || !delta) return;
+    call.function.arguments += delta;
+    yield { type: 'tool-input-delta', id: call.id, delta };
+  }
 
   let started = false;
   for await (const { choices, usage } of chunks) {
@@ -73,11 +88,21 @@ async function* partsOf(chunks: AsyncIterable<ChatCompletionChunk>): AsyncGenera
     for (const { delta, finish_reason } of choices) {
       yield* write('reasoning', delta.reasoning_content);
       yield* write('text', delta.content);
-      if (delta.tool_calls || finish_reason) yield* close();
-      yield* (delta.tool_calls ?? []).map(toCall);
+      for (const piece of delta.tool_calls ?? []) yield* writeCall(piece);
+      if (finish_reason) yield* close();
       reason = finish_reason ?? reason;
     }
     if (usage) yield { type: 'finish', finishReason: toReason(reason), usage: toUsage(usage) };
+  }
+}
+
+/** The arguments of a call that broke off are not. */
+function isJson(text: string): boolean {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
   }
 }
 

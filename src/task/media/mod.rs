@@ -17,7 +17,7 @@ use crate::image::Image;
 use crate::models::{Insets, Role, audio, vision};
 use crate::report::Reporter;
 use crate::source::{Location, Store};
-use crate::text::{Attachments, Conversation, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm, Scope};
+use crate::text::{Attachments, Conversation, Escaped, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm, Scope, check_length};
 use ears::Ears;
 use eyes::Eyes;
 
@@ -175,7 +175,7 @@ impl OpenModel {
 
     /// With the marks and tokens of one file for each placeholder in `text`.
     pub async fn tokenize(&self, text: &str, files: &Files) -> Result<Vec<u32>> {
-        let (mut tokens, runs) = self.text.insert(text, self.insertions(files).await?)?;
+        let (mut tokens, runs) = self.text.insert(&Escaped::raw(text), self.insertions(files).await?)?;
         let (tokenizer, Senses { sight, hearing }) = (self.text.tokenizer()?, &self.encoders);
         for run in runs.iter().filter(|run| !run.is_mark) {
             let filler = match run.is_sound {
@@ -212,10 +212,12 @@ impl Model {
 
     /// As `Text::prompt`, with a file for each placeholder.
     pub async fn prompt(&self, text: &str, files: &Files) -> Result<Prompt> {
-        Ok(self.attach(text, files, Scope::default()).await?.after(self.text.tokenizer()?.start()))
+        check_length(text.len(), self.context())?;
+        Ok(self.attach(&Escaped::raw(text), files, Scope::default()).await?.after(self.text.tokenizer()?.start()))
     }
 
     pub(crate) async fn converse(&self, mut conversation: Conversation, scope: Scope) -> Result<(Prompt, ReplyForm)> {
+        check_length(conversation.bytes(), self.context())?;
         let (files, mut marks) = (std::mem::take(&mut conversation.files), Vec::new());
         if !files.images.is_empty() {
             let family = self.senses.sight()?.encoder.family;
@@ -225,15 +227,16 @@ impl Model {
             let family = self.senses.hearing()?.encoder.family;
             marks.push(Marks { part: "audio", placeholder: family.placeholder, around: family.around });
         }
+        let starts_text = !conversation.continues;
         let (text, form) = self.text.converse(conversation, &marks)?;
-        Ok((Prompt { is_chat: true, ..self.attach(&text, &files, scope).await? }, form))
+        Ok((Prompt { is_chat: starts_text, ..self.attach(&text, &files, scope).await? }, form))
     }
 
     pub fn takes(&self) -> Wanted {
         Wanted { images: self.senses.sight.is_ok(), audio: self.senses.hearing.is_ok() }
     }
 
-    async fn attach(&self, text: &str, Files { images, audio }: &Files, scope: Scope) -> Result<Prompt> {
+    async fn attach(&self, text: &Escaped, Files { images, audio }: &Files, scope: Scope) -> Result<Prompt> {
         let (mut all, mut insertions, mut room) = (Vec::new(), Vec::new(), self.context());
         for (index, file) in images.iter().enumerate() {
             let eyes = self.senses.sight()?;

@@ -102,7 +102,7 @@ impl Script {
         let padding = if variant == "english_2026-01" && words.len() < 5 { "        " } else { "" };
         let stop = if text.ends_with(char::is_alphanumeric) { "." } else { "" };
         let (all, start) = (
-            tokenizer.encode(&[padding, &first.to_uppercase(), rest, stop].concat())?,
+            tokenizer.encode_plain(&[padding, &first.to_uppercase(), rest, stop].concat())?,
             mark(tokenizer, "<|audio_bos|>")?,
         );
         let starts_word = |token: u32| tokenizer.bytes(token).starts_with(b" ");
@@ -143,5 +143,5 @@ fn mark(tokenizer: &Tokenizer, name: &str) -> Result<i32> {
 }
 
 fn tokens(tokenizer: &Tokenizer, text: &str) -> Result<Vec<i32>> {
-    tokenizer.encode(text).map(bytemuck::cast_vec)
+    tokenizer.encode_plain(text).map(bytemuck::cast_vec)
 }

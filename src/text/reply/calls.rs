@@ -1,123 +1,145 @@
-//! Parses tool calls.
+//! Parses tool calls, as far as they have been written.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::cursor::{Cursor, Failure, Parsed};
+use super::schema::{admits, is_bare_string, property, resolved};
 use super::syntax::{MISTRAL_ARGUMENTS, MISTRAL_ID, XML_VALUE_END};
-use super::{Syntax, Tool, ToolCall};
+use super::{ReplyForm, Syntax};
 
-/// The calls in one pair of brackets. They must be to these tools.
-pub fn parse(cursor: &mut Cursor, syntax: Syntax, tools: &[Tool]) -> Parsed<Vec<ToolCall>> {
+#[derive(Default)]
+pub struct Call {
+    pub name: String,
+    /// JSON, or the start of it.
+    pub arguments: String,
+    /// Once the arguments are whole, the length of the text after the call.
+    pub left: Option<usize>,
+}
+
+/// Adds the calls in one pair of brackets whose arguments have begun. They must be to the form's tools.
+pub fn parse(cursor: &mut Cursor, syntax: Syntax, form: &ReplyForm, calls: &mut Vec<Call>) -> Parsed<()> {
+    let mut add_call = |cursor: &mut Cursor, _| {
+        let mut call = Call::default();
+        let outcome = read(cursor, syntax, form, &mut call);
+        call.arguments = std::mem::take(&mut cursor.json);
+        let is_call = form.tools.iter().any(|tool| tool.name == call.name) && !call.arguments.is_empty();
+        calls.extend(is_call.then_some(call));
+        outcome.and(is_call.then_some(()).ok_or(Failure::Invalid))
+    };
     let (open, close) = syntax.brackets();
     cursor.expect(open)?;
-    let calls = match syntax.is_list() {
-        true => cursor.expect("[").and_then(|()| cursor.items("]", |cursor| call(cursor, syntax, tools)))?,
-        false => vec![call(cursor, syntax, tools)?],
-    };
+    match syntax.is_list() {
+        true => cursor.expect("[").and_then(|()| cursor.items("]", add_call))?,
+        false => add_call(cursor, true)?,
+    }
     // A model may end its turn without the closing bracket.
     if !close.is_empty() && !cursor.is_at_end() {
         cursor.expect(close)?;
     }
-    let is_offered = |call: &ToolCall| tools.iter().any(|tool| tool.name == call.name);
-    if !calls.is_empty() && calls.iter().all(is_offered) { Ok(calls) } else { Err(Failure::Invalid) }
+    if calls.is_empty() { Err(Failure::Invalid) } else { Ok(()) }
 }
 
-fn call(cursor: &mut Cursor, syntax: Syntax, tools: &[Tool]) -> Parsed<ToolCall> {
-    let (name, arguments) = match syntax {
-        Syntax::Hermes | Syntax::Llama | Syntax::MistralList | Syntax::Granite | Syntax::Phi => {
-            return ToolCall::from_json(&cursor.value()?).ok_or(Failure::Invalid);
-        }
+/// Leaves the arguments in the cursor.
+fn read(cursor: &mut Cursor, syntax: Syntax, form: &ReplyForm, call: &mut Call) -> Parsed<()> {
+    match syntax {
+        Syntax::Hermes | Syntax::Llama | Syntax::MistralList | Syntax::Granite | Syntax::Phi => object(cursor, call)?,
         Syntax::Mistral => {
-            let name = cursor.word()?;
+            call.name = cursor.word()?.into();
             if cursor.eat(MISTRAL_ID)? {
                 cursor.word()?;
             }
             cursor.expect(MISTRAL_ARGUMENTS)?;
             cursor.expect("{")?;
-            (name, cursor.members(":", "}")?)
+            cursor.members(":", "}")?;
         }
         Syntax::Pythonic => {
-            let name = cursor.word()?;
+            call.name = cursor.word()?.into();
             cursor.expect("(")?;
-            (name, cursor.members("=", ")")?)
+            cursor.members("=", ")")?;
         }
         Syntax::Gemma => {
             cursor.expect("call:")?;
-            let name = cursor.word()?;
+            call.name = cursor.word()?.into();
             cursor.expect("{")?;
-            (name, cursor.members(":", "}")?)
+            cursor.members(":", "}")?;
         }
         Syntax::Xml => {
             cursor.expect("<function=")?;
-            let name = cursor.word()?;
-            let tool = tools.iter().find(|tool| tool.name == name).ok_or(Failure::Invalid)?;
+            call.name = cursor.word()?.into();
+            let tool = form.tools.iter().find(|tool| tool.name == call.name).ok_or(Failure::Invalid)?;
             cursor.expect(">")?;
-            (name, xml_arguments(cursor, &tool.parameters)?)
+            xml_arguments(cursor, &tool.parameters, form.is_held)?;
         }
-    };
-    Ok(ToolCall { name: name.into(), arguments })
+    }
+    call.left = Some(cursor.rest.len());
+    Ok(())
 }
 
-fn xml_arguments(cursor: &mut Cursor, parameters: &Value) -> Parsed<Map<String, Value>> {
-    let mut arguments = Map::new();
+/// Models mix up the two names for the arguments, and some quote them.
+fn object(cursor: &mut Cursor, call: &mut Call) -> Parsed<()> {
+    let mut has_other_keys = false;
+    cursor.expect("{")?;
+    cursor.items("}", |cursor, _| {
+        let key = cursor.key()?;
+        cursor.expect(":")?;
+        match &key[..] {
+            "name" if call.name.is_empty() => call.name = cursor.key()?,
+            "arguments" | "parameters" if cursor.json.is_empty() => match cursor.eat("{")? {
+                true => cursor.members(":", "}")?,
+                false => cursor.json = unquoted(&cursor.key()?)?,
+            },
+            _ => {
+                let mut ahead = cursor.branch();
+                ahead.value()?;
+                (cursor.rest, has_other_keys) = (ahead.rest, true);
+            }
+        }
+        call.left = (!cursor.json.is_empty()).then_some(cursor.rest.len());
+        Ok(())
+    })?;
+    if cursor.json.is_empty() && !has_other_keys {
+        cursor.json += "{}";
+    }
+    Ok(())
+}
+
+fn unquoted(arguments: &str) -> Parsed<String> {
+    serde_json::from_str(arguments).map(|members| Value::Object(members).to_string()).map_err(|_| Failure::Invalid)
+}
+
+fn xml_arguments(cursor: &mut Cursor, parameters: &Value, is_held: bool) -> Parsed<()> {
+    cursor.json.push('{');
     while !cursor.eat("</function>")? {
         cursor.expect("<parameter=")?;
         let key = cursor.until(">")?;
-        arguments.insert(key.into(), xml_value(cursor, &parameters["properties"][key])?);
+        cursor.write_key(key, cursor.json == "{");
+        xml_value(cursor, property(parameters, key), parameters, is_held)?;
     }
-    Ok(arguments)
+    cursor.json.push('}');
+    Ok(())
 }
 
-/// A string has no quotes here, so only its schema tells `1` from `"1"`.
-fn xml_value(cursor: &mut Cursor, schema: &Value) -> Parsed<Value> {
-    if !is_bare_string(schema) {
-        let mut ahead = cursor.clone();
-        match ahead.value().and_then(|value| ahead.expect(XML_VALUE_END).map(|()| value)) {
-            Ok(value) if !is_rather_text(&value, schema) => {
-                *cursor = ahead;
-                return Ok(value);
+/// A string has no quotes here, so only its schema tells `1` from `"1"`. A grammar does quote those that are not bare.
+fn xml_value(cursor: &mut Cursor, schema: &Value, root: &Value, is_held: bool) -> Parsed<()> {
+    let (own, start) = (resolved(schema, root), cursor.rest.trim_start());
+    if own["type"] == "array" && start.starts_with('[') || own["type"] == "object" && start.starts_with('{') {
+        return cursor.value().and_then(|()| cursor.expect(XML_VALUE_END));
+    }
+    let mut ahead = cursor.branch();
+    let is_text = is_bare_string(own) || own["type"] == "string" && !is_held;
+    match if is_text { Err(Failure::Invalid) } else { ahead.value().and_then(|()| ahead.expect(XML_VALUE_END)) } {
+        Ok(()) => {
+            let value: Value = serde_json::from_str(&ahead.json).map_err(|_| Failure::Invalid)?;
+            let text = cursor.branch().until(XML_VALUE_END)?.trim_matches('\n');
+            let is_meant = admits(schema, root, &value) && !value.is_string();
+            if is_held || is_meant || !admits(schema, root, &text.into()) {
+                cursor.json += &ahead.json;
+                cursor.rest = ahead.rest;
+                return Ok(());
             }
-            Err(Failure::Unfinished) => return Err(Failure::Unfinished),
-            _ => {}
         }
+        Err(Failure::Unfinished) => return Err(Failure::Unfinished),
+        Err(Failure::Invalid) => {}
     }
-    let text = cursor.until(XML_VALUE_END)?;
-    let text = text.strip_prefix('\n').unwrap_or(text);
-    Ok(text.strip_suffix('\n').unwrap_or(text).into())
-}
-
-/// Whether a schema allows strings, and surely not this value's type.
-fn is_rather_text(value: &Value, schema: &Value) -> bool {
-    let kinds: &[_] = match value {
-        Value::Null => &["null"],
-        Value::Bool(_) => &["boolean"],
-        Value::Number(_) => &["number", "integer"],
-        Value::String(_) => &["string"],
-        Value::Array(_) => &["array"],
-        Value::Object(_) => &["object"],
-    };
-    names_type(schema, "string")
-        && !kinds.iter().any(|kind| names_type(schema, kind))
-        && alternatives(schema).all(|alternative| !alternative["type"].is_null())
-}
-
-fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
-    ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten()
-}
-
-fn names_type(schema: &Value, kind: &str) -> bool {
-    schema["type"] == kind
-        || schema["type"].as_array().is_some_and(|kinds| kinds.iter().any(|named| named == kind))
-        || alternatives(schema).any(|alternative| names_type(alternative, kind))
-}
-
-/// Whether a schema asks for any string, or for one of a list. A grammar can spell those without JSON's quotes.
-pub fn is_bare_string(schema: &Value) -> bool {
-    schema["type"] == "string" && other_keyword(schema, &["type", "enum"]).is_none()
-}
-
-/// A keyword that is not among `known` and does more than describe.
-pub fn other_keyword<'a>(schema: &'a Value, known: &[&str]) -> Option<&'a str> {
-    const NOTES: [&str; 7] = ["description", "title", "default", "examples", "deprecated", "$comment", "$schema"];
-    schema.as_object()?.keys().map(String::as_str).find(|key| !known.contains(key) && !NOTES.contains(key))
+    cursor.bare_string(XML_VALUE_END, "\n")
 }

@@ -1,4 +1,4 @@
-//! Reads text that may still be arriving, and in it values as JSON, Python or Gemma spell them.
+//! Reads text that may still be arriving, and respells its values as JSON: they may be Python's or Gemma's.
 
 use serde_json::{Number, Value};
 
@@ -6,7 +6,7 @@ use super::syntax::GEMMA_QUOTE;
 
 const MAX_DEPTH: usize = 64;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {
     /// More text could change the outcome.
     Unfinished,
@@ -16,9 +16,10 @@ pub enum Failure {
 pub type Parsed<T> = Result<T, Failure>;
 
 /// Any outcome but `Unfinished` stays the same however the text goes on.
-#[derive(Clone)]
 pub struct Cursor<'a> {
     pub rest: &'a str,
+    /// The values so far. More text only adds to it.
+    pub json: String,
     /// No more text will come.
     is_whole: bool,
     depth: usize,
@@ -26,7 +27,12 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str, is_whole: bool) -> Self {
-        Self { rest: text, is_whole, depth: 0 }
+        Self { rest: text, json: String::new(), is_whole, depth: 0 }
+    }
+
+    /// Goes on from here with JSON of its own.
+    pub fn branch(&self) -> Self {
+        Self { json: String::new(), ..*self }
     }
 
     fn ran_out(&self) -> Failure {
@@ -68,50 +74,74 @@ impl<'a> Cursor<'a> {
         if word.is_empty() { Err(Failure::Invalid) } else { Ok(word) }
     }
 
-    /// Items with commas between them, up to and including `close`.
-    pub fn items<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    /// Items with commas between them, up to and including `close`. Each is told whether it is the first.
+    pub fn items(&mut self, close: &str, mut item: impl FnMut(&mut Self, bool) -> Parsed<()>) -> Parsed<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(Failure::Invalid);
         }
-        let mut items = Vec::new();
+        let mut is_first = true;
         while !self.eat(close)? {
-            items.push(item(self)?);
+            item(self, std::mem::take(&mut is_first))?;
             if !self.eat(",")? {
                 self.expect(close)?;
                 break;
             }
         }
         self.depth -= 1;
-        Ok(items)
+        Ok(())
     }
 
-    /// Keys, each with `between` and a value, up to and including `close`.
-    pub fn members(&mut self, between: &str, close: &str) -> Parsed<serde_json::Map<String, Value>> {
-        let member = |cursor: &mut Self| {
-            let key = match cursor.string()? {
-                Some(key) => key,
-                None => cursor.word()?.into(),
-            };
+    /// A name, with or without quotes.
+    pub fn key(&mut self) -> Parsed<String> {
+        let mut ahead = self.branch();
+        if !ahead.string()? {
+            return self.word().map(String::from);
+        }
+        self.rest = ahead.rest;
+        serde_json::from_str(&ahead.json).map_err(|_| Failure::Invalid)
+    }
+
+    pub fn write_key(&mut self, key: &str, is_first: bool) {
+        self.json += &format!("{}{}:", if is_first { "" } else { "," }, Value::from(key));
+    }
+
+    /// Writes an object: keys, each with `between` and a value, up to and including `close`.
+    pub fn members(&mut self, between: &str, close: &str) -> Parsed<()> {
+        self.json.push('{');
+        self.items(close, |cursor, is_first| {
+            let key = cursor.key()?;
             cursor.expect(between)?;
-            Ok((key, cursor.value()?))
-        };
-        Ok(self.items(close, member)?.into_iter().collect())
+            cursor.write_key(&key, is_first);
+            cursor.value()
+        })?;
+        self.json.push('}');
+        Ok(())
     }
 
-    pub fn value(&mut self) -> Parsed<Value> {
-        if let Some(string) = self.string()? {
-            return Ok(string.into());
+    fn list(&mut self, close: &str) -> Parsed<()> {
+        self.json.push('[');
+        self.items(close, |cursor, is_first| {
+            cursor.json += if is_first { "" } else { "," };
+            cursor.value()
+        })?;
+        self.json.push(']');
+        Ok(())
+    }
+
+    pub fn value(&mut self) -> Parsed<()> {
+        if self.string()? {
+            return Ok(());
         }
         if self.eat("{")? {
-            return Ok(self.members(":", "}")?.into());
+            return self.members(":", "}");
         }
         for (open, close) in [("[", "]"), ("(", ")")] {
             if self.eat(open)? {
-                return Ok(self.items(close, Self::value)?.into());
+                return self.list(close);
             }
         }
-        Ok(match self.word()? {
+        let value: Value = match self.word()? {
             "true" | "True" => true.into(),
             "false" | "False" => false.into(),
             "null" | "None" => Value::Null,
@@ -120,37 +150,89 @@ impl<'a> Cursor<'a> {
                 let integer = word.parse::<Number>().ok().filter(|number| !number.is_f64());
                 integer.or_else(|| Number::from_f64(word.parse().ok()?)).ok_or(Failure::Invalid)?.into()
             }
-        })
+        };
+        self.json += &value.to_string();
+        Ok(())
     }
 
-    fn string(&mut self) -> Parsed<Option<String>> {
+    /// Writes a string that has no escapes, and passes its `end`. A `margin` at either end is not part of it.
+    pub fn bare_string(&mut self, end: &str, margin: &str) -> Parsed<()> {
+        let certain = &self.rest[..doubtful(self.rest, end)];
+        let whole = self.until(end);
+        let text = whole.unwrap_or(certain);
+        let text = text.strip_prefix(margin).unwrap_or(text);
+        self.write_string(text.strip_suffix(margin).unwrap_or(text), whole.map(drop))
+    }
+
+    fn write_string(&mut self, text: &str, outcome: Parsed<()>) -> Parsed<()> {
+        self.json += &Value::from(text).to_string();
+        if outcome.is_err() {
+            self.json.pop();
+        }
+        outcome
+    }
+
+    /// Returns whether one came next.
+    fn string(&mut self) -> Parsed<bool> {
         if self.eat(GEMMA_QUOTE)? {
-            return Ok(Some(self.until(GEMMA_QUOTE)?.into()));
+            return self.bare_string(GEMMA_QUOTE, "").map(|()| true);
         }
         for quote in ["\"", "'"] {
             if self.eat(quote)? {
-                return self.escaped(quote).map(Some);
+                let mut text = String::new();
+                let outcome = self.unescape(quote, &mut text);
+                return self.write_string(&text, outcome).map(|()| true);
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
-    /// Respells the rest of a string as JSON, whose parser knows the escapes.
-    fn escaped(&mut self, quote: &str) -> Parsed<String> {
-        let (mut characters, mut json) = (self.rest.chars(), String::from('"'));
-        while !characters.as_str().starts_with(quote) {
-            match characters.next().ok_or(self.ran_out())? {
-                '\\' => match characters.next().ok_or(self.ran_out())? {
-                    '\'' => json.push('\''),
-                    'x' => json += "\\u00",
-                    known @ ('"' | '\\' | '/' | 'b' | 'f' | 'n' | 'r' | 't' | 'u') => json.extend(['\\', known]),
-                    other => json.extend(['\\', '\\', other]),
+    fn unescape(&mut self, quote: &str, text: &mut String) -> Parsed<()> {
+        while !self.rest.starts_with(quote) {
+            let plain = match self.character()? {
+                '\\' => match self.character()? {
+                    'b' => '\x08',
+                    'f' => '\x0c',
+                    'n' => '\n',
+                    'r' => '\r',
+                    't' => '\t',
+                    'x' => char::from(self.hexadecimal(2)? as u8),
+                    'u' => self.code_point()?,
+                    itself @ ('"' | '\'' | '\\' | '/') => itself,
+                    other => {
+                        text.push('\\');
+                        other
+                    }
                 },
-                bare @ ('"' | ..' ') => json += &format!("\\u{:04x}", u32::from(bare)),
-                plain => json.push(plain),
-            }
+                plain => plain,
+            };
+            text.push(plain);
         }
-        self.rest = &characters.as_str()[quote.len()..];
-        serde_json::from_str(&(json + "\"")).map_err(|_| Failure::Invalid)
+        self.character().map(drop)
     }
+
+    fn character(&mut self) -> Parsed<char> {
+        let next = self.rest.chars().next().ok_or(self.ran_out())?;
+        self.rest = &self.rest[next.len_utf8()..];
+        Ok(next)
+    }
+
+    fn hexadecimal(&mut self, digits: usize) -> Parsed<u16> {
+        (0..digits).try_fold(0, |high, _| Ok(high << 4 | self.character()?.to_digit(16).ok_or(Failure::Invalid)? as u16))
+    }
+
+    /// What follows `\u`: one unit of UTF-16, or the two of a pair.
+    fn code_point(&mut self) -> Parsed<char> {
+        let mut units = vec![self.hexadecimal(4)?];
+        if (0xd800..0xdc00).contains(&units[0]) {
+            self.expect("\\u")?;
+            units.push(self.hexadecimal(4)?);
+        }
+        char::decode_utf16(units).next().and_then(Result::ok).ok_or(Failure::Invalid)
+    }
+}
+
+/// Where `text` ends in the start of `marker`, or else its length.
+pub fn doubtful(text: &str, marker: &str) -> usize {
+    text.len() - (1..marker.len()).rev().find(|&length| text.ends_with(&marker[..length])).unwrap_or(0)
 }

@@ -1,8 +1,8 @@
 //! Writes the grammar that holds a reply to a schema, or its calls to their tools', in the model's own syntax.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::calls::{is_bare_string, other_keyword};
+use super::schema::{DEFINITIONS, is_bare_string, other_keyword, resolved, with_definitions};
 use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS, XML_VALUE_END};
 use super::{InPrompt, ReplyForm, Syntax, Tool};
 use crate::error::{Result, bail, ensure};
@@ -11,7 +11,6 @@ use crate::text::Tokenizer;
 
 /// White space is bounded, so that a model cannot lose itself in it.
 const TERMINALS: &str = "TEXT: /(.|\\n)*/\nGAP: /[ \\n]{1,4}/\n";
-const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
 /// What a request asks of the reply.
 pub(crate) struct Demand {
@@ -33,8 +32,13 @@ pub(crate) enum Calls {
 
 impl ReplyForm {
     /// None if the reply is free. A thought always is.
-    pub fn grammar(&self, demand: &Demand, tokenizer: &Tokenizer) -> Result<Option<Grammar>> {
-        let thought = self.thought.filter(|thought| thought.in_prompt != InPrompt::Closed);
+    pub fn grammar(&mut self, demand: &Demand, tokenizer: &Tokenizer) -> Result<Option<Grammar>> {
+        // A model that wants to say something else would spell its way into a marker, so only its own token opens one.
+        let thought = self.thought.filter(|thought| match thought.in_prompt {
+            InPrompt::Absent => tokenizer.id(thought.open).is_some(),
+            in_prompt => in_prompt == InPrompt::Opened,
+        });
+        self.is_held = demand.schema.is_some() || demand.calls != Calls::Free;
         let mut lark = Lark { rules: Vec::new(), tokenizer };
         let answer = match (self.syntax, &demand.schema) {
             (None, None) => return Ok(None),
@@ -47,7 +51,7 @@ impl ReplyForm {
             let rest = format!("{} GAP?", lark.until(thought.close));
             match thought.in_prompt {
                 InPrompt::Opened => rest,
-                _ => format!("({} {} {rest})?", lark.marker(thought.open), literal(thought.label)),
+                _ => format!("({} {} {rest})?", lark.token(thought.open), literal(thought.label)),
             }
         });
         Ok(Some(Grammar::Lark(format!("start: {thought} ({answer})\n{}{TERMINALS}", lark.rules.concat()))))
@@ -75,6 +79,11 @@ impl Lark<'_> {
         self.tokenizer.special_id(text).map_or_else(|| literal(text), |id| format!("<[{id}]>"))
     }
 
+    /// The marker as one token, if it is one.
+    fn token(&self, text: &str) -> String {
+        self.tokenizer.id(text).map_or_else(|| literal(text), |id| format!("<[{id}]>"))
+    }
+
     /// Any text, and then `marker`.
     fn until(&mut self, marker: &str) -> String {
         let both = format!("TEXT {}", self.marker(marker));
@@ -97,7 +106,7 @@ impl Lark<'_> {
         };
         Ok(match (&demand.calls, &demand.schema) {
             (Calls::Required | Calls::Named(_), _) => format!("{open} {after_open}"),
-            (_, Some(schema)) => format!("{open} {after_open} | {}", self.json(schema)),
+            (_, Some(schema)) => format!("{} {after_open} | {}", self.token(opener), self.json(schema)),
             (_, None) if syntax == Syntax::Llama => format!(r"{after_open} | /[^{{\s](.|\n)*/"),
             (_, None) => format!("{} {after_open} | TEXT", self.until(opener)),
         })
@@ -160,6 +169,7 @@ impl Lark<'_> {
     fn argument(&mut self, syntax: Syntax, key: &str, schema: &Value, parameters: &Value) -> Result<String> {
         let is_word = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "_-.$@".contains(c));
         ensure!(is_word, UnsupportedSchema, "the parameter {key:?} cannot be named in this model's syntax");
+        let schema = resolved(schema, parameters);
         let is_bare = is_bare_string(schema) && syntax != Syntax::Pythonic;
         let words = schema["enum"].as_array().map(|words| Vec::from_iter(words.iter().filter_map(Value::as_str)));
         let is_boolean = schema["type"] == "boolean" && other_keyword(schema, &["type"]).is_none();
@@ -188,10 +198,4 @@ impl Lark<'_> {
 
 fn literal(text: &str) -> String {
     Value::from(text).to_string()
-}
-
-fn with_definitions(schema: &Value, parameters: &Value) -> Value {
-    let Some(schema) = schema.as_object() else { return schema.clone() };
-    let definitions = DEFINITIONS.iter().filter_map(|&key| Some((key.into(), parameters.get(key)?.clone())));
-    Map::from_iter(schema.clone().into_iter().chain(definitions)).into()
 }

@@ -4,6 +4,7 @@ mod calls;
 mod cursor;
 mod grammar;
 mod reader;
+mod schema;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,8 @@ pub(crate) struct ReplyForm {
     /// None where no tool is on offer.
     pub(super) syntax: Option<Syntax>,
     pub(super) tools: Vec<Tool>,
+    /// Whether a grammar writes the calls.
+    pub(super) is_held: bool,
 }
 
 impl ReplyForm {
@@ -62,16 +65,28 @@ const THOUGHTS: [(&str, &str, &str); 3] =
     [("<think>", "", "</think>"), ("[THINK]", "", "[/THINK]"), ("<|channel>", "thought", "<channel|>")];
 
 impl Thought {
-    pub fn of(template: &ChatTemplate, tokenizer: &Tokenizer, prompt: &str) -> Option<Self> {
-        let in_template = THOUGHTS.into_iter().find(|(open, ..)| template.mentions(open));
-        let (open, label, close) =
-            in_template.or_else(|| THOUGHTS.into_iter().find(|(open, ..)| tokenizer.id(open).is_some()))?;
+    /// Only the template tells: many vocabularies have these tokens for a sibling model that thinks.
+    fn of(template: &ChatTemplate) -> Option<Self> {
+        let is_known = |&(open, _, close): &(&str, _, &str)| template.mentions(open) || template.mentions(close);
+        let (open, label, close) = THOUGHTS.into_iter().find(is_known)?;
+        Some(Self { open, label, close, in_prompt: InPrompt::Absent })
+    }
+
+    /// For a reply that starts a turn.
+    pub fn after(template: &ChatTemplate, prompt: &str) -> Option<Self> {
+        let thought = Self::of(template)?;
         let in_prompt = match prompt.trim_end() {
-            prompt if prompt.ends_with(&[open, label].concat()) => InPrompt::Opened,
-            prompt if prompt.ends_with(close) => InPrompt::Closed,
+            prompt if prompt.ends_with(&[thought.open, thought.label].concat()) => InPrompt::Opened,
+            prompt if prompt.ends_with(thought.close) => InPrompt::Closed,
             _ => InPrompt::Absent,
         };
-        Some(Self { open, label, close, in_prompt })
+        Some(Self { in_prompt, ..thought })
+    }
+
+    /// For a reply that goes on with a message.
+    pub fn within(template: &ChatTemplate, message: &str) -> Option<Self> {
+        let thought = Self::of(template).filter(|it| message.contains(it.open) && !message.contains(it.close))?;
+        Some(Self { in_prompt: InPrompt::Opened, ..thought })
     }
 }
 
@@ -83,30 +98,11 @@ pub(super) struct Tool {
 
 impl Tool {
     pub fn new(function: &Value) -> Self {
-        let mut parameters = match &function["parameters"] {
+        let mut parameters = match &schema::flattened(&function["parameters"]) {
             Value::Object(schema) if !schema.is_empty() => schema.clone(),
             _ => Map::from_iter([("additionalProperties".into(), false.into())]),
         };
         parameters.entry("type").or_insert(json!("object"));
         Self { name: function["name"].as_str().unwrap_or_default().into(), parameters: parameters.into() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ToolCall {
-    pub name: String,
-    pub arguments: Map<String, Value>,
-}
-
-impl ToolCall {
-    /// Models mix up the two names for the arguments, and some quote them.
-    pub(super) fn from_json(call: &Value) -> Option<Self> {
-        let arguments = match call.get("arguments").or(call.get("parameters")) {
-            Some(Value::Object(arguments)) => arguments.clone(),
-            Some(Value::String(quoted)) => serde_json::from_str(quoted).ok()?,
-            None if call.as_object()?.len() == 1 => Map::new(),
-            _ => return None,
-        };
-        Some(Self { name: call["name"].as_str()?.into(), arguments })
     }
 }

@@ -1,14 +1,17 @@
 //! Takes a reply apart as it arrives. What comes out does not depend on where the text was cut.
 
-use super::cursor::{Cursor, Failure};
-use super::{InPrompt, ReplyForm, Syntax, Thought, ToolCall, calls};
+use super::calls::{self, Call};
+use super::cursor::{Cursor, Failure, doubtful};
+use super::{InPrompt, ReplyForm, Syntax, Thought};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Segment {
     Thought(String),
     Text(String),
-    /// Only once it is whole: until then it may turn out to be text.
-    Call(ToolCall),
+    /// The name of a tool whose arguments have begun.
+    Call(String),
+    /// More JSON for the last call. If that breaks off, all that the model wrote of the call follows as text.
+    Arguments(String),
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +28,8 @@ pub(crate) struct Reader<'a> {
     /// Text whose meaning is still open.
     held: String,
     segments: Vec<Segment>,
+    /// For each call in the held text, the length of the arguments that are out.
+    sent: Vec<usize>,
     skips_space: bool,
     has_text: bool,
     has_call: bool,
@@ -38,7 +43,8 @@ impl<'a> Reader<'a> {
             None => Stage::Answering,
         };
         let skips_space = matches!(stage, Stage::Thinking(_));
-        Self { form, stage, held: String::new(), segments: Vec::new(), skips_space, has_text: false, has_call: false }
+        let (held, segments, sent) = Default::default();
+        Self { form, stage, held, segments, sent, skips_space, has_text: false, has_call: false }
     }
 
     /// Returns what has become certain.
@@ -79,7 +85,7 @@ impl<'a> Reader<'a> {
 
     fn think(&mut self, thought: Thought, is_last: bool) -> bool {
         let Some(at) = self.held.find(thought.close) else {
-            self.release_before(if is_last { self.held.len() } else { self.doubtful(thought.close) });
+            self.release_before(if is_last { self.held.len() } else { doubtful(&self.held, thought.close) });
             return false;
         };
         let rest = self.held[at + thought.close.len()..].into();
@@ -94,33 +100,39 @@ impl<'a> Reader<'a> {
         let may_be_call = |&at: &usize| is_marked || !self.has_text && self.held[..at].trim().is_empty();
         let Some(at) = self.held.find(open).filter(may_be_call) else {
             match (is_last, self.has_call) {
-                (false, _) => self.release_before(self.doubtful(open)),
+                (false, _) => self.release_before(doubtful(&self.held, open)),
                 (true, true) => self.release_before(self.held.len()),
                 (true, false) => self.release(self.held.len()),
             }
             return false;
         };
-        let mut cursor = Cursor::new(&self.held[at..], is_last);
-        match calls::parse(&mut cursor, syntax, &self.form.tools) {
-            Ok(calls) => {
-                let rest = cursor.rest.into();
-                self.release_before(at);
-                self.segments.extend(calls.into_iter().map(Segment::Call));
-                (self.held, self.has_call) = (rest, true);
-            }
-            Err(Failure::Invalid) => self.release(at + open.len()),
-            Err(Failure::Unfinished) => {
-                self.release_before(at);
-                return false;
-            }
+        let (mut cursor, mut calls) = (Cursor::new(&self.held[at..], is_last), Vec::new());
+        let outcome = calls::parse(&mut cursor, syntax, self.form, &mut calls);
+        let (from_marker, after_bracket) = (self.held.len() - at, cursor.rest.len());
+        self.release_before(at);
+        self.send(&calls);
+        let left = match outcome {
+            Ok(()) => Some(after_bracket),
+            Err(Failure::Invalid) => calls.iter().rev().find_map(|call| call.left),
+            Err(Failure::Unfinished) => return false,
+        };
+        self.sent.clear();
+        match left {
+            Some(left) => (self.held, self.has_call) = (self.held[self.held.len() - left..].into(), true),
+            None => self.release(self.held.len() - from_marker + open.len()),
         }
         true
     }
 
-    /// Where the held text ends in the start of `marker`, or else its length.
-    fn doubtful(&self, marker: &str) -> usize {
-        let started = (1..marker.len()).rev().find(|&length| self.held.ends_with(&marker[..length]));
-        self.held.len() - started.unwrap_or(0)
+    fn send(&mut self, calls: &[Call]) {
+        for (index, Call { name, arguments, .. }) in calls.iter().enumerate() {
+            if index == self.sent.len() {
+                self.sent.push(0);
+                self.segments.push(Segment::Call(name.clone()));
+            }
+            let fresh = &arguments[std::mem::replace(&mut self.sent[index], arguments.len())..];
+            self.segments.extend((!fresh.is_empty()).then(|| Segment::Arguments(fresh.into())));
+        }
     }
 
     /// Releases the text before what may be a marker, but not the white space between them.

@@ -1,10 +1,9 @@
 //! The ways in which models write tool calls. docs/tools.md has an example of each.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::ToolCall;
-use crate::text::python::dumps;
-use crate::text::template::ChatTemplate;
+use crate::error::Result;
+use crate::text::template::{ChatTemplate, dumps};
 
 pub const GEMMA_QUOTE: &str = "<|\"|>";
 pub const XML_VALUE_END: &str = "</parameter>";
@@ -73,27 +72,30 @@ impl Syntax {
     }
 
     /// For templates that do not write calls themselves. Those of XML, Gemma and Mistral all do.
-    pub fn write(self, calls: &[ToolCall]) -> String {
+    pub fn write<'a>(self, functions: impl Iterator<Item = &'a Value>) -> Result<String> {
         let (open, close) = self.brackets();
-        let each = calls.iter().map(|ToolCall { name, arguments }| match self {
-            Self::Pythonic => {
-                let arguments = arguments.iter().map(|(key, value)| format!("{key}={}", python_literal(value)));
-                format!("{name}({})", Vec::from_iter(arguments).join(", "))
-            }
-            _ => dumps(&json!({"name": name, "arguments": arguments})),
+        let each = functions.map(|function| match self {
+            Self::Pythonic => python_call(function),
+            _ => dumps(function),
         });
-        match self.is_list() {
-            true => format!("{open}[{}]{close}", Vec::from_iter(each).join(", ")),
-            false => Vec::from_iter(each.map(|call| format!("{open}\n{call}\n{close}"))).join("\n"),
-        }
+        let each = each.collect::<Result<Vec<_>>>()?;
+        Ok(match self.is_list() {
+            true => format!("{open}[{}]{close}", each.join(", ")),
+            false => Vec::from_iter(each.iter().map(|call| format!("{open}\n{call}\n{close}"))).join("\n"),
+        })
     }
 }
 
-fn python_literal(value: &Value) -> String {
-    match value {
-        Value::Null => "None".into(),
-        Value::Bool(true) => "True".into(),
-        Value::Bool(false) => "False".into(),
-        _ => dumps(value),
+fn python_call(function: &Value) -> Result<String> {
+    let mut arguments = Vec::new();
+    for (key, value) in function["arguments"].as_object().into_iter().flatten() {
+        let literal = match value {
+            Value::Null => "None".into(),
+            Value::Bool(true) => "True".into(),
+            Value::Bool(false) => "False".into(),
+            _ => dumps(value)?,
+        };
+        arguments.push(format!("{key}={literal}"));
     }
+    Ok(format!("{}({})", function["name"].as_str().unwrap_or_default(), arguments.join(", ")))
 }

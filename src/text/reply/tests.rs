@@ -10,10 +10,10 @@ fn form(syntax: Option<Syntax>, thought: Option<(usize, InPrompt)>) -> ReplyForm
         let (open, label, close) = THOUGHTS[kind];
         Thought { open, label, close, in_prompt }
     });
-    ReplyForm { thought, syntax, tools: tools.iter().map(Tool::new).collect() }
+    ReplyForm { thought, syntax, tools: tools.iter().map(Tool::new).collect(), is_held: false }
 }
 
-/// The thought, the text and the calls.
+/// The thought, the text and the calls. Arguments that broke off are a string.
 fn read_pieces(form: &ReplyForm, pieces: &[&str]) -> Value {
     let (mut reader, mut thought, mut text, mut calls) = (Reader::new(form), String::new(), String::new(), Vec::new());
     for (piece, is_last) in pieces.iter().map(|piece| (*piece, false)).chain([("", true)]) {
@@ -21,10 +21,13 @@ fn read_pieces(form: &ReplyForm, pieces: &[&str]) -> Value {
             match segment {
                 Segment::Thought(more) => thought += &more,
                 Segment::Text(more) => text += &more,
-                Segment::Call(call) => calls.push(json!([call.name, call.arguments])),
+                Segment::Call(name) => calls.push((name, String::new())),
+                Segment::Arguments(more) => calls.last_mut().unwrap().1 += &more,
             }
         }
     }
+    let parsed = |(name, json): (_, String)| json!([name, serde_json::from_str(&json).unwrap_or(json!(json))]);
+    let calls = Vec::from_iter(calls.into_iter().map(parsed));
     json!([thought, text, calls])
 }
 
@@ -81,13 +84,16 @@ fn what_is_no_call_stays_text() {
     for (syntax, reply) in examples() {
         let cut_short = &reply[..reply.find("8001").unwrap()];
         let unknown = reply.replace("weather", "climate").replace("now", "then");
-        for text in [cut_short, &unknown, &format!(" {} is how I call. ", syntax.brackets().0)] {
+        let broken = read(&form(Some(syntax), None), cut_short);
+        assert_eq!((&broken[1], &broken[2][0][0]), (&json!(cut_short), &json!("weather")));
+        assert!(broken[2][0][1].as_str().unwrap().starts_with(r#"{"city":"Zü\"ri'ch\n","#), "{broken}");
+        for text in [&unknown, &format!(" {} is how I call. ", syntax.brackets().0)] {
             assert_eq!(read(&form(Some(syntax), None), text), json!(["", text, []]));
         }
         assert_eq!(read(&form(None, None), &reply), json!(["", reply, []]));
     }
     let deep = format!(r#"<tool_call>{{"name": "now", "arguments": {{"a": {}"#, "[".repeat(100_000));
-    assert_eq!(read_pieces(&form(Some(Syntax::Hermes), None), &[&deep]), json!(["", deep, []]));
+    assert_eq!(read_pieces(&form(Some(Syntax::Hermes), None), &[&deep])[1], json!(deep));
     let data = r#"{"name": "now", "age": 3}"#;
     assert_eq!(read(&form(Some(Syntax::Llama), None), data), json!(["", data, []]));
 }
@@ -126,4 +132,25 @@ fn text_is_released_as_soon_as_it_is_certain() {
     assert_eq!(reader.read("<think>a </", false), [Segment::Thought("a".into())]);
     assert_eq!(reader.read("think>b <tool_call>", false), [Segment::Text("b".into())]);
     assert_eq!(reader.read(" is it", false), [" <tool_call>", " is it"].map(|text| Segment::Text(text.into())));
+}
+
+#[test]
+fn arguments_come_as_they_are_written() {
+    for (syntax, reply) in examples() {
+        let form = form(Some(syntax), None);
+        let segments = Reader::new(&form).read(&reply[..reply.find("ch").unwrap()].replace("ri\\'", "ri'"), false);
+        assert_eq!(segments, [Segment::Call("weather".into()), Segment::Arguments(r#"{"city":"Zü\"ri'"#.into())]);
+    }
+}
+
+#[test]
+fn a_call_stands_once_its_arguments_are_whole() {
+    let cases = [
+        (Syntax::Hermes, r#"<tool_call>{"name": "now", "arguments": {"a": "\ud83d\ude00"}</tool_call>"#, "</tool_call>"),
+        (Syntax::Hermes, r#"<tool_call>{"arguments": "{\"a\": \"😀\"}", "id": [1], "name": "now"}</tool_call>"#, ""),
+        (Syntax::Pythonic, "<|tool_call_start|>[now(a='😀'), then()]", ", then()]"),
+    ];
+    for (syntax, reply, text) in cases {
+        assert_eq!(read(&form(Some(syntax), None), reply), json!(["", text, [["now", {"a": "😀"}]]]));
+    }
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::normalize::{self, Normalizer};
 use super::{Pattern, Pieces};
 use crate::error::Result;
+use crate::text::guard::GUARD;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -29,35 +30,41 @@ pub enum Stretch<'a> {
 
 pub struct Added {
     tokens: HashMap<u32, AddedToken>,
-    ids: HashMap<String, u32>,
     /// For the text as it is, and for the normalized text.
     finders: [Finder; 2],
+    /// For all, as they are written.
+    names: Finder,
     word_character: Pattern,
 }
 
 impl Added {
     /// A token that is no piece takes the next free id, whatever id its file lists.
     pub fn new(listed: Vec<AddedToken>, pieces: &Pieces, normalizers: &[Normalizer]) -> Result<Self> {
-        let (tokens, ids, finders) = Default::default();
+        let (tokens, finders, names) = Default::default();
         let (mut added, mut free) =
-            (Self { tokens, ids, finders, word_character: Pattern::new(r"[\w\u200C\u200D]")? }, pieces.count());
+            (Self { tokens, finders, names, word_character: Pattern::new(r"[\w\u200C\u200D]")? }, pieces.count());
         for token in listed.into_iter().filter(|token| !token.content.is_empty()) {
             let id = added.id(&token.content).or(pieces.id(&token.content)).unwrap_or(free);
             free = free.max(id + 1);
             let sought = normalize::apply(if token.normalized { normalizers } else { &[] }, &token.content)?;
             added.finders[usize::from(token.normalized)].insert(sought, id);
-            added.ids.insert(token.content.clone(), id);
+            added.names.insert(token.content.clone(), id);
             added.tokens.insert(id, token);
         }
         Ok(added)
     }
 
     pub fn id(&self, content: &str) -> Option<u32> {
-        self.ids.get(content).copied()
+        self.names.ids.get(content).copied()
     }
 
     pub fn get(&self, id: u32) -> Option<&AddedToken> {
         self.tokens.get(&id)
+    }
+
+    /// Those whose names `text` starts with.
+    pub fn at(&self, text: &str) -> impl Iterator<Item = &AddedToken> {
+        self.names.at(text, 0).map(|(_, id)| &self.tokens[&id])
     }
 
     /// No stretch of text is empty.
@@ -70,6 +77,10 @@ impl Added {
         while let Some((start, end, id)) = self.finders[usize::from(is_normalized)].find(text, searched) {
             let (token, before, after) = (&self.tokens[&id], &text[..start], &text[end..]);
             searched = end;
+            // A name of one character has its guard after it.
+            if after.starts_with(GUARD) {
+                continue;
+            }
             if token.single_word {
                 let neighbours: String = before.chars().next_back().into_iter().chain(after.chars().next()).collect();
                 if !self.word_character.find_all(&neighbours)?.is_empty() {
@@ -105,10 +116,13 @@ impl Finder {
 
     /// The start, end and id of the longest of the tokens that start first.
     fn find(&self, text: &str, from: usize) -> Option<(usize, usize, u32)> {
-        (from..text.len()).find_map(|start| {
-            let mut ends =
-                self.lengths.get(usize::from(text.as_bytes()[start]))?.iter().map(|length| start + length).rev();
-            ends.find_map(|end| Some((start, end, *self.ids.get(text.get(start..end)?)?)))
-        })
+        (from..text.len()).find_map(|start| self.at(text, start).next().map(|(end, id)| (start, end, id)))
+    }
+
+    /// The ends and ids of the tokens that start there, the longest first.
+    fn at(&self, text: &str, start: usize) -> impl Iterator<Item = (usize, u32)> {
+        let lengths = text.as_bytes().get(start).and_then(|&first| self.lengths.get(usize::from(first)));
+        let ends = lengths.into_iter().flatten().rev().map(move |length| start + length);
+        ends.filter_map(move |end| Some((end, *self.ids.get(text.get(start..end)?)?)))
     }
 }

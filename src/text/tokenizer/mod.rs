@@ -19,6 +19,7 @@ mod unigram;
 
 use std::sync::OnceLock;
 
+use super::guard::{self, Guard};
 use crate::error::{Result, ensure};
 use crate::grammar::Vocabulary;
 pub(super) use added::AddedToken;
@@ -72,10 +73,16 @@ impl Tokenizer {
     /// Adds no special tokens, but recognizes those in the text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let mut ids = Vec::new();
-        self.encode_after(text, &mut ids).map(|()| ids)
+        self.encode_after(&guard::escape(text), &mut ids).map(|()| ids)
     }
 
-    /// As if `text` followed an added token, unless `ids` is empty.
+    /// The names of special tokens stay text.
+    pub(crate) fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
+        let (guard, mut ids) = (Guard::new(self, "", Vec::new()), Vec::new());
+        self.encode_after(&guard.settle(&guard.protect_text(text)), &mut ids).map(|()| ids)
+    }
+
+    /// As if `text` followed an added token, unless `ids` is empty. It is escaped, and may have guards.
     pub(super) fn encode_after(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         let longest = text.split(|c: char| !c.is_whitespace()).map(str::len).max().unwrap_or(0);
         ensure!(
@@ -94,7 +101,7 @@ impl Tokenizer {
             match stretch {
                 Stretch::Token(id) => ids.push(id),
                 Stretch::Text(text) if is_normalized => {
-                    cut::each_word(cutters, text, is_first, &mut |word| model.spell(word, pieces, ids))?;
+                    cut::each_word(cutters, &guard::unescape(text), is_first, &mut |word| model.spell(word, pieces, ids))?;
                 }
                 Stretch::Text(text) => {
                     self.encode_stretch(&normalize::apply(normalizers, text)?, true, is_first, ids)?
@@ -121,6 +128,10 @@ impl Tokenizer {
 
     pub(super) fn special_id(&self, piece: &str) -> Option<u32> {
         self.added.id(piece).filter(|&id| self.added.get(id).is_some_and(|token| token.special))
+    }
+
+    pub(super) fn added_at(&self, text: &str) -> impl Iterator<Item = &AddedToken> {
+        self.added.at(text)
     }
 
     pub(super) fn piece(&self, id: u32) -> Option<&str> {

@@ -1,5 +1,12 @@
 //! Chat templates, rendered as transformers renders them.
 
+mod bounds;
+mod jinja;
+mod methods;
+mod python;
+mod source;
+mod transformers;
+
 use std::sync::OnceLock;
 
 use minijinja::syntax::SyntaxConfig;
@@ -7,17 +14,12 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
-use super::python;
-use crate::error::{Result, error};
 
-/// A template comes with the model, so it must not be able to run or write for ever.
-const FUEL: u64 = 20_000_000;
-const MAX_OWN_TEXT: usize = 1 << 20;
-const MAX_GROWTH: usize = 8;
+use crate::error::{Result, error};
 
 pub struct ChatTemplate {
     environment: Environment<'static>,
-    source: String,
+    pub source: String,
     /// Whether it shows a content only as a list of parts, once that has been tried.
     pub needs_parts: OnceLock<bool>,
 }
@@ -29,16 +31,19 @@ impl ChatTemplate {
             source.ok_or_else(|| error!(ChatTemplate, "the model has no chat template; use its instruct variant"))?;
         let invalid = |cause| error!(ChatTemplate, "the model's chat template is invalid: {cause}");
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
-        environment.set_fuel(Some(FUEL));
-        python::add_to(&mut environment);
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?;
+        let adapted = source::adapt(source, &syntax).map_err(invalid)?;
+        environment.set_syntax(syntax);
+        bounds::add_to(&mut environment);
+        jinja::add_to(&mut environment);
+        transformers::add_to(&mut environment);
         environment.add_global("tools", ());
         environment.add_global("documents", ());
         environment.add_global("add_generation_prompt", true);
         for (role, token) in tokens {
             environment.add_global(role.clone(), token.clone());
         }
-        environment.add_template_owned("chat", normalize(source)).map_err(invalid)?;
+        environment.add_template_owned("chat", adapted).map_err(invalid)?;
         Ok(Self { environment, source: source.into(), needs_parts: OnceLock::new() })
     }
 
@@ -48,44 +53,27 @@ impl ChatTemplate {
 
     pub fn render(&self, variables: Map<String, Value>) -> Result<String> {
         let variables = Value::Object(variables);
-        let limit = variables.to_string().len().saturating_mul(MAX_GROWTH).saturating_add(MAX_OWN_TEXT);
-        let mut output = Limited { text: Vec::new(), limit };
+        let (bytes, messages) = (variables.to_string().len(), variables["messages"].as_array().map_or(0, Vec::len));
+        let (mut environment, mut output) = (self.environment.clone(), bounds::Output::new(bytes));
+        environment.set_fuel(Some(bounds::fuel(bytes, messages)));
         let context = minijinja::Value::from(Serde(&variables));
-        let template = self.environment.get_template("chat");
+        let template = environment.get_template("chat");
         match template.and_then(|template| template.render_captured_to(context, &mut output).map(drop)) {
             Ok(()) => Ok(String::from_utf8_lossy(&output.text).into_owned()),
             Err(cause) if cause.kind() == ErrorKind::WriteFailure => {
                 Err(error!(ChatTemplate, "the model's chat template writes more than {} bytes", output.limit))
+            }
+            Err(cause) if cause.kind() == ErrorKind::OutOfFuel => {
+                Err(error!(ChatTemplate, "the model's chat template takes more steps or memory than the limit"))
             }
             Err(cause) => Err(error!(ChatTemplate, "the model's chat template refused these messages: {cause}")),
         }
     }
 }
 
-struct Limited {
-    text: Vec<u8>,
-    limit: usize,
-}
-
-impl std::io::Write for Limited {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.text.write(&bytes[..bytes.len().min(self.limit - self.text.len())])
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Jinja reads every line ending as `\n`. The `generation` tags only mark text for training.
-fn normalize(source: &str) -> String {
-    let mut source = source.replace("\r\n", "\n").replace('\r', "\n");
-    for (tag, plain) in [("generation", "if true"), ("endgeneration", "endif")] {
-        for (open, close) in [("{%", "%}"), ("{%-", "%}"), ("{%", "-%}"), ("{%-", "-%}")] {
-            source = source.replace(&format!("{open} {tag} {close}"), &format!("{open} {plain} {close}"));
-        }
-    }
-    source
+/// Python's `json.dumps`, with characters beyond ASCII left as they are.
+pub fn dumps(value: &Value) -> Result<String> {
+    ChatTemplate::new(Some("{{ value | tojson }}"), &[])?.render(Map::from_iter([("value".into(), value.clone())]))
 }
 
 #[cfg(test)]
@@ -131,7 +119,7 @@ mod tests {
                 .contains("roles must alternate")
         );
         let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
-        assert!(render(endless, "").unwrap_err().message.contains("fuel"));
+        assert!(render(endless, "").unwrap_err().message.contains("more steps"));
         let wordy = "{% for a in range(9999) %}{{ 'a' * 9999 }}{% endfor %}";
         assert!(render(wordy, "").unwrap_err().message.contains("writes more than"));
     }

@@ -38,7 +38,7 @@ pub use error::{Code, Error, Result};
 pub use grammar::Grammar;
 pub use graph::DType;
 pub use models::Role;
-pub use openai::{Call, Endpoint, Service, Shape};
+pub use openai::{Call, Endpoint, Service, Shape, parse_json};
 pub use report::{Report, Reporter};
 pub use source::{
     Body, CachedFile, CachedModel, File, Folder, Host, Http, HubOptions, Location, Request, Response, STALL, Store,

@@ -5,13 +5,14 @@ import re
 import pytest
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from transformers import AutoTokenizer
 
 from support import llama
 from support.llama import TINY, random_weights
 from support.protocol import Client, refusal
 from support.safetensors_model import write_safetensors
 from support.serve import serving
-from support.templates import TOOLS, call
+from support.templates import TOOLS, call, template, tokenizer_for, write_model
 from support.vocabulary import chat_text, tiny_tokenizer
 
 HI = [{"role": "user", "content": "hi"}]
@@ -39,6 +40,44 @@ def test_roles_parts_nulls_and_harmless_fields(client):
     idle = {"user": "u", "model": "m", "stop": None, "tools": [], "audio": None, "response_format": {"type": "text"}}
     reply = client.chat(messages, temperature=0, max_tokens=1, max_completion_tokens=5, **idle)
     assert reply["choices"][0]["message"]["content"] == greedy(chat_text(("system", "ask"), ("user", "hi")), 5)
+
+
+def test_minus_one_is_no_limit(tiny):
+    (tiny / "generation_config.json").write_text('{"top_k": 1}')
+    request = {"seed": 1, "temperature": 5, "max_tokens": 8}
+    with serving(tiny, "--backend", "cpu", "--context", 40) as url:
+        texts = [Client(url).complete("the", top_k=k, **request)["choices"][0]["text"] for k in [-1, 301, None]]
+        assert texts[0] == texts[1] != texts[2]
+        assert Client(url).complete("the", max_tokens=-1, ignore_eos=True)["usage"]["total_tokens"] == 40
+
+
+STARTED = [*HI, {"role": "assistant", "content": "It is"}]
+REPLYING = {"add_generation_prompt": True}
+
+
+@pytest.mark.parametrize(
+    ("messages", "fields", "arguments"),
+    [
+        (HI, {"reasoning_effort": "none"}, REPLYING | {"reasoning_effort": "none", "enable_thinking": False}),
+        (HI, {"reasoning_effort": "low"}, REPLYING | {"reasoning_effort": "low", "enable_thinking": True}),
+        (
+            HI,
+            {"reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": False}},
+            REPLYING | {"reasoning_effort": "low", "enable_thinking": False},
+        ),
+        (HI, {"add_generation_prompt": False}, {}),
+        (STARTED, {"continue_final_message": True}, {"continue_final_message": True}),
+        (STARTED, {"continue_final_message": True, "add_generation_prompt": False}, {"continue_final_message": True}),
+    ],
+)
+def test_fields_for_the_template_give_transformers_prompt(tmp_path, messages, fields, arguments):
+    source = "{{ reasoning_effort }} {{ enable_thinking }}" + template("qwen3")
+    model = write_model(tmp_path, source, tokenizer_for(source))
+    ids = AutoTokenizer.from_pretrained(model).apply_chat_template(messages, **arguments)["input_ids"]
+    with serving(model, "--backend", "cpu") as url:
+        Client(url).complete(ids, max_tokens=1)
+        usage = Client(url).chat(messages, max_tokens=1, **fields)["usage"]
+    assert (usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]) == (len(ids), len(ids) - 1)
 
 
 def test_each_prompt_has_n_choices(client):
@@ -106,7 +145,9 @@ def calling(arguments):
         ({"stop": ["a"] * 65}, "stop: "),
         ({"logit_bias": {"a": 1}}, "logit_bias: "),
         ({"top_logprobs": 1}, "top_logprobs: "),
-        ({"reasoning_effort": "low"}, "reasoning_effort: "),
+        ({"reasoning_effort": "great"}, "reasoning_effort: "),
+        ({"top_k": -2}, "top_k: "),
+        ({"continue_final_message": True, "add_generation_prompt": True}, "add_generation_prompt: "),
         ({"modalities": ["audio"]}, "modalities: "),
         ({"response_format": {"type": "yaml"}}, "response_format.type: "),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema.schema: "),

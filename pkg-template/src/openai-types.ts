@@ -6,8 +6,16 @@ export interface RequestOptions {
   signal?: AbortSignal;
 }
 
+/** Nothing is reused between requests that differ in any of these. */
+interface Client {
+  user?: string | null;
+  safety_identifier?: string | null;
+  prompt_cache_key?: string | null;
+  cache_salt?: string | null;
+}
+
 /** Temperature, top-k, top-p and min-p, if left out, come from the model's generation config. */
-interface GenerationRequest {
+interface GenerationRequest extends Client {
   stream?: boolean | null;
   /** With `include_usage`, a last chunk has the usage and no choices. */
   stream_options?: { include_usage?: boolean } | null;
@@ -16,6 +24,7 @@ interface GenerationRequest {
   n?: number | null;
   /** 0 is greedy. */
   temperature?: number | null;
+  /** 0 and -1 keep all tokens. */
   top_k?: number | null;
   top_p?: number | null;
   min_p?: number | null;
@@ -108,6 +117,11 @@ export interface ChatRequest extends GenerationRequest {
   tools?: readonly Tool[] | null;
   tool_choice?: 'none' | 'auto' | 'required' | { type: 'function'; function: { name: string } } | null;
   parallel_tool_calls?: boolean | null;
+  /** For the model's template. `none` turns thinking off, and the others turn it on. */
+  reasoning_effort?: 'none' | 'minimal' | 'low' | 'medium' | 'high' | 'xhigh' | 'max' | null;
+  /** Go on with the last message, and start no new one. */
+  continue_final_message?: boolean | null;
+  add_generation_prompt?: boolean | null;
   /** Variables for the model's template, such as `enable_thinking`. */
   chat_template_kwargs?: Readonly<Record<string, unknown>> | null;
 }
@@ -184,7 +198,8 @@ export interface CompletionChunk extends Envelope<'text_completion', TextChoice<
 
 export type Completions = Generating<CompletionRequest, Completion, CompletionChunk>;
 
-export interface EmbeddingRequest {
+export interface EmbeddingRequest extends Client {
+  /** Token ids must have the special tokens that the model's tokenizer adds. */
   input: Input;
   /** Keep only this many of each vector's first numbers. */
   dimensions?: number | null;

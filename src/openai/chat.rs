@@ -29,6 +29,8 @@ pub async fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     ensure!(has_logprobs || top == 0, InvalidArgument, "top_logprobs: needs logprobs to be true");
     options.top_logprobs = has_logprobs.then_some(top);
     request.only("modalities", json!(["text"]))?;
+    // It only promises speed.
+    request.value("prediction");
     let scope = request.scope();
     request.finish(HARMLESS)?;
 
@@ -36,7 +38,7 @@ pub async fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     options.special_tokens = form.has_special_markers(tokenizer);
     options.constraint = form.grammar(&demand, tokenizer)?.map(|grammar| model.constrain(&grammar)).transpose()?;
     generation.kind = Kind::Chat { form, parallel: demand.parallel };
-    generation.of(vec![prompt], model)
+    generation.of([Ok(prompt)].into_iter(), model).await
 }
 
 #[cfg(all(target_arch = "wasm32", feature = "web-text"))]

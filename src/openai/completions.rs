@@ -6,12 +6,12 @@ use super::fields::{Fields, HARMLESS, Input};
 use super::generation::{Choice, Generation, Token};
 use crate::error::Result;
 use crate::task::{FinishReason, Model, Piece};
-use crate::text::{Prompt, Tokenizer};
+use crate::text::{Prompt, Tokenizer, check_length};
 
 /// OpenAI's default. A base model may never end by itself.
 const MAX_TOKENS: usize = 16;
 
-pub fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
+pub async fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     let inputs = request.inputs("prompt")?;
     let mut generation = Generation::new(&mut request)?;
     generation.options.max_tokens.get_or_insert(MAX_TOKENS);
@@ -22,11 +22,10 @@ pub fn prepare(model: &Model, mut request: Fields) -> Result<Generation> {
     let scope = request.scope();
     request.finish(HARMLESS)?;
     let prompts = inputs.into_iter().map(|input| match input {
-        Input::Text(text) => model.text.prompt(&text),
+        Input::Text(text) => check_length(text.len(), model.context()).and_then(|()| model.text.prompt(&text)),
         Input::Tokens(tokens) => Ok(Prompt::from_tokens(tokens)),
     });
-    let prompts = prompts.map(|prompt| Ok(Prompt { scope, ..prompt? }));
-    generation.of(prompts.collect::<Result<_>>()?, model)
+    generation.of(prompts.map(|prompt| Ok(Prompt { scope, ..prompt? })), model).await
 }
 
 pub struct TextChoice<'a> {

@@ -2,12 +2,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use futures_lite::future::yield_now;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, HARMLESS, Input};
 use crate::error::{Result, ensure};
 use crate::task::Embedder;
-use crate::text::Scope;
+use crate::text::{Scope, Tokenizer, check_length};
 
 /// As OpenAI's.
 const MAX_INPUTS: usize = 2048;
@@ -20,7 +21,7 @@ pub struct Embedding {
 }
 
 impl Embedding {
-    pub fn prepare(embedder: &Embedder, mut request: Fields) -> Result<Self> {
+    pub async fn prepare(embedder: &Embedder, mut request: Fields) -> Result<Self> {
         let (inputs, dimensions) = (request.inputs("input")?, request.optional("dimensions")?);
         ensure!(inputs.len() <= MAX_INPUTS, InvalidArgument, "input: the limit is {MAX_INPUTS} texts");
         let in_base64 = match request.optional::<String>("encoding_format")?.as_deref() {
@@ -30,20 +31,13 @@ impl Embedding {
         };
         let scope = request.scope();
         request.finish(HARMLESS)?;
-        let checked = |input| {
-            let tokens = match input {
-                Input::Text(text) => embedder.tokens(&text)?,
-                Input::Tokens(tokens) => tokens,
-            };
-            embedder.check(&tokens).map(|()| tokens)
-        };
-        let named = |(index, input)| checked(input).map_err(|error| error.within(format!("input[{index}]")));
-        Ok(Self {
-            inputs: inputs.into_iter().enumerate().map(named).collect::<Result<_>>()?,
-            dimensions,
-            in_base64,
-            scope,
-        })
+        let mut checked = Vec::new();
+        for (index, input) in inputs.into_iter().enumerate() {
+            checked.push(tokens(embedder, input).map_err(|error| error.within(format!("input[{index}]")))?);
+            // Other requests go on meanwhile.
+            yield_now().await;
+        }
+        Ok(Self { inputs: checked, dimensions, in_base64, scope })
     }
 
     pub async fn run(self, embedder: &Embedder, name: &str) -> Result<Value> {
@@ -63,4 +57,31 @@ impl Embedding {
         response["data"] = data.into();
         Ok(response)
     }
+}
+
+fn tokens(embedder: &Embedder, input: Input) -> Result<Vec<u32>> {
+    let tokens = match input {
+        Input::Text(text) => check_length(text.len(), embedder.context()).and_then(|()| embedder.tokens(&text))?,
+        Input::Tokens(tokens) => check_own(&tokens, embedder.tokenizer()?).map(|()| tokens)?,
+    };
+    embedder.check(&tokens).map(|()| tokens)
+}
+
+/// Another tokenizer's ids would be embedded as noise. Only the special tokens around them show whose they are.
+fn check_own(ids: &[u32], tokenizer: &Tokenizer) -> Result<()> {
+    const REMEDY: &str = "send text, as LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False";
+    let frame = tokenizer.encode_framed("")?;
+    let (before, after) = frame.split_at(tokenizer.start().len());
+    ensure!(
+        !frame.is_empty(),
+        InvalidArgument,
+        "the model's tokenizer adds no special tokens, so its ids cannot be told from another's; {REMEDY}"
+    );
+    ensure!(
+        ids.strip_prefix(before).is_some_and(|rest| rest.ends_with(after)),
+        InvalidArgument,
+        "these ids lack the special tokens of the model's tokenizer, {before:?} before and {after:?} after, so they \
+         may be another's; {REMEDY}"
+    );
+    Ok(())
 }

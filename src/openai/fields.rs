@@ -52,6 +52,14 @@ impl Fields {
         Ok(self.optional(field)?.unwrap_or(false))
     }
 
+    /// A count for which -1 stands for `no_limit`, as it does in vLLM and llama.cpp.
+    pub fn limit<T: DeserializeOwned>(&mut self, field: &str, no_limit: T) -> Result<Option<T>> {
+        match self.unread.get(field).is_some_and(|value| value == -1) {
+            true => Ok(self.value(field).map(|_| no_limit)),
+            false => self.optional(field),
+        }
+    }
+
     /// An object that is left out has no fields.
     pub fn object(&mut self, field: &str) -> Result<Self> {
         Self::new(self.value(field).unwrap_or(Map::new().into()), self.name(field))

@@ -1,5 +1,6 @@
 //! What chat and completions share: the sampling fields, and the envelope around their choices.
 
+use futures_lite::future::yield_now;
 use serde_json::{Value, json};
 
 use super::chat::ChatChoice;
@@ -46,9 +47,9 @@ impl Generation {
         };
         ensure!(stop.len() <= MAX_STOPS, InvalidArgument, "stop: the limit is {MAX_STOPS} strings");
         let options = GenerateOptions {
-            max_tokens: request.optional("max_tokens")?,
+            max_tokens: request.limit("max_tokens", usize::MAX)?,
             temperature: request.optional("temperature")?,
-            top_k: request.optional("top_k")?,
+            top_k: request.limit("top_k", 0)?,
             top_p: request.optional("top_p")?,
             min_p: request.optional("min_p")?,
             seed: request.optional("seed")?,
@@ -67,15 +68,23 @@ impl Generation {
         Ok(Self { kind: Kind::Text, options, choices_per_prompt, streams, streams_usage, prompts: Vec::new() })
     }
 
-    pub fn of(self, prompts: Vec<Prompt>, model: &Model) -> Result<Self> {
+    /// Each prompt is made only once those before it have passed, and other requests go on in between.
+    pub async fn of(mut self, prompts: impl ExactSizeIterator<Item = Result<Prompt>>, model: &Model) -> Result<Self> {
         let choices = self.choices_per_prompt.saturating_mul(prompts.len());
         ensure!(
             (1..=MAX_CHOICES).contains(&choices),
             InvalidArgument,
             "n: this asks for {choices} choices; a request has from 1 to {MAX_CHOICES}"
         );
-        prompts.iter().try_for_each(|prompt| model.check(prompt, &self.options))?;
-        Ok(Self { prompts, ..self })
+        for prompt in prompts {
+            let prompt = prompt?;
+            model.check(&prompt, &self.options)?;
+            self.prompts.push(prompt);
+            if self.prompts.len() > 1 {
+                yield_now().await;
+            }
+        }
+        Ok(self)
     }
 
     pub async fn run(mut self, model: &Model, name: &str, emit: &mut dyn FnMut(Value)) -> Result<Value> {
@@ -87,6 +96,7 @@ impl Generation {
         let envelope = |object: &str, choices: Vec<Value>| json!({"id": id, "object": object, "created": created, "model": name, "choices": choices});
         let (tokenizer, seed) = (model.text.tokenizer()?, self.options.seed);
         let (mut choices, mut prompt_tokens, mut cached_tokens, mut completion_tokens) = (Vec::new(), 0, 0, 0);
+        let mut reasoning_tokens = 0;
 
         for index in 0..self.prompts.len() * self.choices_per_prompt {
             let (prompt, repeat) = (&self.prompts[index / self.choices_per_prompt], index % self.choices_per_prompt);
@@ -95,7 +105,13 @@ impl Generation {
                 Kind::Text => Box::new(TextChoice::new(tokenizer)),
                 Kind::Chat { form, parallel } => Box::new(ChatChoice::new(form, tokenizer, *parallel)),
             };
+            // A thought comes first, so it has all tokens up to its last piece.
+            let (mut pieces, mut thought) = (0, 0);
             let mut send = |updates: Vec<Value>| {
+                pieces += 1;
+                if updates.iter().any(|update| update["delta"]["reasoning_content"].is_string()) {
+                    thought = pieces;
+                }
                 for update in updates.into_iter().filter(|_| self.streams) {
                     emit(envelope(of_chunk, vec![numbered(index, update)]));
                 }
@@ -105,6 +121,7 @@ impl Generation {
             send(updates);
             choices.push(numbered(index, whole));
             completion_tokens += completion.usage.completion_tokens;
+            reasoning_tokens += completion.usage.completion_tokens.min(thought);
             if repeat == 0 {
                 prompt_tokens += completion.usage.prompt_tokens;
                 cached_tokens += completion.usage.cached_tokens;
@@ -118,6 +135,9 @@ impl Generation {
                 "total_tokens": prompt_tokens + completion_tokens,
                 "prompt_tokens_details": {"cached_tokens": cached_tokens},
             });
+            if reasoning_tokens > 0 {
+                response["usage"]["completion_tokens_details"] = json!({"reasoning_tokens": reasoning_tokens});
+            }
             response
         };
         if self.streams && self.streams_usage {

@@ -10,6 +10,8 @@ const CONTENT: &str = "must be a string or a list of text, image_url and input_a
 
 const RESERVED_VARIABLES: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
 
+const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+
 pub fn conversation(request: &mut Fields) -> Result<Conversation> {
     let mut files = Files::default();
     let messages = request.objects("messages")?.into_iter().map(|fields| message(fields, &mut files));
@@ -20,11 +22,32 @@ pub fn conversation(request: &mut Fields) -> Result<Conversation> {
     if let Some(name) = tools.iter().map(|tool| &tool["function"]["name"]).find(|name| !names.insert(name.as_str())) {
         return Err(request.invalid("tools", format!("two are named {name}")));
     }
-    let variables: Map<_, _> = request.optional("chat_template_kwargs")?.unwrap_or_default();
+    let continues = request.flag("continue_final_message")?;
+    Ok(Conversation { messages, tools, variables: variables(request, continues)?, files, continues })
+}
+
+/// For the template.
+fn variables(request: &mut Fields, continues: bool) -> Result<Map<String, Value>> {
+    let mut variables: Map<_, _> = request.optional("chat_template_kwargs")?.unwrap_or_default();
     if let Some(name) = RESERVED_VARIABLES.iter().find(|&&name| variables.contains_key(name)) {
         return Err(request.invalid("chat_template_kwargs", format!("{name} cannot be set here")));
     }
-    Ok(Conversation { messages, tools, variables, files, continues: false })
+    if let Some(adds) = request.optional::<bool>("add_generation_prompt")? {
+        ensure!(!(adds && continues), InvalidArgument, "add_generation_prompt: cannot go with continue_final_message");
+        variables.insert("add_generation_prompt".into(), adds.into());
+    }
+    if let Some(effort) = request.optional::<String>("reasoning_effort")? {
+        if !EFFORTS.contains(&&effort[..]) {
+            return Err(request.invalid("reasoning_effort", format!("must be one of {}", EFFORTS.join(", "))));
+        }
+        // Most templates know only whether to think.
+        variables.entry("enable_thinking").or_insert((effort != "none").into());
+        variables.entry("reasoning_effort").or_insert(effort.into());
+    }
+    if let Some(verbosity) = request.optional::<String>("verbosity")? {
+        variables.entry("verbosity").or_insert(verbosity.into());
+    }
+    Ok(variables)
 }
 
 fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {
@@ -46,6 +69,10 @@ fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {
             message[field] = text.into();
         }
     }
+    // vLLM's name for it.
+    if let Some(thought) = fields.optional::<String>("reasoning")? {
+        message["reasoning_content"] = thought.into();
+    }
     // Some templates know it by this name, which transformers fills in too.
     if let Some(thought) = message.get("reasoning_content").cloned() {
         message["thinking"] = thought;
@@ -56,7 +83,7 @@ fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {
         message["tool_calls"] = calls.into();
     }
     // Clients send back the messages that they were given, with what they added to them.
-    fields.finish(&["annotations", "refusal", "parsed"]).map(|()| message)
+    fields.finish(&["annotations", "refusal", "parsed", "cache_control"]).map(|()| message)
 }
 
 /// A string, unless some part is a file. Those are added to `files`.
@@ -66,6 +93,7 @@ fn content(parts: &[Value], files: &mut Files) -> Result<Value, &'static str> {
         let text = |pointer| part.pointer(pointer).and_then(Value::as_str).ok_or(CONTENT);
         shaped.push(match text("/type")? {
             "text" => text_part(text("/text")?),
+            "refusal" => text_part(text("/refusal")?),
             "image_url" => {
                 files.images.push(data_of(text("/image_url/url")?)?);
                 json!({"type": "image"})

@@ -5,7 +5,10 @@ mod completions;
 mod embeddings;
 mod fields;
 mod generation;
+mod json;
 mod messages;
+#[cfg(not(target_arch = "wasm32"))]
+mod responses;
 mod speech;
 mod transcriptions;
 
@@ -24,6 +27,7 @@ use crate::task::{CHUNK_FRAMES, Embedder, LoadOptions, Model, OpenModel, Speaker
 use embeddings::Embedding;
 use fields::Fields;
 use generation::Generation;
+pub use json::parse_json;
 use speech::Synthesis;
 use transcriptions::Transcription;
 
@@ -31,6 +35,8 @@ use transcriptions::Transcription;
 #[serde(rename_all = "lowercase")]
 pub enum Endpoint {
     Chat,
+    #[cfg(not(target_arch = "wasm32"))]
+    Responses,
     Completions,
     Embeddings,
     Transcriptions,
@@ -42,6 +48,8 @@ pub enum Endpoint {
 pub struct Service {
     name: String,
     role: Role,
+    #[cfg(not(target_arch = "wasm32"))]
+    memory: responses::Memory,
     pub(crate) loaded: Loaded,
 }
 
@@ -57,6 +65,8 @@ pub struct Call<'a>(Work<'a>);
 
 enum Work<'a> {
     Generation(&'a Model, Box<Generation>),
+    #[cfg(not(target_arch = "wasm32"))]
+    Response(&'a Model, Box<responses::Response>),
     Embedding(&'a Embedder, Embedding),
     Transcription(&'a Transcriber, Box<Transcription>),
     Synthesis(&'a Speaker, Box<Synthesis>),
@@ -78,6 +88,14 @@ impl Call<'_> {
         match &self.0 {
             Work::Generation(_, generation) if generation.streams => Shape::Events,
             Work::Generation(..) | Work::Embedding(..) => Shape::Whole,
+            #[cfg(not(target_arch = "wasm32"))]
+            Work::Response(_, response) => {
+                if response.streams {
+                    Shape::Events
+                } else {
+                    Shape::Whole
+                }
+            }
             Work::Transcription(_, transcription) => transcription.shape(),
             Work::Synthesis(_, synthesis) => synthesis.shape,
         }
@@ -96,7 +114,13 @@ impl Service {
             Role::Transcriber => Loaded::Transcriber(opened.load_transcriber(options, store).await?.into()),
             Role::Speaker => Loaded::Speaker(opened.load_speaker(options, CHUNK_FRAMES, store).await?.into()),
         };
-        Ok(Self { name, role, loaded })
+        Ok(Self {
+            name,
+            role,
+            loaded,
+            #[cfg(not(target_arch = "wasm32"))]
+            memory: Default::default(),
+        })
     }
 
     /// Finds whatever is wrong with a request, so that errors come before a stream starts. A transcription has a `file`.
@@ -106,11 +130,15 @@ impl Service {
             (Endpoint::Chat, Loaded::Generator(model)) => {
                 Work::Generation(model, chat::prepare(model, fields).await?.into())
             }
+            #[cfg(not(target_arch = "wasm32"))]
+            (Endpoint::Responses, Loaded::Generator(model)) => {
+                Work::Response(model, responses::Response::prepare(model, &self.memory, fields).await?.into())
+            }
             (Endpoint::Completions, Loaded::Generator(model)) => {
-                Work::Generation(model, completions::prepare(model, fields)?.into())
+                Work::Generation(model, completions::prepare(model, fields).await?.into())
             }
             (Endpoint::Embeddings, Loaded::Embedder(model)) => {
-                Work::Embedding(model, Embedding::prepare(model, fields)?)
+                Work::Embedding(model, Embedding::prepare(model, fields).await?)
             }
             (Endpoint::Transcriptions | Endpoint::Translations, Loaded::Transcriber(model)) => {
                 let translates = endpoint == Endpoint::Translations;
@@ -127,6 +155,8 @@ impl Service {
     pub async fn answer(&self, call: Call<'_>, mut emit: impl FnMut(Value)) -> Result<Value> {
         match call.0 {
             Work::Generation(model, generation) => generation.run(model, &self.name, &mut emit).await,
+            #[cfg(not(target_arch = "wasm32"))]
+            Work::Response(model, response) => response.run(model, &self.name, &self.memory, &mut emit).await,
             Work::Embedding(model, embedding) => embedding.run(model, &self.name).await,
             Work::Transcription(model, transcription) => transcription.run(model, &mut emit).await,
             Work::Synthesis(model, synthesis) => synthesis.run(model, &mut emit).await,
@@ -144,6 +174,8 @@ impl Endpoint {
     fn refusal(self) -> &'static str {
         match self {
             Self::Chat | Self::Completions => "cannot generate text",
+            #[cfg(not(target_arch = "wasm32"))]
+            Self::Responses => Self::Chat.refusal(),
             Self::Embeddings => "makes no embeddings",
             Self::Transcriptions | Self::Translations => "cannot transcribe",
             Self::Speech => "cannot speak",
@@ -155,7 +187,7 @@ fn now() -> std::time::Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
-/// Another number at each call, even within one tick of a browser's clock. It is no secret.
+/// Another number at each call, even within one tick of a browser's clock. There it is no secret.
 fn fresh_number() -> u64 {
     thread_local!(static CALLS: Cell<u64> = const { Cell::new(0) });
     RandomState::new().hash_one((now(), CALLS.replace(CALLS.get() + 1)))

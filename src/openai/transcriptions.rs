@@ -7,6 +7,7 @@ use super::fields::{Fields, HARMLESS};
 use crate::audio::Upload;
 use crate::error::{Result, ensure};
 use crate::task::{Dictation, Subtitles, Timing, TranscribeOptions, Transcriber, Transcript, Update};
+use crate::text::check_length;
 
 pub struct Transcription {
     dictation: Dictation,
@@ -56,7 +57,8 @@ impl Transcription {
             Format::Verbose | Format::Subtitles(_) => Timing::Segments,
         };
         let language = request.optional::<String>("language")?.filter(|code| !code.is_empty());
-        let (prompt, temperature) = (request.optional("prompt")?, request.optional("temperature")?);
+        let (prompt, temperature) = (request.optional::<String>("prompt")?, request.optional("temperature")?);
+        check_length(prompt.as_ref().map_or(0, String::len), model.context())?;
         request.only("chunking_strategy", "auto".into())?;
         request.finish(HARMLESS)?;
         let options = TranscribeOptions { language, translates, prompt, temperature, timing, live };

@@ -131,7 +131,7 @@ impl Engine {
         on_chunk: Function,
         cancel: Promise,
     ) -> Result<String> {
-        let Request { endpoint, body } = parse(&request)?;
+        let Request { endpoint, body } = crate::parse_json(request.as_bytes())?;
         let answer = async {
             if Service::may_constrain(&body) {
                 crate::grammar::load().await?;

@@ -4,7 +4,7 @@ use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use lanecast::{Code, Error};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(Debug)]
 pub struct Failure {
@@ -18,7 +18,7 @@ impl Failure {
         Self { status, code: code.to_string(), message: message.into() }
     }
 
-    pub fn to_json(&self) -> String {
+    pub fn to_json(&self) -> Value {
         let kind = match self.status {
             StatusCode::UNAUTHORIZED => "authentication_error",
             StatusCode::FORBIDDEN => "permission_error",
@@ -26,7 +26,19 @@ impl Failure {
             status if status.is_client_error() => "invalid_request_error",
             _ => "server_error",
         };
-        json!({"error": {"message": self.message, "type": kind, "param": null, "code": self.code}}).to_string()
+        json!({"error": {"message": self.message, "type": kind, "param": null, "code": self.code}})
+    }
+
+    /// As an event of a response. OpenAI's reference has the fields outside `error`, and its clients look inside.
+    pub fn to_event(&self, sequence_number: usize) -> Value {
+        json!({
+            "type": "error",
+            "sequence_number": sequence_number,
+            "code": self.code,
+            "message": self.message,
+            "param": null,
+            "error": self.to_json()["error"],
+        })
     }
 }
 
@@ -59,7 +71,7 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         // The request's body may be unread, and then the connection cannot take another.
         let headers = [(CONTENT_TYPE, "application/json"), (CONNECTION, "close")];
-        let mut response = (self.status, headers, self.to_json()).into_response();
+        let mut response = (self.status, headers, self.to_json().to_string()).into_response();
         response.headers_mut().extend(match self.status {
             StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
             StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, HeaderValue::from(1))),

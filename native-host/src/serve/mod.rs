@@ -6,6 +6,7 @@ mod failure;
 mod form;
 mod queue;
 mod routes;
+mod uploads;
 
 use std::net::TcpListener;
 use std::pin::pin;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use axum::http::StatusCode;
 use futures::future::{Either, select};
 use futures::{StreamExt, stream};
-use lanecast::{Code, Endpoint, Error, Result, Shape};
+use lanecast::{Code, Endpoint, Error, Result, Shape, parse_json};
 use serde_json::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
@@ -17,8 +17,8 @@ use crate::console;
 /// The most bytes of a stream that wait for their reader.
 const MAX_BACKLOG: u32 = 4 << 20;
 
-/// A player reads speech no faster than it plays. This holds the longest.
-const MAX_SPEECH_BACKLOG: u32 = 48 << 20;
+/// A player reads speech no faster than it plays, and the last events of a response each repeat all of it.
+const MAX_LONG_BACKLOG: u32 = 48 << 20;
 
 /// The HTTP thread's end.
 pub struct Queue {
@@ -81,7 +81,8 @@ impl Queue {
             Failure::new(StatusCode::TOO_MANY_REQUESTS, "QUEUE_FULL", message)
         })?;
         let (events, answer) = unbounded_channel();
-        let limit = if endpoint == Endpoint::Speech { MAX_SPEECH_BACKLOG } else { MAX_BACKLOG };
+        let limit =
+            if matches!(endpoint, Endpoint::Speech | Endpoint::Responses) { MAX_LONG_BACKLOG } else { MAX_BACKLOG };
         let reply = Reply { events, backlog: Semaphore::new(limit as usize).into(), limit, overflow: Notify::new() };
         // If the model is gone, the answer says so.
         _ = self.jobs.send(Job { endpoint, body, file, slot, reply });
@@ -119,9 +120,9 @@ impl Jobs {
     }
 }
 
+/// Frees the bytes before the work begins.
 fn parse(body: Vec<u8>) -> Result<Value> {
-    serde_json::from_slice(&body)
-        .map_err(|cause| Error::new(Code::InvalidArgument, format!("the body is not valid JSON: {cause}")))
+    parse_json(&body)
 }
 
 impl Reply {
@@ -168,5 +169,5 @@ fn a_lost_device_fails_health_and_later_requests() {
     assert_eq!(queue.health().unwrap(), 0);
     let _answer = ask(r#""lose""#).unwrap();
     assert_eq!(queue.health().unwrap_err().code, Code::DeviceLost);
-    assert!(ask("{}").is_err_and(|failure| failure.to_json().contains("DEVICE_LOST")));
+    assert!(ask("{}").is_err_and(|failure| failure.to_json()["error"]["code"] == "DEVICE_LOST"));
 }

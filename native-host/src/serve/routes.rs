@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use axum::body::{Body, HttpBody};
-use axum::extract::State;
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::sse::{self, KeepAlive, Sse};
@@ -21,12 +22,14 @@ use super::connection::lift_deadline;
 use super::failure::Failure;
 use super::form;
 use super::queue::{Answer, Event, Queue};
+use super::uploads::Uploads;
 
 pub const HEALTH: &str = "/health";
 
 struct Server {
     queue: Queue,
-    max_body: u64,
+    uploads: Uploads,
+    model: Value,
     timeout: Duration,
 }
 
@@ -37,17 +40,19 @@ pub fn router(name: String, queue: Queue, max_body: u64, timeout: Duration) -> R
     let answering = |endpoint| post(move |State(server), headers, body| answer(server, endpoint, headers, body));
     Router::new()
         .route("/v1/chat/completions", answering(Endpoint::Chat))
+        .route("/v1/responses", answering(Endpoint::Responses))
         .route("/v1/completions", answering(Endpoint::Completions))
         .route("/v1/embeddings", answering(Endpoint::Embeddings))
         .route("/v1/audio/transcriptions", answering(Endpoint::Transcriptions))
         .route("/v1/audio/translations", answering(Endpoint::Translations))
         .route("/v1/audio/speech", answering(Endpoint::Speech))
         .route("/v1/models", get(move || async move { respond(&models) }))
+        .route("/v1/models/{*id}", get(retrieve))
         .route(HEALTH, get(health))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn(lift_deadline))
-        .with_state(Arc::new(Server { queue, max_body, timeout }))
+        .with_state(Arc::new(Server { queue, uploads: Uploads::new(max_body, timeout), model, timeout }))
 }
 
 fn respond(body: &Value) -> Response {
@@ -63,15 +68,20 @@ async fn wrong_method(method: Method, uri: Uri) -> Failure {
     Failure::new(StatusCode::METHOD_NOT_ALLOWED, Code::InvalidArgument, message)
 }
 
+async fn retrieve(State(server): State<Arc<Server>>, id: Result<Path<String>, PathRejection>) -> Response {
+    if id.is_ok_and(|id| server.model["id"] == *id) {
+        return respond(&server.model);
+    }
+    let message = format!("the only model here is {}", server.model["id"]);
+    Failure::new(StatusCode::NOT_FOUND, Code::NotFound, message).into_response()
+}
+
 async fn health(State(server): State<Arc<Server>>) -> Result<Response, Failure> {
     Ok(respond(&json!({"status": "ok", "requests": server.queue.health()?})))
 }
 
 async fn answer(server: Arc<Server>, endpoint: Endpoint, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
-    let body = tokio::time::timeout(server.timeout, read(body, server.max_body)).await.map_err(|_| {
-        let message = format!("the body did not arrive within {:?}", server.timeout);
-        Failure::new(StatusCode::REQUEST_TIMEOUT, "BODY_TOO_SLOW", message)
-    })??;
+    let body = server.uploads.read(body).await?;
     let (body, file) = match endpoint {
         Endpoint::Transcriptions | Endpoint::Translations => {
             form::read(headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default(), body).await?
@@ -82,7 +92,11 @@ async fn answer(server: Arc<Server>, endpoint: Endpoint, headers: HeaderMap, bod
     let last = match answer.next().await {
         // The comments keep a stream that waits for its turn from passing for a stalled one.
         Event::Begin(Shape::Events) => {
-            return Ok(Sse::new(events(answer))
+            let events = match endpoint {
+                Endpoint::Responses => named_events(answer).left_stream(),
+                _ => events(answer).right_stream(),
+            };
+            return Ok(Sse::new(events.map(Ok::<_, Infallible>))
                 .keep_alive(KeepAlive::new().interval(server.timeout / 3))
                 .into_response());
         }
@@ -99,34 +113,31 @@ async fn answer(server: Arc<Server>, endpoint: Endpoint, headers: HeaderMap, bod
     })
 }
 
-async fn read(body: Body, limit: u64) -> Result<Vec<u8>, Failure> {
-    let check = |size: u64| match size <= limit {
-        true => Ok(()),
-        false => {
-            let message = format!("the body has more than {limit} bytes; see --max-body");
-            Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "BODY_TOO_LARGE", message))
+/// A failure is the last.
+fn chunks(answer: Answer) -> impl Stream<Item = Result<String, Failure>> {
+    stream::try_unfold(answer, |mut answer| async {
+        match answer.next().await {
+            Event::Chunk(chunk, _) => Ok(Some((chunk, answer))),
+            Event::End(Err(error)) => Err(error.into()),
+            Event::End(Ok(_)) | Event::Begin(_) => Ok(None),
         }
-    };
-    check(body.size_hint().lower())?;
-    let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
-    while let Some(piece) = pieces.next().await {
-        let piece = piece.map_err(|cause| Error::new(Code::InvalidArgument, format!("the body is broken: {cause}")))?;
-        check((bytes.len() + piece.len()) as u64)?;
-        bytes.extend_from_slice(&piece);
-    }
-    Ok(bytes)
+    })
 }
 
-fn events(answer: Answer) -> impl Stream<Item = Result<sse::Event, Infallible>> {
-    let until_end = stream::unfold(Some(answer), |answer| async {
-        let mut answer = answer?;
-        match answer.next().await {
-            Event::Chunk(chunk, _) => Some((chunk, Some(answer))),
-            Event::End(Err(error)) => Some((Failure::from(error).to_json(), None)),
-            Event::End(Ok(_)) | Event::Begin(_) => None,
-        }
-    });
-    until_end.chain(stream::iter(["[DONE]".to_owned()])).map(|data| Ok(sse::Event::default().data(data)))
+fn events(answer: Answer) -> impl Stream<Item = sse::Event> {
+    let data = chunks(answer).map(|chunk| chunk.unwrap_or_else(|failure| failure.to_json().to_string()));
+    data.chain(stream::iter(["[DONE]".to_owned()])).map(|data| sse::Event::default().data(data))
+}
+
+/// Those of a response are named by their type, and no `[DONE]` follows them.
+fn named_events(answer: Answer) -> impl Stream<Item = sse::Event> {
+    chunks(answer).enumerate().map(|(number, chunk)| {
+        let event = match chunk {
+            Ok(chunk) => serde_json::from_str(&chunk).unwrap_or_default(),
+            Err(failure) => failure.to_event(number),
+        };
+        sse::Event::default().event(event["type"].as_str().unwrap_or_default()).data(event.to_string())
+    })
 }
 
 /// A failure on the way breaks the connection, so that what has come cannot pass for the whole.

@@ -1,0 +1,27 @@
+//! Parses a request, unless that would take too much memory.
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{Result, ensure, error};
+
+/// Two bytes of JSON can be a value, which takes a hundred once it is parsed.
+const MAX_VALUES: usize = 1 << 20;
+
+pub fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    ensure!(values(json) <= MAX_VALUES, InvalidArgument, "the request has more than {MAX_VALUES} JSON values");
+    serde_json::from_slice(json).map_err(|cause| error!(InvalidArgument, "the body is not valid JSON: {cause}"))
+}
+
+/// Each value but the outermost follows a bracket or a comma.
+fn values(json: &[u8]) -> usize {
+    let (mut bytes, mut is_quoted, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b'[' | b'{' | b',' if !is_quoted => count += 1,
+            _ => {}
+        }
+    }
+    count
+}

@@ -40,6 +40,20 @@ def test_an_initializer_among_the_inputs_is_a_default(lanecast):
         assert_same(lanecast.graph(model, feeds), reference(model, feeds))
 
 
+@pytest.mark.parametrize("rate", [16000, 8000])
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+def test_a_scalar_may_be_fed_with_axes(lanecast, shape, rate):
+    """As @ricky0123/vad-web feeds Silero its sample rate."""
+    graph = """(float[n, 3, 4] x, int64 rate) => (float[] y, int64[] twice) {
+        is_wide = Equal (rate, wide)
+        y = If (is_wide) <then_branch = t () => (float[] u) { u = Neg (x) },
+                          else_branch = e () => (float[] v) { v = Sqrt (x) }>
+        twice = Add (rate, rate)
+    }"""
+    model, feeds = parse(graph, wide=np.array(16000)), {"x": X, "rate": np.full(shape, rate)}
+    assert_same(lanecast.graph(model, feeds), reference(model, feeds))
+
+
 def test_bad_feeds(lanecast):
     model = parse(DOUBLE)
     refused(lanecast, "INVALID_ARGUMENT", r'"x" is missing: it must be float32\[n, 3, 4\]', model, {})
@@ -52,7 +66,7 @@ def test_bad_feeds(lanecast):
         {"x": X.astype(np.int32)},
     )
     refused(lanecast, "INVALID_ARGUMENT", r"not float32\[4, 3, 2\]", model, {"x": X.T})
-    refused(lanecast, "INVALID_ARGUMENT", "input0.npy holds <f8", model, {"x": X.astype(np.float64)})
+    refused(lanecast, "INVALID_ARGUMENT", "input0.npy holds <c8", model, {"x": X.astype(np.complex64)})
     refused(lanecast, "INVALID_ARGUMENT", "fed twice", model, {"x": X}, "--input", "x=input0.npy")
     refused(lanecast, "NOT_FOUND", "none.npy", model, {}, "--input", "x=none.npy")
     refused(lanecast, "INVALID_ARGUMENT", "model.onnx is not a .npy", model, {}, "--input", "x=model.onnx")
@@ -123,7 +137,7 @@ def test_external_data_that_is_missing_or_short(lanecast, tmp_path):
 
 
 def lacking():
-    graph = """(float[4] x, string[1] s, bool c) => (double[4] y) {
+    graph = """(float[4] x, string[1] s, bool c) => (complex64[4] y) {
         [first] a = com.microsoft.Zeta (x, w)
         [second] b = com.microsoft.Zeta (a)
         d = If (c) <then_branch = t () => (float[] u) { [inner] u = StringConcat (s, s) },
@@ -140,7 +154,7 @@ def test_all_that_is_unsupported_is_listed_before_a_weight_is_fetched(lanecast, 
         r'StringConcat \(ai.onnx, opset 21\) in node "inner"',
         r'Zeta \(com.microsoft, opset 1\) in node "first", node "second"',
         r'Thing \(other, opset 3\) in node "deep"',
-        'the type DOUBLE in output "y"',
+        'the type COMPLEX64 in output "y"',
         'the type STRING in input "s"',
     ]
     lanecast.fails("UNSUPPORTED_OP", "; ".join(listed), "run", f"{server.url}/m.onnx", "--output-dir", ".")

@@ -67,6 +67,52 @@ def test_a_page_for_onnxruntime_web_needs_only_its_import_changed(page, site, se
     assert differences(reports[1], reports[0]) == []
 
 
+def test_tensors_work_as_onnxruntimes_do(page, site):
+    (site / "common").symlink_to(ROOT / "tests/node_modules/onnxruntime-common/dist/esm")
+    save(parse("(float[n] x, int64 k) => (float[n] y) { f = Cast <to = 1> (k)  y = Mul (x, f) }"), site / "m.onnx")
+    script = """
+    const common = await import('/common/index.js');
+    const describe = (tensor) => [tensor.type, tensor.dims, tensor.size, tensor.dataLocation, [...tensor.cpuData]];
+    const behave = async ({ Tensor }) => {
+      const tensor = new Tensor('float32', [1, 2]);
+      const proxy = new Proxy(tensor, {});
+      const read = [[...proxy.data], proxy.location, [...(await proxy.getData())], proxy.reshape([2, 1]).dims];
+      const seen = [describe(tensor), describe(structuredClone(tensor)), describe({ ...tensor }), read];
+      proxy.dispose();
+      return [...seen, tensor.location, tensor.cpuData === undefined];
+    };
+    const session = await ort.InferenceSession.create('/m.onnx');
+    const [own, foreign] = [ort, common].map(({ Tensor }) => new Tensor('float32', [1, 2]));
+    const k = new common.Tensor('int64', [3n]);
+    const results = [];
+    for (const x of [foreign, new Proxy(own, {}), structuredClone(own), structuredClone(foreign)]) {
+      results.push(describe(structuredClone(await session.run({ x, k })).y));
+    }
+    await session.run({ x: own, k }, { y: foreign });
+    const staying = await ort.InferenceSession.create('/m.onnx', { preferredOutputLocation: 'gpu-buffer' });
+    const { y } = await staying.run({ x: own, k });
+    const wrapped = common.Tensor.fromGpuBuffer(y.gpuBuffer, { dataType: 'float32', dims: [2] });
+    const again = new Proxy((await staying.run({ x: wrapped, k })).y, {});
+    return [await behave(ort), await behave(common), results, [...foreign.data], [...(await again.getData())]];
+    """
+    ours, theirs, results, filled, again = run_onnx(page, script)
+    assert ours == theirs
+    assert (results, filled, again) == ([["float32", [2], 2, "cpu", [3, 6]]] * 4, [3, 6], [9, 18])
+
+
+@pytest.mark.parametrize("location", ["cpu", "gpu-buffer"])
+def test_doubles_go_in_and_out(page, site, location):
+    graph = "(double[n] x, float[n] f) => (double[n] y, float[n] g) { y = Add (x, x)  g = Neg (f) }"
+    save(parse(graph), site / "m.onnx")
+    script = """
+    const session = await ort.InferenceSession.create('/m.onnx', { preferredOutputLocation: place });
+    const first = await session.run({ x: new ort.Tensor('float64', [1700000001]), f: new ort.Tensor('float32', [2]) });
+    const { y, g } = await session.run({ x: first.y, f: first.g });
+    return [y.type, y.location, g.location, ...(await first.y.getData()), ...(await y.getData()), ...(await g.getData())];
+    """
+    assert run_onnx(page, script, place=location) == ["float64", location, location, 3400000002, 6800000004, 2]
+
+
 def test_the_module_has_no_text_stack():
     text, graphs = ((ROOT / f"pkg/wasm/{name}_bg.wasm").read_bytes() for name in ("lanecast", "onnx"))
     for word in [b"ByteLevel", b"minijinja"]:
@@ -298,7 +344,7 @@ def test_bad_input_is_named_and_the_session_stays_usable(page, site):
         'INVALID_ARGUMENT: the input "hint" is missing: it must be int64[batch]',
         'INVALID_ARGUMENT: the model has no input "hnit"; its inputs are ["image", "hint"]',
         'INVALID_ARGUMENT: the input "hint" must be int64[batch], not int32[1]',
-        'INVALID_ARGUMENT: the input "hint" is of the type float64',
+        'INVALID_ARGUMENT: the input "hint" must be int64[batch], not float64[1]',
         'INVALID_ARGUMENT: the input "image" must be float32[batch, 3, 8, 8], not float32[1, 8, 8, 3]',
         'INVALID_ARGUMENT: node "prior" (Gather): its input "hint" has the index 60, outside the range from -60 to 59',
         'DISPOSED: the input "hint": the tensor has been disposed',

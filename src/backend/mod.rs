@@ -4,6 +4,7 @@ mod check;
 mod cpu;
 mod gpu;
 mod self_test;
+mod staged;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result, error};
 use crate::graph::{Bindings, Graph};
 use crate::passes::Hardware;
 pub use crate::plan::CHECKPOINTS;
@@ -107,10 +108,14 @@ pub enum Place {
 /// One run of a graph.
 pub struct Step<'a> {
     pub at: Bindings,
-    /// The inputs that change, by index.
+    /// The inputs that change, by index. Each must have been given once.
     pub inputs: &'a [(usize, Data)],
     /// A place for each wanted output, from the first. They come as their widened types.
     pub outputs: &'a [Place],
+}
+
+fn missing_input(index: usize) -> Error {
+    error!(InvalidArgument, "input {index} of the graph has not been given")
 }
 
 /// What a session takes of a GPU's memory.
@@ -299,6 +304,9 @@ impl Device {
         Ok(match self {
             Self::Cpu(products, weights) => {
                 Box::new(cpu::Interpreter::load(graph, wanted, *products, weights, reporter).await?)
+            }
+            Self::Gpu(gpu, weights, _) if graph.has_doubles() => {
+                staged::load(gpu, graph, wanted, weights, reporter).await?
             }
             Self::Gpu(gpu, weights, _) => {
                 Box::new(gpu::Replay::load(gpu.clone(), &graph, wanted, weights, reporter).await?)

@@ -18,6 +18,7 @@ const MAX_GROWN: usize = 1 << 16;
 
 #[derive(PartialEq)]
 struct Tabulation {
+    /// It gives F32 or F64.
     formula: Formula,
     shape: Vec<usize>,
     inputs: Vec<Input>,
@@ -66,12 +67,9 @@ impl Graph {
         (shape.iter().product::<usize>() <= MAX_GROWN || inputs.iter().any(|input| input.is_in_step)).then_some(())?;
         let (rows, cols) =
             Weight::measure(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>(), Encoding::F32).ok()?;
-        self.constant(
-            Weight::computed(rows, cols, Encoding::F32, Tabulation { formula, shape, inputs }),
-            ty.dtype,
-            ty.shape,
-        )
-        .ok()
+        let encoding = if ty.dtype == DType::F64 { Encoding::Raw(8) } else { Encoding::F32 };
+        let weight = Weight::computed(rows, cols, encoding, Tabulation { formula, shape, inputs });
+        self.constant(weight, ty.dtype, ty.shape).ok()
     }
 
     fn elements(&self, value: Value) -> Option<Elements> {
@@ -97,7 +95,7 @@ impl Input {
         };
         let rows =
             if self.is_in_step { wanted.start / weight.cols..wanted.end.div_ceil(weight.cols) } else { 0..weight.rows };
-        let elements = match dtype.is_float() {
+        let elements = match dtype.widened() == DType::F32 {
             true => weight.floats(rows.clone()).await?.into_iter().map(Scalar::from).collect(),
             false => dtype.decode(&weight.read(rows.clone()).await?).collect(),
         };
@@ -131,7 +129,10 @@ impl Computation for Tabulation {
                     elements: Slice::Scalars(elements),
                 });
                 let results = self.formula.tabulate(&self.shape, batch, Default::default(), operands.collect());
-                bytes.extend(results.flat_map(|result| result.float().to_le_bytes()));
+                match self.formula.dtype() {
+                    DType::F32 => bytes.extend(results.flat_map(|result| result.float().to_le_bytes())),
+                    double => bytes.extend(double.encode(results)),
+                }
             }
             Ok(bytes)
         }

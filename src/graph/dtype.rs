@@ -34,6 +34,9 @@ pub enum DType {
     BF16,
     #[serde(rename = "float32")]
     F32,
+    /// WGSL has none, so only the interpreter computes with it.
+    #[serde(rename = "float64")]
+    F64,
 }
 
 impl fmt::Display for DType {
@@ -48,12 +51,12 @@ impl DType {
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 => 8,
+            Self::I64 | Self::U64 | Self::F64 => 8,
         }
     }
 
     pub(crate) fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::BF16)
+        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
     }
 
     pub(crate) fn is_signed(self) -> bool {
@@ -67,6 +70,11 @@ impl DType {
             Self::Bool | Self::I8 | Self::U8 | Self::I16 | Self::U16 => Self::I32,
             wide => wide,
         }
+    }
+
+    /// The float in which a function of it, such as a root, is computed.
+    pub(crate) fn real(self) -> Self {
+        self.max(Self::F32)
     }
 
     /// The least and the greatest value.
@@ -92,6 +100,7 @@ impl DType {
 
     pub(crate) fn scalar_of_bits(self, bits: u64) -> Scalar {
         match self {
+            Self::F64 => Scalar::Double(bits),
             Self::F32 => f32::from_bits(bits as u32).into(),
             Self::F16 => f16::from_bits(bits as u16).to_f32().into(),
             Self::BF16 => bf16::from_bits(bits as u16).to_f32().into(),
@@ -102,6 +111,7 @@ impl DType {
     /// Floats round to nearest, ties to even.
     pub(crate) fn bits_of(self, value: Scalar) -> u64 {
         match self {
+            Self::F64 => value.double().to_bits(),
             Self::F32 => value.float().to_bits().into(),
             Self::F16 => f16::from_f32(value.float()).to_bits().into(),
             Self::BF16 => bf16::from_f32(value.float()).to_bits().into(),
@@ -151,6 +161,8 @@ impl fmt::Debug for Float {
 pub enum Scalar {
     Int(i64),
     Float(Float),
+    /// The bits of an f64.
+    Double(u64),
 }
 
 impl From<f32> for Scalar {
@@ -161,11 +173,17 @@ impl From<f32> for Scalar {
 }
 
 impl Scalar {
+    /// Not `From`, which would make a double of every literal.
+    pub fn of_double(value: f64) -> Self {
+        Self::Double(value.to_bits())
+    }
+
     #[inline(always)]
     pub fn int(self) -> i64 {
         match self {
             Self::Int(value) => value,
             Self::Float(value) => value.0 as i64,
+            Self::Double(bits) => f64::from_bits(bits) as i64,
         }
     }
 
@@ -174,18 +192,30 @@ impl Scalar {
         match self {
             Self::Int(value) => value as f32,
             Self::Float(value) => value.0,
+            Self::Double(bits) => f64::from_bits(bits) as f32,
+        }
+    }
+
+    #[inline(always)]
+    pub fn double(self) -> f64 {
+        match self {
+            Self::Int(value) => value as f64,
+            Self::Float(value) => value.0.into(),
+            Self::Double(bits) => f64::from_bits(bits),
         }
     }
 
     /// As ONNX's Cast: floats round or truncate, and integers wrap.
     pub fn cast(self, from: DType, to: DType) -> Self {
         match (self, to) {
+            (Self::Int(bits), DType::F64) if from == DType::U64 => Self::of_double(bits.cast_unsigned() as f64),
             (Self::Int(bits), _) if from == DType::U64 && to.is_float() => {
                 Self::from(bits.cast_unsigned() as f32).cast(DType::F32, to)
             }
             _ if to.is_float() => to.scalar_of_bits(to.bits_of(self)),
-            (Self::Float(value), DType::Bool) => Self::Int((value.0 != 0.0).into()),
-            (Self::Float(value), DType::U64) => Self::Int((value.0 as u64).cast_signed()),
+            (Self::Int(value), _) => Self::Int(to.wrap(value)),
+            (_, DType::Bool) => Self::Int((self.double() != 0.0).into()),
+            (_, DType::U64) => Self::Int((self.double() as u64).cast_signed()),
             _ => Self::Int(to.wrap(self.int())),
         }
     }

@@ -3,7 +3,8 @@
 //! Operands of different types are promoted, as in C. Comparisons give 0 or 1. `Formula` is the
 //! form that an op keeps.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::f32::consts::FRAC_2_PI;
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::ops;
 use std::rc::Rc;
 
@@ -107,6 +108,11 @@ impl Expr {
         coordinates.iter().zip(shape).fold(0.into(), |flat: Self, (coordinate, size)| flat * size + coordinate)
     }
 
+    /// A constant for the right of an operator, with as many digits as the operand on the left has.
+    pub fn precise(value: f64) -> Self {
+        Scalar::of_double(value).into()
+    }
+
     /// A constant of a type, which decides what it is promoted to.
     pub fn typed(value: Scalar, dtype: DType) -> Self {
         Self::from(value).cast(dtype.widened())
@@ -201,7 +207,7 @@ pub trait Math: Clone + Into<Expr> {
     }
 
     fn gelu(&self) -> Expr {
-        (self.binary(Binary::Mul, FRAC_1_SQRT_2).erf() + 1.0) * self.clone() * 0.5
+        (self.binary(Binary::Mul, Expr::precise(FRAC_1_SQRT_2)).erf() + 1.0) * self.clone() * 0.5
     }
 
     /// `(1 + tanh(u)) / 2` is `sigmoid(2u)`, which keeps its digits where `u` is negative.

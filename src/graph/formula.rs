@@ -158,19 +158,29 @@ impl Builder<'_> {
 
     fn unary(&mut self, op: Unary, x: &Expr) -> Result<usize> {
         let x = self.add(x)?;
+        let own = self.steps[x].dtype;
         let (from, to) = match op {
-            Unary::Neg | Unary::Abs => (self.steps[x].dtype, self.steps[x].dtype),
-            Unary::IsNan => (DType::F32, DType::I32),
+            Unary::Neg | Unary::Abs => (own, own),
+            Unary::IsNan => (own.real(), DType::I32),
+            Unary::ToBits(DType::F64) => (DType::F64, DType::U64),
+            Unary::FromBits(DType::F64) => (DType::U64, DType::F64),
             Unary::ToBits(_) => (DType::F32, DType::U32),
             Unary::FromBits(_) => (DType::U32, DType::F32),
-            _ => (DType::F32, DType::F32),
+            _ => (own.real(), own.real()),
         };
         let x = self.cast(x, from);
         Ok(self.push(Term::Unary(op, x), to))
     }
 
     fn promote(&mut self, a: &Expr, b: &Expr) -> Result<(usize, usize, DType)> {
-        let (a, b) = (self.add(a)?, self.add(b)?);
+        let a = self.add(a)?;
+        let b = match *b.0 {
+            Term::Constant(precise @ Scalar::Double(_)) => {
+                let dtype = self.steps[a].dtype.real();
+                self.push(Term::Constant(precise.cast(DType::F64, dtype)), dtype)
+            }
+            _ => self.add(b)?,
+        };
         let dtype = self.steps[a].dtype.max(self.steps[b].dtype);
         Ok((self.cast(a, dtype), self.cast(b, dtype), dtype))
     }
@@ -207,6 +217,7 @@ fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
 fn natural_type(value: Scalar) -> DType {
     match value {
         Scalar::Float(_) => DType::F32,
+        Scalar::Double(_) => DType::F64,
         Scalar::Int(value) if i32::try_from(value).is_ok() => DType::I32,
         Scalar::Int(_) => DType::I64,
     }

@@ -29,6 +29,12 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
             | Op::View(View::Widen)
     );
     ensure!(!on_floats || types.iter().all(|ty| ty.dtype.is_float()), InvalidModel, "it needs floats, not {types:?}");
+    let takes_doubles = op.formula().is_some()
+        || matches!(
+            op,
+            Op::Cumulate(_) | Op::Scatter(_) | Op::Sort { .. } | Op::View(_) | Op::Concat { .. } | Op::BatchMatMul
+        );
+    ensure!(takes_doubles || types.iter().all(|ty| ty.dtype != DType::F64), UnsupportedOp, "it does not take float64");
     let outputs = match (op, &types[..]) {
         // A weight can be larger than a tensor: it is read by rows.
         (Op::Constant { ty, .. }, []) if ty.shape.len() == 2 => return Ok(vec![ty.clone()]),

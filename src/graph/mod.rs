@@ -40,8 +40,13 @@ pub use op::{Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
 pub use sampling::{NO_TOKEN, Sampling};
 pub use table::{Operand, Slice};
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::weight::Weight;
+
+/// In parts of about 50 bytes: a node has 16, and one for each input, step of its formula or element of its literal.
+/// A small file can ask for any number of them, since loops and recurrences are unrolled.
+const MAX_PARTS: usize = 1 << 24;
+const NODE_PARTS: usize = 16;
 
 /// One output of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -75,6 +80,7 @@ pub struct Graph {
     /// The longest sequence that the graph's position tables cover.
     pub positions: Option<usize>,
     guards: Option<Rc<Guards>>,
+    parts: usize,
 }
 
 impl Graph {
@@ -85,6 +91,12 @@ impl Graph {
 
     /// Adds a node and returns its first output.
     pub fn add(&mut self, op: impl Into<Rc<Op>>, inputs: &[Value]) -> Result<Value> {
+        ensure!(
+            self.parts <= MAX_PARTS,
+            OutOfMemory,
+            "with its loops unrolled, the graph grows past the size of {} plain ops",
+            MAX_PARTS / NODE_PARTS
+        );
         let op = op.into();
         let outputs = self.types_of(&op, inputs)?;
         match fold::fold(self, &op, inputs, &outputs[0]) {
@@ -105,6 +117,9 @@ impl Graph {
 
     fn insert(&mut self, node: Node) -> Value {
         let node = *self.existing.entry(node).or_insert_with_key(|node| {
+            let steps = node.op.formula().map_or(0, |formula| formula.steps().len());
+            let elements = if let Op::Literal { values, .. } = &*node.op { values.len() } else { 0 };
+            self.parts += NODE_PARTS + node.inputs.len() + steps + elements;
             self.nodes.push(node.clone());
             self.nodes.len() - 1
         });
@@ -168,10 +183,21 @@ impl Graph {
         self.uncast(value).is_some_and(|x| [x, value].map(|x| self.dtype(x)) == [DType::I32, DType::I64])
     }
 
-    /// The value that `value` is a cast of.
+    /// Whether its node reads, computes or gives doubles.
+    pub fn needs_doubles(&self, value: Value) -> bool {
+        let steps = self.op(value).formula().map_or(&[][..], Formula::steps);
+        self.inputs(value).iter().chain([&value]).any(|&value| self.dtype(value) == DType::F64)
+            || steps.iter().any(|step| step.dtype == DType::F64)
+    }
+
+    pub fn has_doubles(&self) -> bool {
+        (0..self.nodes.len()).any(|node| self.needs_doubles(Value { node, port: 0 }))
+    }
+
+    /// The value that `value` is a cast of, if neither is a double.
     pub fn uncast(&self, value: Value) -> Option<Value> {
         let (Op::Map { formula, ty }, &[x]) = (self.op(value), self.inputs(value)) else { return None };
-        (formula.is_cast_to(ty.dtype) && ty.shape == self.shape(x)).then_some(x)
+        (formula.is_cast_to(ty.dtype) && ty.shape == self.shape(x) && !self.needs_doubles(value)).then_some(x)
     }
 
     /// The value that `value` is, or is a view of.

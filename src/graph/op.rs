@@ -53,6 +53,7 @@ impl Storage {
 pub enum Number {
     Int(Dim),
     Float(Float),
+    Double(u64),
 }
 
 pub type Numbers = ArcArray<Number, IxDyn>;
@@ -67,6 +68,7 @@ impl Number {
         match self {
             Self::Int(dim) => dim.as_int().map(Scalar::Int),
             Self::Float(value) => Some(Scalar::Float(*value)),
+            Self::Double(bits) => Some(Scalar::Double(*bits)),
         }
     }
 
@@ -74,6 +76,7 @@ impl Number {
         match self {
             Self::Int(dim) => Scalar::Int(dim.at(bindings)),
             Self::Float(value) => Scalar::Float(*value),
+            Self::Double(bits) => Scalar::Double(*bits),
         }
     }
 }
@@ -83,6 +86,7 @@ impl From<Scalar> for Number {
         match value {
             Scalar::Int(value) => Self::Int(Dim::int(value)),
             Scalar::Float(value) => Self::Float(value),
+            Scalar::Double(bits) => Self::Double(bits),
         }
     }
 }
@@ -228,6 +232,14 @@ pub enum Op {
 }
 
 impl Op {
+    pub fn formula(&self) -> Option<&Formula> {
+        match self {
+            Self::Map { formula, .. } | Self::Reduce { formula, .. } => Some(formula),
+            Self::Then(then) => Some(&then.formula),
+            _ => None,
+        }
+    }
+
     /// Whether it can be the op of a `Then`.
     pub fn takes_epilogue(&self) -> bool {
         matches!(self, Self::MatMul(_) | Self::BatchMatMul | Self::Conv(_) | Self::Reduce { .. } | Self::Norm(_))

@@ -20,6 +20,7 @@ impl Formula {
             Term::Element(_) | Term::Load(..) | Term::Index(_) | Term::Size(_) => return None,
             Term::Constant(value) => value,
             Term::Unary(op, x) => op.apply(operand(x), dtype(x)),
+            Term::Binary(op, a, b) if dtype(a) == DType::F64 => op.on_doubles(operand(a).double(), operand(b).double()),
             Term::Binary(op, a, b) if dtype(a).is_float() => op.on_floats(operand(a).float(), operand(b).float()),
             Term::Binary(op, a, b) => op.on_integers(operand(a).int(), operand(b).int(), dtype(a)),
             Term::Select(condition, a, b) => operand(if operand(condition).int() != 0 { a } else { b }),
@@ -30,8 +31,8 @@ impl Formula {
 
 impl Unary {
     pub fn apply(self, value: Scalar, dtype: DType) -> Scalar {
-        let x = value.float();
-        Scalar::from(match self {
+        let (x, is_single) = (value.double(), dtype != DType::F64);
+        let result = match self {
             Self::Neg | Self::Abs if !dtype.is_float() => {
                 let flips = self == Self::Neg || (dtype.is_signed() && value.int() < 0);
                 return if flips { Scalar::Int(dtype.wrap(value.int().wrapping_neg())) } else { value };
@@ -39,6 +40,10 @@ impl Unary {
             Self::IsNan => return Scalar::Int(x.is_nan().into()),
             Self::ToBits(of) => return Scalar::Int(of.bits_of(value).cast_signed()),
             Self::FromBits(of) => return of.scalar_of_bits(value.int().cast_unsigned()),
+            // These are the common ones, and must agree to the bit with the products' gates.
+            Self::Exp if is_single => return value.float().exp().into(),
+            Self::Sigmoid if is_single => return sigmoid(value.float()).into(),
+            Self::Silu if is_single => return (value.float() * sigmoid(value.float())).into(),
             Self::Neg => -x,
             Self::Abs => x.abs(),
             Self::Floor => x.floor(),
@@ -53,32 +58,44 @@ impl Unary {
             Self::Cos => x.cos(),
             Self::Atan => x.atan(),
             Self::Tanh => x.tanh(),
-            Self::Erf => libm::erff(x),
+            Self::Erf => libm::erf(x),
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Silu => x * (1.0 / (1.0 + (-x).exp())),
-        })
+        };
+        if is_single { (result as f32).into() } else { Scalar::of_double(result) }
     }
 }
 
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+macro_rules! float_arithmetic {
+    ($name:ident, $float:ty, $scalar:path) => {
+        #[inline(always)]
+        pub(super) fn $name(self, a: $float, b: $float) -> Scalar {
+            $scalar(match self {
+                Self::Add => a + b,
+                Self::Sub => a - b,
+                Self::Mul => a * b,
+                Self::Div => a / b,
+                Self::Rem => a % b,
+                Self::Pow => a.powf(b),
+                Self::Min | Self::Max if a.is_nan() || b.is_nan() => <$float>::NAN,
+                Self::Min => a.min(b),
+                Self::Max => a.max(b),
+                Self::Equal => return Scalar::Int((a == b).into()),
+                Self::Less => return Scalar::Int((a < b).into()),
+                Self::LessOrEqual => return Scalar::Int((a <= b).into()),
+                Self::And | Self::Or | Self::Xor | Self::ShiftLeft | Self::ShiftRight => <$float>::NAN,
+            })
+        }
+    };
+}
+
 impl Binary {
-    #[inline(always)]
-    pub(super) fn on_floats(self, a: f32, b: f32) -> Scalar {
-        Scalar::from(match self {
-            Self::Add => a + b,
-            Self::Sub => a - b,
-            Self::Mul => a * b,
-            Self::Div => a / b,
-            Self::Rem => a % b,
-            Self::Pow => a.powf(b),
-            Self::Min | Self::Max if a.is_nan() || b.is_nan() => f32::NAN,
-            Self::Min => a.min(b),
-            Self::Max => a.max(b),
-            Self::Equal => return Scalar::Int((a == b).into()),
-            Self::Less => return Scalar::Int((a < b).into()),
-            Self::LessOrEqual => return Scalar::Int((a <= b).into()),
-            Self::And | Self::Or | Self::Xor | Self::ShiftLeft | Self::ShiftRight => f32::NAN,
-        })
-    }
+    float_arithmetic!(on_floats, f32, Scalar::from);
+    float_arithmetic!(on_doubles, f64, Scalar::of_double);
 
     #[inline(always)]
     pub(super) fn on_integers(self, a: i64, b: i64, dtype: DType) -> Scalar {

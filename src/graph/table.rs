@@ -17,6 +17,8 @@ pub struct Operand<'a> {
 pub enum Slice<'a> {
     Floats(&'a [f32]),
     Ints(&'a [i64]),
+    /// As their bits.
+    Doubles(&'a [i64]),
     Scalars(&'a [Scalar]),
 }
 
@@ -104,6 +106,7 @@ impl Table<'_> {
                 }
                 Term::Binary(op, a, b) => match (steps[a].dtype, column(a), column(b)) {
                     (DType::F32, a, b) => each(out, |at, y| *y = op.on_floats(a[at].float(), b[at].float())),
+                    (DType::F64, a, b) => each(out, |at, y| *y = op.on_doubles(a[at].double(), b[at].double())),
                     (dtype, a, b) => each(out, |at, y| *y = op.on_integers(a[at].int(), b[at].int(), dtype)),
                 },
                 Term::Select(condition, a, b) => {
@@ -133,6 +136,7 @@ impl Operand<'_> {
         match self.elements {
             Slice::Floats(all) => gather(all, self.first, indices, out, Scalar::from),
             Slice::Ints(all) => gather(all, self.first, indices, out, Scalar::Int),
+            Slice::Doubles(all) => gather(all, self.first, indices, out, |bits| Scalar::Double(bits.cast_unsigned())),
             Slice::Scalars(all) => gather(all, self.first, indices, out, |scalar| scalar),
         }
     }

@@ -3,7 +3,8 @@
 use crate::graph::{Dim, Expr, Formula, Graph, Math, Op, Term, Value, View};
 
 pub fn is_inlinable(graph: &Graph, value: Value) -> bool {
-    matches!(graph.op(graph.base(value)), Op::Map { .. }) && !graph.count(value).is(0)
+    let base = graph.base(value);
+    matches!(graph.op(base), Op::Map { .. }) && !graph.count(value).is(0) && !graph.needs_doubles(base)
 }
 
 /// A formula over `space` and its inputs, which no longer have `target` among them.

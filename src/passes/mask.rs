@@ -89,6 +89,7 @@ impl Known {
         match number {
             Number::Int(dim) => Self::Line([0, 0], dim),
             Number::Float(value) => Self::Float(Scalar::Float(value)),
+            Number::Double(bits) => Self::Float(Scalar::Double(bits)),
         }
     }
 

@@ -56,12 +56,14 @@ struct Pass(&'static str, Effect, &'static [Rule]);
 /// It cannot be disabled, and is not reported.
 const ALWAYS: &str = "";
 
+const FOLD_WEIGHTS: &str = "fold-weights";
+
 /// A pass that others must see the work of, and that must see theirs, is here twice.
 const PASSES: &[Pass] = &[
     Pass("identity-cast", Exact, &[casts::idle]),
     Pass("quantize-pairs", Exact, &[casts::requantized]),
     Pass("fold-cast", Reorders, &[weights::cast]),
-    Pass("fold-weights", Reorders, &[weights::computed]),
+    Pass(FOLD_WEIGHTS, Reorders, &[weights::computed]),
     Pass("fold-transpose", Reorders, &[weights::transposed]),
     Pass(ALWAYS, Exact, &[weights::unfolded]),
     Pass("conv-batch-norm", Reorders, &[weights::batch_norm]),
@@ -150,6 +152,7 @@ pub fn optimize(graph: &Graph, settings: Settings) -> Result<Optimized> {
     verify::verify(&sweep)?;
     for &Pass(name, _, rules) in PASSES.iter().filter(|pass| !selects(settings.disabled, pass.0)) {
         sweep.is_forced = selects(settings.forced, name);
+        sweep.visits_doubles = name == FOLD_WEIGHTS;
         for &rule in rules {
             let (fired, near_misses) =
                 sweep.exhaust(rule).map_err(|error| error.within(format_args!("pass {name}")))?;

@@ -23,6 +23,8 @@ pub struct Sweep {
     pub hardware: Hardware,
     /// Whether the cost model is overruled.
     pub is_forced: bool,
+    /// Whether the rule also visits the nodes that need doubles. Most rules would round those.
+    pub visits_doubles: bool,
     pub(super) patterns: Patterns,
     /// For each node that was there when the sweep began.
     readers: Vec<SmallVec<[Read; 2]>>,
@@ -34,7 +36,16 @@ impl Sweep {
     pub fn new(graph: &Graph, hardware: Hardware) -> Result<Self> {
         let (graph, patterns, readers, replacements, near_miss) =
             (graph.rebuild(&HashMap::new())?, Patterns::default(), Vec::new(), HashMap::new(), None);
-        let mut sweep = Self { graph, hardware, is_forced: false, patterns, readers, replacements, near_miss };
+        let mut sweep = Self {
+            graph,
+            hardware,
+            is_forced: false,
+            visits_doubles: false,
+            patterns,
+            readers,
+            replacements,
+            near_miss,
+        };
         sweep.find_readers();
         Ok(sweep)
     }
@@ -75,7 +86,7 @@ impl Sweep {
             if !is_needed[node] {
                 continue;
             }
-            if !self.is_replaced(value) {
+            if !self.is_replaced(value) && (self.visits_doubles || !self.graph.needs_doubles(value)) {
                 rule(self, value);
             }
             match self.near_miss.take() {

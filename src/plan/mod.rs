@@ -99,6 +99,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
+        ensure!(!graph.has_doubles(), UnsupportedOp, "its float64 ops run on the CPU, so it has no single plan");
         let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
         let mut kept = Kept::new(graph, wanted, binding_limit);
         let has_half_activations = rounding::has_half_activations(graph);

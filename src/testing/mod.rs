@@ -107,6 +107,11 @@ pub fn run_step(session: &mut dyn Session, at: Bindings, inputs: &[(usize, Data)
     block_on(session.receive()).unwrap().unwrap()
 }
 
+/// The first input, as that many floats.
+pub fn zeros(count: usize) -> [(usize, Data); 1] {
+    [(0, vec![0; 4 * count].into())]
+}
+
 /// Each output of each step. An input's random elements follow from its index and the step alone. Integers are
 /// drawn from `integers`, and then wrapped to their type.
 pub fn run(

@@ -16,7 +16,7 @@ from onnx.backend.test.case.node import collect_testcases
 from support.cli import Lanecast
 
 INTEGERS = [getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)]
-COUNTED_TYPES = {TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, *INTEGERS}
+COUNTED_TYPES = {TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE, *INTEGERS}
 
 
 @dataclass
@@ -47,7 +47,7 @@ def as_array(value: Any) -> NDArray[Any]:
 
 @cache
 def node_cases() -> dict[str, Case]:
-    """Those whose inputs and outputs are all bool, integer, f16 or f32 tensors."""
+    """Those whose inputs and outputs are all bool, integer, f16, f32 or f64 tensors."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         generated = collect_testcases(None)

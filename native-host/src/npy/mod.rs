@@ -12,7 +12,7 @@ use crate::disk::{draft, io_error};
 use parse::{Array, MAGIC, parse};
 
 /// NumPy has no bfloat16, and saves that of `ml_dtypes` as two bytes of no type.
-const TYPES: [(&str, DType); 12] = [
+const TYPES: [(&str, DType); 13] = [
     ("b1", DType::Bool),
     ("i1", DType::I8),
     ("u1", DType::U8),
@@ -25,6 +25,7 @@ const TYPES: [(&str, DType); 12] = [
     ("f2", DType::F16),
     ("V2", DType::BF16),
     ("f4", DType::F32),
+    ("f8", DType::F64),
 ];
 
 pub fn read(path: &Path) -> Result<Tensor> {

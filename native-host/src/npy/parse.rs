@@ -19,7 +19,9 @@ pub fn parse<T: Copy>(file: &[u8], types: &[(&str, T)]) -> Result<Array<T>, Stri
     let known = types.iter().find(|(code, _)| element.get(1..) == Some(code));
     let (dtype, size) =
         known.and_then(|(code, dtype)| Some((*dtype, code[1..].parse::<usize>().ok()?))).ok_or_else(|| {
-            format!("holds {element}; it must hold bool, integers, float16 or float32, as from astype(\"float32\")")
+            format!(
+                "holds {element}; it must hold bool, integers or floats of up to 64 bits, as from astype(\"float32\")"
+            )
         })?;
     let needed = shape.iter().fold(size, |bytes, &length| bytes.saturating_mul(length));
     if data.len() != needed {

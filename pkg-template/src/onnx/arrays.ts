@@ -75,6 +75,6 @@ export function toArray(type: Type, data: Elements): TypedArray {
   }
 }
 
-export function bytesOf(array: TypedArray): Uint8Array {
+export function bytesOf(array: ArrayBufferView): Uint8Array {
   return new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
 }

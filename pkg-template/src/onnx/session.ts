@@ -4,7 +4,7 @@ import * as wasm from '../wasm/onnx.js';
 import { sharedDevice, start } from './device.js';
 import { onReport, warn } from './log.js';
 import { type FileType, toSource } from './sources.js';
-import { Tensor } from './tensor.js';
+import { isTensor, type Tensor, type TensorLike } from './tensor.js';
 import { type Feed, fill, type Output, toFeed, toTensor } from './transfer.js';
 
 type OutputLocation = 'cpu' | 'cpu-pinned' | 'gpu-buffer';
@@ -21,8 +21,8 @@ export declare namespace InferenceSession {
   }
   type RunOptions = Record<string, unknown>;
   type OnnxValueMapType = Readonly<Record<string, Tensor>>;
-  type FeedsType = OnnxValueMapType;
-  type FetchesType = readonly string[] | Readonly<Record<string, Tensor | null>>;
+  type FeedsType = Readonly<Record<string, TensorLike>>;
+  type FetchesType = readonly string[] | Readonly<Record<string, TensorLike | null>>;
   type ReturnType = OnnxValueMapType;
   interface ValueMetadata {
     readonly name: string;
@@ -127,7 +127,7 @@ export class InferenceSession {
   ): Promise<InferenceSession.ReturnType>;
   async run(feeds: InferenceSession.FeedsType, second?: unknown): Promise<InferenceSession.ReturnType> {
     if (this.#released) throw new LanecastError('DISPOSED', 'the session has been released');
-    if (typeof feeds !== 'object' || feeds === null || feeds instanceof Tensor || Array.isArray(feeds)) {
+    if (typeof feeds !== 'object' || feeds === null || isTensor(feeds) || Array.isArray(feeds)) {
       throw invalid(`the feeds must be an object with a Tensor for each of ${JSON.stringify(this.inputNames)}`);
     }
     const fed = Object.entries(feeds).map(([name, tensor]) => toFeed(name, tensor, this.#device));
@@ -150,7 +150,7 @@ export class InferenceSession {
   /** Does nothing. */
   endProfiling(): void {}
 
-  async #execute(feeds: Feed[], fetches: Map<string, Tensor | null>): Promise<InferenceSession.ReturnType> {
+  async #execute(feeds: Feed[], fetches: Map<string, TensorLike | null>): Promise<InferenceSession.ReturnType> {
     try {
       const outputs: Output[] = await this.#session.run(feeds, this.#places(fetches));
       const tensors = [...fetches].map(async ([name, target], index) => {
@@ -175,18 +175,18 @@ export class InferenceSession {
   }
 
   /** Each output that is wanted, and the tensor to put it in. An object that names no output is the options. */
-  #fetches(argument: unknown): Map<string, Tensor | null> {
+  #fetches(argument: unknown): Map<string, TensorLike | null> {
     if (Array.isArray(argument)) {
       if (argument.length === 0) throw invalid('the list of fetches is empty');
       return new Map(argument.map((name) => [String(name), null]));
     }
-    const entries = Object.entries(argument ?? {}).filter(([, target]) => target === null || target instanceof Tensor);
+    const entries = Object.entries(argument ?? {}).filter(([, target]) => target === null || isTensor(target));
     const namesOutputs = entries.some(([name, target]) => target !== null || this.outputNames.includes(name));
     return new Map(namesOutputs ? entries : this.outputNames.map((name) => [name, null]));
   }
 
-  #places(fetches: Map<string, Tensor | null>): string {
-    const stays = (name: string, target: Tensor | null): boolean =>
+  #places(fetches: Map<string, TensorLike | null>): string {
+    const stays = (name: string, target: TensorLike | null): boolean =>
       target ? target.location === 'gpu-buffer' : this.#staying.has(name);
     return toJson([...fetches].map(([name, target]) => [name, stays(name, target) ? 'device' : 'host']));
   }

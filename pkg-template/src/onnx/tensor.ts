@@ -30,6 +30,23 @@ export declare namespace Tensor {
 
 export type TypedTensor<T extends Tensor.Type> = Tensor<T>;
 
+/** What a run reads of a tensor: one of ours, one of onnxruntime's, or a structured clone of either. */
+export interface TensorLike {
+  readonly type: string;
+  readonly dims: readonly number[];
+  readonly location?: string;
+  readonly data?: unknown;
+  readonly gpuBuffer?: unknown;
+}
+
+export function isTensor(value: unknown): value is TensorLike {
+  const { type, dims } = Object(value);
+  return typeof type === 'string' && Array.isArray(dims);
+}
+
+/** A symbol, so that cloning passes over it: neither a buffer nor a function can be cloned. */
+const GPU = Symbol('gpu');
+
 function sizeOf(dims: readonly number[]): number {
   const isSize = (size: number): boolean => Number.isInteger(size) && size >= 0 && size < 2 ** 31;
   if (!Array.isArray(dims) || !dims.every(isSize))
@@ -37,16 +54,19 @@ function sizeOf(dims: readonly number[]): number {
   return dims.reduce((count, size) => count * size, 1);
 }
 
-export function byteLength({ type, size }: Tensor): number {
-  return size * arrayType(type).BYTES_PER_ELEMENT;
+export function byteLength({ type, dims }: TensorLike): number {
+  return sizeOf(dims) * arrayType(type).BYTES_PER_ELEMENT;
 }
 
 export class Tensor<T extends Tensor.Type = Tensor.Type> {
   readonly type: T;
   readonly dims: readonly number[];
   readonly size: number;
-  #data: Tensor.DataTypeMap[T] | undefined;
-  #gpu: OnGpu<T> | undefined;
+  // Named as onnxruntime's are, since pages read them from a tensor or its clone. None is a `#` field, which a clone
+  // lacks and a Proxy cannot reach.
+  cpuData: Tensor.DataTypeMap[T] | undefined;
+  dataLocation: Tensor.DataLocation = 'cpu';
+  private [GPU]: OnGpu<T> | undefined;
 
   constructor(type: T, data: Elements, dims?: readonly number[]);
   constructor(data: Tensor.DataTypeMap[T] | Uint8ClampedArray | readonly boolean[], dims?: readonly number[]);
@@ -54,11 +74,11 @@ export class Tensor<T extends Tensor.Type = Tensor.Type> {
     const typed = typeof args[0] === 'string' ? args : [typeOf(args[0]), ...args];
     const [type, data, dims] = typed as [T, Elements, readonly number[] | undefined];
     this.type = type;
-    this.#data = toArray(type, data) as Tensor.DataTypeMap[T];
-    this.dims = dims ?? [this.#data.length];
+    this.cpuData = toArray(type, data) as Tensor.DataTypeMap[T];
+    this.dims = dims ?? [this.cpuData.length];
     this.size = sizeOf(this.dims);
-    if (this.size !== this.#data.length) {
-      throw invalid(`a tensor of [${this.dims}] has ${this.size} elements, and its data has ${this.#data.length}`);
+    if (this.size !== this.cpuData.length) {
+      throw invalid(`a tensor of [${this.dims}] has ${this.size} elements, and its data has ${this.cpuData.length}`);
     }
   }
 
@@ -74,57 +94,59 @@ export class Tensor<T extends Tensor.Type = Tensor.Type> {
     if (!(gpuBuffer?.size >= needed)) {
       throw invalid(`${dataType}[${dims}] needs a GPUBuffer of ${needed} bytes, not of ${gpuBuffer?.size}`);
     }
-    tensor.#data = undefined;
-    tensor.#gpu = { gpuBuffer, download, dispose };
+    tensor.cpuData = undefined;
+    tensor.dataLocation = 'gpu-buffer';
+    tensor[GPU] = { gpuBuffer, download, dispose };
     return tensor;
   }
 
   get location(): Tensor.DataLocation {
-    if (this.#data) return 'cpu';
-    return this.#gpu ? 'gpu-buffer' : 'none';
+    return this.dataLocation;
   }
 
   get data(): Tensor.DataTypeMap[T] {
-    if (!this.#data) throw this.#absent('its data is on the GPU; await getData(), or read gpuBuffer');
-    return this.#data;
+    if (!this.cpuData) throw this.absent('its data is on the GPU; await getData(), or read gpuBuffer');
+    return this.cpuData;
   }
 
   get gpuBuffer(): GPUBuffer {
-    if (!this.#gpu) throw this.#absent('its data is not on the GPU');
-    return this.#gpu.gpuBuffer;
+    if (!this[GPU]) throw this.absent('its data is not on the GPU');
+    return this[GPU].gpuBuffer;
   }
 
   /** Brings the data to the CPU, where it then stays. `releaseData` also frees the GPU's copy. */
   async getData(releaseData = false): Promise<Tensor.DataTypeMap[T]> {
-    const gpu = this.#gpu;
-    if (!this.#data) {
-      if (!gpu?.download) throw this.#absent('it was made without a download function');
+    const gpu = this[GPU];
+    if (!this.cpuData) {
+      if (!gpu?.download) throw this.absent('it was made without a download function');
       const data = await gpu.download();
       if (this.location === 'none') return data;
-      this.#data = data;
+      this.cpuData = data;
+      this.dataLocation = 'cpu';
     }
-    if (releaseData) this.#release();
-    return this.#data;
+    if (releaseData) this.release();
+    return this.cpuData;
   }
 
   /** The same data in another shape. */
   reshape(dims: readonly number[]): Tensor<T> {
     if (this.location !== 'gpu-buffer') return new Tensor(this.type, this.data, dims);
     if (sizeOf(dims) !== this.size) throw invalid(`cannot reshape [${this.dims}] to [${dims}]`);
-    return Tensor.fromGpuBuffer(this.gpuBuffer, { dataType: this.type, dims, download: this.#gpu?.download });
+    return Tensor.fromGpuBuffer(this.gpuBuffer, { dataType: this.type, dims, download: this[GPU]?.download });
   }
 
   dispose(): void {
-    this.#release();
-    this.#data = undefined;
+    this.release();
+    this.cpuData = undefined;
+    this.dataLocation = 'none';
   }
 
-  #release(): void {
-    this.#gpu?.dispose?.();
-    this.#gpu = undefined;
+  private release(): void {
+    this[GPU]?.dispose?.();
+    this[GPU] = undefined;
   }
 
-  #absent(reason: string): LanecastError {
+  private absent(reason: string): LanecastError {
     if (this.location === 'none') return new LanecastError('DISPOSED', 'the tensor has been disposed');
     return invalid(`the tensor cannot give that: ${reason}`);
   }

@@ -1,7 +1,7 @@
 import { invalid, toError } from '../error.js';
 import { arrayType, bytesOf } from './arrays.js';
 import { checkedCopy, copy, download } from './buffers.js';
-import { byteLength, Tensor } from './tensor.js';
+import { byteLength, isTensor, Tensor, type TensorLike } from './tensor.js';
 
 /** A tensor on its way into the module. A function copies it into the module's own GPU buffer. */
 export interface Feed {
@@ -14,16 +14,23 @@ export interface Feed {
 /** A tensor on its way out. */
 export type Output = [type: Tensor.Type, dims: number[], data: Uint8Array | GPUBuffer];
 
-export function toFeed(name: string, tensor: Tensor, device: GPUDevice | undefined): Feed {
-  if (!(tensor instanceof Tensor))
+/** A clone has the fields, and not the getters. */
+function hostBytes(tensor: TensorLike): Uint8Array {
+  const data = tensor.data ?? (tensor as { cpuData?: unknown }).cpuData;
+  if (!ArrayBuffer.isView(data)) throw invalid(`its ${tensor.type} data is no typed array`);
+  return bytesOf(data);
+}
+
+export function toFeed(name: string, tensor: TensorLike, device: GPUDevice | undefined): Feed {
+  if (!isTensor(tensor))
     throw invalid(`the input ${JSON.stringify(name)} must be a Tensor, not ${typeof tensor}`);
   const described = { name, type: tensor.type, dims: [...tensor.dims] };
   if (tensor.location === 'gpu-buffer' && device) {
-    const source = tensor.gpuBuffer;
+    const source = tensor.gpuBuffer as GPUBuffer;
     return { ...described, data: (destination) => copy(device, source, destination, byteLength(tensor)) };
   }
   try {
-    return { ...described, data: bytesOf(tensor.data).slice() };
+    return { ...described, data: hostBytes(tensor).slice() };
   } catch (thrown) {
     const error = toError(thrown);
     throw Object.assign(error, { message: `the input ${JSON.stringify(name)}: ${error.message}` });
@@ -45,17 +52,17 @@ export function toTensor([type, dims, data]: Output, device: GPUDevice | undefin
 /** Moves a result into the tensor that the caller set aside for it, which is in the same place. */
 export async function fill(
   name: string,
-  target: Tensor,
+  target: TensorLike,
   result: Tensor,
   device: GPUDevice | undefined,
-): Promise<Tensor> {
+): Promise<TensorLike> {
   try {
     const [wanted, found] = [target, result].map(({ type, dims }) => `${type}[${dims}]`);
     if (wanted !== found) throw invalid(`the output ${JSON.stringify(name)} is ${found}, and its fetch is ${wanted}`);
     if (target.location === 'gpu-buffer' && device) {
-      await checkedCopy(device, result.gpuBuffer, target.gpuBuffer, byteLength(result));
+      await checkedCopy(device, result.gpuBuffer, target.gpuBuffer as GPUBuffer, byteLength(result));
     } else {
-      bytesOf(target.data).set(bytesOf(result.data));
+      hostBytes(target).set(bytesOf(result.data));
     }
     return target;
   } finally {

@@ -11,6 +11,8 @@ pub type Floats = ArcArray<f32, IxDyn>;
 pub enum Array {
     Floats(Floats),
     Ints(ArcArray<i64, IxDyn>),
+    /// As their bits, so that they are moved by the integers' code.
+    Doubles(ArcArray<i64, IxDyn>),
 }
 
 impl From<ArrayD<f32>> for Array {
@@ -43,10 +45,24 @@ impl Array {
             }
             ArrayD::from_shape_vec(shape, all).ok()
         }
-        match dtype.is_float() {
-            true => fill(shape, &mut values.into_iter(), Scalar::float).map(Self::from),
-            false => fill(shape, &mut values.into_iter(), Scalar::int).map(Self::from),
+        let is_double = dtype == DType::F64;
+        let word = |value: Scalar| if is_double { value.double().to_bits().cast_signed() } else { value.int() };
+        match dtype.widened() {
+            DType::F32 => fill(shape, &mut values.into_iter(), Scalar::float).map(Self::from),
+            _ => fill(shape, &mut values.into_iter(), word).map(|words| Self::of_words(words, is_double)),
         }
+    }
+
+    fn of_words(words: ArrayD<i64>, is_double: bool) -> Self {
+        if is_double { Self::Doubles(row_major(words)) } else { words.into() }
+    }
+
+    fn words(&self) -> Option<&ArcArray<i64, IxDyn>> {
+        if let Self::Ints(array) | Self::Doubles(array) = self { Some(array) } else { None }
+    }
+
+    fn is_double(&self) -> bool {
+        matches!(self, Self::Doubles(_))
     }
 
     pub fn in_row_major_order(self) -> Self {
@@ -59,7 +75,7 @@ impl Array {
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Floats(array) => array.shape(),
-            Self::Ints(array) => array.shape(),
+            Self::Ints(array) | Self::Doubles(array) => array.shape(),
         }
     }
 
@@ -74,10 +90,12 @@ impl Array {
     /// Reads elements by their row-major index. Past the end they are zero.
     pub fn reader(&self) -> impl Fn(usize) -> Scalar {
         let floats = self.floats().map(|array| array.as_slice().unwrap_or_default());
-        let ints = self.ints().and_then(|array| array.as_slice()).unwrap_or_default();
+        let words = self.words().and_then(|array| array.as_slice()).unwrap_or_default();
+        let is_double = self.is_double();
         move |index| match floats {
             Some(floats) => floats.get(index).copied().unwrap_or(0.0).into(),
-            None => Scalar::Int(ints.get(index).copied().unwrap_or(0)),
+            None if is_double => Scalar::Double(words.get(index).copied().unwrap_or(0).cast_unsigned()),
+            None => Scalar::Int(words.get(index).copied().unwrap_or(0)),
         }
     }
 
@@ -85,6 +103,7 @@ impl Array {
         let elements = match self {
             Self::Floats(array) => Slice::Floats(array.as_slice().unwrap_or_default()),
             Self::Ints(array) => Slice::Ints(array.as_slice().unwrap_or_default()),
+            Self::Doubles(array) => Slice::Doubles(array.as_slice().unwrap_or_default()),
         };
         Operand { shape: self.shape(), first: 0, elements }
     }
@@ -99,16 +118,18 @@ impl Array {
                 array.clone().into_shape_with_order(shape).ok().map(Self::Floats)
             }
             Self::Floats(array) => view.apply(array.view(), shape, size).map(Self::from),
-            Self::Ints(array) => view.apply(array.view(), shape, size).map(Self::from),
+            Self::Ints(array) | Self::Doubles(array) => {
+                view.apply(array.view(), shape, size).map(|words| Self::of_words(words, self.is_double()))
+            }
         }
     }
 
     pub fn concat(axis: usize, parts: &[Self]) -> Option<Self> {
         let floats: Vec<_> = parts.iter().flat_map(Self::floats).map(|part| part.view()).collect();
-        let ints: Vec<_> = parts.iter().flat_map(Self::ints).map(|part| part.view()).collect();
-        match ints.is_empty() {
+        let words: Vec<_> = parts.iter().flat_map(Self::words).map(|part| part.view()).collect();
+        match words.is_empty() {
             true => ndarray::concatenate(Axis(axis), &floats).ok().map(Self::from),
-            false => ndarray::concatenate(Axis(axis), &ints).ok().map(Self::from),
+            false => ndarray::concatenate(Axis(axis), &words).ok().map(|all| Self::of_words(all, parts[0].is_double())),
         }
     }
 }

@@ -27,10 +27,10 @@ pub fn reduce(
     let totals = std::iter::repeat_with(|| {
         let terms = terms.by_ref().take(count);
         // In f32, a long sum taken in order would stop growing.
-        let sum = |terms: &mut dyn Iterator<Item = Scalar>| terms.fold(0.0, |sum, term| sum + f64::from(term.float()));
+        let sum = |terms: &mut dyn Iterator<Item = Scalar>| terms.fold(0.0, |sum, term| sum + term.double());
         match reducer {
-            Reducer::Sum if dtype.is_float() => (sum(&mut { terms }) as f32).into(),
-            Reducer::Mean => ((sum(&mut { terms }) / count as f64) as f32).into(),
+            Reducer::Sum if dtype.is_float() => Scalar::of_double(sum(&mut { terms })),
+            Reducer::Mean => Scalar::of_double(sum(&mut { terms }) / count as f64),
             _ => terms.fold(reducer.identity(dtype), |total, term| combine.apply(&mut results, total, term)),
         }
     });
@@ -59,7 +59,7 @@ pub fn scatter(reducer: Option<Reducer>, dtype: DType, [data, indices, updates]:
 }
 
 pub fn sort(descending: bool, dtype: DType, x: &Array) -> Option<Array> {
-    let ascending = |a: Scalar, b: Scalar| match (a.float(), b.float()) {
+    let ascending = |a: Scalar, b: Scalar| match (a.double(), b.double()) {
         (a, b) if dtype.is_float() => a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan())),
         _ if dtype == DType::U64 => a.int().cast_unsigned().cmp(&b.int().cast_unsigned()),
         _ => a.int().cmp(&b.int()),

@@ -5,6 +5,7 @@ mod array;
 mod caches;
 mod elements;
 mod fast;
+mod limits;
 mod linear;
 mod matrix;
 mod ops;
@@ -17,7 +18,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use ndarray::Axis;
 
-use super::{CHECKPOINTS, Data, Forks, Session, Step, transfer};
+use super::{CHECKPOINTS, Data, Forks, Session, Step, missing_input, transfer};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::{Bindings, DType, Dim, Graph, Norm, NormKind, Op, Sampling, Scalar, Storage, Type, Value, View};
 use crate::report::Reporter;
@@ -27,9 +28,6 @@ use caches::Caches;
 use matrix::Matrix;
 use ops::stored;
 pub use sample::draw;
-
-/// A failed allocation cannot be caught, so larger tensors are refused.
-const MAX_ELEMENTS: i64 = if cfg!(target_arch = "wasm32") { 1 << 27 } else { 1 << 29 };
 
 /// A browser gives a module 4 GiB, some of which go to the tokenizer, the caches and the values between ops.
 const WASM_WEIGHT_BYTES: u64 = 7 << 29;
@@ -116,6 +114,10 @@ impl Interpreter {
     }
 
     fn run(&mut self, at: Bindings, wanted_outputs: usize) -> Result<()> {
+        // A decoder's steps are cut to size, and are too short to spend this on.
+        if self.graph.updates.is_empty() {
+            limits::check_graph(&self.graph, &self.last_use, at)?;
+        }
         let mut values: Vec<Vec<Array>> = Vec::new();
         for (index, node) in self.graph.clone().nodes().iter().enumerate() {
             values.push(self.evaluate(&node.op, &node.inputs, &node.outputs, &values, at)?);
@@ -165,8 +167,13 @@ impl Interpreter {
         if matches!(op, Op::Constant { .. } | Op::State { .. }) {
             return Ok(Vec::new());
         }
-        let (ty, count) = (&outputs[0], Dim::product(&outputs[0].shape).at(at));
-        ensure!(count <= MAX_ELEMENTS, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
+        limits::check_op(op, &outputs[0], at)?;
+        if let Op::Input { index, ty, stored } = op {
+            let given = self.inputs.get(index).map(|(bytes, _)| bytes.len() / stored.bytes());
+            let needed = Dim::product(&ty.shape).at(at);
+            let given = given.ok_or_else(|| missing_input(*index))?;
+            ensure!(given as i64 >= needed, InvalidArgument, "input {index} has {given} of its {needed} elements");
+        }
         let is_tensor = |input: usize| match op {
             Op::Gather | Op::Append => input != 0,
             Op::MatMul(_) | Op::Experts { .. } => input != 1,
@@ -271,7 +278,7 @@ impl Interpreter {
             return Ok(Array::Floats(self.caches.copy(index, &shape)));
         }
         let shape: Vec<usize> = ty.shape.iter().flat_map(Dim::fixed).collect();
-        let array = self.matrix(value).and_then(|matrix| match ty.dtype.is_float() {
+        let array = self.matrix(value).and_then(|matrix| match ty.dtype.widened() == DType::F32 {
             true => matrix.decode(&shape).map(Array::from),
             false => Array::collect(ty.dtype, &shape, ty.dtype.decode(matrix.data[0])),
         });

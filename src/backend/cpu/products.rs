@@ -5,7 +5,7 @@ use std::num::Wrapping;
 use ndarray::{Array2, Array3, ArrayD, ArrayViewD, Axis, CowArray, Ix5, LinalgScalar};
 
 use super::Array;
-use crate::graph::{Bindings, Conv, DType};
+use crate::graph::{Bindings, Conv, DType, Scalar};
 
 /// The matrix of patches is made this much at a time.
 const MOST_PATCH_ELEMENTS: usize = 1 << 20;
@@ -31,7 +31,26 @@ pub fn batch_product(dtype: DType, args: &[Array], shape: &[usize]) -> Option<Ar
         let products = a.outer_iter().zip(b.outer_iter()).flat_map(|(a, b)| a.dot(&b));
         ArrayD::from_shape_vec(shape, products.collect()).ok()
     }
-    by_type(dtype, args, &|args| multiply(args, shape), &|args| multiply(args, shape))
+    match dtype {
+        DType::F64 => double_product(args, shape),
+        _ => by_type(dtype, args, &|args| multiply(args, shape), &|args| multiply(args, shape)),
+    }
+}
+
+/// Not ndarray's, which would add its kernels for doubles to every download.
+fn double_product(args: &[Array], shape: &[usize]) -> Option<Array> {
+    let ([Array::Doubles(a), Array::Doubles(b)], &[.., rows, cols]) = (args, shape) else { return None };
+    let depth = *a.shape().last()?;
+    let (a, b): (&[f64], &[f64]) = (bytemuck::cast_slice(a.as_slice()?), bytemuck::cast_slice(b.as_slice()?));
+    let mut y = vec![0.0; shape.iter().product()];
+    for (row, sums) in y.chunks_mut(cols.max(1)).enumerate() {
+        for k in 0..depth {
+            let factor = a[row * depth + k];
+            let terms = &b[(row / rows * depth + k) * cols..];
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+        }
+    }
+    Array::collect(DType::F64, shape, y.into_iter().map(Scalar::of_double))
 }
 
 pub fn convolution(form: &Conv, at: Bindings, dtype: DType, args: &[Array], shape: &[usize]) -> Option<Array> {

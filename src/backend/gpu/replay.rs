@@ -11,7 +11,7 @@ use super::memory::Memory;
 use super::readback::{MOST_IN_FLIGHT, Pending, Readback};
 use super::upload::Weights;
 use super::{Buffer, Gpu};
-use crate::backend::{Data, Footprint, Forks, Place, Session, Step};
+use crate::backend::{Data, Footprint, Forks, Place, Session, Step, missing_input};
 use crate::encoding::GRIDS;
 use crate::error::{Code, Result, ensure, error};
 use crate::graph::{Bindings, Graph};
@@ -35,6 +35,8 @@ pub struct Replay {
     readback: Readback,
     /// The most tokens that the caches have held since they were last empty.
     written: usize,
+    /// The inputs that no step has given yet.
+    missing: Vec<usize>,
     lane: usize,
     shared: Rc<Shared>,
     /// What becomes of the step that it has left for a round.
@@ -83,9 +85,10 @@ impl Replay {
         Ok(replay)
     }
 
-    /// With weights that are all zero, for timing.
+    /// With weights and inputs that are all zero, for timing.
     pub(super) async fn blank(gpu: Rc<Gpu>, plan: Plan, weights: &mut Weights) -> Result<Self> {
-        let (replay, uploads) = Self::new(gpu, plan, weights).await?;
+        let (mut replay, uploads) = Self::new(gpu, plan, weights).await?;
+        replay.missing.clear();
         weights.adopt(&uploads, &replay.memory.buffers);
         Ok(replay)
     }
@@ -111,7 +114,8 @@ impl Replay {
         stages: Vec<Stage>,
     ) -> Self {
         let readback = Readback::new(&gpu, if plan.bounds.past > 0 { MOST_IN_FLIGHT } else { 0 });
-        let replay = Self { plan, stages, memory, readback, written: 0, lane, shared, held: None, gpu };
+        let missing = plan.kept.inputs.keys().copied().collect();
+        let replay = Self { plan, stages, memory, readback, written: 0, missing, lane, shared, held: None, gpu };
         replay.write_literals(replay.memory.bounds(&replay.plan));
         replay.plan.kept.grids.inspect(|&buffer| replay.gpu.write(&replay.memory.buffers[buffer], 0, GRIDS));
         replay
@@ -206,6 +210,10 @@ impl Replay {
     }
 
     fn run(&mut self, index: usize, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
+        self.missing.retain(|missing| inputs.iter().all(|(index, _)| index != missing));
+        if let Some(&index) = self.missing.iter().min() {
+            return Err(missing_input(index));
+        }
         self.begin(at);
         let Self { gpu, plan, memory, stages, readback, .. } = self;
         let Stage { compiled: Some(compiled), scratch, bind_groups: Some(bind_groups), .. } = &mut stages[index] else {

@@ -101,7 +101,7 @@ mod tests {
     use crate::backend::{Backend, Device, Gpu, Level};
     use crate::encoding::Encoding;
     use crate::graph::{Bindings, Graph, Symbol::New, dims};
-    use crate::testing::{load, run_step, weight};
+    use crate::testing::{load, run_step, weight, zeros};
 
     #[test]
     fn short_dispatches_share_a_submission_and_long_ones_are_cut() {
@@ -149,7 +149,7 @@ mod tests {
         graph.outputs = vec![graph.project(x, weight(Encoding::F16, 1024, 512, 1)).unwrap()];
         let mut session = load(Device::on(gpu.clone()), &graph, Bindings::step(1, 1));
         let is_timed = [1, 0].map(|past| {
-            run_step(&mut *session, Bindings::step(1, past), &[], 1);
+            run_step(&mut *session, Bindings::step(1, past), &zeros(512), 1);
             gpu.budget.proven.load(Relaxed) > 0
         });
         assert_eq!(is_timed, [false, true]);

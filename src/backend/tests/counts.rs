@@ -12,7 +12,7 @@ use crate::backend::{Backend, Device, Session, Step};
 use crate::encoding::Encoding;
 use crate::graph::{Bindings, DType, Graph, Op, Storage, Symbol::New, dims};
 use crate::plan::{Capabilities, Plan};
-use crate::testing::{load, run_step, weight};
+use crate::testing::{load, run_step, weight, zeros};
 
 /// Of each dispatch of a step.
 fn workgroups(graph: &Graph, at: Bindings) -> Vec<u32> {
@@ -61,7 +61,7 @@ fn a_program_is_compiled_when_a_step_needs_it() {
     let gpu = gpu();
     let mut session = load(Device::on(gpu.clone()), &products(3, [64, 64]), Bindings::step(512, 0));
     let compiled = [1, 100, 5].map(|new| {
-        run_step(&mut *session, Bindings::step(new, 0), &[], 1);
+        run_step(&mut *session, Bindings::step(new, 0), &zeros(new * 64), 1);
         gpu.pipelines.count()
     });
     assert_eq!(compiled, [2, 2, 3]);
@@ -74,7 +74,7 @@ fn growing_caches_waste_less_than_a_tenth() {
     (0..32).for_each(|_| _ = super::attention::cached(&mut graph, x, Storage::F32, Op::Append));
     let mut session = load(Device::on(gpu()), &graph, Bindings::step(512, 1 << 17));
     for past in (0..70_000).step_by(4096) {
-        block_on(session.submit(Step { at: Bindings::step(1, past), inputs: &[], outputs: &[] })).unwrap();
+        block_on(session.submit(Step { at: Bindings::step(1, past), inputs: &zeros(16), outputs: &[] })).unwrap();
         let memory = session.footprint(past + 1).unwrap();
         assert_eq!(memory.cache_bytes, 32 * 64 * (past as u64 + 1));
         assert!(memory.scratch_bytes < 32 * 64 * 1100);
@@ -109,6 +109,7 @@ static ALLOCATOR: Counting = Counting;
 fn a_step_makes_few_allocations_however_many_its_dispatches() {
     let [short, long] = [10, 210].map(|layers| {
         let mut session: Box<dyn Session> = load(Device::on(gpu()), &products(layers, [4, 32]), Bindings::step(1, 9));
+        run_step(&mut *session, Bindings::step(1, 0), &zeros(32), 1);
         let counts = (0..4).map(|past| {
             let before = ALLOCATIONS.get();
             run_step(&mut *session, Bindings::step(1, past), &[], 1);

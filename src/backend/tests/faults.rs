@@ -13,7 +13,7 @@ use crate::encoding::Encoding;
 use crate::error::{Code, Result};
 use crate::graph::{Bindings, DType, Graph, Op, Storage, Symbol::New, dims};
 use crate::report::{Report, Reporter};
-use crate::testing::{Entries, format, load, run_step, weight};
+use crate::testing::{Entries, format, load, run_step, weight, zeros};
 use crate::weight::Weight;
 
 fn gpu(level: Level) -> Rc<Gpu> {
@@ -141,7 +141,7 @@ fn a_lost_device_fails_each_step_and_another_can_be_opened() {
     lost.device.destroy();
     for _ in 0..2 {
         let step = async {
-            session.submit(Step { at, inputs: &[], outputs: &[Place::Host] }).await?;
+            session.submit(Step { at, inputs: &zeros(4), outputs: &[Place::Host] }).await?;
             session.receive().await.map(drop)
         };
         assert_eq!(block_on(step).unwrap_err().code, Code::DeviceLost);
@@ -149,5 +149,29 @@ fn a_lost_device_fails_each_step_and_another_can_be_opened() {
     drop(session);
     assert_eq!(lost.ledger.live.get(), 0);
     let mut session = load(Device::on(gpu(Level::Full)), &graph, at);
-    assert_eq!(run_step(&mut *session, at, &[], 1)[0].values::<f32>(), [1.0; 4]);
+    assert_eq!(run_step(&mut *session, at, &zeros(4), 1)[0].values::<f32>(), [1.0; 4]);
+}
+
+#[test]
+fn an_input_that_was_never_given_is_an_error() {
+    let mut graph = Graph::default();
+    let [a, b] = [0, 1].map(|_| graph.floats(dims![4]));
+    graph.outputs = vec![graph.node(a + b)];
+    let at = Bindings::default();
+    for device in [Device::interpreter(), Device::cpu(), Device::on(gpu(Level::Full))] {
+        let mut session = load(device, &graph, at);
+        let failure = block_on(session.submit(Step { at, inputs: &zeros(4), outputs: &[Place::Host] })).unwrap_err();
+        assert_eq!(failure.message, "input 1 of the graph has not been given");
+    }
+}
+
+#[test]
+fn the_interpreter_does_not_fill_up_a_short_input() {
+    let mut graph = Graph::default();
+    let x = graph.floats(dims![4]);
+    graph.outputs = vec![graph.node(x + 1.0)];
+    let at = Bindings::default();
+    let mut session = load(Device::interpreter(), &graph, at);
+    let failure = block_on(session.submit(Step { at, inputs: &zeros(3), outputs: &[Place::Host] })).unwrap_err();
+    assert_eq!(failure.message, "input 0 has 3 of its 4 elements");
 }

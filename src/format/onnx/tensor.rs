@@ -34,7 +34,7 @@ const ELEMENTS: [(&str, u64); 27] = [
     ("COMPLEX64", 0),
     ("COMPLEX128", 0),
     ("BFLOAT16", 16),
-    ("FLOAT8E4M3FN", 0),
+    ("FLOAT8E4M3FN", 8),
     ("FLOAT8E4M3FNUZ", 0),
     ("FLOAT8E5M2", 0),
     ("FLOAT8E5M2FNUZ", 0),
@@ -49,7 +49,7 @@ const ELEMENTS: [(&str, u64); 27] = [
 impl ElementType {
     pub const FLOAT: Self = Self(1);
     pub const UINT8: Self = Self(2);
-    pub const DOUBLE: Self = Self(11);
+    pub const FLOAT8E4M3FN: Self = Self(17);
     pub const UINT4: Self = Self(21);
     pub const INT4: Self = Self(22);
 
@@ -87,7 +87,6 @@ pub struct Declared {
 
 #[derive(Clone)]
 pub struct Tensor {
-    /// Never DOUBLE: those are read as FLOAT.
     pub element: ElementType,
     pub shape: Vec<u64>,
     /// Little-endian and row-major.
@@ -191,25 +190,7 @@ impl Declared {
         };
         let found = data.length();
         ensure!(found == length, InvalidModel, "it has {found} bytes where {shape:?} {element} needs {length}");
-        if element == ElementType::DOUBLE {
-            return narrowed(shape, &data).await;
-        }
         let small = if self.count() <= SMALL { Some(data.read(&(0..1), length as usize).await?) } else { None };
         Ok(Tensor { element, shape, data, small })
     }
-}
-
-/// Exports keep the odd scalar or table as doubles, and no weights.
-async fn narrowed(shape: Vec<u64>, data: &Span) -> Result<Tensor> {
-    const MOST_BYTES: u64 = 64 << 20;
-    ensure!(
-        data.length() <= MOST_BYTES,
-        UnsupportedWeightFormat,
-        "DOUBLE is supported up to {MOST_BYTES} bytes a tensor"
-    );
-    let doubles = data.read(&(0..1), data.length() as usize).await?;
-    let floats = doubles.as_chunks().0.iter().flat_map(|&double| (f64::from_le_bytes(double) as f32).to_le_bytes());
-    let bytes: Vec<u8> = floats.collect();
-    let small = (bytes.len() as u64 <= SMALL * 4).then(|| bytes.clone());
-    Ok(Tensor { element: ElementType::FLOAT, shape, data: Span::of_bytes(bytes), small })
 }

@@ -14,9 +14,14 @@ use crate::error::{Error, Result, bail, ensure, error};
 use crate::format::onnx::{self, Attribute, Function, MAX_NESTING, Node, Opsets};
 use crate::graph::{DType, Dim, Graph, Numbers, Value};
 
-/// These end a loop that never would, and functions that multiply.
-const MAX_NODES: usize = 1 << 20;
-const MAX_CALLS: u32 = 1 << 23;
+/// Ends loops and functions that multiply without adding to the graph, which has a limit of its own. A node or a
+/// trip costs `CALL`, and what it copies costs more.
+const MAX_WORK: usize = CALL << 22;
+const CALL: usize = 16;
+
+/// How often one import may run the graph so far, and how many elements it may read then.
+const MAX_READBACKS: usize = 1 << 14;
+const MAX_READ_BACK: usize = 1 << 18;
 
 #[async_trait(?Send)]
 pub trait Evaluator {
@@ -54,6 +59,8 @@ pub struct Importer<'a> {
     scopes: Vec<HashMap<&'a str, Operand>>,
     /// What each loop that has been entered holds between its trips.
     loops: Vec<Repeated>,
+    work: usize,
+    readbacks: usize,
 }
 
 impl<'a> Importer<'a> {
@@ -61,7 +68,7 @@ impl<'a> Importer<'a> {
     pub fn new(model: &'a Model, graph: Graph, evaluator: Option<&'a mut dyn Evaluator>, entropy: u32) -> Self {
         let shared =
             Shared { model, graph, known: HashMap::new(), checks: Vec::new(), flags: Vec::new(), calls: 0, entropy };
-        Self { shared, evaluator, scopes: Vec::new(), loops: Vec::new() }
+        Self { shared, evaluator, scopes: Vec::new(), loops: Vec::new(), work: 0, readbacks: 0 }
     }
 
     /// `inputs` has a value for each input of the model, or `None` to take its default.
@@ -95,6 +102,7 @@ impl<'a> Importer<'a> {
         );
         let (given, declared) = (inputs.len(), graph.inputs.len());
         ensure!(given <= declared, InvalidModel, "its graph takes {declared} inputs, not {given}");
+        self.spend(declared + graph.initializers.len() + graph.outputs.len())?;
         let tensors = &self.shared.model.tensors;
         let mut scope: HashMap<_, _> = graph.inputs.iter().map(|port| (port.name.as_str(), Operand::Omitted)).collect();
         scope.extend(
@@ -107,7 +115,8 @@ impl<'a> Importer<'a> {
                 let place = |error: Error| error.within(format_args!("node {:?} ({})", node.label(), node.op));
                 self.node(node, Frame { depth: frame.depth + 1, ..frame }).await.map_err(place)?;
             }
-            let mut outputs: Vec<_> = graph.outputs.iter().map(|port| self.operand(&port.name)).collect();
+            let mut outputs: Vec<_> =
+                graph.outputs.iter().map(|port| self.operand(&port.name)).collect::<Result<_>>()?;
             for output in &mut outputs {
                 if let Operand::Either(either) = *output
                     && either.value(&mut self.shared.graph).is_none()
@@ -122,13 +131,14 @@ impl<'a> Importer<'a> {
         outputs
     }
 
-    fn operand(&self, name: &str) -> Operand {
-        self.scopes.iter().rev().find_map(|scope| scope.get(name)).cloned().unwrap_or(Operand::Omitted)
+    fn operand(&mut self, name: &str) -> Result<Operand> {
+        let operand = self.scopes.iter().rev().find_map(|scope| scope.get(name)).cloned().unwrap_or(Operand::Omitted);
+        self.spend(1 + operand.values().len() / CALL).map(|()| operand)
     }
 
     async fn node(&mut self, node: &'a Node, frame: Frame<'_, 'a>) -> Result<()> {
         self.count_call()?;
-        let inputs: Vec<_> = node.inputs.iter().map(|name| self.operand(name)).collect();
+        let inputs: Vec<_> = node.inputs.iter().map(|name| self.operand(name)).collect::<Result<_>>()?;
         let attributes = node.attributes.iter().filter_map(|(name, value)| match value {
             Attribute::Reference(parameter) => Some((name.as_str(), *frame.arguments.get(parameter.as_str())?)),
             _ => Some((name.as_str(), value)),
@@ -160,8 +170,17 @@ impl<'a> Importer<'a> {
 
     fn count_call(&mut self) -> Result<()> {
         self.shared.calls += 1;
-        let within = self.shared.calls <= MAX_CALLS && self.shared.graph.nodes().len() <= MAX_NODES;
-        ensure!(within, OutOfMemory, "with its loops unrolled, the graph grows past {MAX_NODES} ops");
+        self.spend(CALL)
+    }
+
+    fn spend(&mut self, work: usize) -> Result<()> {
+        self.work += work;
+        ensure!(
+            self.work <= MAX_WORK,
+            OutOfMemory,
+            "with its loops unrolled and its functions inlined, the graph takes more work than {} nodes",
+            MAX_WORK / CALL
+        );
         Ok(())
     }
 
@@ -209,7 +228,20 @@ impl<'a> Importer<'a> {
 
     /// Makes the elements of `wanted` known.
     async fn resolve(&mut self, wanted: Value, mut live: Vec<Value>) -> Result<()> {
+        self.readbacks += 1;
+        ensure!(
+            self.readbacks <= MAX_READBACKS,
+            OutOfMemory,
+            "shapes, branches and loops depend on data more than {MAX_READBACKS} times in one run"
+        );
+        self.spend(self.shared.graph.nodes().len() / CALL)?;
         let Shared { graph, known, checks, .. } = &mut self.shared;
+        ensure!(
+            graph.count(wanted).fixed().is_none_or(|count| count <= MAX_READ_BACK),
+            OutOfMemory,
+            "it takes {:?} for a list of sizes, which may have {MAX_READ_BACK}",
+            graph.ty(wanted)
+        );
         let Some(evaluator) = &mut self.evaluator else {
             bail!(
                 UnsupportedArchitecture,
@@ -219,8 +251,10 @@ impl<'a> Importer<'a> {
         };
         let looping = self.loops.iter().flat_map(|held| held.carried.iter().chain(held.collected.iter().flatten()));
         live.extend(self.scopes.iter().flat_map(HashMap::values).chain(looping).flat_map(Operand::values));
-        known.insert(wanted, evaluator.evaluate(graph, wanted, &live, checks).await?);
-        Ok(())
+        let elements = evaluator.evaluate(graph, wanted, &live, checks).await?;
+        let work = live.len() + 2 * elements.len();
+        known.insert(wanted, elements);
+        self.spend(work)
     }
 
     async fn follow(&mut self, Flow { repeats, finish }: Flow<'a>, frame: Frame<'_, 'a>) -> Result<Vec<Operand>> {
@@ -233,6 +267,7 @@ impl<'a> Importer<'a> {
             let own = self.loops.len() - 1;
             for trip in 0..repeat.trips {
                 let (goes_on, carried, collected) = self.trip(&repeat, own, trip, frame).await?;
+                self.spend(collected.iter().map(|operand| CALL + 2 * operand.values().len()).sum())?;
                 self.loops[own].carried = carried;
                 self.loops[own].collected.iter_mut().zip(collected).for_each(|(list, operand)| list.push(operand));
                 if trip + 1 < repeat.trips && !self.holds(goes_on).await? {

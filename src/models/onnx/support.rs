@@ -58,9 +58,8 @@ pub fn unsupported(header: &Header) -> Vec<Unsupported> {
     let mut note_type = |name: String, user: String| types.entry(name).or_default().push(user);
     for (side, ports) in [("input", &header.graph.inputs), ("output", &header.graph.outputs)] {
         for port in ports {
-            // Doubles are computed as f32, which must not pass for the precision that such a port promises.
             let undeclared = side == "output" && port.element == ElementType::default();
-            let lacking = !undeclared && (port.element == ElementType::DOUBLE || dtype(port.element).is_err());
+            let lacking = !undeclared && dtype(port.element).is_err();
             if let Some(name) = port.container.map(String::from).or(lacking.then(|| port.element.to_string())) {
                 note_type(name, format!("{side} {:?}", port.name));
             }

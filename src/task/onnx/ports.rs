@@ -101,7 +101,8 @@ impl Port {
     fn accept(&self, Tensor { dtype, shape, data }: &Tensor) -> Result<()> {
         let fits = |declared: &Vec<Axis>| {
             let allows = |(axis, &size): (&Axis, &usize)| axis.size().is_none_or(|fixed| fixed == size as u64);
-            declared.len() == shape.len() && declared.iter().zip(shape).all(allows)
+            // onnxruntime takes any shape for a scalar, and pages feed one as `[1]`.
+            declared.is_empty() || (declared.len() == shape.len() && declared.iter().zip(shape).all(allows))
         };
         let (name, matches) = (&self.name, self.dtype == Some(*dtype) && self.shape.as_ref().is_none_or(fits));
         ensure!(matches, InvalidArgument, "the input {name:?} must be {self}, not {dtype}{shape:?}");

@@ -18,6 +18,9 @@ use crate::task::LoadOptions;
 /// Tensors up to this size may be worked out on the host, from feeds that are there.
 const SMALL: usize = 256;
 
+/// The host starts from the feeds each time, so a loop's later conditions are left to segments, which go on.
+const MOST_HOST_NODES: usize = 1024;
+
 pub struct Run<'a> {
     loader: &'a mut Loader,
     at: Bindings,
@@ -76,7 +79,7 @@ impl<'a> Run<'a> {
 
     /// The feeds that `part` reads, if it is small, the same in every run, and needs nothing from the device.
     fn host_feeds(&self, part: &Graph) -> Option<HashMap<usize, Rc<Vec<u8>>>> {
-        part.nodes().iter().all(is_small_and_fixed).then_some(())?;
+        (part.nodes().len() <= MOST_HOST_NODES && part.nodes().iter().all(is_small_and_fixed)).then_some(())?;
         let indices = part.nodes().iter().filter_map(|node| input_index(&node.op));
         let bytes = |index: usize| match self.inputs.iter().find(|(own, _)| *own == index && index < self.feed_count)? {
             (_, Data::Host(bytes)) => Some((index, bytes.clone())),

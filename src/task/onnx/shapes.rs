@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::{Feeds, Fetches, Port, Ports};
 use crate::backend::Place;
 use crate::error::{Result, ensure, error};
+use crate::format::onnx::Axis;
 use crate::graph::{Bindings, Dim, Graph, Guards, Symbol};
 use crate::kernels::VECTOR_TOKENS;
 use crate::models::onnx::{Evaluator, Imported, Importer, Model};
@@ -41,7 +42,9 @@ impl Shapes {
     /// new tokens, is written as that sum. If that was chance, other feeds will not match, and get
     /// a trace of their own.
     pub fn symbolic(ports: &Ports, feeds: &Feeds) -> Option<Self> {
-        let is_free = |port: &Port, axis: usize| port.shape.as_ref().is_none_or(|shape| shape[axis].size().is_none());
+        let is_free = |port: &Port, axis: usize| {
+            port.shape.as_ref().and_then(|shape| shape.get(axis)).and_then(Axis::size).is_none()
+        };
         let axes = ports.inputs.iter().zip(feeds).filter_map(|(port, feed)| Some((port, &feed.as_ref()?.shape)));
         let free = axes.flat_map(|(port, shape)| {
             (0..shape.len()).filter(move |&axis| is_free(port, axis)).map(|axis| shape[axis])

@@ -146,6 +146,13 @@ impl<'c, 'a> Call<'c, 'a> {
         self.inputs.get_mut(input).map_or(Operand::Omitted, |operand| std::mem::replace(operand, Operand::Omitted))
     }
 
+    /// Gives the lowering of another op this value as an input.
+    pub fn replace(&mut self, input: usize, value: Value) {
+        if let Some(operand) = self.inputs.get_mut(input) {
+            *operand = value.into();
+        }
+    }
+
     fn describe(&self, input: usize) -> String {
         match self.node.inputs.get(input).filter(|name| !name.is_empty()) {
             Some(name) => format!("its input {name:?}"),
@@ -264,7 +271,7 @@ impl<'c, 'a> Call<'c, 'a> {
         let value = self.scalar(input)?;
         Ok(match self.elements(value)?.remove(0) {
             Number::Int(dim) => dim,
-            Number::Float(value) => Dim::int(value.0 as i64),
+            real => Dim::int(real.at(Default::default()).int()),
         })
     }
 

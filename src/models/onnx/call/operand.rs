@@ -38,11 +38,10 @@ impl From<Option<Value>> for Operand {
     }
 }
 
-/// Doubles are computed as f32.
 pub fn dtype(element: ElementType) -> Result<DType> {
     use DType::*;
     Ok(match element.0 {
-        1 | 11 => F32,
+        1 => F32,
         2 => U8,
         3 => I8,
         4 => U16,
@@ -51,6 +50,7 @@ pub fn dtype(element: ElementType) -> Result<DType> {
         7 => I64,
         9 => Bool,
         10 => F16,
+        11 => F64,
         12 => U32,
         13 => U64,
         16 => BF16,

@@ -72,7 +72,7 @@ impl Activation {
     }
 }
 
-fn named(call: &mut Call, name: &str) -> Outputs {
+pub fn named(call: &mut Call, name: &str) -> Outputs {
     let activation = Activation::named(name, |index| call.float(["alpha", "beta"][index]))?;
     unary(call, |x| activation.of(x))
 }

@@ -1,6 +1,7 @@
 //! Attention in both domains, and MultiHeadAttention, on the one Attention op.
 
 use super::matmul::product;
+use super::quantize::real_product;
 use super::scores::{Attending, Stage, appended, pasts, written};
 use super::slice::cut;
 use super::{Operator, microsoft, standard};
@@ -12,6 +13,7 @@ pub const OPS: &[Operator] = &[
     standard("Attention", standard_attention).note("Heads of up to 512, as for all of this family"),
     microsoft("MultiHeadAttention", multi_head_attention).note("Not `cache_indirection`"),
     microsoft("Attention", projecting_attention).note("Not `do_rotary`"),
+    microsoft("QAttention", quantized_attention).note("Not `do_rotary`"),
 ];
 
 fn standard_attention(call: &mut Call) -> Outputs {
@@ -187,12 +189,26 @@ fn multi_head_attention(call: &mut Call) -> Outputs {
 }
 
 fn projecting_attention(call: &mut Call) -> Outputs {
-    let ([x, weight], count) = (call.values()?, call.size("num_heads")?);
-    let [_, all] = call.axes(weight)?;
+    let [x, weight] = call.values()?;
+    let projected = product(call.graph, x, weight)?;
+    attend_to_projection(call, projected, 4, Slots { mask: 3, bias: 5, past_length: 6 })
+}
+
+fn quantized_attention(call: &mut Call) -> Outputs {
+    let (factors, scales) = (call.values()?, [call.value(3)?, call.value(4)?]);
+    let zero_points = [call.optional(6)?, call.optional(7)?];
+    let projected = real_product(call.graph, factors, scales, zero_points)?;
+    let projected = call.graph.map_to(call.graph.dtype(scales[0]), projected)?;
+    // It has no input after the past.
+    attend_to_projection(call, projected, 8, Slots { mask: 5, bias: 9, past_length: 10 })
+}
+
+/// `projected` has the queries, keys and values side by side, and `past` is the input with both caches.
+fn attend_to_projection(call: &mut Call, mut projected: Value, past: usize, slots: Slots) -> Outputs {
+    let ([_, _, all], count) = (call.axes(projected)?, call.size("num_heads")?);
     call.only("do_rotary", 0)?;
     // The first is told by the input past_sequence_length, and the second belongs to do_rotary.
     call.ignore(&["past_present_share_buffer", "rotary_embedding_dim"]);
-    let mut projected = product(call.graph, x, weight)?;
     if let Some(bias) = call.optional(2)? {
         projected = call.graph.map(projected + bias)?;
     }
@@ -201,12 +217,11 @@ fn projecting_attention(call: &mut Call) -> Outputs {
         bail!(InvalidModel, "its qkv_hidden_sizes {widths:?} must be three");
     };
     let [q, k, v] = [q, k, v].map(|x| call.graph.split_heads(x, count));
-    let pasts = match call.optional(4)? {
+    let pasts = match call.optional(past)? {
         Some(past) => Some([call.axes::<5>(past).and(call.graph.pick(past, 0, 0))?, call.graph.pick(past, 0, 1)?]),
         None => None,
     };
-    let (attending, present) =
-        microsoft_attention(call, [q?, k?, v?], pasts, Slots { mask: 3, bias: 5, past_length: 6 })?;
+    let (attending, present) = microsoft_attention(call, [q?, k?, v?], pasts, slots)?;
     let y = attending.output(call.graph)?;
     many([Some(call.graph.join_heads(y)?), call.wants(1).then(|| call.graph.stack(&present, 0)).transpose()?])
 }

@@ -1,6 +1,8 @@
 //! Products with weights that are quantized in blocks, and lookups in them.
 
 use super::gather::{indices, take};
+use super::matmul::product;
+use super::narrow::Narrow;
 use super::nbits::Quantized;
 use super::{Operator, microsoft, standard};
 use crate::encoding::{Encoding, FORMATS};
@@ -14,6 +16,7 @@ pub const OPS: &[Operator] = &[
     standard("DequantizePacked", dequantize_packed).note("Of an initializer; not Q8_1 or Q8_K"),
     microsoft("MatMulNBits", matmul_nbits)
         .note("Not prepacked. `g_idx` may give no block more than `block_size` columns"),
+    microsoft("MatMulBnb4", matmul_bnb4).note("The weight is widened to f32"),
     microsoft("GatherBlockQuantized", gather_block_quantized)
         .note("Integers, quantized on the last axis. Only a matrix that is gathered by rows stays quantized"),
 ];
@@ -54,6 +57,29 @@ fn matmul_nbits(call: &mut Call) -> Outputs {
     }
     let bias = call.value(5)?;
     one(call.graph.map(product + bias)?)
+}
+
+/// bitsandbytes' 4-bit floats: FP4, and QLoRA's NF4, <https://arxiv.org/abs/2305.14314>.
+fn matmul_bnb4(call: &mut Call) -> Outputs {
+    const FP4: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+    #[rustfmt::skip]
+    const NF4: [f32; 16] = [
+        -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+        0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+    ];
+    let (x, packed, peaks) = (call.value(0)?, call.stored(1)?, call.value(2)?);
+    let (rows, cols, block) = (call.size("N")?, call.size("K")?, call.size("block_size")?);
+    call.only("transB", 1)?;
+    call.ignore(&["training_mode"]);
+    let is_normal = call.flag("quant_type", false)?;
+    let level = |code: usize| if is_normal { NF4[code] } else { FP4[code % 8] / if code < 8 { 12.0 } else { -12.0 } };
+    let levels = call.graph.numbers(DType::F32, &[16], (0..16).map(level))?;
+    let codes = Narrow::HighFirst.constant(call.graph, packed, &[rows as u64, cols as u64])?;
+    call.expect_shape(peaks, "absmax", &dims![(rows * cols).div_ceil(block)])?;
+    let peak = peaks.at([Expr::ravel(&Expr::position(2), &dims![rows, cols]) / Dim::from(block)]);
+    let weight = call.graph.map_to(call.graph.dtype(x), levels.at([codes]) * peak)?;
+    let weight = call.graph.transpose(weight, &[1, 0])?;
+    one(product(call.graph, x, weight)?)
 }
 
 fn gather_block_quantized(call: &mut Call) -> Outputs {

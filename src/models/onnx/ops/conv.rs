@@ -3,7 +3,7 @@
 use super::activation::Activation;
 use super::matmul::product;
 use super::sample::corners;
-use super::window::{Window, automatic_padding, halves, outputs, per_axis};
+use super::window::{Kind, Window, automatic_padding, halves, outputs, per_axis};
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Conv, Dim, Expr, Graph, Math, Op, Reducer, Value, dims};
@@ -57,7 +57,7 @@ fn geometry(call: &mut Call, x: Value, weight: Value) -> Result<(Vec<Dim>, Vec<D
 /// With the call's attributes.
 pub fn convolution(call: &mut Call, x: Value, weight: Value, bias: Option<Value>) -> Result<Value> {
     let (input, taps, groups) = geometry(call, x, weight)?;
-    let windows = Window::sliding(call, &input, &taps, false)?;
+    let windows = Window::sliding(call, &input, &taps, Kind::Convolution)?;
     convolve(call.graph, (x, weight, bias), &windows, groups, false)
 }
 
@@ -87,7 +87,9 @@ fn conv_transpose(call: &mut Call) -> Outputs {
         let full = (&window.input - 1) * window.stride + window.extent() + extra[axis];
         // Some writers put the batch and the channels first.
         let wanted = (wanted.len() + axis).checked_sub(input.len()).map(|axis| Dim::from(wanted[axis]));
-        window.output = match wanted.or(padding.starts_with("SAME").then(|| &window.input * window.stride)) {
+        // As in ONNX's shape inference, automatic padding only crops.
+        let same = padding.starts_with("SAME").then(|| call.min(&window.input * window.stride, full.clone()));
+        window.output = match wanted.or(same.transpose()?) {
             Some(output) => {
                 window.pads = halves(&call.max(full - &output, Dim::ZERO)?, padding == "SAME_UPPER")?;
                 output
@@ -110,7 +112,7 @@ fn deform_conv(call: &mut Call) -> Outputs {
     let ([x, weight, offsets], bias, mask) = (call.values()?, call.optional(3)?, call.optional(4)?);
     let (input, taps, groups) = geometry(call, x, weight)?;
     let (windows, offset_groups) =
-        (Window::sliding(call, &input, &taps, false)?, call.count("offset_group", 1)?.unwrap_or(1));
+        (Window::sliding(call, &input, &taps, Kind::Convolution)?, call.count("offset_group", 1)?.unwrap_or(1));
     let ([batch, channels], filters) =
         ([0, 1].map(|axis| call.graph.shape(x)[axis].clone()), call.graph.shape(weight)[0].clone());
     let (rank, all_taps, output) = (input.len(), Dim::product(&taps), outputs(&windows));
@@ -143,7 +145,7 @@ fn deform_conv(call: &mut Call) -> Outputs {
 
 fn col_to_image(call: &mut Call) -> Outputs {
     let (x, image, taps) = (call.value(0)?, call.dims(1)?, call.dims(2)?);
-    let (windows, [batch, depth, _]) = (Window::sliding(call, &image, &taps, false)?, &call.axes(x)?);
+    let (windows, [batch, depth, _]) = (Window::sliding(call, &image, &taps, Kind::Convolution)?, &call.axes(x)?);
     let (all_taps, blocks, rank) = (Dim::product(&taps), outputs(&windows), image.len());
     let channels = depth.checked_div(&all_taps).unwrap_or_default();
     call.expect_shape(x, "input", &dims![batch, &channels * &all_taps, Dim::product(&blocks)])?;

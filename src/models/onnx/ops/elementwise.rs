@@ -94,7 +94,7 @@ fn cathetus(x: &Expr) -> Expr {
 fn asinh(x: Expr) -> Expr {
     let size = x.abs();
     let moderate = (&size + x.squared() / ((x.squared() + 1.0).sqrt() + 1.0)).log1p();
-    let magnitude = size.less(1e9).select(moderate, size.log() + std::f32::consts::LN_2);
+    let magnitude = size.less(1e9).select(moderate, size.log() + Expr::precise(std::f64::consts::LN_2));
     x.less(0).select(-&magnitude, magnitude)
 }
 
@@ -111,9 +111,9 @@ pub fn is_exactly(x: impl Math, value: f32) -> Expr {
 fn is_inf(call: &mut Call) -> Outputs {
     let x = call.value(0)?;
     let [above, below] = [call.flag("detect_positive", true)?, call.flag("detect_negative", true)?].map(i32::from);
-    one(call
-        .graph
-        .map_to(DType::Bool, (is_exactly(x, f32::INFINITY) & above) | (is_exactly(x, f32::NEG_INFINITY) & below))?)
+    let is_double = call.graph.dtype(x) == DType::F64;
+    let is = |infinity: f32| if is_double { x.equals(infinity) } else { is_exactly(x, infinity) };
+    one(call.graph.map_to(DType::Bool, (is(f32::INFINITY) & above) | (is(f32::NEG_INFINITY) & below))?)
 }
 
 fn modulo(call: &mut Call) -> Outputs {
@@ -127,9 +127,13 @@ fn modulo(call: &mut Call) -> Outputs {
 fn pow(call: &mut Call) -> Outputs {
     let [base, exponent] = call.values()?;
     let known = call.graph.literal(exponent).filter(|known| known.len() == 1 && known.ndim() <= call.graph.rank(base));
-    let power = match known.and_then(|known| known.first()?.scalar()).map(Scalar::float) {
+    let power = match known.and_then(|known| known.first()?.scalar()).map(Scalar::double) {
         Some(2.0) => base.squared(),
         Some(3.0) => base.squared() * base,
+        // An f32 does not hold every integer.
+        _ if !call.graph.dtype(base).is_float() && call.graph.dtype(exponent).is_float() => {
+            base.cast(DType::F64).pow(exponent)
+        }
         Some(0.5) => base.sqrt(),
         _ => base.pow(exponent),
     };
@@ -178,7 +182,7 @@ fn cast(call: &mut Call) -> Outputs {
     call.ignore(FLOAT8_ATTRIBUTES);
     let ty = call.graph.ty(x).clone();
     // Exports are full of these. Between integers, one would hide a size or a position from the importer.
-    if ty.dtype == to && to.is_float() {
+    if ty.dtype == to && to.widened() == DType::F32 {
         return one(call.graph.add(Op::Map { formula: Formula::idle_cast(), ty }, &[x])?);
     }
     one(call.graph.cast(x, to)?)
@@ -195,6 +199,10 @@ fn bit_cast(call: &mut Call) -> Outputs {
     let from = call.graph.dtype(x);
     ensure!(from.bytes() == to.bytes(), InvalidModel, "{from} and {to} differ in size");
     let bits = if from.is_float() { x.unary(Unary::ToBits(from)) } else { x.into() };
-    let unsigned = bits.cast(if to.bytes() == 2 { DType::U16 } else { DType::U32 });
+    let unsigned = bits.cast(match to.bytes() {
+        2 => DType::U16,
+        8 => DType::U64,
+        _ => DType::U32,
+    });
     one(call.graph.map_to(to, if to.is_float() { unsigned.unary(Unary::FromBits(to)) } else { bits })?)
 }

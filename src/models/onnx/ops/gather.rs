@@ -33,7 +33,7 @@ pub fn take(graph: &mut Graph, data: Value, axis: usize, indices: Value) -> Resu
         let element = graph.slice(data, axis, if is_forward { index.clone() } else { index + size }, 1)?;
         return graph.reshape(element, &ty.shape);
     }
-    if axis == 0 && graph.rank(data) == 2 && ty.dtype.is_float() && graph.stored(data).is_some() {
+    if axis == 0 && graph.rank(data) == 2 && ty.dtype.widened() == DType::F32 && graph.stored(data).is_some() {
         let narrow = if graph.is_widened(indices) { graph.inputs(indices)[0] } else { indices };
         return graph.add(Op::Gather, &[data, narrow]);
     }

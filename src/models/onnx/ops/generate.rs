@@ -3,7 +3,7 @@
 use super::{Operator, standard};
 use crate::error::{bail, ensure};
 use crate::graph::{DType, Dim, Expr, Math, Number, Scalar};
-use crate::models::onnx::call::{Call, Operand, Outputs, known, many, one, quotient};
+use crate::models::onnx::call::{Call, Operand, Outputs, known, many, one};
 
 pub const OPS: &[Operator] = &[
     standard("Constant", constant).note("Not `sparse_value` or strings"),
@@ -49,9 +49,18 @@ fn range(call: &mut Call) -> Outputs {
         [Number::Float(start), Number::Float(end), Number::Float(step)] if step.0 != 0.0 => {
             Dim::int((f64::from(end.0 - start.0) / f64::from(step.0)).ceil() as i64)
         }
+        &[Number::Double(start), Number::Double(end), Number::Double(step)] if f64::from_bits(step) != 0.0 => {
+            let [start, end, step] = [start, end, step].map(f64::from_bits);
+            Dim::int(((end - start) / step).ceil() as i64)
+        }
         [Number::Int(start), Number::Int(end), Number::Int(step)] if !step.is(0) => {
-            let (step, shortfall) = (known(step)?.clamp((-i32::MAX).into(), i32::MAX.into()), start - end);
-            Dim::ZERO - quotient(&(shortfall * Dim::int(step.signum())), step.unsigned_abs() as usize)?
+            let sign = Dim::int(known(step)?.signum());
+            let (shortfall, stride) = ((start - end) * &sign, step * &sign);
+            Dim::ZERO
+                - match shortfall.checked_div(&stride) {
+                    Some(exact) => exact,
+                    None => Dim::int(known(&shortfall)?.div_euclid(known(&stride)?)),
+                }
         }
         _ => bail!(InvalidModel, "its delta is zero"),
     };

@@ -29,7 +29,7 @@ pub fn product(graph: &mut Graph, a: Value, b: Value) -> Result<Value> {
         return Err(mismatch);
     }
     let is_fixed = right.iter().all(|size| size.fixed().is_some_and(|size| size > 0));
-    if last == 1 && is_fixed && graph.dtype(a).is_float() && graph.dtype(b).is_float() {
+    if last == 1 && is_fixed && [a, b].iter().all(|&x| graph.dtype(x).widened() == DType::F32) {
         // Any other matrix may yet turn out to be a constant.
         let rows = match graph.weight(b).and_then(Weight::transpose) {
             Some(weight) => graph.matrix(weight, graph.dtype(b))?,
@@ -134,14 +134,14 @@ fn determinant(call: &mut Call) -> Outputs {
     let mut result = graph.tabulate(dtype, &dims![count], 1)?;
     let ([matrix, row, col], zero) = (&std::array::from_fn(Expr::index), &Expr::from(0));
     for size in (1..=size).rev() {
-        let column = graph.tabulate(DType::F32, &dims![count, size], rest.at([matrix, row, zero]).abs())?;
+        let column = graph.tabulate(dtype.real(), &dims![count, size], rest.at([matrix, row, zero]).abs())?;
         let chosen = &position_of(graph, column, Reducer::Max, false)?.at([matrix, zero]);
         let pivot = rest.at([matrix, chosen, zero]);
         result = graph.map(result * chosen.equals(0).select(&pivot, -&pivot))?;
         let (own, col) = (&(row + 1).equals(chosen).select(0, row + 1), &(col + 1));
         let factor = pivot.equals(0).select(0, rest.at([matrix, own, zero]) / &pivot);
         let reduced = rest.at([matrix, own, col]) - factor * rest.at([matrix, chosen, col]);
-        rest = graph.tabulate(DType::F32, &dims![count, size - 1, size - 1], reduced)?;
+        rest = graph.tabulate(dtype.real(), &dims![count, size - 1, size - 1], reduced)?;
     }
     one(graph.reshape(result, batch)?)
 }

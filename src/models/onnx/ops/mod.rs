@@ -14,10 +14,12 @@ mod grouped_attention;
 mod linear_attention;
 mod loss;
 mod matmul;
+mod narrow;
 mod nbits;
 mod norm;
 mod pack;
 mod pool;
+mod qlinear;
 mod quantize;
 mod random;
 mod recurrent;
@@ -57,7 +59,7 @@ const FAMILIES: [(&str, &[&[Operator]]); 13] = [
     ("Attention", &[attention::OPS, grouped_attention::OPS, rotary::OPS, linear_attention::OPS]),
     ("Recurrence and signals", &[recurrent::OPS, signal::OPS]),
     ("Random numbers", &[random::OPS]),
-    ("Quantization", &[quantize::OPS, blocks::OPS, pack::OPS]),
+    ("Quantization", &[quantize::OPS, qlinear::OPS, blocks::OPS, pack::OPS]),
     ("Control flow and sequences", &[control::OPS, sequence::OPS]),
 ];
 

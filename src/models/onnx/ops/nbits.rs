@@ -142,6 +142,8 @@ macro_rules! computation {
     };
 }
 
+pub(super) use computation;
+
 /// Rows of fields that start within a byte, as rows that do not.
 #[derive(PartialEq)]
 struct Realigned {

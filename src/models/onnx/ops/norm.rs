@@ -1,4 +1,4 @@
-//! Normalizations. All compute in f32, whatever their `stash_type`.
+//! Normalizations. All compute in f32, or on doubles in f64, whatever their `stash_type`.
 
 use super::gather::take;
 use super::reduce::SAME;
@@ -41,13 +41,29 @@ fn normalize(graph: &mut Graph, form: Norm, x: Value, axis: usize, gain: Value, 
     for &factor in affine.iter().filter(|_| per_column) {
         inputs.push(graph.flatten(factor)?);
     }
-    let y = graph.add(Op::Norm(form), &inputs)?;
+    let y = norm(graph, form, &inputs)?;
     let y = graph.reshape(y, &shape)?;
     if per_column {
         Ok(y)
     } else {
         graph.tabulate(graph.dtype(x), &shape, bias.into_iter().fold(y * gain, |y, bias| y + bias))
     }
+}
+
+/// `Op::Norm`, spelled out for doubles.
+fn norm(graph: &mut Graph, form: Norm, inputs: &[Value]) -> Result<Value> {
+    let mut x = inputs[0];
+    if graph.dtype(x) != DType::F64 {
+        return graph.add(Op::Norm(form), inputs);
+    }
+    let last = [graph.rank(x) - 1];
+    if form.kind == NormKind::Layer {
+        let mean = graph.over(x, &last, Reducer::Mean, SAME)?;
+        x = graph.map(x - mean)?;
+    }
+    let power = graph.over(x, &last, Reducer::Mean, Math::squared)?;
+    let y = inputs.get(1).into_iter().fold(x / (power + form.epsilon.0).sqrt(), |y, &gain| y * gain);
+    graph.map(inputs.get(2).into_iter().fold(y, |y, &bias| y + bias))
 }
 
 /// The mean and the variance over `axes`.
@@ -82,7 +98,7 @@ fn skip_norm(call: &mut Call, centered: bool) -> Outputs {
     many([Some(normalize(call.graph, form, sum, last, gain, shift)?), None, None, Some(sum)])
 }
 
-fn embed_norm(call: &mut Call) -> Outputs {
+pub fn embed_norm(call: &mut Call) -> Outputs {
     let ids = call.integers(0)?;
     let [batch, length] = &call.axes(ids)?;
     let positions = if call.has(8) {
@@ -133,7 +149,7 @@ fn batch_norm(call: &mut Call) -> Outputs {
     let current @ [mean, variance] = if trains { moments(graph, x, &others)? } else { running };
     let mut outputs = vec![graph.map((x - mean) * (gain / (variance + epsilon).sqrt()) + bias)?];
     for (running, current) in running.into_iter().zip(current).filter(|_| trains) {
-        let updated = graph.map(running * momentum + current * (1.0 - momentum))?;
+        let updated = graph.map(running * momentum + current * Expr::precise(1.0 - f64::from(momentum)))?;
         outputs.push(graph.flatten(updated)?);
     }
     many(outputs)
@@ -146,7 +162,7 @@ fn grouped(call: &mut Call, x: Value, groups: Dim) -> Result<Expr> {
         .checked_div(&groups)
         .ok_or_else(|| error!(InvalidModel, "{shape:?} has no {groups:?} equal groups"))?;
     let rows = call.graph.reshape(x, &dims![&shape[0], &groups, Dim::product(&shape[2..]) * &members])?;
-    let y = call.graph.add(Op::Norm(form), &[rows])?;
+    let y = norm(call.graph, form, &[rows])?;
     let (y, affine @ [gain, bias]) = (call.graph.reshape(y, &shape)?, [call.value(1)?, call.value(2)?]);
     let (index, count) = match call.graph.count(gain) == groups {
         true => (Expr::index(1) / members, groups),
@@ -213,6 +229,6 @@ fn local_response(call: &mut Call) -> Outputs {
     let mut at = Expr::position(shape.len());
     at[1] = &at[1] + Expr::index(shape.len()) - Dim::from((size - 1) / 2);
     let square = at[1].within(&shape[1]).select(x.at(&at).squared(), 0);
-    let sum = call.graph.reduce(Reducer::Sum, DType::F32, [&shape, &dims![size]], square)?;
-    one(call.graph.map(x / (sum * (alpha / size as f32) + bias).pow(beta))?)
+    let sum = call.graph.reduce(Reducer::Sum, call.graph.dtype(x).real(), [&shape, &dims![size]], square)?;
+    one(call.graph.map(x / (sum * Expr::precise(f64::from(alpha) / size as f64) + bias).pow(beta))?)
 }

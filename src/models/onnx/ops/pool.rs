@@ -2,7 +2,7 @@
 
 use super::reduce::SAME;
 use super::scatter::{place, zeros};
-use super::window::{Window, outputs};
+use super::window::{Kind, Window, outputs};
 use super::{Operator, standard};
 use crate::error::Result;
 use crate::graph::{DType, Dim, Expr, Math, Reducer, Value};
@@ -32,8 +32,8 @@ struct Pool {
 impl Pool {
     fn new(call: &mut Call) -> Result<Self> {
         let (x, taps) = (call.value(0)?, call.sizes("kernel_shape")?.unwrap_or_default());
-        let (input, rounds_up) = (call.shape(x, 3)?, call.flag("ceil_mode", false)?);
-        let windows = Window::sliding(call, &input[2..], &taps, rounds_up)?;
+        let input = call.shape(x, 3)?;
+        let windows = Window::sliding(call, &input[2..], &taps, Kind::Pool)?;
         let (mut source, mut inside) = (Expr::position(input.len()), Expr::from(1));
         for (axis, window) in windows.iter().enumerate() {
             source[2 + axis] = window.source(&source[2 + axis], Expr::index(input.len() + axis));
@@ -68,7 +68,7 @@ fn max_pool(call: &mut Call) -> Outputs {
     many([y, call.graph.map_to(DType::I64, index)?])
 }
 
-fn average_pool(call: &mut Call) -> Outputs {
+pub fn average_pool(call: &mut Call) -> Outputs {
     let (pool, counts_padding) = (Pool::new(call)?, call.flag("count_include_pad", false)?);
     let sum = pool.reduce(call, Reducer::Sum, |x| x)?;
     let count = pool.windows.iter().enumerate().fold(1.into(), |count: Expr, (axis, window)| {
@@ -82,7 +82,11 @@ fn average_pool(call: &mut Call) -> Outputs {
 fn lp_pool(call: &mut Call) -> Outputs {
     let (pool, p) = (Pool::new(call)?, call.count("p", 1)?.unwrap_or(2) as f32);
     let sum = pool.reduce(call, Reducer::Sum, |x| x.abs().pow(p))?;
-    one(call.graph.map(sum.pow(p.recip()))?)
+    one(call.graph.map(root(sum, p))?)
+}
+
+fn root(x: Value, degree: f32) -> Expr {
+    x.pow(Expr::precise(f64::from(degree).recip()))
 }
 
 fn global(call: &mut Call, reducer: Reducer, term: impl FnOnce(&Value) -> Expr) -> Result<Value> {
@@ -94,7 +98,7 @@ fn global(call: &mut Call, reducer: Reducer, term: impl FnOnce(&Value) -> Expr) 
 fn global_lp_pool(call: &mut Call) -> Outputs {
     let p = call.count("p", 1)?.unwrap_or(2) as f32;
     let sum = global(call, Reducer::Sum, |x| x.abs().pow(p))?;
-    one(call.graph.map(sum.pow(p.recip()))?)
+    one(call.graph.map(root(sum, p))?)
 }
 
 fn max_unpool(call: &mut Call) -> Outputs {

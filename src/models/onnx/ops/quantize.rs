@@ -2,15 +2,17 @@
 
 use super::conv::convolution;
 use super::matmul::product;
+use super::narrow::{Narrow, codes};
 use super::reduce::SAME;
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure};
+use crate::format::onnx::ElementType;
 use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Value, dims};
-use crate::models::onnx::call::{Call, Outputs, axis, many, one, quotient};
+use crate::models::onnx::call::{Call, Outputs, axis, dtype, many, one, quotient};
 
 pub const OPS: &[Operator] = &[
-    standard("QuantizeLinear", quantize_linear).note(BYTES),
-    standard("DequantizeLinear", dequantize_linear).note(BYTES),
+    standard("QuantizeLinear", quantize_linear).note(CODES),
+    standard("DequantizeLinear", dequantize_linear).note(CODES),
     standard("DynamicQuantizeLinear", |call| call.value(0).and_then(|x| many(dynamic(call.graph, x)?))),
     standard("MatMulInteger", matmul_integer),
     standard("ConvInteger", conv_integer),
@@ -21,12 +23,9 @@ pub const OPS: &[Operator] = &[
     microsoft("DynamicQuantizeMatMul", dynamic_quantize_matmul),
     microsoft("MatMulIntegerToFloat", matmul_integer_to_float),
     microsoft("QGemm", qgemm),
-    microsoft("QLinearAdd", |call| qlinear_binary(call, |a, b| a + b)),
-    microsoft("QLinearMul", |call| qlinear_binary(call, |a, b| a * b)),
-    microsoft("QLinearGlobalAveragePool", qlinear_global_average_pool),
 ];
 
-const BYTES: &str = "Integers of 8 bits or more";
+const CODES: &str = "Integers of 4 bits or more, and FLOAT8E4M3FN";
 
 fn quantized(real: Expr, zero_point: impl Into<Expr>, dtype: DType) -> Expr {
     let [least, most] = dtype.range();
@@ -57,16 +56,31 @@ fn parameters(call: &mut Call, x: Value, scale: Value, zero_point: Option<Value>
 }
 
 fn quantize_linear(call: &mut Call) -> Outputs {
-    let ([x, scale], zero_point) = (call.values()?, call.optional(2)?);
-    let dtype = call.dtype("output_dtype")?.or(zero_point.map(|zero| call.graph.dtype(zero))).unwrap_or(DType::U8);
+    let named = call.int("output_dtype")?.filter(|&element| element != 0).map(|id| ElementType(id.cast_unsigned()));
+    let narrow = named.map_or(Narrow::of_input(call, 2), Narrow::of);
+    let ([x, scale], zero_point) = (call.values()?, call.has(2).then(|| codes(call, 2)).transpose()?);
+    let dtype = match (narrow, named) {
+        (Some(narrow), _) => narrow.held_as(),
+        (_, Some(element)) => dtype(element)?,
+        _ => zero_point.map_or(DType::U8, |zero| call.graph.dtype(zero)),
+    };
     let precision = call.dtype("precision")?.unwrap_or(call.graph.dtype(scale));
+    if narrow == Some(Narrow::Float8) {
+        call.only("saturate", 1)?;
+    }
     call.ignore(&["saturate"]);
     let [scale, zero_point] = parameters(call, x, scale, zero_point)?;
-    one(call.graph.map_to(dtype, quantized((x / scale).cast(precision), zero_point, dtype))?)
+    let real = (x / scale).cast(precision);
+    let codes = match narrow {
+        Some(narrow) => narrow.quantized(real, zero_point),
+        None => quantized(real, zero_point, dtype),
+    };
+    one(call.graph.map_to(dtype, codes)?)
 }
 
 fn dequantize_linear(call: &mut Call) -> Outputs {
-    let ([x, scale], zero_point) = (call.values()?, call.optional(2)?);
+    let (x, scale) = (codes(call, 0)?, call.value(1)?);
+    let zero_point = call.has(2).then(|| codes(call, 2)).transpose()?;
     let dtype = call.dtype("output_dtype")?.unwrap_or(call.graph.dtype(scale));
     let [scale, zero_point] = parameters(call, x, scale, zero_point)?;
     one(call.graph.map_to(dtype, (x - zero_point) * scale)?)
@@ -113,7 +127,7 @@ fn integer_product(graph: &mut Graph, [a, b]: [Value; 2], zero_points: [Option<V
 }
 
 /// The product of the first and the second factor as real numbers.
-fn real_product(
+pub fn real_product(
     graph: &mut Graph,
     factors: [Value; 2],
     scales: [Value; 2],
@@ -129,7 +143,7 @@ fn matmul_integer(call: &mut Call) -> Outputs {
 }
 
 /// Quantizes with the scale at `input` and the zero point after it. Without one, the type is that of `like`.
-fn requantize(call: &mut Call, real: Expr, input: usize, like: Value) -> Outputs {
+pub fn requantize(call: &mut Call, real: Expr, input: usize, like: Value) -> Outputs {
     let (scale, zero_point) = (call.scalar(input)?, call.has(input + 1).then(|| call.scalar(input + 1)).transpose()?);
     let dtype = call.graph.dtype(zero_point.unwrap_or(like));
     one(call.graph.map_to(dtype, quantized(real / scale, zero_point.map_or(0.into(), Expr::from), dtype))?)
@@ -146,10 +160,15 @@ fn with_bias(call: &mut Call, real: Expr, input: usize, dtype: DType) -> Outputs
     one(call.graph.map_to(dtype, sum)?)
 }
 
+/// The floats of `x`, quantized as they come, times a matrix of integers.
+pub fn dynamic_product(graph: &mut Graph, x: Value, matrix: Value, scale: Value, zero: Option<Value>) -> Result<Expr> {
+    let [codes, own_scale, own_zero] = dynamic(graph, x)?;
+    real_product(graph, [codes, matrix], [own_scale, scale], [Some(own_zero), zero])
+}
+
 fn dynamic_quantize_matmul(call: &mut Call) -> Outputs {
     let ([x, b, b_scale], b_zero) = (call.values()?, call.optional(3)?);
-    let [a, a_scale, a_zero] = dynamic(call.graph, x)?;
-    let real = real_product(call.graph, [a, b], [a_scale, b_scale], [Some(a_zero), b_zero])?;
+    let real = dynamic_product(call.graph, x, b, b_scale, b_zero)?;
     with_bias(call, real, 4, call.graph.dtype(x))
 }
 
@@ -195,25 +214,4 @@ fn qlinear_conv(call: &mut Call) -> Outputs {
     let sum = integer_conv(call, [x, weight], [x_zero, weight_zero].map(Some), bias)?;
     let weight_scale = listed(call.graph, weight_scale, call.graph.rank(sum) - 2)?;
     requantize(call, sum * (x_scale * weight_scale), 6, x)
-}
-
-/// The integers at `input`, and the real numbers that they are with the scale and the zero point after it.
-fn real_input(call: &mut Call, input: usize) -> Result<(Value, Expr)> {
-    let x = call.value(input)?;
-    Ok((x, (x - call.scalar_or(input + 2, 0)?) * call.scalar(input + 1)?))
-}
-
-fn qlinear_binary(call: &mut Call, function: fn(Expr, Expr) -> Expr) -> Outputs {
-    let ((like, a), (_, b)) = (real_input(call, 0)?, real_input(call, 3)?);
-    // Apart, since together they would read more tensors than a kernel can bind.
-    let real = call.graph.map_to(DType::F32, function(a, b))?;
-    requantize(call, real.into(), 6, like)
-}
-
-fn qlinear_global_average_pool(call: &mut Call) -> Outputs {
-    let (x, real) = real_input(call, 0)?;
-    let (rank, real) = (call.shape(x, 3)?.len(), call.graph.map_to(DType::F32, real)?);
-    let axes: Vec<_> = if call.flag("channels_last", false)? { 1..rank - 1 } else { 2..rank }.collect();
-    let mean = call.graph.over(real, &axes, Reducer::Mean, SAME)?;
-    requantize(call, mean.into(), 3, x)
 }

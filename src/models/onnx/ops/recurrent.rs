@@ -3,8 +3,9 @@
 
 use super::activation::Activation;
 use super::matmul::product;
+use super::quantize::dynamic_product;
 use super::scatter::zeros;
-use super::{Operator, standard};
+use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Expr, Graph, Math, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, fixed, many};
@@ -14,16 +15,44 @@ pub const OPS: &[Operator] = &[
     standard("GRU", |call| {
         call.flag("linear_before_reset", false).and_then(|late| recurrent(call, Kind::Gru { resets_late: late }))
     }),
-    standard("LSTM", |call| {
-        call.flag("input_forget", false).and_then(|coupled| recurrent(call, Kind::Lstm { coupled }))
-    }),
+    standard("LSTM", |call| lstm(call, false)),
+    microsoft("DynamicQuantizeLSTM", |call| lstm(call, true)),
 ];
+
+/// Of all its directions together. The graph's own limit would refuse more only after building much of it.
+const MAX_STEPS: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 enum Kind {
     Plain,
     Gru { resets_late: bool },
-    Lstm { coupled: bool },
+    Lstm { coupled: bool, is_quantized: bool },
+}
+
+/// What the input or the state of one direction is multiplied by.
+struct Matrix {
+    /// `[width, gates * hidden]`
+    elements: Value,
+    /// The scale and the zero point of integers.
+    quantization: Option<[Value; 2]>,
+}
+
+impl Matrix {
+    /// From those of all directions.
+    fn pick(graph: &mut Graph, all: Value, quantization: Option<[Value; 2]>, direction: usize) -> Result<Self> {
+        let own = graph.pick(all, 0, direction)?;
+        let quantization = match quantization {
+            Some([scale, zero]) => Some([graph.pick(scale, 0, direction)?, graph.pick(zero, 0, direction)?]),
+            None => None,
+        };
+        Ok(Self { elements: graph.transpose(own, &[1, 0])?, quantization })
+    }
+
+    fn multiply(&self, graph: &mut Graph, x: Value) -> Result<Value> {
+        let Some([scale, zero]) = self.quantization else { return product(graph, x, self.elements) };
+        let y = dynamic_product(graph, x, self.elements, scale, Some(zero))?;
+        graph.map_to(graph.dtype(x), y)
+    }
 }
 
 /// One direction.
@@ -32,8 +61,7 @@ struct Cell {
     hidden: Dim,
     /// `[steps, batch, gates * hidden]`, without a bias.
     projected: Value,
-    /// `[hidden, gates * hidden]`
-    recurrence: Value,
+    recurrence: Matrix,
     /// The biases of the input, and then those of the state.
     bias: Value,
     peepholes: Option<Value>,
@@ -42,13 +70,24 @@ struct Cell {
     clip: Option<f32>,
 }
 
+fn lstm(call: &mut Call, is_quantized: bool) -> Outputs {
+    let coupled = call.flag("input_forget", false)?;
+    recurrent(call, Kind::Lstm { coupled, is_quantized })
+}
+
 fn recurrent(call: &mut Call, kind: Kind) -> Outputs {
     let (gates, defaults, state_count): (usize, &[&str], _) = match kind {
         Kind::Plain => (1, &["Tanh"], 1),
         Kind::Gru { .. } => (3, &["Sigmoid", "Tanh"], 1),
         Kind::Lstm { .. } => (4, &["Sigmoid", "Tanh", "Tanh"], 2),
     };
-    let ([x, weights, recurrences], bias, lengths) = (call.values()?, call.optional(3)?, call.optional(4)?);
+    let ([x, mut weights, mut recurrences], bias, lengths) = (call.values()?, call.optional(3)?, call.optional(4)?);
+    let mut quantizations = [None; 2];
+    if let Kind::Lstm { is_quantized: true, .. } = kind {
+        quantizations = [Some([call.value(8)?, call.value(9)?]), Some([call.value(10)?, call.value(11)?])];
+        weights = call.graph.transpose(weights, &[0, 2, 1])?;
+        recurrences = call.graph.transpose(recurrences, &[0, 2, 1])?;
+    }
     let (direction, batch_first) =
         (call.choice("direction", &["forward", "reverse", "bidirectional"])?, call.flag("layout", false)?);
     let swap = |graph: &mut Graph, x| if batch_first { graph.transpose(x, &[1, 0, 2]) } else { Ok(x) };
@@ -76,16 +115,16 @@ fn recurrent(call: &mut Call, kind: Kind) -> Outputs {
     peepholes.map(|peepholes| call.expect_shape(peepholes, "P", &dims![directions, hidden * 3])).transpose()?;
     let (activations, clip, steps) = (activations(call, defaults, directions)?, call.float("clip")?, fixed(steps)?);
     ensure!(steps > 0, InvalidModel, "its sequence is empty");
+    let most = MAX_STEPS / directions;
+    ensure!(steps <= most, OutOfMemory, "it is unrolled, and its {steps} steps are more than the limit of {most}");
 
     let (graph, mut results) = (&mut *call.graph, vec![Vec::new(); 1 + state_count]);
     for index in 0..directions {
-        let [weight, recurrence] =
-            [weights, recurrences].map(|all| graph.pick(all, 0, index).and_then(|own| graph.transpose(own, &[1, 0])));
         let cell = Cell {
             kind,
             hidden: hidden.clone(),
-            projected: product(graph, x, weight?)?,
-            recurrence: recurrence?,
+            projected: Matrix::pick(graph, weights, quantizations[0], index)?.multiply(graph, x)?,
+            recurrence: Matrix::pick(graph, recurrences, quantizations[1], index)?,
             bias: graph.pick(bias, 0, index)?,
             peepholes: peepholes.map(|all| graph.pick(all, 0, index)).transpose()?,
             lengths,
@@ -138,7 +177,7 @@ impl Cell {
 
     fn step(&self, graph: &mut Graph, states: &[Value], step: &Expr) -> Result<Vec<Value>> {
         let (h, row, ty) = (states[0], &Expr::index(0), graph.ty(states[0]).clone());
-        let (recurred, gates) = (product(graph, h, self.recurrence)?, graph.shape(self.recurrence)[1].clone());
+        let (recurred, gates) = (self.recurrence.multiply(graph, h)?, graph.shape(self.recurrence.elements)[1].clone());
         let col = |gate: usize| Expr::index(1) + &self.hidden * gate;
         let input = |gate| self.projected.at([step, row, &col(gate)]) + self.bias.at([col(gate)]);
         let from = |products: Value, gate| products.at([row, &col(gate)]) + self.bias.at([col(gate) + &gates]);
@@ -159,12 +198,12 @@ impl Cell {
                     true => reset * from(recurred, 2),
                     false => graph
                         .map_to(ty.dtype, reset * h)
-                        .and_then(|h| product(graph, h, self.recurrence))
+                        .and_then(|h| self.recurrence.multiply(graph, h))
                         .map(|again| from(again, 2))?,
                 };
                 vec![update(graph, h, (1.0 - keep.clone()) * activate(1, input(2) + recalled) + keep * h)?]
             }
-            Kind::Lstm { coupled } => {
+            Kind::Lstm { coupled, .. } => {
                 let peeping = |index, c: Value| {
                     activate(0, self.peepholes.into_iter().fold(gate(index), |sum, p| sum + p.at([col(index)]) * c))
                 };

@@ -21,8 +21,8 @@ pub const OPS: &[Operator] = &[
     standard("CumSum", |call| cumulate(call, Reducer::Sum)),
     standard("CumProd", |call| cumulate(call, Reducer::Product)),
     standard("LogCumSumExp", log_cum_sum_exp),
-    standard("Softmax", |call| by_rows(call, |graph, x| graph.add(Op::Softmax { log: false }, &[x]))),
-    standard("LogSoftmax", |call| by_rows(call, |graph, x| graph.add(Op::Softmax { log: true }, &[x]))),
+    standard("Softmax", |call| by_rows(call, |graph, x| softmax(graph, x, false))),
+    standard("LogSoftmax", |call| by_rows(call, |graph, x| softmax(graph, x, true))),
     standard("Hardmax", |call| by_rows(call, hardmax)),
 ];
 
@@ -39,15 +39,14 @@ fn reduce(call: &mut Call, reducer: Reducer, term: fn(&Value) -> Expr, finish: O
     let (rank, graph) = (call.graph.rank(x), &mut *call.graph);
     let axes = if named.is_empty() && !none_means_none { (0..rank).collect() } else { distinct_axes(&named, rank)? };
     let (dtype, count) = (graph.dtype(x), Dim::product(axes.iter().map(|&axis| &graph.shape(x)[axis])));
+    // An f32 does not hold every integer.
+    let is_real = finish.is_some() || reducer == Reducer::LogSumExp;
+    let x = if is_real && !dtype.is_float() { graph.cast(x, DType::F64)? } else { x };
     let mut y = match reducer {
         Reducer::Sum if let Some(total) = sum_of_repeats(graph, x, &axes, term)? => total,
         Reducer::Mean if !dtype.is_float() => {
             let sum = graph.over(x, &axes, Reducer::Sum, term)?;
             graph.map(sum / count)?
-        }
-        Reducer::LogSumExp if !dtype.is_float() => {
-            let floats = graph.cast(x, DType::F32)?;
-            graph.over(floats, &axes, reducer, term)?
         }
         _ => graph.over(x, &axes, reducer, term)?,
     };
@@ -111,7 +110,7 @@ fn log_cum_sum_exp(call: &mut Call) -> Outputs {
 }
 
 /// Before opset 13, a row is all the axes from the named one on.
-fn by_rows(call: &mut Call, function: fn(&mut Graph, Value) -> Result<Value>) -> Outputs {
+pub fn by_rows(call: &mut Call, function: fn(&mut Graph, Value) -> Result<Value>) -> Outputs {
     let x = call.value(0)?;
     let (shape, flattens) = (call.graph.sizes(x), call.opset < 13);
     let axis = call.axis("axis", if flattens { 1 } else { -1 }, shape.len())?;
@@ -119,6 +118,17 @@ fn by_rows(call: &mut Call, function: fn(&mut Graph, Value) -> Result<Value>) ->
         if flattens { call.graph.reshape(x, &[&shape[..axis], &[Dim::product(&shape[axis..])]].concat())? } else { x };
     let y = call.graph.along(rows, axis, function)?;
     one(call.graph.reshape(y, &shape)?)
+}
+
+pub fn softmax(graph: &mut Graph, x: Value, log: bool) -> Result<Value> {
+    if graph.dtype(x) != DType::F64 {
+        return graph.add(Op::Softmax { log }, &[x]);
+    }
+    let last = [graph.rank(x) - 1];
+    let peak = graph.over(x, &last, Reducer::Max, SAME)?;
+    let shifted = graph.map(x - peak)?;
+    let mass = graph.over(shifted, &last, Reducer::Sum, Math::exp)?;
+    graph.map(if log { shifted - mass.log() } else { shifted.exp() / mass })
 }
 
 fn hardmax(graph: &mut Graph, x: Value) -> Result<Value> {

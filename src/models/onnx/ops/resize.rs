@@ -63,6 +63,7 @@ fn resize(call: &mut Call) -> Outputs {
     if !dtype.is_float() && method.mode != "nearest" {
         element = element.round().limited(dtype.range()[0], dtype.range()[1]);
     }
+    let outside = Expr::typed(outside.into(), dtype);
     one(graph.tabulate(dtype, &shape, if crops { inside.select(element, outside) } else { element })?)
 }
 
@@ -199,6 +200,6 @@ impl Method {
         let weights = graph.numbers(DType::F32, &[axis.output, taps], weights)?;
         let (mut at, output, tap) = (Expr::position(shape.len()), Expr::index(axis.index), Expr::index(shape.len()));
         at[axis.index] = firsts.at([&output]) + &tap;
-        graph.reduce(Reducer::Sum, DType::F32, [shape, &[taps.into()]], x.at(at) * weights.at([output, tap]))
+        graph.reduce(Reducer::Sum, graph.dtype(x).real(), [shape, &[taps.into()]], x.at(at) * weights.at([output, tap]))
     }
 }

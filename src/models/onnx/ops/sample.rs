@@ -78,7 +78,7 @@ fn grid_sample(call: &mut Call) -> Outputs {
         "linear" => 2,
         _ => 4,
     });
-    let y = call.graph.reduce(Reducer::Sum, DType::F32, [&shape, &vec![taps; rank]], term)?;
+    let y = call.graph.reduce(Reducer::Sum, call.graph.dtype(x).real(), [&shape, &vec![taps; rank]], term)?;
     one(call.graph.map_to(call.graph.dtype(x), y)?)
 }
 

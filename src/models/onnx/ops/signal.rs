@@ -1,6 +1,6 @@
 //! Fourier transforms, as sums: their cost grows with the square of the length.
 
-use std::f32::consts::TAU;
+use std::f64::consts::TAU;
 
 use super::matmul::product;
 use super::{Operator, standard};
@@ -46,14 +46,16 @@ impl Transform {
             self.length
         );
         let (x, result) = (graph.slice(x, last, 0, used)?, [shape.clone(), dims![outputs, result_parts]].concat());
+        let real = graph.dtype(x).real();
         if self.length > LONGEST_STORED {
             let at = Expr::position(last + 4);
-            let term = x.at([&at[..last], &at[last + 2..]].concat()) * self.entry(&at[last + 2..], &at[last..last + 2]);
+            let term =
+                x.at([&at[..last], &at[last + 2..]].concat()) * self.entry(real, &at[last + 2..], &at[last..last + 2]);
             return graph.reduce(Reducer::Sum, graph.dtype(x), [&result, &dims![used, parts]], term);
         }
         let at = Expr::position(4);
         let matrix =
-            graph.tabulate(DType::F32, &dims![used, parts, outputs, result_parts], self.entry(&at[..2], &at[2..]))?;
+            graph.tabulate(real, &dims![used, parts, outputs, result_parts], self.entry(real, &at[..2], &at[2..]))?;
         let matrix = graph.reshape(matrix, &dims![used * parts, outputs * result_parts])?;
         let rows = graph.reshape(x, &[shape, dims![used * parts]].concat())?;
         let y = product(graph, rows, matrix)?;
@@ -61,13 +63,13 @@ impl Transform {
     }
 
     /// What one part of an input sample adds to one part of an output. Each is `[sample, part]`.
-    fn entry(self, from: &[Expr], to: &[Expr]) -> Expr {
+    fn entry(self, real: DType, from: &[Expr], to: &[Expr]) -> Expr {
         let length = &Dim::from(self.length);
         // In quarters of a sample's turn, exactly: the imaginary unit is a quarter turn.
         let turn = from[0].cast(DType::I64) * &to[0] % length * if self.inverse { 4 } else { -4 };
         let turn = (turn + (&from[1] - &to[1]) * length).modulo(length * 4);
         // Folded into the first quadrant as a sine, so that the zeros of the cosine are exact.
-        let cosine = (((turn - length * 2).abs() - length) * (TAU / 4.0) / length).sin();
+        let cosine = (((turn - length * 2).abs() - length).cast(real) * Expr::precise(TAU / 4.0) / length).sin();
         match (self.inverse, self.onesided) {
             (false, _) => cosine,
             (true, false) => cosine / length,
@@ -112,15 +114,17 @@ fn stft(call: &mut Call) -> Outputs {
 }
 
 /// `a0 - a1 cos(t) + a2 cos(2t)`
-fn window(call: &mut Call, [a0, a1, a2]: [f32; 3]) -> Outputs {
+fn window(call: &mut Call, terms: [f64; 3]) -> Outputs {
+    let [a0, a1, a2] = terms.map(Expr::precise);
     let (size, dtype) = (call.dim(0)?, call.dtype("output_datatype")?.unwrap_or(DType::F32));
-    let angle = Expr::index(0) * TAU / (&size - usize::from(!call.flag("periodic", true)?));
-    one(call.graph.tabulate(dtype, &[size], a0 - angle.cos() * a1 + (angle * 2).cos() * a2)?)
+    let angle =
+        Expr::index(0).cast(dtype.real()) * Expr::precise(TAU) / (&size - usize::from(!call.flag("periodic", true)?));
+    one(call.graph.tabulate(dtype, &[size], -(angle.cos() * a1) + a0 + (angle * 2).cos() * a2)?)
 }
 
 fn hamming(call: &mut Call) -> Outputs {
     let [alpha, beta] = if call.opset < 29 { [25.0 / 46.0, 21.0 / 46.0] } else { [0.54, 0.46] };
-    let terms = [call.float_or("alpha", alpha)?, call.float_or("beta", beta)?, 0.0];
+    let terms = [call.float("alpha")?.map_or(alpha, f64::from), call.float("beta")?.map_or(beta, f64::from), 0.0];
     window(call, terms)
 }
 
@@ -136,7 +140,7 @@ fn mel_weights(call: &mut Call) -> Outputs {
         let frequency = 700.0 * (low + (high - low) * edge as f64 / (bands + 2) as f64).exp_m1();
         Dim::int(i64::from(((length + 1) as f64 * frequency / rate as f64) as i32))
     });
-    let (edges, bin) = (call.graph.numbers(DType::I32, &[bands + 2], edges)?, Expr::index(0).cast(DType::F32));
+    let (edges, bin) = (call.graph.numbers(DType::I32, &[bands + 2], edges)?, Expr::index(0).cast(dtype.real()));
     let [left, peak, right] = [0, 1, 2].map(|edge| edges.at([Expr::index(1) + edge]));
     let foot = bin.less(&peak).select(left, right);
     let slope = foot.equals(&peak).select(0, (&bin - &foot) / (&peak - &foot)).maximum(0);

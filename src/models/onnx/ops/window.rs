@@ -4,6 +4,12 @@ use crate::error::{Result, ensure};
 use crate::graph::{Dim, Expr, Math};
 use crate::models::onnx::call::{Call, known, quotient};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Convolution,
+    Pool,
+}
+
 /// One spatial axis.
 pub struct Window {
     pub taps: Dim,
@@ -52,23 +58,30 @@ impl Window {
     }
 
     /// As `declared`, with automatic padding applied and the outputs counted.
-    pub fn sliding(call: &mut Call, input: &[Dim], taps: &[Dim], rounds_up: bool) -> Result<Vec<Self>> {
+    pub fn sliding(call: &mut Call, input: &[Dim], taps: &[Dim], kind: Kind) -> Result<Vec<Self>> {
         let (mut windows, padding) = (Self::declared(call, input, taps)?, automatic_padding(call)?);
+        let rounds_up = kind == Kind::Pool && call.flag("ceil_mode", false)?;
         for window in &mut windows {
             let (extent, stride) = (window.extent(), window.stride);
             if padding.starts_with("SAME") {
-                let covered = quotient(&(&window.input - 1), stride)? * stride + &extent;
-                window.pads = halves(&call.max(covered - &window.input, Dim::ZERO)?, padding == "SAME_UPPER")?;
+                // It is negative where the stride is longer than the kernel. A pool then starts within its input.
+                let total = quotient(&(&window.input - 1), stride)? * stride + &extent - &window.input;
+                let total = if kind == Kind::Pool { total } else { call.max(total, Dim::ZERO)? };
+                let before = Dim::int((known(&total)? + i64::from(padding == "SAME_LOWER")) / 2);
+                window.pads = [before.clone(), total - before];
             } else if padding == "VALID" {
                 window.pads = [Dim::ZERO; 2];
             }
             let room = &window.input + &window.pads[0] + &window.pads[1] - extent;
-            window.output = quotient(&(room + if rounds_up { stride - 1 } else { 0 }), stride)? + 1;
+            // onnxruntime rounds toward zero, so a pool that overhangs its input by less than a stride has one window.
+            let overhangs = kind == Kind::Pool && !call.at_most(&Dim::ZERO, &room)?;
+            window.output = quotient(&(room + if rounds_up || overhangs { stride - 1 } else { 0 }), stride)? + 1;
             // Rounding up may not add a window that starts past the input.
             if rounds_up && call.at_most(&(&window.input + &window.pads[0]), &((&window.output - 1) * stride))? {
                 window.output = &window.output - 1;
             }
-            let fits = call.at_most(&Dim::ONE, &window.output)? || window.input.is(0);
+            let fits =
+                call.at_most(&usize::from(kind == Kind::Convolution).into(), &window.output)? || window.input.is(0);
             ensure!(fits, InvalidModel, "its kernel of {taps:?} is larger than its padded input of {input:?}");
         }
         Ok(windows)

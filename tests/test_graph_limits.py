@@ -1,0 +1,95 @@
+"""Small ONNX files that ask for any amount of work are refused, under a cap on memory and time."""
+
+import re
+import resource
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from support.cli import Lanecast
+from support.graphs import Feeds, assert_same, parse, reference
+
+MEMORY = 3 << 30
+# Of the processor, so that a busy machine does not count.
+SECONDS = 90
+
+
+def capped(lanecast: Lanecast, model: onnx.ModelProto, feeds: Feeds) -> subprocess.CompletedProcess[str]:
+    def cap() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
+
+    command = lanecast.command(*lanecast.graph_arguments(model, feeds), "--backend", "cpu")
+    return subprocess.run(command, capture_output=True, text=True, cwd=lanecast.folder, preexec_fn=cap)
+
+
+def grown(name: str, *shape: int) -> str:
+    return f"{name}_shape = Constant <value_ints = {list(shape)}> ()  {name} = Expand (x, {name}_shape)  "
+
+
+def recurrence(op: str, gates: int, steps: int) -> str:
+    return grown("s", steps, 1, 1) + grown("w", 1, gates, 1) + f"y = {op} <hidden_size = 1> (s, w, w)"
+
+
+def loop(body: str, kind: str = "float[]", start: str = "x") -> str:
+    return f'Loop ("", "", {start}) <body = b (int64 i, bool c, {kind} v) => (bool d, {kind} w) {{ {body} }}>'
+
+
+DOUBLING = "".join(
+    f'<domain: "local", opset_import: ["": 23, "local": 1]> F{depth} (a) => (c) {{ {body} }}'
+    for depth, body in enumerate(["c = Identity (a)", *(f"b = local.F{n} (a)  c = local.F{n} (b)" for n in range(28))])
+)
+
+BOMBS = {
+    "lstm": ("100000000 steps are more than the limit of 65536", recurrence("LSTM", 4, 10**8)),
+    "gru": ("steps are more than the limit", recurrence("GRU", 3, 65537)),
+    "lstms that add up": (
+        "grows past the size of 1048576 plain ops",
+        grown("s0", 60000, 1, 1)
+        + grown("w", 1, 4, 1)
+        + " ".join(f"r{n} = LSTM <hidden_size = 1> (s{n}, w, w)  s{n + 1} = Reshape (r{n}, s0_shape)" for n in range(9))
+        + " y = Identity (s9)",
+    ),
+    "scan": (
+        "grows past the size",
+        grown("s", 2 * 10**9) + "y = Scan <num_scan_inputs = 1, body = b (float v) => (float w) { w = Neg (v) }> (s)",
+    ),
+    "functions": ("more work than 4194304 nodes", "y = local.F28 (x)"),
+    "a growing sequence": (
+        "more work than",
+        "e = SequenceEmpty ()  all = "
+        + loop("d = Identity (c)  w = SequenceInsert (v, x)", "seq(float[1])", "e")
+        + " y = ConcatFromSequence <axis = 0> (all)",
+    ),
+    "a condition that stays true": ("more than 16384 times", "y = " + loop("w = Neg (v)  d = Equal (w, w)")),
+    "a tensor that doubles": ("over 2147483647 elements", "y = " + loop("d = Identity (c)  w = Concat <axis = 0> (v, v)")),
+    "a constant": ("too large for the cpu backend", grown("y", 2 * 10**9)),
+    "a constant past the memory": ("no memory for a tensor", grown("y", 5 * 10**8)),
+    "constants that add up": (
+        "bytes of tensors at once",
+        "".join(grown(f"t{n}", 5 * 10**8 + n) for n in range(9))
+        + f"y = Concat <axis = 0> ({', '.join(f't{n}' for n in range(4))})"
+        + f" z = Concat <axis = 0> ({', '.join(f't{n}' for n in range(4, 8))})",
+    ),
+    "a long shape": ("for a list of sizes", grown("f", 10**8) + "s = Cast <to = 7> (f)  y = Reshape (x, s)"),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_small_file_that_expands(lanecast, name):
+    cause, nodes = BOMBS[name]
+    outputs = "float[] y, float[] z" if " z = " in nodes else "float[] y"
+    model = parse(f"(float[1] x) => ({outputs}) {{ {nodes} }}", 23, DOUBLING if name == "functions" else "")
+    result = capped(lanecast, model, {"x": np.ones(1, np.float32)})
+    assert result.returncode == 1, result.stderr
+    assert re.fullmatch(rf"error\[OUT_OF_MEMORY\]: .*{cause}.*\n", result.stderr), result.stderr
+
+
+def test_a_long_recurrence_below_the_limit_runs(lanecast):
+    model = parse(f"(float[1] x) => (float[] y) {{ {recurrence('LSTM', 4, 10_000)} }}", 22)
+    feeds = {"x": np.full(1, 0.3, np.float32)}
+    result = capped(lanecast, model, feeds)
+    assert result.returncode == 0, result.stderr
+    assert_same([np.load(lanecast.folder / "outputs/0.npy")], reference(model, feeds))

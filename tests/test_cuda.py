@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +98,25 @@ def test_kernels_are_cached_for_each_architecture_and_heal(on, tmp_path, kernels
     without_compiler.fails("GPU", "the kernel .*NVRTC_ERROR_COMPILATION", *on().graph_arguments(model, feeds), *CUDA)
     assert on().graph(model, feeds, *CUDA)[0].tolist() == [-1, -2, -3]
     assert len(newest.read_bytes()) == len(files[newest])
+
+
+@pytest.mark.parametrize("name", ["nvrtc64_120_0.dll", "nvrtc64_130_0.dll", "libnvrtc.so.12"])
+def test_nvrtc_is_found_under_each_name_that_nvidia_gives_it(on, tmp_path, name):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / name).symlink_to(next(Path(os.environ["EMULATED_CUDA"], "nvrtc").glob("libnvrtc.so*")))
+    assert on(["driver", tmp_path / "lib"]).output("devices").startswith("cuda: Emulated GPU")
+
+
+def test_a_kernel_that_is_used_is_not_pruned(on, tmp_path):
+    model, feeds = parse("(float[3] x) => (float[3] y) { y = Neg (x) }"), {"x": np.float32([1, 2, 3])}
+    lanecast = on()
+    lanecast.env["LANECAST_CACHE"] = str(tmp_path / "own")
+    lanecast.graph(model, feeds, *CUDA)
+    files, weeks_ago = list((tmp_path / "own/cuda/sm_90").iterdir()), time.time() - 20 * 86400
+    for file in files:
+        os.utime(file, (weeks_ago, weeks_ago))
+    lanecast.graph(model, feeds, *CUDA)
+    assert min(file.stat().st_mtime for file in files) > weeks_ago + 86400
 
 
 def test_what_is_missing_is_named(lanecast, on, tiny):

@@ -51,6 +51,36 @@ def test_overlapping_calls_give_what_they_would_in_turn(page):
     assert run(page, script, texts=texts) == [expected(text) for text in texts]
 
 
+# Wrecks the module's memory in the middle of a call, so that it traps in a callback as it does at a panic.
+WRECK = """
+const wreck = () => new Uint8Array(memories.at(-1).buffer).fill(255);
+"""
+
+
+def test_a_crash_without_a_worker_fails_the_calls_that_wait_and_later_ones(page):
+    script = f"""{WATCH} {OPEN} {WRECK} {DEVICES}
+    const model = await open();
+    wrap(GPUBuffer, 'mapAsync', (call) => call().then(wreck));
+    const outcomes = await Promise.all([failure(reply(model)), failure(reply(model, 'what'))]);
+    outcomes.push(await failure(reply(model)), await failure(open()));
+    await model.dispose();
+    return outcomes;
+    """
+    assert [outcome[:26] for outcome in run(page, script)] == ["INTERNAL: lanecast crashed"] * 4
+
+
+def test_a_crash_fails_the_run_of_a_session(page, site):
+    onnx.save(parse("(float[3] x) => (float[3] y) { y = Neg (x) }"), site / "neg.onnx")
+    script = f"""{WATCH} {WRECK} {DEVICES}
+    const session = await ort.InferenceSession.create('/neg.onnx', {{ executionProviders: ['webgpu'] }});
+    wrap(GPUBuffer, 'mapAsync', (call) => call().then(wreck));
+    const outcome = await failure(session.run({{ x: new ort.Tensor('float32', [1, 2, 3], [3]) }}));
+    await session.release();
+    return outcome;
+    """
+    assert run_onnx(page, script).startswith("INTERNAL: lanecast crashed")
+
+
 def test_an_abort_leaves_the_rest_of_a_long_prompt_unsubmitted(page):
     script = f"""{OPEN} {DEVICES}
     const [model, controller] = [await open({{ isWarm: true }}), new AbortController()];

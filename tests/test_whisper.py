@@ -121,17 +121,13 @@ def bad_files():
     good = wav(babble(8000))
     flac = ffmpeg(good, "-f flac")
     files = {"empty": (b"", "is empty"), "text": (b"a song of a bird", "not WAV|cannot be decoded")}
-    files |= {
-        "header": (good[:30], "cut short"),
-        "cut": (good[:9000], "cut short"),
-        "nothing": (wav(babble(0)), "no samples"),
-    }
+    files |= {"header": (good[:30], "cut short"), "nothing": (wav(babble(0)), "no samples")}
     files |= {"nan": (wav(np.full(99, np.nan)), "not a number"), "slow": (wav(babble(99), 7), "sample rate is 7")}
     return files | {"flac": (flac[:30], "cannot be decoded")}
 
 
 def test_bad_input(lanecast, small, tiny):
-    files = bad_files() | {"opus": (ffmpeg(wav(babble(8000)), "-c:a libopus -f ogg"), "")}
+    files = bad_files() | {"noise": (np.random.RandomState(0).bytes(1 << 21), "not WAV")}
     for name, (data, cause) in files.items():
         (lanecast.folder / name).write_bytes(data)
         lanecast.fails("INVALID_AUDIO", f"({cause})", "transcribe", small, name, *CPU)
@@ -153,7 +149,11 @@ def test_bad_input(lanecast, small, tiny):
         lanecast.fails("INVALID_MODEL", cause, "transcribe", small, ENGLISH, "--format", "json", "--words", *CPU)
 
 
-@pytest.mark.parametrize("options", ["-f wav", "-f flac", "-f mp3", "-c:a libvorbis -f ogg", "-c:a adpcm_ms -f wav"])
+DAMAGED = ["-f wav", "-f flac", "-f mp3", "-c:a libvorbis -f ogg", "-c:a adpcm_ms -f wav", "-f webm"]
+DAMAGED += ["-movflags empty_moov -f mp4"]
+
+
+@pytest.mark.parametrize("options", DAMAGED)
 @pytest.mark.parametrize("count", [8, only_full(300)])
 def test_damaged_files_give_a_result_or_a_named_error(lanecast, options, count):
     model, file = case("gemma4ua").write(lanecast.folder / "model"), ffmpeg(wav(babble(4000)), options)

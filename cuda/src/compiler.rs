@@ -5,10 +5,12 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
+use std::time::SystemTime;
 
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 use sha2::{Digest, Sha256};
 
+use crate::nvrtc::{Fetch, Nvrtc};
 use crate::translate::HEADERS;
 
 const OLDEST: i32 = 12;
@@ -27,21 +29,23 @@ fn check(result: nvrtcResult) -> Result<(), String> {
     result.result().map_err(|_| format!("NVRTC failed with {result:?}"))
 }
 
+fn library() -> Result<&'static Nvrtc, String> {
+    Nvrtc::get().ok_or_else(|| format!("NVRTC, which compiles the kernels, was not found. {REMEDY}"))
+}
+
 impl Compiler {
     pub fn new(architecture: i32) -> Result<Self, String> {
         let ([mut major, mut minor], mut count) = ([0; 2], 0);
-        // SAFETY: the library is there and new enough before more of it is called, and `known` has room for all.
+        let nvrtc = library()?;
+        // SAFETY: `known` has room for all.
         let known = unsafe {
-            if !sys::is_culib_present() {
-                return Err(format!("NVRTC, which compiles the kernels, was not found. {REMEDY}"));
-            }
-            check(sys::nvrtcVersion(&mut major, &mut minor))?;
+            check((nvrtc.version)(&mut major, &mut minor))?;
             if major < OLDEST {
                 return Err(format!("NVRTC {major}.{minor} is too old; {OLDEST} or later is needed. {REMEDY}"));
             }
-            check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
+            check((nvrtc.architecture_count)(&mut count))?;
             let mut known = vec![0; count as usize];
-            check(sys::nvrtcGetSupportedArchs(known.as_mut_ptr())).map(|()| known)?
+            check((nvrtc.architectures)(known.as_mut_ptr())).map(|()| known)?
         };
         if !known.contains(&architecture) {
             let other = if known.iter().all(|&it| it < architecture) { "a newer" } else { "an older" };
@@ -78,12 +82,16 @@ impl Compiler {
             && let Some((digest, code)) = file.split_at_checked(key.len())
             && *digest == *Sha256::digest(code)
         {
+            // The cache is pruned of kernels that have not been used for long.
+            _ = fs::File::options().write(true).open(&path).and_then(|file| file.set_modified(SystemTime::now()));
             return Ok(code.into());
         }
         let code = run(source, &options)?;
         let store = || -> io::Result<()> {
             fs::create_dir_all(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            // A draft that nobody has locked is pruned too.
+            _ = draft.as_file().try_lock();
             draft.write_all(&[&Sha256::digest(&code), &code[..]].concat())?;
             Ok(draft.persist(&path).map(drop)?)
         };
@@ -92,16 +100,17 @@ impl Compiler {
     }
 }
 
-struct Program(nvrtcProgram);
+struct Program(nvrtcProgram, &'static Nvrtc);
 
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: it is ours alone.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        unsafe { (self.1.destroy)(&mut self.0) };
     }
 }
 
 fn run(source: &str, options: &[String]) -> Result<Vec<u8>, String> {
+    let nvrtc = library()?;
     let text = |text: &str| CString::new(text).unwrap_or_default();
     let pointers = |texts: &[CString]| texts.iter().map(|it| it.as_ptr()).collect::<Vec<_>>();
     let (names, headers) = (HEADERS.map(|it| text(it.0)), HEADERS.map(|it| text(it.1)));
@@ -110,22 +119,21 @@ fn run(source: &str, options: &[String]) -> Result<Vec<u8>, String> {
     unsafe {
         let (count, [headers, names]) = (HEADERS.len() as i32, [pointers(&headers), pointers(&names)]);
         let (source, name) = (text(source), c"kernel.cu".as_ptr());
-        check(sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name, count, headers.as_ptr(), names.as_ptr()))?;
-        let program = Program(raw);
-        type Size = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
-        let fetch = |size: Size, get: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult| {
+        check((nvrtc.create)(&mut raw, source.as_ptr(), name, count, headers.as_ptr(), names.as_ptr()))?;
+        let program = Program(raw, nvrtc);
+        let fetch = |(size, get): (Fetch<usize>, Fetch<c_char>)| {
             let mut length = 0;
             check(size(program.0, &mut length))?;
             let mut bytes = vec![0u8; length];
             check(get(program.0, bytes.as_mut_ptr().cast())).map(|()| bytes)
         };
-        if let Err(failure) = check(sys::nvrtcCompileProgram(raw, options.len() as i32, pointers(&options).as_ptr())) {
-            let log = fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+        if let Err(failure) = check((nvrtc.compile)(raw, options.len() as i32, pointers(&options).as_ptr())) {
+            let log = fetch(nvrtc.log)?;
             return Err(format!(
                 "{failure}: {:.800}",
                 CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy()
             ));
         }
-        fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+        fetch(nvrtc.code)
     }
 }

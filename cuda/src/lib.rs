@@ -6,6 +6,7 @@
 mod compiler;
 mod device;
 mod driver;
+mod nvrtc;
 mod translate;
 
 use std::path::Path;

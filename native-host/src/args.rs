@@ -124,10 +124,10 @@ pub struct Complete {
 
 #[derive(Args)]
 pub struct Attached {
-    /// A PNG, JPEG or WebP; repeatable. It starts a chat's first message, or takes a placeholder's place in a raw text
+    /// An image file; repeatable. It starts a chat's first message, or takes a placeholder's place in a raw text
     #[arg(long, value_name = "F")]
     pub image: Vec<PathBuf>,
-    /// A WAV, FLAC, MP3 or Ogg Vorbis; repeatable, and placed as an image is
+    /// A sound or video file; repeatable, and placed as an image is
     #[arg(long, value_name = "F")]
     pub audio: Vec<PathBuf>,
     #[command(flatten)]
@@ -144,10 +144,10 @@ pub struct Mmproj {
 #[derive(Args)]
 #[command(group(ArgGroup::new("input").required(true)))]
 pub struct Encode {
-    /// A PNG, JPEG or WebP
+    /// An image file
     #[arg(long, value_name = "F", group = "input")]
     pub image: Option<PathBuf>,
-    /// A WAV, FLAC, MP3 or Ogg Vorbis
+    /// A sound or video file
     #[arg(long, value_name = "F", group = "input")]
     pub audio: Option<PathBuf>,
     /// Where to write the embeddings
@@ -161,7 +161,7 @@ pub struct Encode {
 
 #[derive(Args)]
 pub struct Transcribe {
-    /// A WAV, FLAC, MP3 or Ogg Vorbis, or - for standard input
+    /// A sound or video file, or - for standard input
     #[arg(index = 2)]
     pub audio: PathBuf,
     /// json has the language and the timed segments

@@ -119,6 +119,8 @@ impl Store for DiskStore {
         let write = || -> io::Result<()> {
             fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
             let mut file = draft(&path)?;
+            // So that no other process prunes it.
+            _ = file.as_file().try_lock();
             parts.iter().try_for_each(|part| file.write_all(part))?;
             file.persist(&path)?;
             Ok(())

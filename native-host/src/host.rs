@@ -3,12 +3,14 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Once;
 
 use lanecast::{Host, HubOptions, Location, Reporter, Result, Store};
 use url::Url;
 
 use crate::disk::{self, DiskStore};
 use crate::http::Client;
+use crate::prune::prune;
 
 pub async fn locate(model: &str, reporter: &Reporter) -> Result<Location> {
     let variable = |name| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
@@ -31,7 +33,7 @@ pub fn public_name(model: &str) -> String {
         let path = if path.file_name().is_some() { Some(path.into()) } else { path.canonicalize().ok() };
         path.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()))
     } else if Location::is_repository(model) {
-        Some(model.into())
+        model.split(['?', '#']).next().map(String::from)
     } else {
         Url::parse(model).ok().and_then(|url| Some(url.path_segments()?.next_back()?.into()))
     };
@@ -44,6 +46,8 @@ fn cache_folder() -> PathBuf {
 }
 
 pub fn store() -> Rc<dyn Store> {
+    static PRUNED: Once = Once::new();
+    PRUNED.call_once(|| prune(&cache_folder()));
     Rc::new(DiskStore { root: cache_folder() })
 }
 

@@ -12,6 +12,7 @@ mod host;
 mod http;
 mod interrupt;
 mod npy;
+mod prune;
 mod serve;
 mod speech;
 mod svg;

@@ -68,7 +68,8 @@ function inNode(process: Process) {
       const name = String(model);
       if (/^https?:/i.test(name)) return undefined;
       const path = name.startsWith('file:') ? url.fileURLToPath(name) : name;
-      if (/^\w[\w.-]*\/[\w.-]+([@:].*)?$/.test(name) && !stat(path)) return undefined;
+      const isRepository = /^\w[\w.-]*\/[\w.-]+([@:].*)?$|^(hf|(www\.)?huggingface)\.co\//.test(name);
+      if (isRepository && !stat(path)) return undefined;
       if (!stat(path)) throw new LanecastError('NOT_FOUND', `${path} does not exist`);
       if (!stat(path)?.isFile()) return folder(resolve(path));
       const { dir, base } = parse(resolve(path));

@@ -81,7 +81,7 @@ export interface ToolCall {
   function: { name: string; arguments: string };
 }
 
-/** A PNG, JPEG or WebP, by a data URL, an address or as a file; or what a canvas can draw, as it looks now. */
+/** An image that the browser decodes, by a data URL, an address or as a file; or what a canvas can draw, as it looks now. */
 export type ImageSource = string | URL | Blob | CanvasImageSource;
 
 type UserPart =

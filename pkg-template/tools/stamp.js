@@ -2,6 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import { appendFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import './guard.js';
 import { customSection } from './sections.js';
 
 const files = readdirSync('pkg/wasm').map((name) => `pkg/wasm/${name}`);

@@ -1,84 +1,165 @@
-//! FLAC, MP3, Ogg Vorbis and the rarer kinds of WAV, by symphonia.
+//! All sound but a WAV of integers or floats, by symphonia. As in ffmpeg, a packet that cannot be decoded is left out,
+//! and a file ends where its bytes do.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use symphonia::core::codecs::audio::AudioDecoder;
+use symphonia::core::codecs::audio::well_known::CODEC_ID_AAC;
 use symphonia::core::errors::Error as Cause;
+use symphonia::core::formats::well_known::{FORMAT_ID_ISOMP4, FORMAT_ID_MP3};
 use symphonia::core::formats::{FormatReader, TrackType};
-use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
+use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
-use super::{Bytes, damaged, mono};
+use super::codec::Codec;
+use super::{Bytes, Piece, SIGNATURE, damaged, next_file};
 use crate::error::{Error, Result, ensure, error};
 
 /// symphonia cannot wait for bytes, so it always has this many. No header with its cover art is larger.
 const AHEAD: usize = 16 << 20;
 
+/// An MP4 is held whole, since its index may be at its end.
+const MAX_MP4: usize = 2 << 30;
+
+/// An AAC frame overlaps the one before, so the first is only the encoder's delay. MP4 says so in an edit list, which
+/// symphonia does not apply.
+const AAC_DELAY: usize = 1024;
+
+const ID3V1_LENGTH: usize = 128;
+
 pub struct Decoder {
     queue: Queue,
+    /// symphonia finds the end of a FLAC frame by the start of the next, so it is given nothing after the last.
+    is_flac: bool,
+    /// `None` at the end.
+    stream: Option<Stream>,
+    /// The packets that were decoded, less those that were not.
+    balance: i64,
+}
+
+/// A file may be several of these, one after the other.
+struct Stream {
     reader: Box<dyn FormatReader>,
-    codec: Box<dyn AudioDecoder>,
+    codec: Codec,
     track: u32,
-    rate: u32,
-    /// How many samples must still come. Only FLAC's header tells that exactly.
-    owed: u64,
-    /// A WAV whose header has no length ends with its bytes.
-    is_streamed: bool,
+    /// Samples still to drop.
+    delay: usize,
+    /// Where an MP3's header says that it ends. symphonia would trim away all that follows.
+    end: Option<i64>,
 }
 
 #[derive(Clone, Default)]
 struct Queue(Arc<Mutex<VecDeque<u8>>>);
 
 impl Decoder {
-    /// With the sample rate.
-    pub async fn open(bytes: &mut Bytes) -> Result<(Self, usize)> {
+    pub async fn open(bytes: &mut Bytes) -> Result<Self> {
         let start = bytes.at_least(8).await?;
-        // The probe would find an MP3 frame in any long enough file.
-        let is_known = matches!(start, [0xff, 0xe0..=0xff, ..])
-            || [&b"fLaC"[..], b"OggS", b"ID3", b"RIFF"].iter().any(|magic| start.starts_with(magic));
-        ensure!(is_known, InvalidAudio, "the audio is not WAV, FLAC, MP3 or Ogg Vorbis");
-        let (is_flac, is_streamed) = (start.starts_with(b"fLaC"), start.starts_with(b"RIFF\xff\xff\xff\xff"));
-        let queue = Queue::default();
-        queue.fill(bytes).await?;
-        let source = MediaSourceStream::new(Box::new(ReadOnlySource::new(queue.clone())), Default::default());
-        let reader =
-            symphonia::default::get_probe().probe(&Default::default(), source, Default::default(), Default::default());
-        let reader = reader.map_err(failure)?;
-        let track = reader.default_track(TrackType::Audio).ok_or_else(|| damaged("it has no sound"))?;
-        let settings = track.codec_params.as_ref().and_then(|it| it.audio());
-        let settings = settings.ok_or_else(|| failure(Cause::Unsupported("its codec")))?;
-        let codec = symphonia::default::get_codecs().make_audio_decoder(settings, &Default::default());
-        let (rate, owed) = (settings.sample_rate.unwrap_or(0), track.num_frames.filter(|_| is_flac).unwrap_or(0));
-        let (codec, track) = (codec.map_err(failure)?, track.id);
-        Ok((Self { queue, reader, codec, track, rate, owed, is_streamed }, rate as usize))
+        let is_mp4 = start.get(4..8) == Some(b"ftyp");
+        let mut decoder =
+            Self { queue: Queue::default(), is_flac: start.starts_with(b"fLaC"), stream: None, balance: 0 };
+        let source: Box<dyn MediaSource> = if is_mp4 {
+            ensure!(bytes.at_least(MAX_MP4 + 1).await?.len() <= MAX_MP4, InvalidAudio, "an MP4 may have at most 2 GiB");
+            Box::new(Cursor::new(bytes.take_all()))
+        } else {
+            // Its own signature is not that of a next file.
+            decoder.queue.move_from(bytes, 1);
+            decoder.fill(bytes).await?;
+            Box::new(ReadOnlySource::new(decoder.queue.clone()))
+        };
+        let reader = probe(MediaSourceStream::new(source, Default::default())).map_err(failure)?;
+        Ok(Self { stream: Some(Stream::new(reader)?), ..decoder })
     }
 
     /// One packet. `None` at the end.
-    pub async fn read(&mut self, bytes: &mut Bytes) -> Result<Option<Vec<f32>>> {
-        self.queue.fill(bytes).await?;
-        let packet = match self.reader.next_packet() {
-            Err(Cause::IoError(_)) if self.is_streamed => None,
-            packet => packet.map_err(failure)?,
-        };
-        let Some(packet) = packet else {
-            return if self.owed > 0 { Err(damaged("a part of it is missing")) } else { Ok(None) };
-        };
-        let mut samples = Vec::new();
-        if packet.track_id != self.track {
-            return Ok(Some(samples));
+    pub async fn read(&mut self, bytes: &mut Bytes) -> Result<Option<Piece>> {
+        while let Some(mut stream) = self.stream.take() {
+            self.fill(bytes).await?;
+            let packet = match stream.reader.next_packet() {
+                Ok(packet) => packet,
+                Err(Cause::IoError(_)) => None,
+                // The next link of a chained Ogg.
+                Err(Cause::ResetRequired) => {
+                    self.stream = Some(Stream::new(stream.reader)?);
+                    continue;
+                }
+                Err(cause) => return Err(failure(cause)),
+            };
+            let Some(packet) = packet else {
+                self.stream = stream.next()?;
+                continue;
+            };
+            if packet.track_id != stream.track {
+                self.stream = Some(stream);
+                continue;
+            }
+            let mut piece = stream.codec.decode(&packet).ok();
+            self.balance += if piece.is_some() { 1 } else { -1 };
+            if let Some(Piece { samples, .. }) = &mut piece {
+                stream.delay -= samples.drain(..stream.delay.min(samples.len())).len();
+            }
+            // An MP3 with no length shows its end by a frame that does not fit: another file's, or a part of its tags.
+            let is_over = match stream.end {
+                Some(end) => packet.pts.get() + packet.block_dur().get() as i64 >= end || piece.is_none(),
+                None => false,
+            };
+            self.stream = if is_over { stream.next()? } else { Some(stream) };
+            if piece.is_some() {
+                return Ok(piece);
+            }
         }
-        let decoded = self.codec.decode(&packet).map_err(failure)?;
-        ensure!(decoded.spec().rate() == self.rate, InvalidAudio, "the audio's sample rate changes on the way");
-        decoded.copy_to_vec_interleaved(&mut samples);
-        self.owed = self.owed.saturating_sub(decoded.frames() as u64);
-        Ok(Some(mono(&samples, decoded.num_planes().max(1))))
+        if self.balance < 0 { Err(damaged("most of it is damaged")) } else { Ok(None) }
+    }
+
+    async fn fill(&self, bytes: &mut Bytes) -> Result<()> {
+        let lacking = AHEAD.saturating_sub(self.queue.lock().len());
+        let arrived = bytes.at_least(lacking + ID3V1_LENGTH + 1).await?;
+        let mut count = arrived.len().min(lacking);
+        if self.is_flac {
+            let tag = arrived.len().checked_sub(ID3V1_LENGTH).filter(|&at| arrived[at..].starts_with(b"TAG"));
+            let next = next_file(&arrived[..arrived.len().min(count + SIGNATURE)]);
+            count = [tag, next].into_iter().flatten().fold(count, usize::min);
+        }
+        self.queue.move_from(bytes, count);
+        Ok(())
+    }
+}
+
+fn probe(source: MediaSourceStream<'static>) -> Result<Box<dyn FormatReader>, Cause> {
+    symphonia::default::get_probe().probe(&Default::default(), source, Default::default(), Default::default())
+}
+
+impl Stream {
+    fn new(reader: Box<dyn FormatReader>) -> Result<Self> {
+        let format = reader.format_info().format;
+        let track = reader.default_track(TrackType::Audio).ok_or_else(|| damaged("it has no sound"))?;
+        let settings = track.codec_params.as_ref().and_then(|it| it.audio());
+        let settings = settings.ok_or_else(|| damaged("its codec is not supported"))?;
+        let (codec, delay) = Codec::new(settings)?;
+        let delay = if (format, settings.codec) == (FORMAT_ID_ISOMP4, CODEC_ID_AAC) { AAC_DELAY } else { delay };
+        let length = track.num_frames.map(|frames| frames as i64 + i64::from(track.padding.unwrap_or(0)));
+        let end = (format == FORMAT_ID_MP3).then_some(length.unwrap_or(i64::MAX));
+        Ok(Self { track: track.id, reader, codec, delay, end })
+    }
+
+    /// What follows this one, if that is sound.
+    fn next(self) -> Result<Option<Self>> {
+        // Its packets may lie in any order.
+        if self.reader.format_info().format == FORMAT_ID_ISOMP4 {
+            return Ok(None);
+        }
+        match probe(self.reader.into_inner()) {
+            Ok(reader) => Self::new(reader).map(Some),
+            Err(Cause::Unsupported(_) | Cause::IoError(_)) => Ok(None),
+            Err(cause) => Err(failure(cause)),
+        }
     }
 }
 
 fn failure(cause: Cause) -> Error {
     match cause {
-        Cause::Unsupported(what) => error!(InvalidAudio, "the audio is not WAV, FLAC, MP3 or Ogg Vorbis ({what})"),
+        Cause::Unsupported(what) => {
+            error!(InvalidAudio, "the audio is not WAV, AIFF, FLAC, MP3, AAC, MP4, Ogg or WebM ({what})")
+        }
         Cause::IoError(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => damaged("it is cut short"),
         cause => damaged(cause),
     }
@@ -89,13 +170,9 @@ impl Queue {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn fill(&self, bytes: &mut Bytes) -> Result<()> {
-        let lacking = AHEAD.saturating_sub(self.lock().len());
-        let arrived = bytes.at_least(lacking).await?;
-        let count = arrived.len().min(lacking);
-        self.lock().extend(&arrived[..count]);
+    fn move_from(&self, bytes: &mut Bytes, count: usize) {
+        self.lock().extend(&bytes.arrived[bytes.taken..][..count]);
         bytes.taken += count;
-        Ok(())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Sound: decoding it as it arrives, resampling it, and the features that models take of it.
 
 #[cfg(not(target_arch = "wasm32"))]
+mod codec;
+#[cfg(not(target_arch = "wasm32"))]
 mod compressed;
 mod features;
 mod mel;
@@ -13,6 +15,12 @@ use crate::error::{Error, Result, ensure, error};
 pub use features::{Features, HOP, RATE};
 use resample::Resampler;
 
+/// Each costs a new filter.
+const MAX_RATE_CHANGES: usize = 1000;
+
+/// The bytes by which `next_file` knows one.
+const SIGNATURE: usize = 12;
+
 /// The bytes of a file, in pieces of any size.
 pub type Upload = LocalBoxStream<'static, Result<Vec<u8>>>;
 
@@ -20,18 +28,26 @@ pub fn upload_of(file: Vec<u8>) -> Upload {
     stream::iter([Ok(file)]).boxed_local()
 }
 
-/// A file that is decoded a little at a time, to one channel at the wanted rate.
+/// A file, or several joined end to end, that is decoded a little at a time, to one channel at the wanted rate.
 pub struct Recording {
     bytes: Bytes,
     decoder: Decoder,
-    resampler: Resampler,
-    is_empty: bool,
+    rate: usize,
+    /// With the rate that it takes. `None` before the first sample.
+    resampler: Option<(Resampler, usize)>,
+    rate_changes: usize,
 }
 
 enum Decoder {
     Wav(wav::Decoder),
     #[cfg(not(target_arch = "wasm32"))]
-    Compressed(compressed::Decoder),
+    Compressed(Box<compressed::Decoder>),
+}
+
+/// Some samples of one channel.
+struct Piece {
+    samples: Vec<f32>,
+    rate: usize,
 }
 
 /// What has arrived of a file, and is not yet decoded.
@@ -46,28 +62,39 @@ impl Recording {
     pub async fn open(upload: Upload, rate: usize) -> Result<Self> {
         let mut bytes = Bytes { upload: upload.fuse(), arrived: Vec::new(), taken: 0 };
         ensure!(!bytes.at_least(1).await?.is_empty(), InvalidAudio, "the audio is empty");
-        let (decoder, own_rate) = match wav::Decoder::open(&mut bytes).await? {
-            Some((decoder, rate)) => (Decoder::Wav(decoder), rate),
-            None => other_decoder(&mut bytes).await?,
-        };
-        Ok(Self { bytes, decoder, resampler: Resampler::new(own_rate, rate)?, is_empty: true })
+        let decoder = Decoder::open(&mut bytes).await?;
+        Ok(Self { bytes, decoder, rate, resampler: None, rate_changes: 0 })
     }
 
     /// Adds some more samples. `false` if they were the last.
     pub async fn read(&mut self, samples: &mut Vec<f32>) -> Result<bool> {
-        let more = match &mut self.decoder {
-            Decoder::Wav(decoder) => decoder.read(&mut self.bytes).await?,
-            #[cfg(not(target_arch = "wasm32"))]
-            Decoder::Compressed(decoder) => decoder.read(&mut self.bytes).await?,
-        };
-        let Some(more) = more else {
-            ensure!(!self.is_empty, InvalidAudio, "the audio has no samples");
-            return self.resampler.finish(samples).map(|()| false);
+        let Some(Piece { samples: more, rate }) = self.next_piece().await? else {
+            let (resampler, _) =
+                self.resampler.as_mut().ok_or_else(|| error!(InvalidAudio, "the audio has no samples"))?;
+            return resampler.finish(samples).map(|()| false);
         };
         // Some floats are on the scale of 16-bit integers, but none that is sound is larger.
         ensure!(more.iter().all(|sample| sample.abs() <= 65536.0), InvalidAudio, "a sample is not a number, or huge");
-        self.is_empty &= more.is_empty();
-        self.resampler.push(&more, samples).map(|()| true)
+        if let Some((mut resampler, _)) = self.resampler.take_if(|(_, own)| *own != rate) {
+            self.rate_changes += 1;
+            ensure!(self.rate_changes <= MAX_RATE_CHANGES, InvalidAudio, "the audio's sample rate keeps changing");
+            resampler.finish(samples)?;
+        }
+        let (resampler, _) = match &mut self.resampler {
+            Some(own) => own,
+            none => none.insert((Resampler::new(rate, self.rate)?, rate)),
+        };
+        resampler.push(&more, samples).map(|()| true)
+    }
+
+    async fn next_piece(&mut self) -> Result<Option<Piece>> {
+        loop {
+            match self.decoder.read(&mut self.bytes).await? {
+                Some(piece) if piece.samples.is_empty() => {}
+                None if self.bytes.skip_to_next_file().await? => self.decoder = Decoder::open(&mut self.bytes).await?,
+                piece => return Ok(piece),
+            }
+        }
     }
 
     /// The samples of `file`. It stops as soon as it has over `most`.
@@ -78,15 +105,29 @@ impl Recording {
     }
 }
 
-#[cfg(not(target_arch = "wasm32"))]
-async fn other_decoder(bytes: &mut Bytes) -> Result<(Decoder, usize)> {
-    compressed::Decoder::open(bytes).await.map(|(decoder, rate)| (Decoder::Compressed(decoder), rate))
-}
+impl Decoder {
+    async fn open(bytes: &mut Bytes) -> Result<Self> {
+        match wav::Decoder::open(bytes).await? {
+            Some(decoder) => Ok(Self::Wav(decoder)),
+            #[cfg(not(target_arch = "wasm32"))]
+            None => Ok(Self::Compressed(compressed::Decoder::open(bytes).await?.into())),
+            // The package has a page's Web Audio turn all else into WAV first.
+            #[cfg(target_arch = "wasm32")]
+            None => Err(error!(
+                InvalidAudio,
+                "the audio is not a WAV of integers or floats, and only a page can decode other kinds"
+            )),
+        }
+    }
 
-/// The package has a page's Web Audio turn all else into WAV first.
-#[cfg(target_arch = "wasm32")]
-async fn other_decoder(_: &mut Bytes) -> Result<(Decoder, usize)> {
-    Err(error!(InvalidAudio, "the audio is not a WAV of integers or floats, and only a page can decode other kinds"))
+    /// `None` at the end.
+    async fn read(&mut self, bytes: &mut Bytes) -> Result<Option<Piece>> {
+        match self {
+            Self::Wav(decoder) => decoder.read(bytes).await,
+            #[cfg(not(target_arch = "wasm32"))]
+            Self::Compressed(decoder) => decoder.read(bytes).await,
+        }
+    }
 }
 
 impl Bytes {
@@ -100,6 +141,35 @@ impl Bytes {
         }
         Ok(&self.arrived[self.taken..])
     }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    fn take_all(&mut self) -> Vec<u8> {
+        self.arrived.drain(..std::mem::take(&mut self.taken));
+        std::mem::take(&mut self.arrived)
+    }
+
+    /// Tells whether there is one.
+    async fn skip_to_next_file(&mut self) -> Result<bool> {
+        loop {
+            let arrived = self.at_least(SIGNATURE).await?;
+            let Some(last) = arrived.len().checked_sub(SIGNATURE) else { return Ok(false) };
+            let next = next_file(arrived);
+            self.taken += next.unwrap_or(last + 1);
+            if next.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// Where a WAV or a FLAC starts. Their decoders stop there, and those of other formats go on by themselves.
+fn next_file(bytes: &[u8]) -> Option<usize> {
+    bytes.windows(SIGNATURE).position(|start| {
+        matches!(
+            start,
+            [b'R', b'I', b'F', b'F', .., b'W', b'A', b'V', b'E'] | [b'f', b'L', b'a', b'C', _, 0, 0, 34, ..]
+        )
+    })
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -1,6 +1,6 @@
 //! WAV of integers or floats. A live recording arrives as this, and so does all that a page decodes.
 
-use super::{Bytes, damaged, mono};
+use super::{Bytes, Piece, damaged, mono};
 use crate::error::Result;
 
 /// A writer that cannot seek gives its data no length, or one from here up.
@@ -17,6 +17,7 @@ const FLOATS: u16 = 3;
 const EXTENSIBLE: u16 = 0xfffe;
 
 pub(super) struct Decoder {
+    rate: usize,
     channels: usize,
     /// The bytes of one sample.
     size: usize,
@@ -26,8 +27,8 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    /// With the sample rate. `None` for any other kind of file, of which nothing is then taken.
-    pub async fn open(bytes: &mut Bytes) -> Result<Option<(Self, usize)>> {
+    /// `None` for any other kind of file, of which nothing is then taken.
+    pub async fn open(bytes: &mut Bytes) -> Result<Option<Self>> {
         let start = bytes.at_least(12).await?;
         if !matches!(start.get(..4), Some(b"RIFF" | b"RF64")) || start.get(8..12) != Some(b"WAVE") {
             return Ok(None);
@@ -51,6 +52,7 @@ impl Decoder {
         let short = |at: usize| format.get(at..at + 2).map_or(0, |it| u16::from_le_bytes([it[0], it[1]]));
         let kind = if short(0) == EXTENSIBLE { short(24) } else { short(0) };
         let (channels, rate, size) = (usize::from(short(2)), word(&format[4..]), usize::from(short(14)).div_ceil(8));
+        let left = (1..UNKNOWN_LENGTH).contains(&length).then_some(length as usize);
         let sample: fn(&[u8]) -> f32 = match (kind, size) {
             _ if channels == 0 => return Err(damaged("it has no channels")),
             (INTEGERS, 1) => |it| f32::from(it[0]) / 128.0 - 1.0,
@@ -60,15 +62,22 @@ impl Decoder {
             (FLOATS, 4) => |it| f32::from_bits(word(it)),
             (FLOATS, 8) => |it| bytemuck::pod_read_unaligned::<f64>(it) as f32,
             (INTEGERS | FLOATS, _) => return Err(damaged(format_args!("its samples have {} bits", short(14)))),
-            _ => return Ok(None),
+            _ => {
+                // symphonia holds a file to its lengths, unless they are this.
+                let header = &mut bytes.arrived[bytes.taken..];
+                header[4..8].fill(0xff);
+                if left.is_none() {
+                    header[at - 4..at].fill(0xff);
+                }
+                return Ok(None);
+            }
         };
         bytes.taken += at;
-        let left = (1..UNKNOWN_LENGTH).contains(&length).then_some(length as usize);
-        Ok(Some((Self { channels, size, sample, left }, rate as usize)))
+        Ok(Some(Self { rate: rate as usize, channels, size, sample, left }))
     }
 
     /// All that has arrived, up to a limit. `None` at the end.
-    pub async fn read(&mut self, bytes: &mut Bytes) -> Result<Option<Vec<f32>>> {
+    pub async fn read(&mut self, bytes: &mut Bytes) -> Result<Option<Piece>> {
         let frame = self.channels * self.size;
         if self.left.is_some_and(|left| left < frame) {
             return Ok(None);
@@ -76,12 +85,12 @@ impl Decoder {
         let arrived = bytes.at_least(frame).await?;
         let length = (arrived.len().min(self.left.unwrap_or(usize::MAX)) / frame).min(MAX_FRAMES) * frame;
         if length == 0 {
-            return if self.left.is_some() { Err(damaged("it is cut short")) } else { Ok(None) };
+            return Ok(None);
         }
         let samples: Vec<_> = arrived[..length].chunks(self.size).map(self.sample).collect();
         bytes.taken += length;
         self.left = self.left.map(|left| left - length);
-        Ok(Some(mono(&samples, self.channels)))
+        Ok(Some(Piece { samples: mono(&samples, self.channels), rate: self.rate }))
     }
 }
 

@@ -8,7 +8,7 @@ pub mod safetensors;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::error::{Result, bail, ensure};
+use crate::error::{Code, Error, Result, bail, ensure};
 use crate::report::Reporter;
 use crate::source::Location;
 use crate::weight::Weight;
@@ -46,12 +46,46 @@ pub async fn open(
     is_known: fn(&serde_json::Value) -> bool,
     reporter: &Reporter,
 ) -> Result<ModelFile> {
-    read(location, choose::model_path(location, is_known, reporter).await?, reporter).await
+    let choice = choose::model(location, is_known).await?;
+    let mut file = read(location, choice.path, reporter).await;
+    // Only its header tells what a GGUF is for.
+    if let (Ok(ModelFile { path, content: Content::Gguf(gguf) }), Some(precise)) = (&file, choice.precise)
+        && is_embedder(gguf)
+    {
+        location.forget_file(path).await;
+        file = read(location, precise, reporter).await;
+    }
+    if let (Ok(file), true) = (&file, choice.has_rivals) {
+        reporter.note(format!("taking {} from {}", file.path, location.name()));
+    }
+    file
 }
 
-pub async fn read(location: &Location, mut path: String, reporter: &Reporter) -> Result<ModelFile> {
-    if let Some(index) = safetensors::index_of_shard(&path) {
-        path = index;
+fn is_embedder(gguf: &gguf::Gguf) -> bool {
+    let architecture = gguf.metadata.text("general.architecture").ok().flatten().unwrap_or_default();
+    let pooling = gguf.metadata.number(&format!("{architecture}.pooling_type")).ok().flatten();
+    architecture.contains("bert") || pooling.is_some_and(|pooling| pooling > 0.0)
+}
+
+/// Whether the error says that a file is not what it should be.
+pub fn is_damage(error: &Error) -> bool {
+    matches!(error.code, Code::EmptyFile | Code::TruncatedFile | Code::UnknownFormat | Code::InvalidModel)
+}
+
+/// A damaged file leaves the cache, also where the load goes on without it.
+pub async fn read(location: &Location, path: String, reporter: &Reporter) -> Result<ModelFile> {
+    let file = read_header(location, path.clone(), reporter).await;
+    if file.as_ref().is_err_and(is_damage) {
+        location.forget_file(&path).await;
+    }
+    file
+}
+
+async fn read_header(location: &Location, mut path: String, reporter: &Reporter) -> Result<ModelFile> {
+    // The only shard needs no index.
+    if let Some(index) = safetensors::index_of_shard(&path).filter(|_| !path.ends_with("-of-00001.safetensors")) {
+        // Some writers number the whole name, as in `model.safetensors-00001-of-00002.safetensors`.
+        path = index.replace(".safetensors.safetensors.", ".safetensors.");
     }
     let file = location.require(&path).await?;
     let name = file.name().to_owned();
@@ -69,9 +103,6 @@ pub async fn read(location: &Location, mut path: String, reporter: &Reporter) ->
         }
         // Every ONNX writer starts with field 1, the IR version.
         [0x08, ..] => Content::Onnx(onnx::read(file, &path, reporter).await?.into()),
-        start if start.starts_with(b"version https://git-lfs") => {
-            bail!(UnknownFormat, "{name} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
-        }
         start if start.len() < 8 => bail!(TruncatedFile, "{name} is truncated: it has only {} bytes", start.len()),
         start => bail!(
             UnknownFormat,

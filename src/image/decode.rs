@@ -1,62 +1,65 @@
-//! PNG, JPEG and WebP, turned upright, with what is transparent on white. A browser decodes them itself.
+//! Image files, where there is no browser to decode them.
 
-use imagesize::ImageType;
+use std::error::Error;
+use std::io::Cursor;
 
-use super::Image;
-use crate::error::{Result, bail, ensure, error};
-#[cfg(target_arch = "wasm32")]
-use crate::web::pixels::decode;
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, Rgba};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
-const MAX_PIXELS: usize = 1 << 26;
+use super::{Image, MAX_PIXELS, avif, check_size};
 
-/// No browser's canvas need be longer.
-const MAX_SIDE: usize = 1 << 14;
+pub type Decoded<T> = Result<T, Box<dyn Error>>;
 
-impl Image {
-    pub async fn decode(file: &[u8]) -> Result<Self> {
-        let damaged = |cause: &dyn std::fmt::Display| error!(InvalidImage, "the image cannot be decoded: {cause}");
-        match imagesize::image_type(file) {
-            Ok(ImageType::Jpeg) if !has_jpeg_end(file) => return Err(damaged(&"it is cut short")),
-            Ok(ImageType::Png | ImageType::Jpeg | ImageType::Webp) => {}
-            _ => bail!(InvalidImage, "the image is not a PNG, a JPEG or a WebP"),
-        }
-        let imagesize::ImageSize { width, height } = imagesize::blob_size(file).map_err(|cause| damaged(&cause))?;
-        check_size(width, height)?;
-        let image = decode(file).await.map_err(|cause| damaged(&cause))?;
-        check_size(image.size[1], image.size[0]).map(|()| image)
-    }
-}
-
-fn check_size(width: usize, height: usize) -> Result<()> {
-    ensure!(
-        width.max(height) <= MAX_SIDE && (1..=MAX_PIXELS).contains(&(width * height)),
-        InvalidImage,
-        "the image is {width} by {height}; it may have from 1 to {MAX_PIXELS} pixels, and {MAX_SIDE} on a side"
-    );
-    Ok(())
-}
-
-/// Decoders fill what a JPEG lacks with grey. A thumbnail among its first segments has an end of its own.
-fn has_jpeg_end(file: &[u8]) -> bool {
-    let mut rest = &file[2..];
-    while let [0xff, 0xe0..=0xfe, high, low, ..] = *rest {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    rest.windows(2).any(|marker| marker == [0xff, 0xd9])
-}
-
-#[cfg(not(target_arch = "wasm32"))]
-async fn decode(file: &[u8]) -> image::ImageResult<Image> {
-    use image::{DynamicImage, ImageDecoder, ImageReader};
-    let mut decoder = ImageReader::new(std::io::Cursor::new(file)).with_guessed_format()?.into_decoder()?;
-    let orientation = decoder.orientation()?;
-    // The header that was checked need not be the one that the decoder goes by.
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let mut image = DynamicImage::from_decoder(decoder)?;
-    image.apply_orientation(orientation);
-    let on_white = |&image::Rgba([red, green, blue, alpha]): &image::Rgba<u8>| {
-        [red, green, blue].map(|own| 255 - ((u16::from(255 - own) * u16::from(alpha) + 127) / 255) as u8)
+pub async fn decode(file: &[u8]) -> Decoded<Image> {
+    let image = match image::guess_format(file) {
+        Ok(ImageFormat::Jpeg) => jpeg(file)?,
+        Ok(ImageFormat::Avif) => avif::decode(file)?,
+        Ok(format) if format.reading_enabled() => other(file, format)?,
+        _ => return Err("it is not PNG, JPEG, WebP, AVIF, GIF, BMP or TIFF".into()),
     };
     let size = [image.height(), image.width()].map(|side| side as usize);
-    Ok(Image { size, pixels: image.into_rgba8().pixels().map(on_white).collect() })
+    let pixels = match image.has_alpha() {
+        true => image.into_rgba8().pixels().map(on_white).collect(),
+        false => bytemuck::cast_slice_box(image.into_rgb8().into_raw().into_boxed_slice()).into_vec(),
+    };
+    Ok(Image { size, pixels })
+}
+
+fn on_white(&Rgba([red, green, blue, alpha]): &Rgba<u8>) -> [u8; 3] {
+    [red, green, blue].map(|own| 255 - ((u16::from(255 - own) * u16::from(alpha) + 127) / 255) as u8)
+}
+
+fn other(file: &[u8], format: ImageFormat) -> Decoded<DynamicImage> {
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(8 * MAX_PIXELS as u64);
+    let mut reader = ImageReader::with_format(Cursor::new(file), format);
+    reader.limits(limits.clone());
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    check_size(width as usize, height as usize)?;
+    limits.reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
+/// `image` has the same decoder, but lets it fill with grey what a file lacks.
+fn jpeg(file: &[u8]) -> Decoded<DynamicImage> {
+    let options = DecoderOptions::default().set_strict_mode(false).jpeg_set_out_colorspace(ColorSpace::RGB);
+    let options = options.set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(Cursor::new(file), options);
+    // In this mode it tells when it runs out of bytes, and still forgives small flaws.
+    decoder.set_incremental_mode(true);
+    decoder.decode_headers()?;
+    let (width, height) = decoder.dimensions().unwrap_or_default();
+    check_size(width, height)?;
+    let pixels = RgbImage::from_raw(width as u32, height as u32, decoder.decode()?).ok_or("it lacks pixels")?;
+    let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+    let mut image = DynamicImage::from(pixels);
+    image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
+    Ok(image)
 }

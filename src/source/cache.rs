@@ -20,6 +20,9 @@ const VERSION: &str = "v1";
 /// A file is fetched and cached in aligned chunks of this many bytes: one request, one entry.
 pub const CHUNK: u64 = 8 << 20;
 
+/// In a folder of what can be measured or tested again.
+const MAX_NOTES: usize = 256;
+
 /// Named blobs under `/`-separated paths.
 #[async_trait(?Send)]
 pub trait Store {
@@ -43,7 +46,11 @@ pub trait Store {
 
 /// A short name for any text, safe as a path.
 pub fn digest(text: &str) -> String {
-    Sha256::digest(text)[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    hexadecimal(&Sha256::digest(text)[..12])
+}
+
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The folder for everything that came from one address.
@@ -82,8 +89,14 @@ impl Cache {
         stored.is_ok()
     }
 
-    /// For what is not worth a warning.
+    /// For what can be found out again, and is not worth a warning. Each build and driver adds such entries, so a
+    /// full folder starts afresh.
     pub async fn put_if_possible(&self, path: &str, data: &[u8]) {
+        if let Some((folder, _)) = path.rsplit_once('/')
+            && self.store.list(folder).await.len() >= MAX_NOTES
+        {
+            _ = self.store.remove(folder).await;
+        }
         _ = self.write(path, data).await;
     }
 
@@ -122,8 +135,8 @@ impl Cache {
         self.chunks(folder).await.map(|(.., size)| size).sum()
     }
 
-    pub async fn remove_other_versions(&self, folder: &str, version: &str) {
-        for (path, ..) in self.chunks(folder).await.filter(|(_, own, _)| own != version) {
+    pub async fn keep_versions(&self, folder: &str, versions: &[&str]) {
+        for (path, ..) in self.chunks(folder).await.filter(|(_, own, _)| !versions.contains(&own.as_str())) {
             _ = self.store.remove(&path).await;
         }
     }
@@ -131,4 +144,18 @@ impl Cache {
     pub async fn remove(&self, folder: &str) -> Result<()> {
         self.store.remove(folder).await
     }
+}
+
+#[test]
+fn entries_of_past_builds_do_not_pile_up() {
+    let cache = Rc::new(crate::testing::Entries::default()).cache();
+    pollster::block_on(async {
+        cache.put_if_possible("tested/adapter", b"passed").await;
+        for build in 0..1000 {
+            cache.put_if_possible(&format!("tuning/{build}"), b"{}").await;
+        }
+        assert!(cache.store.list("tuning").await.len() <= 256);
+        assert!(cache.get("tuning/999").await.is_some());
+        assert!(cache.get("tested/adapter").await.is_some());
+    });
 }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Store, has_tag, hub, url};
+use super::name::Name;
+use super::{Cache, Store, has_tag, url};
 use crate::error::{Result, ensure};
 use crate::report::Reporter;
 
@@ -69,17 +70,18 @@ pub async fn cached_models(store: Rc<dyn Store>) -> Vec<CachedModel> {
 
 /// Returns the bytes freed. A repository loses all its revisions, or with a path or a tag only those files.
 pub async fn remove_cached(store: Rc<dyn Store>, model: &str) -> Result<u64> {
-    let (name, selector) = match hub::Name::parse(model) {
-        Some(hub::Name { repository, revision, selector }) => {
+    let (name, selector) = match Name::parse(model) {
+        Some(Name { repository, revision, selector }) => {
             ensure!(
                 revision == "main",
                 InvalidArgument,
                 "name {repository} without a revision: all of them are removed"
             );
-            (repository.into(), selector)
+            (repository, selector)
         }
         None => (url::public(model), None),
     };
+    let selector = selector.as_deref();
     let is_selected = |file: &CachedFile, selector: &str| {
         let path = file.url.split_once("/resolve/").and_then(|(_, rest)| rest.split_once('/')).unwrap_or_default().1;
         // External data is named after its model.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use super::name::Name;
 use super::remote::Client;
 use super::retry::{Failure, retrying};
 use super::url::{encode_path, encode_segment};
@@ -28,32 +29,6 @@ impl Default for HubOptions {
     }
 }
 
-/// `owner/name[@revision][:selector]`
-#[derive(Debug, PartialEq)]
-pub struct Name<'a> {
-    pub repository: &'a str,
-    pub revision: &'a str,
-    pub selector: Option<&'a str>,
-}
-
-impl<'a> Name<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let (rest, selector) = text.split_once(':').map_or((text, None), |(rest, selector)| (rest, Some(selector)));
-        let (repository, revision) = rest.split_once('@').unwrap_or((rest, "main"));
-        let (owner, name) = repository.split_once('/')?;
-        let is_word = |word: &str| {
-            word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        // `models/a.gguf` is a path; a repository of such a name is reached by adding `@main`.
-        let is_file = [".gguf", ".onnx", ".safetensors", ".json"]
-            .iter()
-            .any(|ending| text == repository && name.ends_with(ending));
-        let valid = is_word(owner) && is_word(name) && !revision.is_empty() && selector != Some("") && !is_file;
-        valid.then_some(Self { repository, revision, selector })
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 struct Listing {
     sha: String,
@@ -65,40 +40,65 @@ struct Listing {
 #[derive(Serialize, Deserialize)]
 struct Sibling {
     rfilename: String,
+    /// Of a large file.
+    lfs: Option<Lfs>,
 }
 
-pub async fn locate(name: Name<'_>, host: &Host) -> Result<Location> {
+#[derive(Serialize, Deserialize)]
+struct Lfs {
+    sha256: Option<String>,
+}
+
+/// The commit that a name stands for when the Hub does not answer.
+struct Pin {
+    folder: String,
+    listing: Listing,
+}
+
+pub async fn locate(name: Name, host: &Host) -> Result<Location> {
     let (Name { repository, revision, selector }, endpoint) = (name, host.hub.endpoint.trim_end_matches('/'));
     let http = if host.hub.offline { Rc::new(Offline) } else { host.http.clone() };
-    let client = Client::new(Host { http, ..host.clone() }, repository.into(), true);
-    let url = format!("{endpoint}/api/models/{repository}/revision/{}", encode_segment(revision));
-    let request = Request { url, head: false, range: None, token: host.hub.token.clone() };
+    let client = Client::new(Host { http, ..host.clone() }, repository.clone(), true);
+    let url = format!("{endpoint}/api/models/{repository}/revision/{}", encode_segment(&revision));
+    let request = Request { url: format!("{url}?blobs=true"), head: false, range: None, token: host.hub.token.clone() };
     let is_plain = |token: &String| token.bytes().all(|byte| byte.is_ascii_graphic());
     // Otherwise a browser would quote it in its error.
     ensure!(request.token.iter().all(is_plain), InvalidArgument, "the token has a space or a character outside ASCII");
-    let listing = pin(&client, &request, revision).await.map_err(|error| error.within(repository))?;
-    let base = format!("{endpoint}/{repository}/resolve/{}", encode_segment(&listing.sha));
-    let paths = listing.siblings.into_iter().map(|sibling| sibling.rfilename).collect();
-    let folder = Repository { client, base, token: request.token, paths };
-    Ok(Location::new(Rc::new(folder), selector.map(String::from)))
+
+    let own_folder = cache::folder_of(&format!("{url}#{}", selector.as_deref().unwrap_or_default()));
+    let folders = [own_folder.clone(), cache::folder_of(&url)];
+    let resolved = resolve(&client, &request, &revision, folders).await;
+    let (listing, earlier) = resolved.map_err(|error| error.within(&repository))?;
+    let base = format!("{endpoint}/{repository}/resolve");
+    let folder = Repository { client, base, token: request.token, listing, earlier, own_folder };
+    Ok(Location::new(Rc::new(folder), selector))
 }
 
-async fn pin(client: &Client, request: &Request, revision: &str) -> Result<Listing> {
-    let (folder, host) = (cache::folder_of(&request.url), &client.host);
-    let listing = match client.cache.about::<Listing>(&folder).await {
-        Some(cached) if host.hub.offline || cached.sha == revision => return Ok(cached),
-        Some(cached) => match list(client, request).await {
-            Ok(listing) if listing.sha == cached.sha => return Ok(cached),
-            Ok(listing) => listing,
+/// The commit to load, and the pin if that is of another. `folders` may have a pin: the selector's, then the revision's.
+async fn resolve(
+    client: &Client,
+    request: &Request,
+    revision: &str,
+    folders: [String; 2],
+) -> Result<(Listing, Option<Pin>)> {
+    let host = &client.host;
+    for folder in &folders {
+        let Some(cached) = client.cache.about::<Listing>(folder).await else { continue };
+        if host.hub.offline || cached.sha == revision {
+            return Ok((cached, None));
+        }
+        return Ok(match list(client, request).await {
+            Ok(listing) if listing.sha == cached.sha => (listing, None),
+            Ok(listing) => (listing, Some(Pin { folder: folder.clone(), listing: cached })),
             Err(Failure { error, .. }) => {
                 host.reporter.note(format!("using the cached commit {}: {}", cached.sha, error.message));
-                return Ok(cached);
+                (cached, None)
             }
-        },
-        None => retrying(host, async || list(client, request).await).await?,
-    };
-    client.cache.set_about(&folder, &listing).await;
-    Ok(listing)
+        });
+    }
+    let listing = retrying(host, async || list(client, request).await).await?;
+    client.cache.set_about(&folders[1], &listing).await;
+    Ok((listing, None))
 }
 
 async fn list(client: &Client, request: &Request) -> Result<Listing, Failure> {
@@ -130,7 +130,28 @@ struct Repository {
     client: Rc<Client>,
     base: String,
     token: Option<String>,
-    paths: Vec<String>,
+    listing: Listing,
+    /// It stays until this commit has loaded.
+    earlier: Option<Pin>,
+    /// For a pin of this selector alone.
+    own_folder: String,
+}
+
+impl Repository {
+    fn url(&self, commit: &str, path: &str) -> String {
+        format!("{}/{}/{}", self.base, encode_segment(commit), encode_path(path))
+    }
+
+    /// Whether another revision or selector stands for the same commit.
+    async fn is_shared(&self, pin: &Pin) -> bool {
+        let cache = &self.client.cache;
+        for folder in cache.folders().await {
+            if folder != pin.folder && cache.about(&folder).await.is_some_and(|it: Listing| it.sha == pin.listing.sha) {
+                return true;
+            }
+        }
+        false
+    }
 }
 
 #[async_trait(?Send)]
@@ -140,31 +161,33 @@ impl Folder for Repository {
     }
 
     async fn open(&self, path: &str) -> Result<Option<Rc<dyn File>>> {
-        if !self.paths.iter().any(|listed| listed == path) {
-            return Ok(None);
-        }
-        let url = format!("{}/{}", self.base, encode_path(path));
-        self.client.open(Request { url, head: false, range: None, token: self.token.clone() }).await.map(Some)
+        let Some(sibling) = self.listing.siblings.iter().find(|it| it.rfilename == path) else { return Ok(None) };
+        let url = self.url(&self.listing.sha, path);
+        let request = Request { url, head: false, range: None, token: self.token.clone() };
+        self.client.open(request, sibling.lfs.as_ref().and_then(|lfs| lfs.sha256.clone())).await.map(Some)
     }
 
     async fn list(&self) -> Result<Vec<String>> {
-        Ok(self.paths.clone())
+        Ok(self.listing.siblings.iter().map(|sibling| sibling.rfilename.clone()).collect())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::Name;
-
-    #[test]
-    fn names_are_told_from_paths() {
-        let name = |repository, revision, selector| Some(Name { repository, revision, selector });
-        assert_eq!(Name::parse("a/b-1.5B"), name("a/b-1.5B", "main", None));
-        assert_eq!(Name::parse("a/b@refs/pr/1:onnx/m.onnx"), name("a/b", "refs/pr/1", Some("onnx/m.onnx")));
-        assert_eq!(Name::parse("a/b:Q4_K_M"), name("a/b", "main", Some("Q4_K_M")));
-        assert_eq!(Name::parse("a/b.gguf@main"), name("a/b.gguf", "main", None));
-        for path in ["b", "./b", "../b", "/a/b", "a/b/c", "a/", "a/b.gguf", "a/b@", "a/b:", "https://a/b", "a b/c"] {
-            assert_eq!(Name::parse(path), None, "{path}");
+    async fn keep(&self, used: &[String]) {
+        let (Some(pin), cache) = (&self.earlier, &self.client.cache) else { return };
+        let (cached, mut replaced) = (cache.folders().await, Vec::new());
+        for Sibling { rfilename, .. } in &pin.listing.siblings {
+            let folder = cache::folder_of(&self.url(&pin.listing.sha, rfilename));
+            match (cached.contains(&folder), used.contains(rfilename)) {
+                // Such as another quantization, which must go on loading offline.
+                (true, false) => return cache.set_about(&self.own_folder, &self.listing).await,
+                (true, true) => replaced.push(folder),
+                (false, _) => {}
+            }
+        }
+        cache.set_about(&pin.folder, &self.listing).await;
+        if !self.is_shared(pin).await {
+            for folder in replaced {
+                _ = cache.remove(&folder).await;
+            }
         }
     }
 }

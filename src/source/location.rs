@@ -4,12 +4,16 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use super::name::Name;
 use super::{File, Folder, Host, MAX_TEXT, hub, url};
 use crate::error::{Result, bail, ensure, error};
 
+/// By the specification of Git LFS.
+const MAX_POINTER: u64 = 1024;
+
 pub struct Location {
     folder: Rc<dyn Folder>,
-    /// A path in the folder or a quantization tag; without one, the loader chooses.
+    /// A path in the folder, a folder in it or a quantization tag; without one, the loader chooses.
     pub(crate) selector: Option<String>,
     /// Files that the caller has given apart, by the path that the model knows them by.
     substitutes: HashMap<String, Location>,
@@ -42,18 +46,16 @@ impl Location {
         }
     }
 
-    /// Whether `model` has the form of a Hub repository's name.
+    /// Whether `model` has the form of a Hub repository's name, or of the address of one of its pages.
     pub fn is_repository(model: &str) -> bool {
-        hub::Name::parse(model).is_some()
+        Name::parse(model).is_some()
     }
 
     /// An `http(s)` address or a Hub repository.
     pub async fn remote(model: &str, host: &Host) -> Result<Self> {
-        if model.starts_with("http://") || model.starts_with("https://") {
-            return Ok(url::locate(model, host));
-        }
-        match hub::Name::parse(model) {
+        match Name::parse(model) {
             Some(name) => hub::locate(name, host).await,
+            None if model.starts_with("http://") || model.starts_with("https://") => Ok(url::locate(model, host)),
             None => bail!(NotFound, "{model} does not exist, and is neither a URL nor a Hub repository (owner/name)"),
         }
     }
@@ -78,6 +80,13 @@ impl Location {
             Some(other) => other.folder.open(other.selector.as_deref().unwrap_or_default()).await?,
             None => self.folder.open(path).await?,
         };
+        if let Some(file) = &file
+            && file.size() <= MAX_POINTER
+            && file.read_within(0..file.size()).await?.starts_with(b"version https://git-lfs")
+        {
+            file.forget().await;
+            bail!(UnknownFormat, "{} is a Git LFS pointer, not the file; fetch it with `git lfs pull`", file.name());
+        }
         self.opened.borrow_mut().insert(path.into(), file.clone());
         Ok(file)
     }
@@ -100,6 +109,27 @@ impl Location {
         let Some(file) = self.companion(model_path, name).await? else { return Ok(None) };
         serde_json::from_str(&file.read_text(MAX_TEXT).await?)
             .map_err(|cause| error!(InvalidModel, "{} is not valid JSON: {cause}", file.name()))
+    }
+
+    /// Ends a load that went well. Only now does what it read replace earlier versions in the cache.
+    pub(crate) async fn keep(&self) -> Result<()> {
+        let opened = self.opened.borrow().clone();
+        for file in opened.values().flatten() {
+            file.verify().await?;
+        }
+        for file in opened.values().flatten() {
+            file.keep().await;
+        }
+        self.folder.keep(&opened.into_keys().collect::<Vec<_>>()).await;
+        Ok(())
+    }
+
+    /// Drops the cached copy of one file, if that was opened.
+    pub(crate) async fn forget_file(&self, path: &str) {
+        let file = self.opened.borrow_mut().remove(path);
+        if let Some(file) = file.flatten() {
+            file.forget().await;
+        }
     }
 
     /// Drops the cached copies of all that was opened.

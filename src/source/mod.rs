@@ -8,6 +8,7 @@ mod catalog;
 mod http;
 mod hub;
 mod location;
+mod name;
 mod reader;
 mod remote;
 mod retry;
@@ -64,6 +65,14 @@ pub trait File {
 
     /// Drops any cached copy, because the content proved unusable.
     async fn forget(&self) {}
+
+    /// Fails if the file is not what its source lists. It may read what nobody has.
+    async fn verify(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The model has loaded, so this version may replace an earlier one in the cache.
+    async fn keep(&self) {}
 }
 
 impl dyn File {
@@ -102,6 +111,9 @@ pub trait Folder {
     fn can_list(&self) -> bool {
         true
     }
+
+    /// As `File::keep`. The model has loaded from the paths in `used`.
+    async fn keep(&self, _used: &[String]) {}
 }
 
 /// Bytes that are already in memory.

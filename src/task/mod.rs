@@ -97,11 +97,14 @@ impl OpenModel {
             self.expect(Role::Generator)?;
         }
         ensure!(options.pooling.is_none(), InvalidArgument, "pooling is for embedders, and this model generates text");
-        let (insets, building) = (self.encoders.insets(&self.file)?, options.for_building());
+        let (insets, building) = (self.encoders.insets(&self.file), options.for_building());
         let build = |insets| models::decoder(&self.file, &self.location, models::Options { insets, ..building });
-        let decoder = match build(insets.as_ref()).await {
-            // The files may be sound, and only the wrong pair.
-            Err(error) if insets.is_some() && build(None).await.is_ok() => return Err(error),
+        let built = async { build(insets.as_ref().map_err(Clone::clone)?.as_ref()).await };
+        let decoder = match built.await {
+            // The files may be sound, and only the wrong pair. So the decoder alone tells whether it is damaged.
+            Err(error) if !matches!(insets, Ok(None)) => {
+                return forget_if_damaged(&self.location, build(None).await).await.and(Err(error));
+            }
             built => forget_if_damaged(&self.location, built).await?,
         };
         self.start(decoder, options, store).await
@@ -114,7 +117,7 @@ impl OpenModel {
     }
 
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
-        let Self { text, encoders, file, reporter, .. } = self;
+        let Self { text, encoders, file, location, reporter, .. } = self;
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
@@ -130,6 +133,7 @@ impl OpenModel {
         };
         let (engine, summary) = Engine::load(decoder, device, options, &own).await?;
         let senses = encoders.load(&beside, options, [&for_sight, &for_hearing]).await?;
+        location.keep().await?;
         if engine.context() < wanted {
             reporter.warn(format!(
                 "the context is {} tokens, not {wanted}: the model, the device or the memory limit allows no more",
@@ -151,7 +155,9 @@ impl Text {
         }
         match format::open(&location, models::is_known, reporter).await {
             Ok(file) => Self::of(&file, &location).await,
-            Err(error) if error.code == Code::NotFound && path.is_empty() => Self::beside("", &location).await,
+            Err(error) if error.code == Code::NotFound && (path.is_empty() || path.ends_with('/')) => {
+                Self::beside(&path, &location).await
+            }
             Err(error) => forget_if_damaged(&location, Err(error)).await,
         }
     }
@@ -176,8 +182,7 @@ fn warn_if_software(device: &Device, reporter: &Reporter) {
 
 /// A damaged file must not stay in the cache, where it would outlive its repair on the server.
 async fn forget_if_damaged<T>(location: &Location, outcome: Result<T>) -> Result<T> {
-    let damaged = [Code::EmptyFile, Code::TruncatedFile, Code::UnknownFormat, Code::InvalidModel];
-    if outcome.as_ref().is_err_and(|error| damaged.contains(&error.code)) {
+    if outcome.as_ref().is_err_and(format::is_damage) {
         location.forget().await;
     }
     outcome

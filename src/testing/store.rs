@@ -24,12 +24,17 @@ impl Store for Entries {
         Ok(())
     }
 
-    async fn list(&self, _folder: &str) -> Vec<(String, u64)> {
-        unreachable!()
+    async fn list(&self, folder: &str) -> Vec<(String, u64)> {
+        let (entries, folder) = (self.0.borrow(), format!("{folder}/"));
+        entries
+            .iter()
+            .filter_map(|(path, data)| Some((path.strip_prefix(&folder)?.into(), data.len() as u64)))
+            .collect()
     }
 
-    async fn remove(&self, _path: &str) -> Result<()> {
-        unreachable!()
+    async fn remove(&self, path: &str) -> Result<()> {
+        self.0.borrow_mut().retain(|own, _| own != path && !own.starts_with(&format!("{path}/")));
+        Ok(())
     }
 }
 

@@ -4,30 +4,36 @@ use js_sys::Uint8Array;
 use wasm_bindgen::prelude::*;
 
 use super::describe;
-use crate::image::Image;
+use crate::image::{Image, check_size};
 
 // The path is that of pkg-template/src/pixels.ts, from where the module's own script lies.
 #[wasm_bindgen(raw_module = "../pixels.js")]
 extern "C" {
     #[wasm_bindgen(catch, js_name = decodeImage)]
     async fn decode_image(file: Uint8Array) -> Result<JsValue, JsValue>;
+
+    #[wasm_bindgen(catch, js_name = readPixels)]
+    fn read_pixels(bitmap: &Bitmap) -> Result<Vec<u8>, JsValue>;
 }
 
 #[wasm_bindgen]
 extern "C" {
-    type Decoded;
+    type Bitmap;
 
     #[wasm_bindgen(method, getter)]
-    fn width(this: &Decoded) -> usize;
+    fn width(this: &Bitmap) -> usize;
 
     #[wasm_bindgen(method, getter)]
-    fn height(this: &Decoded) -> usize;
+    fn height(this: &Bitmap) -> usize;
 
-    #[wasm_bindgen(method, getter)]
-    fn rgb(this: &Decoded) -> Vec<u8>;
+    #[wasm_bindgen(method)]
+    fn close(this: &Bitmap);
 }
 
 pub async fn decode(file: &[u8]) -> Result<Image, String> {
-    let decoded: Decoded = decode_image(file.into()).await.map_err(|thrown| describe(&thrown))?.unchecked_into();
-    Ok(Image { size: [decoded.height(), decoded.width()], pixels: bytemuck::cast_vec(decoded.rgb()) })
+    let bitmap: Bitmap = decode_image(file.into()).await.map_err(|thrown| describe(&thrown))?.unchecked_into();
+    let size = [bitmap.height(), bitmap.width()];
+    let rgb = check_size(size[1], size[0]).and_then(|()| read_pixels(&bitmap).map_err(|thrown| describe(&thrown)));
+    bitmap.close();
+    Ok(Image { size, pixels: bytemuck::cast_vec(rgb?) })
 }

@@ -1,6 +1,7 @@
 """A static server on localhost that records its requests, can misbehave, and can act as a Hub."""
 
 import contextlib
+import hashlib
 import json
 import math
 import mimetypes
@@ -42,6 +43,8 @@ class Behaviour:
     before: Callable[[int], object] = lambda _: None
     # After this many bytes of weights, it sets `Server.stalled` and sends no more.
     budget: float = math.inf
+    # It hangs up on all requests but those for the page.
+    outage: bool = False
     # It refuses files to requests without a token.
     gated: bool = False
     # As a Hub, it refuses all with this X-Error-Code, or sends for files to this address.
@@ -50,6 +53,8 @@ class Behaviour:
     # The Content-Security-Policy of every file.
     policy: str | None = None
     commit: str = "a" * 40
+    # As a Hub, it lists these for the files of these names, in the place of their own SHA-256.
+    hashes: dict[str, str] = field(default_factory=dict)
 
 
 class Server(ThreadingHTTPServer):
@@ -86,7 +91,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, behaviour = unquote(urlsplit(self.path).path), self.server.behaviour
         self.server.seen.append(Seen(self.command, path, self.headers["Range"], self.headers["Authorization"]))
-        if self.command == "HEAD" and behaviour.refuses_head:
+        if behaviour.outage and not path.startswith("/app/"):
+            self.close_connection = True
+        elif self.command == "HEAD" and behaviour.refuses_head:
             self.reply(405)
         elif behaviour.error_code:
             self.reply(401, headers={"X-Error-Code": behaviour.error_code})
@@ -104,8 +111,14 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(404)
 
     def listing(self, folder: Path) -> None:
-        files = [{"rfilename": str(file.relative_to(folder))} for file in folder.rglob("*") if file.is_file()]
+        files = [self.sibling(file, str(file.relative_to(folder))) for file in folder.rglob("*") if file.is_file()]
         self.reply(200 if files else 404, json.dumps({"sha": self.server.behaviour.commit, "siblings": files}).encode())
+
+    def sibling(self, file: Path, name: str) -> dict[str, Any]:
+        if not self.path.endswith("?blobs=true") or file.stat().st_size < 1e5:
+            return {"rfilename": name}
+        sha256 = self.server.behaviour.hashes.get(name) or hashlib.sha256(file.read_bytes()).hexdigest()
+        return {"rfilename": name, "lfs": {"sha256": sha256, "size": file.stat().st_size}}
 
     def file(self, file: Path) -> None:
         behaviour, match = self.server.behaviour, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")

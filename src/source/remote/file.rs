@@ -9,8 +9,9 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use futures::future::{FutureExt, LocalBoxFuture, Shared};
 
+use super::checksum::Checksum;
 use super::{Chunk, Origin};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::source::File;
 use crate::source::cache::CHUNK;
 
@@ -23,11 +24,14 @@ pub struct RemoteFile {
     /// Chunks that were announced and not yet asked for.
     expected: RefCell<BTreeSet<u64>>,
     ahead: RefCell<HashMap<u64, Fetch>>,
+    /// Until the file is known to have it.
+    checksum: RefCell<Option<Checksum>>,
 }
 
 impl RemoteFile {
-    pub fn new(origin: Origin) -> Self {
-        Self { origin: Rc::new(origin), expected: RefCell::default(), ahead: RefCell::default() }
+    pub fn new(origin: Origin, sha256: Option<String>) -> Self {
+        let checksum = sha256.map(Checksum::new).into();
+        Self { origin: Rc::new(origin), expected: RefCell::default(), ahead: RefCell::default(), checksum }
     }
 
     async fn chunk(&self, index: u64) -> Result<Chunk> {
@@ -38,7 +42,25 @@ impl RemoteFile {
             None => self.fetch(index).await?,
         };
         client.remember(path, chunk.clone());
+        self.check(index, &chunk).await?;
         Ok(chunk)
+    }
+
+    async fn check(&self, index: u64, chunk: &[u8]) -> Result<()> {
+        let verdict = self.checksum.borrow_mut().as_mut().and_then(|it| it.add(index, chunk, self.size()));
+        match verdict {
+            Some(true) => self.origin.record(self.checksum.take().map(|it| it.expected)).await,
+            Some(false) => {
+                self.origin.forget().await;
+                return Err(self.mismatch());
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn mismatch(&self) -> crate::Error {
+        error!(Network, "{} does not have the SHA-256 that the Hub lists; load it again", self.name())
     }
 
     async fn fetch(&self, index: u64) -> Result<Chunk> {
@@ -96,7 +118,23 @@ impl File for RemoteFile {
     }
 
     async fn forget(&self) {
-        _ = self.origin.client.cache.remove(&self.origin.folder).await;
+        self.origin.forget().await;
+    }
+
+    async fn verify(&self) -> Result<()> {
+        let next = || self.checksum.borrow().as_ref().map(|checksum| checksum.next * CHUNK);
+        let Some(start) = next() else { return Ok(()) };
+        // A file that was hardly used, such as an unwanted encoder's, is not fetched only to be checked.
+        if start < self.size() && 2 * self.origin.client.cache.chunk_bytes(&self.origin.folder).await >= self.size() {
+            self.expect(start..self.size());
+            // The model has all that it needs, so with no network the check is left to a later load.
+            _ = self.prefetch(start..self.size()).await;
+        }
+        if next().is_some_and(|end| end >= self.size() && end > 0) { Err(self.mismatch()) } else { Ok(()) }
+    }
+
+    async fn keep(&self) {
+        self.origin.keep().await;
     }
 }
 

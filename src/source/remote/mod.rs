@@ -1,5 +1,6 @@
 //! Opens files on a server, and decides whether what the cache has of them is current.
 
+mod checksum;
 mod file;
 mod origin;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::{self, Cache};
 use super::retry::{Failure, retrying};
-use super::{File, Host, Request};
+use super::{File, Host, Request, url};
 use crate::error::{Code, Error, Result, error};
 use file::RemoteFile;
 use origin::Origin;
@@ -43,6 +44,8 @@ struct About {
     /// `None` records that there was no such file, so that a load can go on without it offline.
     size: Option<u64>,
     validator: Option<String>,
+    /// The one that its bytes were found to have.
+    sha256: Option<String>,
 }
 
 #[derive(Default)]
@@ -58,20 +61,21 @@ impl Client {
         Rc::new(Self { host, cache, model, is_immutable, recent: RefCell::default() })
     }
 
-    pub async fn open(self: &Rc<Self>, request: Request) -> Result<Rc<dyn File>> {
-        let (folder, absence) = (cache::folder_of(&request.url), self.absence(&request));
-        let cached: Option<About> = self.cache.about(&folder).await;
+    /// `sha256` is what the file should have.
+    pub async fn open(self: &Rc<Self>, request: Request, sha256: Option<String>) -> Result<Rc<dyn File>> {
+        let ((folder, cached), absence) = (self.find(&request.url).await, self.absence(&request));
         let open = async {
             let probe =
                 if self.is_immutable { Probe::default() } else { self.revalidate(&request, cached.as_ref()).await? };
-            let known = cached.as_ref().filter(|about| about.version == probe.version && about.size.is_some());
-            let origin = Origin::new(self.clone(), request, probe.version, known);
+            let held = cached.as_ref().filter(|about| about.size.is_some());
+            let known = held.filter(|about| about.version == probe.version);
+            let earlier = held.filter(|_| known.is_none()).map(|about| about.version.clone());
+            let origin = Origin::new(self.clone(), request, folder.clone(), probe.version, known, earlier);
             if known.is_none() {
-                let about = origin.discover(probe.length).await?;
-                self.cache.set_about(&folder, &about).await;
-                self.cache.remove_other_versions(&folder, &about.version).await;
+                origin.discover(probe.length).await?;
             }
-            Ok::<Rc<dyn File>, Error>(Rc::new(RemoteFile::new(origin)))
+            let unchecked = sha256.filter(|sha256| known.and_then(|about| about.sha256.as_ref()) != Some(sha256));
+            Ok::<Rc<dyn File>, Error>(Rc::new(RemoteFile::new(origin, unchecked)))
         };
         let opened = open.await;
         // A refusal may pass, as when a token is missing, so absence is recorded only where nothing is cached.
@@ -81,9 +85,19 @@ impl Client {
         opened
     }
 
+    /// The cache's folder for an address, and what that says.
+    async fn find(&self, address: &str) -> (String, Option<About>) {
+        // Release 0.1 kept a signed address under the whole of it.
+        let [own, unsigned] = [address, &url::unsigned(address)].map(cache::folder_of);
+        match self.cache.about(&own).await {
+            None if own != unsigned => (unsigned.clone(), self.cache.about(&unsigned).await),
+            about => (own, about),
+        }
+    }
+
     fn absence(&self, request: &Request) -> About {
         let (url, model) = (request.public_url(), Some(self.model.clone()));
-        About { url, model, version: String::new(), size: None, validator: None }
+        About { url, model, version: String::new(), size: None, validator: None, sha256: None }
     }
 
     /// With no answer from the server, what was true last time still holds.

@@ -22,6 +22,8 @@ pub struct Origin {
     pub name: String,
     pub folder: String,
     version: String,
+    /// The version that the cache has, and keeps until this one has loaded.
+    earlier: Option<String>,
     size: OnceCell<u64>,
     /// A digest of the one that the replies with its bytes have.
     validator: OnceCell<String>,
@@ -35,13 +37,21 @@ pub struct Origin {
 
 impl Origin {
     /// `known` is what the cache says of this version.
-    pub fn new(client: Rc<Client>, request: Request, version: String, known: Option<&About>) -> Self {
+    pub fn new(
+        client: Rc<Client>,
+        request: Request,
+        folder: String,
+        version: String,
+        known: Option<&About>,
+        earlier: Option<String>,
+    ) -> Self {
         Self {
             client,
             name: request.public_url(),
-            folder: cache::folder_of(&request.url),
+            folder,
             request,
             version,
+            earlier,
             size: known.and_then(|about| about.size).map(OnceCell::from).unwrap_or_default(),
             validator: known.and_then(|about| about.validator.clone()).map(OnceCell::from).unwrap_or_default(),
             has_changed: Cell::new(false),
@@ -61,10 +71,34 @@ impl Origin {
     }
 
     /// Learns the size by fetching the first chunk.
-    pub async fn discover(&self, length_hint: Option<u64>) -> Result<About> {
+    pub async fn discover(&self, length_hint: Option<u64>) -> Result<()> {
         self.client.remember(self.path(0), self.download(0, length_hint).await?);
+        match &self.earlier {
+            Some(earlier) => self.client.cache.keep_versions(&self.folder, &[earlier, &self.version]).await,
+            None => self.record(None).await,
+        }
+        Ok(())
+    }
+
+    /// Makes this the version that the cache has.
+    pub async fn record(&self, sha256: Option<String>) {
         let (version, size, validator) = (self.version.clone(), self.size(), self.validator.get().cloned());
-        Ok(About { version, size, validator, ..self.client.absence(&self.request) })
+        let about = About { version, size, validator, sha256, ..self.client.absence(&self.request) };
+        self.client.cache.set_about(&self.folder, &about).await;
+        self.client.cache.keep_versions(&self.folder, &[&self.version]).await;
+    }
+
+    pub async fn keep(&self) {
+        if self.earlier.is_some() {
+            self.record(None).await;
+        }
+    }
+
+    pub async fn forget(&self) {
+        match &self.earlier {
+            Some(earlier) => self.client.cache.keep_versions(&self.folder, &[earlier]).await,
+            None => _ = self.client.cache.remove(&self.folder).await,
+        }
     }
 
     pub async fn chunk(self: Rc<Self>, index: u64) -> Result<Chunk> {
@@ -100,7 +134,7 @@ impl Origin {
             };
             let outcome = retrying(&self.client.host, attempt).await;
             if self.has_changed.get() {
-                _ = self.client.cache.remove(&self.folder).await;
+                self.forget().await;
                 return Err(self.change().error);
             }
             if let Some(chunk) = outcome? {

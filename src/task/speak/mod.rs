@@ -78,7 +78,7 @@ impl OpenModel {
         options.check()?;
         self.expect(Role::Speaker)?;
         self.text.tokenizer()?;
-        let Self { text, file, mmproj, reporter, .. } = self;
+        let Self { text, file, mmproj, location, reporter, .. } = self;
         let mmproj = mmproj.ok_or_else(|| error!(NotFound, "{} needs its mmproj, and none was found", file.path))?;
         let mut model = Synthesizer::open(&file, &mmproj)?;
         drop(file);
@@ -95,6 +95,7 @@ impl OpenModel {
             vocoder: Runner::load(vocoder, Bindings::step(1, ENDLESS), device, options, &third).await?,
         };
         model.context = runners.talker.bounds().past;
+        location.keep().await?;
         Ok(Speaker { placement: Placement::of(device), text, model, chunk_frames, reporter, runners: runners.into() })
     }
 }

@@ -124,6 +124,7 @@ impl OpenModel {
             let device = options.open_device(&graphs.each_ref(), store, &reporter).await?;
             let placement = Placement::of(&device);
             let listener = Listener::load(&model, graphs, device, options, &reporter).await?.into();
+            location.keep().await?;
             Ok(Transcriber { placement, text, model, listener })
         };
         forget_if_damaged(&location, load.await).await

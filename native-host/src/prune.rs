@@ -1,0 +1,57 @@
+//! Clears the cache of what nobody will read: the drafts of killed processes, and compiled kernels that are out of use.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// No entry takes as long to write.
+const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// Since it was last used.
+const KERNEL_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_KERNEL_BYTES: u64 = 1 << 30;
+
+struct Entry {
+    age: Duration,
+    size: u64,
+    path: PathBuf,
+}
+
+/// It only saves room, so whatever cannot be read or removed stays.
+pub fn prune(root: &Path) {
+    let kernels: Vec<_> = paths(&root.join("cuda")).flat_map(|folder| entries(&folder)).collect();
+    let folders = paths(&root.join("v1")).chain([root.join("tuning"), root.join("tested")]);
+    for entry in folders.flat_map(|folder| entries(&folder)).filter(is_abandoned) {
+        _ = fs::remove_file(entry.path);
+    }
+    prune_kernels(kernels);
+}
+
+fn prune_kernels(mut kernels: Vec<Entry>) {
+    kernels.sort_by_key(|kernel| kernel.age);
+    let mut bytes = 0;
+    for kernel in kernels {
+        bytes += kernel.size;
+        if kernel.age > KERNEL_LIFETIME || bytes > MAX_KERNEL_BYTES || is_abandoned(&kernel) {
+            _ = fs::remove_file(kernel.path);
+        }
+    }
+}
+
+/// A writer locks its draft before the first byte, and the lock goes with its process.
+fn is_abandoned(Entry { age, size, path }: &Entry) -> bool {
+    let is_draft = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(".tmp"));
+    let is_unlocked = || File::open(path).is_ok_and(|file| file.try_lock().is_ok());
+    is_draft && (*age > DRAFT_LIFETIME || (*size > 0 && is_unlocked()))
+}
+
+fn paths(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = Entry> + use<> {
+    paths(folder).filter_map(|path| {
+        let metadata = path.metadata().ok()?;
+        Some(Entry { age: metadata.modified().ok()?.elapsed().unwrap_or_default(), size: metadata.len(), path })
+    })
+}

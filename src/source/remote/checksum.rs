@@ -1,0 +1,28 @@
+//! The SHA-256 of a file, worked out as its chunks are read in order.
+
+use sha2::{Digest, Sha256};
+
+use crate::source::cache::{CHUNK, hexadecimal};
+
+pub struct Checksum {
+    pub expected: String,
+    hasher: Sha256,
+    /// The chunk that it waits for.
+    pub next: u64,
+}
+
+impl Checksum {
+    pub fn new(expected: String) -> Self {
+        Self { expected, hasher: Sha256::new(), next: 0 }
+    }
+
+    /// After the last chunk of `size` bytes, tells whether they were the expected ones.
+    pub fn add(&mut self, index: u64, chunk: &[u8], size: u64) -> Option<bool> {
+        if index != self.next {
+            return None;
+        }
+        self.hasher.update(chunk);
+        self.next += 1;
+        (self.next * CHUNK >= size).then(|| hexadecimal(&self.hasher.finalize_reset()) == self.expected)
+    }
+}

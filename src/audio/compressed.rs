@@ -55,8 +55,7 @@ impl Decoder {
     pub async fn open(bytes: &mut Bytes) -> Result<Self> {
         let start = bytes.at_least(8).await?;
         let is_mp4 = start.get(4..8) == Some(b"ftyp");
-        let mut decoder =
-            Self { queue: Queue::default(), is_flac: start.starts_with(b"fLaC"), stream: None, balance: 0 };
+        let decoder = Self { queue: Queue::default(), is_flac: start.starts_with(b"fLaC"), stream: None, balance: 0 };
         let source: Box<dyn MediaSource> = if is_mp4 {
             ensure!(bytes.at_least(MAX_MP4 + 1).await?.len() <= MAX_MP4, InvalidAudio, "an MP4 may have at most 2 GiB");
             Box::new(Cursor::new(bytes.take_all()))

@@ -33,7 +33,7 @@ impl Location {
 
     /// Another model on the Hub.
     pub(crate) async fn repository(&self, name: &str) -> Result<Self> {
-        let found = hub::Name::parse(name).zip(self.hub.as_ref());
+        let found = Name::parse(name).zip(self.hub.as_ref());
         let (name, host) = found.ok_or_else(|| error!(NotFound, "{name} cannot be looked up on the Hub"))?;
         hub::locate(name, host).await
     }

@@ -67,7 +67,10 @@ def test_an_embedder_in_gguf_is_taken_at_full_precision(lanecast, server, site):
     for model, want in [("owner/bert", "f16"), ("owner/bert:Q8_0", "Q8_0")]:
         result = lanecast.run("embed", model, "--text", "hi", "--backend", "cpu")
         assert (result.returncode, result.stderr) == (0, f"note: taking bert.{want}.gguf from owner/bert\n")
-    assert len(lanecast.json("cache", "list")[0]["files"]) == 2
+    lanecast.output("embed", "owner/bert:Q4_K_M", "--text", "hi", "--backend", "cpu")
+    server.stop()
+    for model in ["owner/bert", "owner/bert:Q4_K_M"]:
+        lanecast.output("embed", model, "--text", "hi", "--backend", "cpu")
 
 
 def test_a_tag_never_names_a_companion(lanecast, server, tiny, tiny_gguf):

@@ -49,10 +49,9 @@ pub async fn open(
     let choice = choose::model(location, is_known).await?;
     let mut file = read(location, choice.path, reporter).await;
     // Only its header tells what a GGUF is for.
-    if let (Ok(ModelFile { path, content: Content::Gguf(gguf) }), Some(precise)) = (&file, choice.precise)
+    if let (Ok(ModelFile { content: Content::Gguf(gguf), .. }), Some(precise)) = (&file, choice.precise)
         && is_embedder(gguf)
     {
-        location.forget_file(path).await;
         file = read(location, precise, reporter).await;
     }
     if let (Ok(file), true) = (&file, choice.has_rivals) {

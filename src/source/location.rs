@@ -19,12 +19,21 @@ pub struct Location {
     substitutes: HashMap<String, Location>,
     /// For another repository that the files name.
     hub: Option<Host>,
+    /// Other places that the same load reads from.
+    joined: Vec<Location>,
     opened: RefCell<HashMap<String, Option<Rc<dyn File>>>>,
 }
 
 impl Location {
     pub fn new(folder: Rc<dyn Folder>, selector: Option<String>) -> Self {
-        Self { folder, selector, substitutes: HashMap::new(), hub: None, opened: RefCell::default() }
+        Self {
+            folder,
+            selector,
+            substitutes: HashMap::new(),
+            hub: None,
+            joined: Vec::new(),
+            opened: RefCell::default(),
+        }
     }
 
     pub fn with_hub(self, host: Host) -> Self {
@@ -36,6 +45,11 @@ impl Location {
         let found = Name::parse(name).zip(self.hub.as_ref());
         let (name, host) = found.ok_or_else(|| error!(NotFound, "{name} cannot be looked up on the Hub"))?;
         hub::locate(name, host).await
+    }
+
+    /// Makes `keep` take in `others`, such as the place of an encoder.
+    pub(crate) fn join(&mut self, others: impl IntoIterator<Item = Self>) {
+        self.joined.extend(others);
     }
 
     /// Makes the file at `other` stand for the one that the model calls `name`.
@@ -113,14 +127,18 @@ impl Location {
 
     /// Ends a load that went well. Only now does what it read replace earlier versions in the cache.
     pub(crate) async fn keep(&self) -> Result<()> {
-        let opened = self.opened.borrow().clone();
-        for file in opened.values().flatten() {
+        let places = || std::iter::once(self).chain(&self.joined);
+        let files: Vec<_> = places().flat_map(|place| place.opened.borrow().clone().into_values().flatten()).collect();
+        for file in &files {
             file.verify().await?;
         }
-        for file in opened.values().flatten() {
+        for file in &files {
             file.keep().await;
         }
-        self.folder.keep(&opened.into_keys().collect::<Vec<_>>()).await;
+        for place in places() {
+            let used: Vec<_> = place.opened.borrow().keys().cloned().collect();
+            place.folder.keep(&used).await;
+        }
         Ok(())
     }
 

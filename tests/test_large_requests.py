@@ -21,6 +21,13 @@ from support.whisper import write_whisper
 CPU = ["--backend", "cpu"]
 MEGABYTE = 1_000_000
 TEXT = "a the " * 5 * MEGABYTE
+LONG_SCHEMA = {"type": "json_schema", "schema": {"const": TEXT}}
+
+
+def calls_with_numbers():
+    """Each call's arguments are within the limit on values, and are one string until they are parsed."""
+    function = {"name": "f", "arguments": '{"a": [' + "1," * MEGABYTE + "1]}"}
+    return {"messages": [{"role": "assistant", "tool_calls": [{"id": "a", "function": function}] * 15}]}
 
 
 @contextmanager
@@ -73,6 +80,9 @@ def test_unfinished_uploads_share_one_limit(lanecast, tiny):
             lambda: {"messages": [{"role": "user", "content": TEXT[:3000]}] * 10_000},
             "CONTEXT_OVERFLOW",
         ),
+        ("chat/completions", calls_with_numbers, "more than 1048576 JSON values"),
+        ("completions", lambda: {"prompt": "the", "stop": TEXT}, "65536 bytes in all"),
+        ("responses", lambda: {"input": "the", "text": {"format": LONG_SCHEMA}}, "UNSUPPORTED_SCHEMA"),
         ("responses", lambda: {"input": TEXT}, "CONTEXT_OVERFLOW"),
         ("responses", lambda: {"input": "the", "instructions": TEXT}, "CONTEXT_OVERFLOW"),
         ("completions", lambda: {"prompt": TEXT}, "CONTEXT_OVERFLOW"),

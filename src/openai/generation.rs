@@ -15,6 +15,7 @@ use crate::text::{Prompt, ReplyForm, Tokenizer};
 const MAX_CHOICES: usize = 128;
 /// Each token's text is searched for every stop string.
 const MAX_STOPS: usize = 64;
+const MAX_STOP_BYTES: usize = 64 << 10;
 /// JSON has no infinity. This is what OpenAI gives instead.
 const LEAST_LOGPROB: f32 = -9999.0;
 
@@ -45,7 +46,11 @@ impl Generation {
             Some(Value::String(_)) => vec![request.required("stop")?],
             _ => request.optional("stop")?.unwrap_or_default(),
         };
-        ensure!(stop.len() <= MAX_STOPS, InvalidArgument, "stop: the limit is {MAX_STOPS} strings");
+        ensure!(
+            stop.len() <= MAX_STOPS && stop.iter().map(String::len).sum::<usize>() <= MAX_STOP_BYTES,
+            InvalidArgument,
+            "stop: the limit is {MAX_STOPS} strings, of {MAX_STOP_BYTES} bytes in all"
+        );
         let options = GenerateOptions {
             max_tokens: request.limit("max_tokens", usize::MAX)?,
             temperature: request.optional("temperature")?,

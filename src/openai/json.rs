@@ -7,8 +7,20 @@ use crate::error::{Result, ensure, error};
 /// Two bytes of JSON can be a value, which takes a hundred once it is parsed.
 const MAX_VALUES: usize = 1 << 20;
 
+/// Counts the values of several JSON texts against one limit.
+#[derive(Default)]
+pub struct ValueCount(usize);
+
+impl ValueCount {
+    pub fn add(&mut self, json: &[u8]) -> Result<()> {
+        self.0 += values(json);
+        ensure!(self.0 <= MAX_VALUES, InvalidArgument, "the request has more than {MAX_VALUES} JSON values");
+        Ok(())
+    }
+}
+
 pub fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    ensure!(values(json) <= MAX_VALUES, InvalidArgument, "the request has more than {MAX_VALUES} JSON values");
+    ValueCount::default().add(json)?;
     serde_json::from_slice(json).map_err(|cause| error!(InvalidArgument, "the body is not valid JSON: {cause}"))
 }
 

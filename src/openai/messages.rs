@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::fields::{Fields, data_of, from_base64};
+use super::json::ValueCount;
 use crate::error::{Result, ensure};
 use crate::text::{Conversation, Files, text_part};
 
@@ -14,7 +15,8 @@ const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh",
 
 pub fn conversation(request: &mut Fields) -> Result<Conversation> {
     let mut files = Files::default();
-    let messages = request.objects("messages")?.into_iter().map(|fields| message(fields, &mut files));
+    let mut in_arguments = ValueCount::default();
+    let messages = request.objects("messages")?.into_iter().map(|it| message(it, &mut files, &mut in_arguments));
     let messages = messages.collect::<Result<Vec<_>>>()?;
     ensure!(!messages.is_empty(), InvalidArgument, "messages: there are no messages");
     let tools = request.objects("tools")?.into_iter().map(tool).collect::<Result<Vec<_>>>()?;
@@ -50,7 +52,7 @@ fn variables(request: &mut Fields, continues: bool) -> Result<Map<String, Value>
     Ok(variables)
 }
 
-fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {
+fn message(mut fields: Fields, files: &mut Files, in_arguments: &mut ValueCount) -> Result<Value> {
     let role = fields.required::<String>("role")?;
     let role = match &role[..] {
         "developer" => "system",
@@ -77,7 +79,8 @@ fn message(mut fields: Fields, files: &mut Files) -> Result<Value> {
     if let Some(thought) = message.get("reasoning_content").cloned() {
         message["thinking"] = thought;
     }
-    let calls = fields.objects("tool_calls")?.into_iter().map(call).collect::<Result<Vec<_>>>()?;
+    let calls = fields.objects("tool_calls")?.into_iter().map(|it| call(it, in_arguments));
+    let calls = calls.collect::<Result<Vec<_>>>()?;
     if !calls.is_empty() {
         ensure!(role == "assistant", InvalidArgument, "{}: only the assistant calls", fields.name("tool_calls"));
         message["tool_calls"] = calls.into();
@@ -109,13 +112,16 @@ fn content(parts: &[Value], files: &mut Files) -> Result<Value, &'static str> {
     Ok(text.map_or(shaped.into(), Value::from))
 }
 
-fn call(mut fields: Fields) -> Result<Value> {
+fn call(mut fields: Fields, in_arguments: &mut ValueCount) -> Result<Value> {
     fields.only("type", "function".into())?;
     let mut function = fields.object("function")?;
     let name = function.required::<String>("name")?;
     let arguments = match function.value("arguments").filter(|arguments| arguments != "") {
         None => json!({}),
-        Some(Value::String(json)) => serde_json::from_str(&json).unwrap_or_default(),
+        Some(Value::String(json)) => {
+            in_arguments.add(json.as_bytes())?;
+            serde_json::from_str(&json).unwrap_or_default()
+        }
         Some(parsed) => parsed,
     };
     ensure!(arguments.is_object(), InvalidArgument, "{}: must be the JSON of an object", function.name("arguments"));

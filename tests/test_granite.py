@@ -4,13 +4,14 @@ import json
 
 import openai
 import pydantic
-import pytest
 
 from support.hub import download
 from support.serve import serving
 
 WEATHER = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-TOOLS = [{"type": "function", "function": {"name": "weather", "description": "The weather now.", "parameters": WEATHER}}]
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": "The weather now.", "parameters": WEATHER}}
+]
 ASKED = {"model": "granite", "temperature": 0, "max_tokens": 48}
 
 

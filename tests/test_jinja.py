@@ -1,28 +1,16 @@
 """The template language, held to Jinja as transformers sets it up, and its limits."""
 
-import copy
 import resource
 import subprocess
 
 import pytest
-from jinja2 import TemplateError
-from transformers.utils.chat_template_utils import render_jinja_template
 
 from support import jinja_cases
 from support.protocol import Client, refusal
 from support.serve import serving
-from support.templates import ARGUMENTS, LLAMA_CPP, TOOLS, call, fetched
+from support.templates import ARGUMENTS, HI, LLAMA_CPP, TOOLS, by_jinja, call, fetched
 
-HI = [{"role": "user", "content": "hi"}]
 BREAK = "\u241e"
-
-
-def by_jinja(source, **variables):
-    """None if Jinja refuses it."""
-    try:
-        return render_jinja_template([HI], chat_template=source, **copy.deepcopy(variables))[0][0]
-    except (TemplateError, TypeError, ValueError, AttributeError):
-        return None
 
 
 def by_lanecast(tiny, source, requests):

@@ -163,7 +163,10 @@ def test_a_model_cannot_loop_on_white_space(chat, favourite):
         ({"properties": {"a": SHORT}, "propertyNames": SHORT}, "propertyNames"),
         ({"type": "integer", "multipleOf": 99_999_989}, "multipleOf"),
         ({"allOf": [{"multipleOf": step} for step in (99_991, 99_989)]}, "multipleOf"),
-        ({"allOf": [{"anyOf": [{"minItems": 9 + n}, {"maxItems": 99 - n}]} for n in range(12)], "type": "array"}, "large"),
+        (
+            {"allOf": [{"anyOf": [{"minItems": 9 + n}, {"maxItems": 99 - n}]} for n in range(12)], "type": "array"},
+            "large",
+        ),
         ({"type": "string", "pattern": "(?=a)"}, "look-around"),
         ({"oneOf": [DIGIT, {"type": "number"}]}, "oneOf"),
         ({"type": "object", "minProperties": 2}, "minProperties"),

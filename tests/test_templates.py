@@ -9,7 +9,22 @@ from transformers import AutoTokenizer
 
 from support.protocol import Client, refusal
 from support.serve import serving
-from support.templates import ARGUMENTS, BOS, EOS, MARKER, TOOLS, as_openai, call, families, template, tokenizer_for, write_model
+from support.templates import (
+    ARGUMENTS,
+    BOS,
+    EOS,
+    LLAMA_CPP,
+    MARKER,
+    TOOLS,
+    as_openai,
+    by_jinja,
+    call,
+    families,
+    fetched,
+    template,
+    tokenizer_for,
+    write_model,
+)
 from support.vision import case, images
 
 TURNS = [
@@ -126,6 +141,26 @@ def test_where_templates_are_kept(tmp_path, place):
     with serving(folder, "--backend", "cpu") as url:
         assert_prompt(Client(url), reference, TURNS)
         assert_prompt(Client(url), reference, TURNS, TOOLS[1:])
+
+
+# Their calls are not in one pair of tags, or Jinja cannot write them.
+UNREAD = "command-r-plus|GigaChat3-|Kimi-K2-|Kimi-K3|MiniMax-M3|medium-v3.2|muse-glimmer|gpt-oss"
+
+
+@pytest.mark.full
+def test_tools_in_the_templates_that_llama_cpp_keeps(tmp_path):
+    served = 0
+    for file in sorted(fetched(LLAMA_CPP).iterdir()):
+        source, folder = file.read_text(), tmp_path / file.stem
+        if "The forecast." not in (by_jinja(source, tools=TOOLS[:1], bos_token=BOS, eos_token=EOS) or ""):
+            continue
+        with serving(model_with(folder, source), "--backend", "cpu") as url:
+            if re.search(UNREAD, file.name):
+                assert "known syntax" in refusal(Client(url).chat(TURNS[1:2], tools=TOOLS[:1])), file.name
+            else:
+                assert_prompt(Client(url), folder, TURNS[1:2], TOOLS[:1])
+                served += 1
+    assert served == 49
 
 
 def spelled_out(folder, text, inserted):

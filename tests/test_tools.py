@@ -1,6 +1,7 @@
 """Tool calls and thoughts in each family's syntax. `src/text/reply/tests.rs` reads them at every cut."""
 
 import json
+import os
 import re
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from support.serve import serving
 from support.templates import (
     ARGUMENTS,
     EOS,
+    LEARNED,
     MARKER,
     TOOLS,
     WORDS,
@@ -24,6 +26,7 @@ from support.templates import (
 )
 
 ASK = [{"role": "user", "content": "The weather?"}]
+ANSWER = {"role": "assistant", "content": "Clear."}
 THINKERS = ["qwen3", "qwen3_5_think", "gemma4_v5"]
 WRITERS = [*THINKERS, "qwen2_5", "llama3_2", "lfm2_v2", "lfm2_2_5", "mistral_medium_3_5", "granite4", "mistral_nemo"]
 WRITERS += ["qwen3_coder"]
@@ -121,6 +124,19 @@ def test_what_the_template_writes_is_read_back(tmp_path, family):
         assert client.chat(ASK, **request)["choices"][0]["message"]["content"] is None
 
 
+@pytest.mark.parametrize("family", families("glm4_7", "laguna", *LEARNED))
+def test_a_syntax_is_learned_from_the_template(tmp_path, family):
+    calls = [("weather", ARGUMENTS | {"city": "<b>\n1", "unit": "12"}), ("now", {})][: 1 if family == "gigachat" else 2]
+    message = {"role": "assistant", "content": "", "tool_calls": [call(*made) for made in calls]}
+    source = template(family)
+    render = AutoTokenizer.from_pretrained(write_model(tmp_path, source, tokenizer_for(source))).apply_chat_template
+    calling, answering = (render([*ASK, turn], TOOLS, tokenize=False) for turn in (message, ANSWER))
+    text = calling[calling.rindex("<", 0, len(os.path.commonprefix([calling, answering])) + 1) :]
+    text = text[re.search("<[^<>]*(call|CALL|function|tools_|ACTION)", text).start() :]
+    with saying(tmp_path, source, f"</think>{text}") as (client, script):
+        assert reply_to(client, tools=TOOLS, **script)[2:] == (calls, "tool_calls")
+
+
 def test_text_before_a_call_and_a_call_cut_short(tmp_path):
     text = 'One <|im_start|>moment.\n<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>'
     with saying(tmp_path, template("qwen2_5"), text) as (client, script):
@@ -191,9 +207,11 @@ def babbling(folder, family):
         yield Client(url), {"logit_bias": biases, "temperature": 1, "top_p": 1, "max_tokens": 600}
 
 
-@pytest.mark.parametrize(
-    "family", families(*THINKERS, "llama3_2", "lfm2_v2", "mistral_medium_3_5", "phi4_mini", "granite3", "mistral_nemo")
-)
+HELD = [*THINKERS, "llama3_2", "lfm2_v2", "mistral_medium_3_5", "phi4_mini", "granite3", "mistral_nemo"]
+HELD += ["glm4_7", "minicpm5", "kimi_k2", "command_r7b", "deepseek_v4"]
+
+
+@pytest.mark.parametrize("family", families(*HELD))
 def test_a_required_or_named_call_meets_its_schema(tmp_path, family):
     named = {"type": "function", "function": {"name": "book"}}
     with babbling(tmp_path, family) as (client, fields):

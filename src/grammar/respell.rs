@@ -89,7 +89,9 @@ fn members_named(names: &Value, object: &Keywords, root: &Value) -> Option<Keywo
     };
     let mut names = if *names == true { Map::new() } else { names.as_object()?.clone() };
     respell_string(&mut names);
-    names.retain(|keyword, value| !matches!(&keyword[..], "title" | "description") && (keyword != "type" || *value != "string"));
+    names.retain(|keyword, value| {
+        !matches!(&keyword[..], "title" | "description") && (keyword != "type" || *value != "string")
+    });
     if names.is_empty() {
         return Some(Map::new());
     } else if object.contains_key("properties") || object.contains_key("patternProperties") {

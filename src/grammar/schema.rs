@@ -154,7 +154,9 @@ impl<'a> References<'a> {
         }
         let (own, others) = (digits.parse().unwrap_or(u64::MAX), self.divisor);
         let common = (1..=MAX_DIVISOR / own).map(|times| times * own).find(|multiple| multiple % others == 0);
-        let refusal = || error!(UnsupportedSchema, "the digits of the multipleOf values must divide a number up to {MAX_DIVISOR}");
+        let refusal = || {
+            error!(UnsupportedSchema, "the digits of the multipleOf values must divide a number up to {MAX_DIVISOR}")
+        };
         self.divisor = common.ok_or_else(refusal)?;
         Ok(())
     }

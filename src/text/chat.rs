@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::guard::{self, Guard};
-use super::reply::{ReplyForm, Syntax, Thought, Tool};
+use super::guard::Guard;
+use super::reply::{Probe, ReplyForm, Syntax, Thought, Tool};
 use super::template::{ChatTemplate, dumps};
 use super::{Escaped, Files, Marks, Text};
 use crate::error::{Error, Result, bail, ensure, error};
@@ -70,7 +70,8 @@ impl Text {
         let template = template.as_ref().map_err(Error::clone)?;
 
         let unknown = || error!(ChatTemplate, "the model's chat template has no tools, or none in a known syntax");
-        let syntax = uses_tools.then(|| Syntax::of(template).ok_or_else(unknown)).transpose()?;
+        let probe = Probe { template, ends: self.end_tokens.iter().filter_map(|&end| tokenizer.piece(end)).collect() };
+        let syntax = uses_tools.then(|| Syntax::of(&probe).ok_or_else(unknown)).transpose()?;
         let offered = tools.iter().map(|tool| Tool::new(&tool["function"])).collect();
         let continued = messages.last().filter(|_| continues).map(|last| last["content"].to_string());
 
@@ -83,7 +84,7 @@ impl Text {
             mark_end(&mut last["content"])?;
             variables.insert("add_generation_prompt".into(), false.into());
         }
-        if let Some(syntax) = syntax.filter(|_| !template.mentions("tool_calls")) {
+        if let Some(syntax) = syntax.as_ref().filter(|_| !template.mentions("tool_calls")) {
             messages.iter_mut().try_for_each(|message| spell_calls(message, syntax))?;
         }
         shape_contents(&mut messages, template, marks);
@@ -165,7 +166,7 @@ fn shape_contents(messages: &mut [Value], template: &ChatTemplate, marks: &[Mark
 }
 
 /// Some templates would drop earlier calls: they expect them in the content, as the model wrote them.
-fn spell_calls(message: &mut Value, syntax: Syntax) -> Result<()> {
+fn spell_calls(message: &mut Value, syntax: &Syntax) -> Result<()> {
     let Some(calls) = message["tool_calls"].as_array() else { return Ok(()) };
     let calls = syntax.write(calls.iter().map(|call| &call["function"]))?;
     message["content"] = format!("{}{calls}", message["content"].as_str().unwrap_or_default()).into();

@@ -4,7 +4,7 @@ from itertools import product
 from typing import Any
 
 DATA: dict[str, Any] = {
-    "text": " Où est l'\"été\", <b>&/b?\n",
+    "text": ' Où est l\'"été", <b>&/b?\n',
     "empty": "",
     "numbers": [3, 1, 2, 1],
     "words": ["b", "A", "c", "a"],

@@ -17,7 +17,10 @@ use crate::image::Image;
 use crate::models::{Insets, Role, audio, vision};
 use crate::report::Reporter;
 use crate::source::{Location, Store};
-use crate::text::{Attachments, Conversation, Escaped, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm, Scope, check_length};
+use crate::text::{
+    Attachments, Conversation, Escaped, Files, Insertion, Marks, Message, Passage, Prompt, ReplyForm, Scope,
+    check_length,
+};
 use ears::Ears;
 use eyes::Eyes;
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Number, Value};
 
+use super::frame::ANY_WORD;
 use super::syntax::GEMMA_QUOTE;
 
 const MAX_DEPTH: usize = 64;
@@ -58,9 +59,34 @@ impl<'a> Cursor<'a> {
         self.eat(text)?.then_some(()).ok_or(Failure::Invalid)
     }
 
+    /// Passes a part of a frame, whatever its white space.
+    pub fn expect_shape(&mut self, shape: &str) -> Parsed<()> {
+        shape.chars().filter(|c| !c.is_whitespace()).try_for_each(|c| match c {
+            ANY_WORD => self.word().map(drop),
+            _ => self.expect(c.encode_utf8(&mut [0; 4])),
+        })
+    }
+
+    pub fn eat_shape(&mut self, shape: &str) -> Parsed<bool> {
+        let mut ahead = self.branch();
+        match ahead.expect_shape(shape) {
+            Ok(()) => self.rest = ahead.rest,
+            Err(Failure::Invalid) => return Ok(false),
+            Err(Failure::Unfinished) => return Err(Failure::Unfinished),
+        }
+        Ok(true)
+    }
+
     /// Passes `end`, and returns all before it.
     pub fn until(&mut self, end: &str) -> Parsed<&'a str> {
         let (before, rest) = self.rest.split_once(end).ok_or(self.ran_out())?;
+        self.rest = rest;
+        Ok(before)
+    }
+
+    /// Passes all before `end`, and returns it.
+    pub fn before(&mut self, end: char) -> Parsed<&'a str> {
+        let (before, rest) = self.rest.split_at(self.rest.find(end).ok_or(self.ran_out())?);
         self.rest = rest;
         Ok(before)
     }
@@ -218,7 +244,8 @@ impl<'a> Cursor<'a> {
     }
 
     fn hexadecimal(&mut self, digits: usize) -> Parsed<u16> {
-        (0..digits).try_fold(0, |high, _| Ok(high << 4 | self.character()?.to_digit(16).ok_or(Failure::Invalid)? as u16))
+        (0..digits)
+            .try_fold(0, |high, _| Ok(high << 4 | self.character()?.to_digit(16).ok_or(Failure::Invalid)? as u16))
     }
 
     /// What follows `\u`: one unit of UTF-16, or the two of a pair.

@@ -2,15 +2,16 @@
 
 use serde_json::Value;
 
+use super::frame::{ANY_WORD, Tags};
 use super::schema::{DEFINITIONS, is_bare_string, other_keyword, resolved, with_definitions};
-use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS, XML_VALUE_END};
+use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS};
 use super::{InPrompt, ReplyForm, Syntax, Tool};
 use crate::error::{Result, bail, ensure};
 use crate::grammar::Grammar;
 use crate::text::Tokenizer;
 
 /// White space is bounded, so that a model cannot lose itself in it.
-const TERMINALS: &str = "TEXT: /(.|\\n)*/\nGAP: /[ \\n]{1,4}/\n";
+const TERMINALS: &str = "TEXT: /(.|\\n)*/\nGAP: /[ \\n]{1,4}/\nWORD: /[0-9A-Za-z]{1,16}/\n";
 
 /// What a request asks of the reply.
 pub(crate) struct Demand {
@@ -40,7 +41,7 @@ impl ReplyForm {
         });
         self.is_held = demand.schema.is_some() || demand.calls != Calls::Free;
         let mut lark = Lark { rules: Vec::new(), tokenizer };
-        let answer = match (self.syntax, &demand.schema) {
+        let answer = match (&self.syntax, &demand.schema) {
             (None, None) => return Ok(None),
             (Some(_), None) if demand.calls == Calls::Free => return Ok(None),
             (None, Some(schema)) if thought.is_none() => return Ok(Some(Grammar::JsonSchema(schema.clone()))),
@@ -84,13 +85,31 @@ impl Lark<'_> {
         self.tokenizer.id(text).map_or_else(|| literal(text), |id| format!("<[{id}]>"))
     }
 
+    /// A part of a frame, with its special tokens.
+    fn shape(&self, mut shape: &str) -> String {
+        let (mut parts, mut plain) = (Vec::new(), String::new());
+        while let Some(next) = shape.chars().next() {
+            let special = self.tokenizer.added_at(shape).filter(|token| token.special).map(|token| token.content.len());
+            let (piece, rest) = shape.split_at(special.max().unwrap_or(next.len_utf8()));
+            if next == ANY_WORD || self.tokenizer.special_id(piece).is_some() {
+                parts.push(literal(&std::mem::take(&mut plain)));
+                parts.push(if next == ANY_WORD { "WORD".into() } else { self.marker(piece) });
+            } else {
+                plain += piece;
+            }
+            shape = rest;
+        }
+        parts.push(literal(&plain));
+        parts.join(" ")
+    }
+
     /// Any text, and then `marker`.
     fn until(&mut self, marker: &str) -> String {
         let both = format!("TEXT {}", self.marker(marker));
         if self.tokenizer.special_id(marker).is_some() { both } else { self.rule("[lazy]", &both) }
     }
 
-    fn answer_with_tools(&mut self, syntax: Syntax, tools: &[Tool], demand: &Demand) -> Result<String> {
+    fn answer_with_tools(&mut self, syntax: &Syntax, tools: &[Tool], demand: &Demand) -> Result<String> {
         let (is_named, mut choices) = (matches!(demand.calls, Calls::Named(_)), Vec::new());
         for tool in tools.iter().filter(|tool| !is_named || demand.calls == Calls::Named(tool.name.clone())) {
             choices.push(self.call(syntax, tool).map_err(|error| error.within(format!("the tool {}", tool.name)))?);
@@ -98,21 +117,26 @@ impl Lark<'_> {
         let call = self.rule("", &choices.join(" | "));
         let (opener, closer) = syntax.brackets();
         let (open, close) = (self.marker(opener), self.marker(closer));
-        let after_open = match (syntax.is_list(), demand.parallel && !is_named && syntax != Syntax::Llama) {
-            (true, true) => format!(r#""[" {call} (", " {call})* "]" {close}"#),
-            (true, false) => format!(r#""[" {call} "]" {close}"#),
-            (false, true) => format!("{call} {close} (GAP? {open} {call} {close})*"),
-            (false, false) => format!("{call} {close}"),
+        let [start, between, end] = match syntax {
+            Syntax::Framed(frame) => {
+                [&frame.start[opener.len()..], &frame.between, &frame.end].map(|it| self.shape(it))
+            }
+            _ if syntax.is_list() => [literal("["), literal(", "), format!(r#""]" {close}"#)],
+            _ => [String::new(), format!("{close} GAP? {open}"), close],
+        };
+        let after_open = match demand.parallel && !is_named && *syntax != Syntax::Llama {
+            true => format!("{start} {call} ({between} {call})* {end}"),
+            false => format!("{start} {call} {end}"),
         };
         Ok(match (&demand.calls, &demand.schema) {
             (Calls::Required | Calls::Named(_), _) => format!("{open} {after_open}"),
             (_, Some(schema)) => format!("{} {after_open} | {}", self.token(opener), self.json(schema)),
-            (_, None) if syntax == Syntax::Llama => format!(r"{after_open} | /[^{{\s](.|\n)*/"),
+            (_, None) if *syntax == Syntax::Llama => format!(r"{after_open} | /[^{{\s](.|\n)*/"),
             (_, None) => format!("{} {after_open} | TEXT", self.until(opener)),
         })
     }
 
-    fn call(&mut self, syntax: Syntax, Tool { name, parameters }: &Tool) -> Result<String> {
+    fn call(&mut self, syntax: &Syntax, Tool { name, parameters }: &Tool) -> Result<String> {
         let (before, after) = match syntax {
             Syntax::Hermes => (format!("\n{{\"name\": \"{name}\", \"arguments\": "), "}\n"),
             Syntax::Llama => (format!("{{\"name\": \"{name}\", \"parameters\": "), "}"),
@@ -122,12 +146,17 @@ impl Lark<'_> {
             Syntax::Mistral => {
                 return Ok(format!("{} {} {}", literal(name), self.marker(MISTRAL_ARGUMENTS), self.json(parameters)));
             }
-            Syntax::Xml => (format!("\n<function={name}>\n"), "</function>\n"),
+            Syntax::Framed(frame) => {
+                let arguments = match &frame.tags {
+                    Some(tags) => format!("{} {}", self.arguments(syntax, parameters, "")?, self.shape(&tags.close)),
+                    None => self.json(parameters),
+                };
+                return Ok(format!("{} {} {arguments}", literal(name), self.shape(&frame.after_name)));
+            }
             Syntax::Pythonic => (format!("{name}("), ")"),
             Syntax::Gemma => (format!("call:{name}{{"), "}"),
         };
         let arguments = match syntax {
-            Syntax::Xml => self.arguments(syntax, parameters, "")?,
             Syntax::Pythonic => self.arguments(syntax, parameters, ", ")?,
             Syntax::Gemma => self.arguments(syntax, parameters, ",")?,
             _ => self.json(parameters),
@@ -136,7 +165,7 @@ impl Lark<'_> {
     }
 
     /// Arguments that are not written as one JSON object: each in its turn, unless it is optional.
-    fn arguments(&mut self, syntax: Syntax, parameters: &Value, separator: &str) -> Result<String> {
+    fn arguments(&mut self, syntax: &Syntax, parameters: &Value, separator: &str) -> Result<String> {
         let known = ["type", "properties", "required", "additionalProperties", DEFINITIONS[0], DEFINITIONS[1]];
         if let Some(keyword) = other_keyword(parameters, &known) {
             bail!(UnsupportedSchema, "{keyword} cannot be enforced on the parameters in this model's syntax");
@@ -152,7 +181,7 @@ impl Lark<'_> {
         for key in &required {
             properties.entry(*key).or_insert(parameters.get("additionalProperties").cloned().unwrap_or(true.into()));
         }
-        if syntax == Syntax::Gemma {
+        if *syntax == Syntax::Gemma {
             properties.sort_keys();
         }
         // The arguments from here on: where none has come before, and where one has.
@@ -166,33 +195,31 @@ impl Lark<'_> {
         Ok(first)
     }
 
-    fn argument(&mut self, syntax: Syntax, key: &str, schema: &Value, parameters: &Value) -> Result<String> {
+    fn argument(&mut self, syntax: &Syntax, key: &str, schema: &Value, parameters: &Value) -> Result<String> {
         let is_word = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "_-.$@".contains(c));
         ensure!(is_word, UnsupportedSchema, "the parameter {key:?} cannot be named in this model's syntax");
         let schema = resolved(schema, parameters);
-        let is_bare = is_bare_string(schema) && syntax != Syntax::Pythonic;
+        let is_bare = is_bare_string(schema) && *syntax != Syntax::Pythonic;
         let words = schema["enum"].as_array().map(|words| Vec::from_iter(words.iter().filter_map(Value::as_str)));
         let is_boolean = schema["type"] == "boolean" && other_keyword(schema, &["type"]).is_none();
-        let (name, open, close) = match syntax {
-            Syntax::Xml => (format!("<parameter={key}>\n"), "", XML_VALUE_END),
-            Syntax::Gemma if is_bare => (format!("{key}:"), GEMMA_QUOTE, GEMMA_QUOTE),
-            Syntax::Gemma => (format!("{key}:"), "", ""),
-            _ => (format!("{key}="), "", ""),
+        let (before, close) = match syntax {
+            Syntax::Framed(frame)
+                if let Some(Tags { before_key, before_string, before_other, after_value, .. }) = &frame.tags =>
+            {
+                let before_value = if is_bare { before_string } else { before_other };
+                (format!("{before_key}{key}{before_value}"), &after_value[..])
+            }
+            Syntax::Gemma if is_bare => (format!("{key}:{GEMMA_QUOTE}"), GEMMA_QUOTE),
+            Syntax::Gemma => (format!("{key}:"), ""),
+            _ => (format!("{key}="), ""),
         };
-        let line_end = literal(if syntax == Syntax::Xml { "\n" } else { "" });
-        let closed = |lark: &Self, value: String| format!("({value}) {line_end} {}", lark.marker(close));
         let value = match words {
-            None if is_bare => self.until(close),
-            Some(words) if is_bare && !words.is_empty() => {
-                closed(self, Vec::from_iter(words.into_iter().map(literal)).join(" | "))
-            }
-            _ if is_boolean && syntax != Syntax::Gemma => closed(self, r#""True" | "False" | "true" | "false""#.into()),
-            _ => {
-                let json = self.json(&with_definitions(schema, parameters));
-                closed(self, json)
-            }
+            None if is_bare => return Ok(format!("{} {}", self.shape(&before), self.until(close.trim_start()))),
+            Some(words) if is_bare && !words.is_empty() => Vec::from_iter(words.into_iter().map(literal)).join(" | "),
+            _ if is_boolean && *syntax != Syntax::Gemma => r#""True" | "False" | "true" | "false""#.into(),
+            _ => self.json(&with_definitions(schema, parameters)),
         };
-        Ok(format!("{} {} {value} {line_end}", literal(&name), self.marker(open)))
+        Ok(format!("{} ({value}) {}", self.shape(&before), self.shape(close)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod calls;
 mod cursor;
+mod frame;
 mod grammar;
 mod reader;
 mod schema;
@@ -13,6 +14,7 @@ use serde_json::{Map, Value, json};
 
 use super::Tokenizer;
 use super::template::ChatTemplate;
+pub(super) use frame::Probe;
 pub(crate) use grammar::{Calls, Demand};
 pub(crate) use reader::{Reader, Segment};
 pub(super) use syntax::Syntax;
@@ -28,19 +30,18 @@ pub(crate) struct ReplyForm {
 }
 
 impl ReplyForm {
-    fn markers(&self) -> impl Iterator<Item = &'static str> {
-        let of_thought = self.thought.iter().flat_map(|thought| [thought.open, thought.close]);
-        of_thought.chain(self.syntax.into_iter().flat_map(Syntax::markers))
-    }
-
     /// Whether a reader must be shown special tokens.
     pub fn has_special_markers(&self, tokenizer: &Tokenizer) -> bool {
-        self.markers().any(|marker| tokenizer.special_id(marker).is_some())
+        let is_special = |marker| tokenizer.special_id(marker).is_some();
+        self.syntax.is_some()
+            || self.thought.is_some_and(|thought| is_special(thought.open) || is_special(thought.close))
     }
 
     /// Whether `text` is a special token that marks nothing here.
     pub fn is_stray(&self, text: &str, tokenizer: &Tokenizer) -> bool {
-        tokenizer.special_id(text).is_some() && self.markers().all(|marker| marker != text)
+        tokenizer.special_id(text).is_some()
+            && self.thought.is_none_or(|thought| text != thought.open && text != thought.close)
+            && self.syntax.as_ref().is_none_or(|syntax| !syntax.has_marker(text))
     }
 }
 

@@ -60,7 +60,7 @@ impl<'a> Reader<'a> {
             self.held = self.held.trim_start().into();
             self.skips_space = self.held.is_empty();
         }
-        match (self.stage, self.form.syntax) {
+        match (self.stage, &self.form.syntax) {
             (Stage::Starting(thought), _) => self.start(thought, is_last),
             (Stage::Thinking(thought), _) => self.think(thought, is_last),
             (Stage::Answering, Some(syntax)) => self.answer(syntax, is_last),
@@ -94,9 +94,9 @@ impl<'a> Reader<'a> {
         true
     }
 
-    fn answer(&mut self, syntax: Syntax, is_last: bool) -> bool {
+    fn answer(&mut self, syntax: &Syntax, is_last: bool) -> bool {
         // A call without a marker is told by starting the answer.
-        let (open, is_marked) = if syntax == Syntax::Llama { ("{", false) } else { (syntax.brackets().0, true) };
+        let (open, is_marked) = if *syntax == Syntax::Llama { ("{", false) } else { (syntax.brackets().0, true) };
         let may_be_call = |&at: &usize| is_marked || !self.has_text && self.held[..at].trim().is_empty();
         let Some(at) = self.held.find(open).filter(may_be_call) else {
             match (is_last, self.has_call) {

@@ -48,7 +48,8 @@ pub fn admits(schema: &Value, root: &Value, value: &Value) -> bool {
         let mut holds = |part: &Value| within(part, root, value, steps);
         !is_spent
             && *schema != false
-            && listed("type").map_or(schema["type"].is_null() || is_type(&schema["type"]), |mut names| names.any(is_type))
+            && listed("type")
+                .map_or(schema["type"].is_null() || is_type(&schema["type"]), |mut names| names.any(is_type))
             && schema.get("const").is_none_or(|only| only == value)
             && listed("enum").is_none_or(|mut choices| choices.any(|choice| choice == value))
             && target(schema, root).is_none_or(&mut holds)
@@ -62,7 +63,9 @@ fn has_type(value: &Value, name: &str) -> bool {
     match value {
         Value::Null => name == "null",
         Value::Bool(_) => name == "boolean",
-        Value::Number(number) => name == "number" || name == "integer" && number.as_f64().is_some_and(|it| it.fract() == 0.0),
+        Value::Number(number) => {
+            name == "number" || name == "integer" && number.as_f64().is_some_and(|it| it.fract() == 0.0)
+        }
         Value::String(_) => name == "string",
         Value::Array(_) => name == "array",
         Value::Object(_) => name == "object",

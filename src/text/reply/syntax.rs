@@ -1,19 +1,19 @@
 //! The ways in which models write tool calls. docs/tools.md has an example of each.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::frame::{Frame, NAMES, Probe};
+use super::{Reader, ReplyForm, Segment, Tool};
 use crate::error::Result;
-use crate::text::template::{ChatTemplate, dumps};
+use crate::text::template::dumps;
 
 pub const GEMMA_QUOTE: &str = "<|\"|>";
-pub const XML_VALUE_END: &str = "</parameter>";
 pub const MISTRAL_ID: &str = "[CALL_ID]";
 pub const MISTRAL_ARGUMENTS: &str = "[ARGS]";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Syntax {
     Hermes,
-    Xml,
     Llama,
     Mistral,
     MistralList,
@@ -21,12 +21,13 @@ pub enum Syntax {
     Phi,
     Pythonic,
     Gemma,
+    /// Any other that the template shows.
+    Framed(Box<Frame>),
 }
 
-/// The first syntax whose signs are all in a template is that template's.
-const SIGNS: [(Syntax, &[&str]); 11] = [
+/// Some templates write no calls, and in some syntaxes models stray from what their templates write.
+const SIGNS: [(Syntax, &[&str]); 10] = [
     (Syntax::Gemma, &["<|tool_call>"]),
-    (Syntax::Xml, &["<tool_call>", "<function="]),
     (Syntax::Hermes, &["<tool_call>", r#"{"name""#]),
     (Syntax::Hermes, &["<tool_call>", r#"{\"name\""#]),
     (Syntax::Mistral, &["[TOOL_CALLS]", MISTRAL_ARGUMENTS]),
@@ -39,40 +40,59 @@ const SIGNS: [(Syntax, &[&str]); 11] = [
 ];
 
 impl Syntax {
-    pub fn of(template: &ChatTemplate) -> Option<Self> {
-        SIGNS.into_iter().find(|(_, signs)| signs.iter().all(|sign| template.mentions(sign))).map(|(syntax, _)| syntax)
+    /// The first whose signs are all in the template, or else a learned one. It must read what the template writes.
+    pub fn of(probe: &Probe) -> Option<Self> {
+        let signed = SIGNS.into_iter().find(|(_, signs)| signs.iter().all(|sign| probe.template.mentions(sign)));
+        let signed = signed.map(|(syntax, _)| syntax);
+        let arguments = json!({"list": [true, 2.5], "map": {"a": "b c"}, "text": "d, e"});
+        let Some(sample) = probe.calls(&[&arguments]) else { return signed };
+        signed.filter(|syntax| syntax.arguments_in(&sample).is_some()).or_else(|| {
+            let learned = Self::Framed(Frame::learn(probe)?.into());
+            (serde_json::from_str::<Value>(&learned.arguments_in(&sample)?).ok()? == arguments).then_some(learned)
+        })
+    }
+
+    /// Of a probe's call.
+    fn arguments_in(&self, reply: &str) -> Option<String> {
+        let tools = Probe::tools().iter().map(|tool| Tool::new(&tool["function"])).collect();
+        let form = ReplyForm { thought: None, syntax: Some(self.clone()), tools, is_held: false };
+        Reader::new(&form).read(reply, true).windows(2).find_map(|pair| match pair {
+            [Segment::Call(name), Segment::Arguments(json)] if name == NAMES[0] => Some(json.clone()),
+            _ => None,
+        })
     }
 
     /// What comes before and after a call, or a list of calls.
-    pub(super) fn brackets(self) -> (&'static str, &'static str) {
+    pub(super) fn brackets(&self) -> (&str, &str) {
         match self {
-            Self::Hermes | Self::Xml => ("<tool_call>", "</tool_call>"),
+            Self::Hermes => ("<tool_call>", "</tool_call>"),
             Self::Llama => ("", ""),
             Self::Mistral | Self::MistralList => ("[TOOL_CALLS]", ""),
             Self::Granite => ("<|tool_call|>", ""),
             Self::Phi => ("<|tool_call|>", "<|/tool_call|>"),
             Self::Pythonic => ("<|tool_call_start|>", "<|tool_call_end|>"),
             Self::Gemma => ("<|tool_call>", "<tool_call|>"),
+            Self::Framed(frame) => (frame.opener(), ""),
         }
     }
 
     /// Whether one pair of brackets holds all the calls.
-    pub(super) fn is_list(self) -> bool {
+    pub(super) fn is_list(&self) -> bool {
         matches!(self, Self::MistralList | Self::Granite | Self::Phi | Self::Pythonic)
     }
 
-    /// All that a vocabulary may have as special tokens.
-    pub(super) fn markers(self) -> impl Iterator<Item = &'static str> {
-        let inner: &[_] = match self {
-            Self::Mistral => &[MISTRAL_ID, MISTRAL_ARGUMENTS],
-            Self::Gemma => &[GEMMA_QUOTE],
-            _ => &[],
-        };
-        <[_; 2]>::from(self.brackets()).into_iter().chain(inner.iter().copied())
+    /// Whether a special token is a part of it.
+    pub(super) fn has_marker(&self, token: &str) -> bool {
+        match self {
+            Self::Framed(frame) => frame.contains(token),
+            Self::Mistral if [MISTRAL_ID, MISTRAL_ARGUMENTS].contains(&token) => true,
+            Self::Gemma if token == GEMMA_QUOTE => true,
+            _ => <[_; 2]>::from(self.brackets()).contains(&token),
+        }
     }
 
-    /// For templates that do not write calls themselves. Those of XML, Gemma and Mistral all do.
-    pub fn write<'a>(self, functions: impl Iterator<Item = &'a Value>) -> Result<String> {
+    /// For templates that do not write calls themselves. Those of Gemma and Mistral all do.
+    pub fn write<'a>(&self, functions: impl Iterator<Item = &'a Value>) -> Result<String> {
         let (open, close) = self.brackets();
         let each = functions.map(|function| match self {
             Self::Pythonic => python_call(function),

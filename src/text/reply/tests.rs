@@ -41,6 +41,14 @@ fn read(form: &ReplyForm, reply: &str) -> Value {
     whole
 }
 
+fn tagged() -> Syntax {
+    let source = "{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}<tool_call>\n\
+                  <function={{ call.function.name }}>\n{% for key, value in call.function.arguments | items %}\
+                  <parameter={{ key }}>\n{{ value }}\n</parameter>\n{% endfor %}</function>\n</tool_call>\n\
+                  {% endfor %}<end>{% endfor %}";
+    Syntax::of(&Probe { template: &ChatTemplate::new(Some(source), &[]).unwrap(), ends: Vec::new() }).unwrap()
+}
+
 /// The same two calls in each syntax.
 fn examples() -> [(Syntax, String); 9] {
     let arguments = r#"{"city": "Zü\"ri'ch\n", "zip": "8001", "days": [1, -2.5, true, null, {"a": "b"}]}"#;
@@ -53,7 +61,7 @@ fn examples() -> [(Syntax, String); 9] {
                  <|tool_call>call:now{}<tool_call|>";
     [
         (Syntax::Hermes, format!("<tool_call>\n{first}\n</tool_call>\n<tool_call>{second}</tool_call>\n")),
-        (Syntax::Xml, xml.into()),
+        (tagged(), xml.into()),
         (Syntax::Llama, format!("{}\n{second}", first.replace("arguments", "parameters"))),
         (Syntax::Mistral, format!("[TOOL_CALLS]weather[ARGS]{arguments}[TOOL_CALLS]now[CALL_ID]a1[ARGS]{{}}")),
         (Syntax::MistralList, format!("[TOOL_CALLS] [{first}, {second}]")),
@@ -69,7 +77,7 @@ fn each_syntax_is_read_at_every_cut() {
     let weather = json!({"city": "Zü\"ri'ch\n", "zip": "8001", "days": [1, -2.5, true, null, {"a": "b"}]});
     let calls = json!([["weather", weather], ["now", {}]]);
     for (syntax, reply) in examples() {
-        let form = form(Some(syntax), Some((0, InPrompt::Absent)));
+        let form = form(Some(syntax.clone()), Some((0, InPrompt::Absent)));
         assert_eq!(read(&form, &reply), json!(["", "", calls]));
         assert_eq!(read(&form, &format!("<think>\nSo.\n</think>\n\n{reply}")), json!(["So.", "", calls]));
         let after_text = format!("I [will] <look>.\n{reply}");
@@ -84,11 +92,11 @@ fn what_is_no_call_stays_text() {
     for (syntax, reply) in examples() {
         let cut_short = &reply[..reply.find("8001").unwrap()];
         let unknown = reply.replace("weather", "climate").replace("now", "then");
-        let broken = read(&form(Some(syntax), None), cut_short);
+        let broken = read(&form(Some(syntax.clone()), None), cut_short);
         assert_eq!((&broken[1], &broken[2][0][0]), (&json!(cut_short), &json!("weather")));
         assert!(broken[2][0][1].as_str().unwrap().starts_with(r#"{"city":"Zü\"ri'ch\n","#), "{broken}");
         for text in [&unknown, &format!(" {} is how I call. ", syntax.brackets().0)] {
-            assert_eq!(read(&form(Some(syntax), None), text), json!(["", text, []]));
+            assert_eq!(read(&form(Some(syntax.clone()), None), text), json!(["", text, []]));
         }
         assert_eq!(read(&form(None, None), &reply), json!(["", reply, []]));
     }
@@ -146,7 +154,11 @@ fn arguments_come_as_they_are_written() {
 #[test]
 fn a_call_stands_once_its_arguments_are_whole() {
     let cases = [
-        (Syntax::Hermes, r#"<tool_call>{"name": "now", "arguments": {"a": "\ud83d\ude00"}</tool_call>"#, "</tool_call>"),
+        (
+            Syntax::Hermes,
+            r#"<tool_call>{"name": "now", "arguments": {"a": "\ud83d\ude00"}</tool_call>"#,
+            "</tool_call>",
+        ),
         (Syntax::Hermes, r#"<tool_call>{"arguments": "{\"a\": \"😀\"}", "id": [1], "name": "now"}</tool_call>"#, ""),
         (Syntax::Pythonic, "<|tool_call_start|>[now(a='😀'), then()]", ", then()]"),
     ];

@@ -70,7 +70,9 @@ const FILTERS: [(&str, Filter); 16] = [
     ("sort", |state, value, arguments| {
         filters::sort(state, value.clone(), named(arguments, ["reverse", "case_sensitive", "attribute"])?)
     }),
-    ("dictsort", |_, value, arguments| filters::dictsort(value, named(arguments, ["case_sensitive", "by", "reverse"])?)),
+    ("dictsort", |_, value, arguments| {
+        filters::dictsort(value, named(arguments, ["case_sensitive", "by", "reverse"])?)
+    }),
 ];
 
 fn or(given: Value, otherwise: impl Into<Value>) -> Value {

@@ -13,12 +13,16 @@ pub fn call(state: &mut State, value: &Value, method: &str, arguments: &[Value])
         (Some(text), "partition" | "rpartition") => partition(text, method == "rpartition", only_text(arguments)?),
         (Some(text), "removeprefix") => Ok(text.strip_prefix(only_text(arguments)?).unwrap_or(text).into()),
         (Some(text), "removesuffix") => Ok(text.strip_suffix(only_text(arguments)?).unwrap_or(text).into()),
-        (Some(text), "splitlines") => Ok(lines(text, bind(arguments, ["keepends"])?[0].is_true()).into_iter().map(String::from).collect()),
+        (Some(text), "splitlines") => {
+            Ok(lines(text, bind(arguments, ["keepends"])?[0].is_true()).into_iter().map(String::from).collect())
+        }
         (Some(text), "find" | "rfind" | "index" | "rindex" | "count" | "startswith" | "endswith") => {
             search(state, text, method, arguments)
         }
         (Some(text), "ljust" | "rjust" | "center" | "zfill") => pad(state, text, method, arguments),
-        (Some(text), "isdigit" | "isdecimal") => Ok((!text.is_empty() && text.bytes().all(|c| c.is_ascii_digit())).into()),
+        (Some(text), "isdigit" | "isdecimal") => {
+            Ok((!text.is_empty() && text.bytes().all(|c| c.is_ascii_digit())).into())
+        }
         (Some(text), "title") => Ok(title(text).into()),
         (Some(text), "istitle") => Ok((text.contains(char::is_uppercase) && title(text) == text).into()),
         (Some(text), "casefold") => Ok(text.to_uppercase().to_lowercase().into()),
@@ -110,6 +114,7 @@ fn pad(state: &State, text: &str, method: &str, arguments: &[Value]) -> Outcome 
 
 /// Unlike Jinja's filter, it starts a word after anything but a letter.
 fn title(text: &str) -> String {
-    let words = text.split_inclusive(|c: char| !c.is_alphabetic()).map(|word| word.split_at(word.ceil_char_boundary(1)));
+    let words =
+        text.split_inclusive(|c: char| !c.is_alphabetic()).map(|word| word.split_at(word.ceil_char_boundary(1)));
     words.map(|(first, rest)| first.to_uppercase() + &rest.to_lowercase()).collect()
 }

@@ -14,7 +14,6 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
-
 use crate::error::{Result, error};
 
 pub struct ChatTemplate {

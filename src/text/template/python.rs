@@ -38,7 +38,8 @@ fn represented(value: &Value) -> String {
     match value.kind() {
         ValueKind::Number if !value.is_integer() => float(f64::try_from(value.clone()).unwrap_or_default()),
         ValueKind::Map => {
-            let member = |key| format!("{}: {}", represented(&key), represented(&value.get_item(&key).unwrap_or_default()));
+            let member =
+                |key| format!("{}: {}", represented(&key), represented(&value.get_item(&key).unwrap_or_default()));
             format!("{{{}}}", items(&member).join(", "))
         }
         ValueKind::Seq | ValueKind::Iterable => match &items(&|item| represented(&item))[..] {

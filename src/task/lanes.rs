@@ -1,5 +1,6 @@
 //! Gives each request an engine of its own, a lane. Those beyond the last lane wait in the order they came.
 
+use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, Semaphore, SemaphorePermit};
@@ -12,6 +13,8 @@ use crate::text::Prompt;
 pub struct Lanes {
     /// All but the first are made when requests first overlap that far.
     engines: Vec<Mutex<Option<Engine>>>,
+    /// Their indices. The one taken last is first.
+    by_use: RefCell<Vec<usize>>,
     free: Semaphore,
     forks: Forks<Engine>,
 }
@@ -26,15 +29,16 @@ impl Lanes {
     pub fn new(first: Engine) -> Self {
         let (count, forks) = (first.lanes(), first.forks());
         let engines = [Some(first)].into_iter().chain((1..count).map(|_| None)).map(Mutex::new).collect();
-        Self { engines, free: Semaphore::new(count), forks }
+        Self { engines, by_use: RefCell::new((0..count).rev().collect()), free: Semaphore::new(count), forks }
     }
 
-    /// Of the free lanes, the one that holds most of the prompt.
+    /// Of the free lanes, the one that holds most of the prompt. Of equals, the one that was taken longest ago.
     pub async fn take(&self, prompt: &Prompt) -> Result<Lane<'_>> {
         loop {
             let permit = self.free.acquire().await.map_err(|cause| error!(Internal, "{cause}"))?;
-            let free = self.engines.iter().enumerate().filter_map(|(lane, it)| Some((lane, it.try_lock().ok()?)));
-            let best = free.rev().max_by_key(|(_, engine)| engine.as_ref().map(|engine| engine.shared_with(prompt)));
+            let by_use = self.by_use.borrow().clone();
+            let free = by_use.into_iter().filter_map(|lane| Some((lane, self.engines[lane].try_lock().ok()?)));
+            let best = free.max_by_key(|(_, engine)| engine.as_ref().map(|engine| engine.shared_with(prompt)));
             let (lane, mut slot) = best.ok_or_else(|| error!(Internal, "no lane is free"))?;
             let engine = match slot.take() {
                 Some(engine) => Ok(engine),
@@ -42,6 +46,7 @@ impl Lanes {
             };
             match engine {
                 Ok(engine) => {
+                    self.mark_used(lane);
                     return Ok(Lane { engine: MutexGuard::map(slot, |it| it.insert(engine)), _permit: permit });
                 }
                 // The lanes that there are will have to do.
@@ -49,6 +54,12 @@ impl Lanes {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    fn mark_used(&self, lane: usize) {
+        let mut by_use = self.by_use.borrow_mut();
+        by_use.retain(|&other| other != lane);
+        by_use.insert(0, lane);
     }
 }
 

@@ -12,7 +12,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 
-from support import encoders
+from support import audio, encoders
 from support.cli import ROOT
 from support.hub import download
 from support.llama import error
@@ -21,6 +21,7 @@ from support.protocol import Client, refusal
 from support.scripted import write_scripted
 from support.serve import Served, serving
 from support.vocabulary import tiny_tokenizer
+from support.whisper import write_whisper
 
 CPU = ["--backend", "cpu", "--kv-cache", "f32"]
 HI = {"role": "user", "content": "Hi"}
@@ -40,9 +41,29 @@ def base_url(tmp_path_factory):
         yield f"{url}/v1"
 
 
-def test_javascript_s_clients(base_url):
-    report = json.loads(command(ROOT / "tests", "node", "projects/clients.mjs", base_url))
+def in_javascript(*arguments):
+    return json.loads(command(ROOT / "tests", "node", "projects/clients.mjs", *arguments))
+
+
+def test_javascript_s_clients_chat(base_url):
+    report = in_javascript("conversations", base_url)
     assert report == {f"{it} {api}": SAID for it in ["openai", "ai", "langchain"] for api in ["chat", "responses"]}
+
+
+def test_javascript_s_clients_embed(site):
+    with serving(encoders.write_encoder(site), *CPU) as url:
+        report = in_javascript("embeddings", f"{url}/v1", *encoders.TEXTS)
+    assert report.keys() == {"openai", "ai", "langchain"}
+    assert max(error(np.array(vectors), VECTORS["bert"]) for vectors in report.values()) < 1e-4
+
+
+def test_javascript_s_clients_transcribe_as_python_s_does(lanecast, site):
+    model, (_, sound) = write_whisper(site, audio.case("whisper")), audio.recordings(lanecast.folder, [16000])
+    with serving(model, *CPU) as url:
+        api = openai.OpenAI(base_url=f"{url}/v1", api_key="unused")
+        text = api.audio.transcriptions.create(model="any", file=sound).text
+        assert text
+        assert in_javascript("transcriptions", f"{url}/v1", sound) == {"openai": text, "ai": text}
 
 
 def test_openai_s_chat(base_url):

@@ -1,4 +1,4 @@
-"""`/v1/responses`: its prompts against transformers', and its objects and events against the types of OpenAI's client."""
+"""`/v1/responses`: its prompts against transformers', and its objects and events against OpenAI's types."""
 
 import json
 

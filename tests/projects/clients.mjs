@@ -1,14 +1,17 @@
-// Drives the server through JavaScript's clients, at their defaults. Each reports two turns, a tool loop and an object.
+// Drives the server through JavaScript's clients, at their defaults.
+import { createReadStream, readFileSync } from 'node:fs';
 import { createOpenAI } from '@ai-sdk/openai';
 import { HumanMessage } from '@langchain/core/messages';
 import { tool as langchainTool } from '@langchain/core/tools';
-import { ChatOpenAI } from '@langchain/openai';
-import { generateText, Output, stepCountIs, streamText, tool } from 'ai';
+import { ChatOpenAI, OpenAIEmbeddings } from '@langchain/openai';
+import { embedMany, experimental_transcribe, generateText, Output, stepCountIs, streamText, tool } from 'ai';
 import OpenAI from 'openai';
 import { zodResponseFormat, zodTextFormat } from 'openai/helpers/zod';
 import { z } from 'zod';
 
-const [baseURL, apiKey, model] = [process.argv[2], 'unused', 'any'];
+const [job, baseURL, ...inputs] = process.argv.slice(2);
+const [apiKey, model] = ['unused', 'any'];
+const provider = createOpenAI({ baseURL, apiKey });
 const client = new OpenAI({ baseURL, apiKey });
 const hi = { role: 'user', content: 'Hi' };
 const place = z.object({ city: z.string() });
@@ -58,13 +61,32 @@ async function langchain(useResponsesApi) {
   return [first.text, second.text, told.text, await llm.withStructuredOutput(rome).invoke('Hi')];
 }
 
-const provider = createOpenAI({ baseURL, apiKey });
-const report = {
-  'openai chat': await chat(),
-  'openai responses': await responses(),
-  'ai chat': await aiSdk(provider.chat(model)),
-  'ai responses': await aiSdk(provider(model)),
-  'langchain chat': await langchain(false),
-  'langchain responses': await langchain(true),
-};
-console.log(JSON.stringify(report));
+/** Each client reports two turns, a tool loop and an object. */
+async function conversations() {
+  return {
+    'openai chat': await chat(),
+    'openai responses': await responses(),
+    'ai chat': await aiSdk(provider.chat(model)),
+    'ai responses': await aiSdk(provider(model)),
+    'langchain chat': await langchain(false),
+    'langchain responses': await langchain(true),
+  };
+}
+
+async function embeddings() {
+  return {
+    openai: (await client.embeddings.create({ model, input: inputs })).data.map((it) => it.embedding),
+    ai: (await embedMany({ model: provider.embedding(model), values: inputs })).embeddings,
+    langchain: await new OpenAIEmbeddings({ apiKey, configuration: { baseURL } }).embedDocuments(inputs),
+  };
+}
+
+async function transcriptions() {
+  const [path] = inputs;
+  return {
+    openai: (await client.audio.transcriptions.create({ model, file: createReadStream(path) })).text,
+    ai: (await experimental_transcribe({ model: provider.transcription(model), audio: readFileSync(path) })).text,
+  };
+}
+
+console.log(JSON.stringify(await { conversations, embeddings, transcriptions }[job]()));

@@ -64,7 +64,10 @@ BOMBS = {
         + " y = ConcatFromSequence <axis = 0> (all)",
     ),
     "a condition that stays true": ("more than 16384 times", "y = " + loop("w = Neg (v)  d = Equal (w, w)")),
-    "a tensor that doubles": ("over 2147483647 elements", "y = " + loop("d = Identity (c)  w = Concat <axis = 0> (v, v)")),
+    "a tensor that doubles": (
+        "over 2147483647 elements",
+        "y = " + loop("d = Identity (c)  w = Concat <axis = 0> (v, v)"),
+    ),
     "a constant": ("too large for the cpu backend", grown("y", 2 * 10**9)),
     "a constant past the memory": ("no memory for a tensor", grown("y", 5 * 10**8)),
     "constants that add up": (

@@ -1,5 +1,6 @@
 """What onnxruntime's quantizers write, in each of their modes, against onnxruntime."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +79,12 @@ def convnet() -> Model:
 def lookup() -> Model:
     graph = """(int64[2, 3] ids) => (float[2, 3, 40] y) {
         a = Gather (table, ids)
-        b = MatMul (a, up)
+        soft = Softsign (a)
+        b = MatMul (soft, up)
         c = Tanh (b)
         y = MatMul (c, down)
     }"""
-    model = named(graph, table=floats(21, 64), up=floats(64, 80, size=0.1), down=floats(80, 40))
+    model = named(graph, table=floats(21, 64), up=floats(64, 96, size=0.1), down=floats(96, 40))
     return model, {"ids": np.array([[0, 20, 7], [3, 3, 11]])}
 
 
@@ -151,7 +153,16 @@ def static(folder: Path, model: onnx.ModelProto, feeds: Feeds, **options: Any) -
 def test_static_operators(lanecast, tmp_path, activations, weights, per_channel):
     model, feeds = convnet()
     types = {"activation_type": activations, "weight_type": weights, "reduce_range": True}
-    path = static(tmp_path, model, feeds, quant_format=QuantFormat.QOperator, per_channel=per_channel, **types)
+    extra = {"ForceQuantizeNoInputCheck": True}
+    path = static(
+        tmp_path,
+        model,
+        feeds,
+        quant_format=QuantFormat.QOperator,
+        per_channel=per_channel,
+        extra_options=extra,
+        **types,
+    )
     ops = """QLinearConv QLinearLeakyRelu QLinearSigmoid QLinearMul QLinearAdd QLinearAveragePool QLinearWhere
         QLinearConcat QLinearGlobalAveragePool QGemm QLinearMatMul QLinearSoftmax"""
     check(lanecast, path, feeds, "cpu gpu" if per_channel and activations == I8 else "cpu", ops)
@@ -170,6 +181,7 @@ def test_static_operators(lanecast, tmp_path, activations, weights, per_channel)
         (U8, I4, {}),
         (U16, U4, {"UseQDQContribOps": True}),
         (I8, I4, {"AddQDQPairToWeight": True}),
+        (U8, I8, {"QuantizeBias": False, "QDQKeepRemovableActivations": True}),
         (U4, U4, {}),
         (I4, I4, {}),
     ],
@@ -182,6 +194,14 @@ def test_static_qdq(lanecast, tmp_path, make, activations, weights, extra, per_c
     # In 16 bits, the last bit of a float sum decides some codes.
     bound = 2e-4 if activations in (I16, U16) else 1e-5
     check(lanecast, path, feeds, backends, "QuantizeLinear DequantizeLinear", bound)
+
+
+@pytest.mark.parametrize("weights", [I4, U4, I8])
+def test_static_qdq_in_blocks(lanecast, tmp_path, weights):
+    model, feeds = lookup()
+    path = static(tmp_path, model, feeds, weight_type=weights, extra_options={"BlockSize": 16})
+    assert any(it.name == "block_size" for node in onnx.load(path).graph.node for it in node.attribute)
+    check(lanecast, path, feeds, "cpu", "QuantizeLinear DequantizeLinear")
 
 
 @pytest.mark.parametrize("make", [convnet, lookup])
@@ -200,6 +220,10 @@ BOTH = ("MatMul", "Gather")
     [
         (DefaultWeightOnlyQuantConfig(32, op_types_to_quantize=BOTH), "MatMulNBits GatherBlockQuantized"),
         (DefaultWeightOnlyQuantConfig(16, True, op_types_to_quantize=BOTH), "MatMulNBits GatherBlockQuantized"),
+        (
+            DefaultWeightOnlyQuantConfig(16, op_types_to_quantize=BOTH, quant_axes=(("MatMul", 0), ("Gather", 0))),
+            "GatherBlockQuantized",
+        ),
         (DefaultWeightOnlyQuantConfig(32, bits=2), "MatMulNBits"),
         (DefaultWeightOnlyQuantConfig(128, bits=8), "MatMulNBits"),
         (DefaultWeightOnlyQuantConfig(32, quant_format=QuantFormat.QDQ), "DequantizeLinear"),
@@ -227,3 +251,27 @@ def test_bitsandbytes(lanecast, tmp_path, kind):
     quantizer.process()
     onnx.save(quantizer.model.model, path := tmp_path / "quantized.onnx")
     check(lanecast, path, feeds, "cpu gpu", "MatMulBnb4")
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize(("rows", "cols", "kind"), [(96, 40, "int4"), (75, 18, "uint4"), (64, 7, "int4")])
+def test_a_4_bit_matrix_in_a_product_and_as_a_tensor(lanecast, backend, rows, cols, kind):
+    graph = """(float[n, k] x) => (float[] y, float[] w) {
+        w = DequantizeLinear <axis = 0, block_size = 32> (codes, scales, zeros)  y = MatMul (x, w)
+    }"""
+    blocks = -(-rows // 32)
+    codes, zeros = (np.random.default_rng(n).integers(16, size=(n, cols)).astype(kind) for n in (rows, blocks))
+    model = parse(graph, 21, codes=codes, scales=floats(blocks, cols), zeros=zeros)
+    feeds = {"x": floats(3, rows)}
+    assert_same(lanecast.graph(model, feeds, "--backend", backend), reference(model, feeds))
+
+
+def test_4_bit_qdq_runs_on_the_kernels_of_matmul_nbits(lanecast):
+    def kernels(form: QuantFormat) -> set[str]:
+        model, feeds = lookup()
+        quantizer = MatMulNBitsQuantizer(model, algo_config=DefaultWeightOnlyQuantConfig(32, quant_format=form))
+        quantizer.process()
+        profile = lanecast.output(*lanecast.graph_arguments(quantizer.model.model, feeds), "--profile")
+        return set(re.findall(r"matbatch\S+", profile))
+
+    assert kernels(QuantFormat.QDQ) == kernels(QuantFormat.QOperator) != set()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from support.graphs import Array, assert_same, reference, single_node
@@ -120,10 +119,12 @@ def expected(op: str, inputs: list[Array | None], attributes: dict[str, Any]) ->
     if op == "MaxPool" and (outputs[0] < -1e38).any():
         # A window of nothing but padding.
         return None
-    if op == "Resize" and (inputs[1] is not None or inputs[2] is not None) and outputs[0].size:
-        # onnxruntime copies an axis that keeps its length, whatever its scale or region.
-        if any(old == new for old, new in zip(feeds["x0"].shape[2:], outputs[0].shape[2:], strict=True)):
-            return list(ReferenceEvaluator(model).run(None, feeds))
+    if op == "Resize" and np.equal(feeds["x0"].shape, outputs[0].shape)[2:].any():
+        # onnxruntime may copy an axis that keeps its length, against the definition, whatever its scale or region.
+        region, scales = inputs[1:3]
+        keeps_ratio = attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+        if keeps_ratio or region is not None or (scales is not None and np.float32(1.1) in scales):
+            return None
     return outputs
 
 

@@ -3,8 +3,7 @@
 //! Operands of different types are promoted, as in C. Comparisons give 0 or 1. `Formula` is the
 //! form that an op keeps.
 
-use std::f32::consts::FRAC_2_PI;
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use std::ops;
 use std::rc::Rc;
 
@@ -212,7 +211,8 @@ pub trait Math: Clone + Into<Expr> {
 
     /// `(1 + tanh(u)) / 2` is `sigmoid(2u)`, which keeps its digits where `u` is negative.
     fn tanh_gelu(&self) -> Expr {
-        ((self.squared() * 0.044715 + 1.0) * self.clone() * (2.0 * FRAC_2_PI.sqrt())).sigmoid() * self.clone()
+        let cubic = (self.squared() * Expr::precise(0.044715) + 1.0) * self.clone();
+        (cubic * Expr::precise(2.0 * FRAC_2_PI.sqrt())).sigmoid() * self.clone()
     }
 
     /// The remainder from 0 up to a positive `size`.

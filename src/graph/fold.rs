@@ -4,6 +4,7 @@
 use ndarray::{ArrayD, ArrayViewD, Axis, Dimension, Slice};
 
 use super::{Binary, DType, Dim, Formula, Graph, Number, Op, Reducer, Scalar, Term, Type, Unary, Value, View};
+use crate::weight::Weight;
 
 /// Larger tensors are data, not shapes.
 const MAX_FOLDED: usize = 64;
@@ -46,8 +47,8 @@ fn fold_views(graph: &Graph, op: &Op, input: Value) -> Option<Folded> {
     let (Op::View(first), Op::View(second), &[x]) = (graph.op(input), op, graph.inputs(input)) else { return None };
     match (first, second) {
         (View::Reshape(_), View::Reshape(_)) => Some(Folded::Viewed(x, second.clone())),
-        // A weight's are left to `fold-transpose`.
-        (View::Transpose(first), View::Transpose(second)) if graph.weight(x).is_none() => {
+        // Those of a weight of floats are left to `fold-transpose`.
+        (View::Transpose(first), View::Transpose(second)) if graph.weight(x).and_then(Weight::transpose).is_none() => {
             Some(Folded::Viewed(x, View::Transpose(second.iter().map(|&axis| first[axis]).collect())))
         }
         _ => None,

@@ -77,7 +77,7 @@ impl Matrix<'_> {
         if let Some(gate) = form.gate {
             let inner = |x: f32| match gate {
                 Gate::Silu => x,
-                Gate::TanhGelu => (x * x * 0.044715 + 1.0) * x * (2.0 * std::f32::consts::FRAC_2_PI.sqrt()),
+                Gate::TanhGelu => (x * x * 0.044715 + 1.0) * x * (2.0 * std::f64::consts::FRAC_2_PI.sqrt()) as f32,
             };
             y = y.slice(s![.., ..;2]).mapv(|x| x * (1.0 / (1.0 + (-inner(x)).exp()))) * y.slice(s![.., 1..;2]);
         }

@@ -46,12 +46,15 @@ type Fetches = [(usize, Place)];
 pub struct OnnxModel {
     pub ports: Ports,
     model: Model,
+    location: Location,
     reporter: Reporter,
 }
 
 pub struct OnnxSession {
     pub ports: Ports,
     model: Model,
+    /// Until the weights have been read.
+    location: Option<Location>,
     loader: Loader,
     /// The one used last is last.
     traces: Vec<Trace>,
@@ -79,7 +82,7 @@ impl OnnxModel {
             Model::open(header, &location).await
         };
         let model = forget_if_damaged(&location, open.await).await?;
-        Ok(Self { ports: Ports::new(&model.header.graph, sizes), model, reporter: reporter.clone() })
+        Ok(Self { ports: Ports::new(&model.header.graph, sizes), model, location, reporter: reporter.clone() })
     }
 
     pub async fn start(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<OnnxSession> {
@@ -89,12 +92,13 @@ impl OnnxModel {
     }
 
     pub(crate) fn start_on(self, device: Device, options: &LoadOptions) -> OnnxSession {
-        let Self { ports, model, reporter } = self;
+        let Self { ports, model, location, reporter } = self;
         super::warn_if_software(&device, &reporter);
         let entropy = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u32;
         OnnxSession {
             ports,
             model,
+            location: Some(location),
             loader: Loader::new(device, options.clone(), reporter),
             traces: Vec::new(),
             runs: 0,
@@ -113,12 +117,23 @@ impl OnnxSession {
             Ok(imported) => {
                 let program = Run::new(&mut self.loader, &[], at).finish(imported, &fetches).await?;
                 self.traces.push(Trace { shapes, guards, pinned: HashMap::new(), fetches, program });
-                Ok(())
             }
-            Err(error) if matches!(error.code, Code::UnsupportedOp | Code::UnsupportedWeightFormat) => Err(error),
-            Err(error) if error.code == Code::InvalidModel && self.ports.are_fixed() => Err(error),
-            Err(_) => self.model.prefetch(&self.loader.reporter).await,
+            Err(error) if matches!(error.code, Code::UnsupportedOp | Code::UnsupportedWeightFormat) => {
+                return Err(error);
+            }
+            Err(error) if error.code == Code::InvalidModel && self.ports.are_fixed() => return Err(error),
+            Err(_) => self.model.prefetch(&self.loader.reporter).await?,
         }
+        self.keep().await
+    }
+
+    /// Ends the load. After a failure it is tried again, so that a damaged file gives no results.
+    async fn keep(&mut self) -> Result<()> {
+        if let Some(location) = &self.location {
+            location.keep().await?;
+        }
+        self.location = None;
+        Ok(())
     }
 
     /// Returns a tensor for each fetch.
@@ -143,7 +158,9 @@ impl OnnxSession {
             _ => self.loader.put_by(trace.program),
         }
         self.traces.drain(..self.traces.len().saturating_sub(KEPT_TRACES));
-        outcome
+        let outputs = outcome?;
+        self.keep().await?;
+        Ok(outputs)
     }
 
     /// The device's bandwidth, and what each kernel takes of it in one more run.

@@ -69,7 +69,7 @@ fn additive(call: &mut Call, input: usize, keys: &Dim) -> Result<Value> {
     let (length, element) = (std::mem::replace(&mut shape[last], keys.clone()), mask.at(Expr::position(last + 1)));
     ensure!(call.at_most(&length, keys)?, InvalidModel, "its mask covers {length:?} keys, and there are {keys:?}");
     let bias = if dtype == DType::Bool { element.select(0, f32::NEG_INFINITY) } else { element };
-    call.graph.tabulate(DType::F32, &shape, Expr::index(last).less(length).select(bias, f32::NEG_INFINITY))
+    call.graph.tabulate(dtype.real(), &shape, Expr::index(last).less(length).select(bias, f32::NEG_INFINITY))
 }
 
 /// Where the `com.microsoft` ops have their inputs.

@@ -2,13 +2,14 @@
 
 use super::gather::{indices, take};
 use super::matmul::product;
-use super::narrow::Narrow;
+use super::narrow::{Narrow, codes};
 use super::nbits::Quantized;
+use super::quantize::parameters;
 use super::{Operator, microsoft, standard};
 use crate::encoding::{Encoding, FORMATS};
 use crate::error::{Result, ensure, error};
 use crate::format::onnx::{ElementType, Tensor};
-use crate::graph::{DType, Dim, Expr, Math, dims};
+use crate::graph::{DType, Dim, Expr, Math, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, axis, dtype, one};
 use crate::weight::Weight;
 
@@ -18,7 +19,7 @@ pub const OPS: &[Operator] = &[
         .note("Not prepacked. `g_idx` may give no block more than `block_size` columns"),
     microsoft("MatMulBnb4", matmul_bnb4).note("The weight is widened to f32"),
     microsoft("GatherBlockQuantized", gather_block_quantized)
-        .note("Integers, quantized on the last axis. Only a matrix that is gathered by rows stays quantized"),
+        .note("Integers. Only a matrix that is quantized along its rows and gathered by them stays quantized"),
 ];
 
 fn dequantize_packed(call: &mut Call) -> Outputs {
@@ -84,18 +85,35 @@ fn matmul_bnb4(call: &mut Call) -> Outputs {
 
 fn gather_block_quantized(call: &mut Call) -> Outputs {
     let (codes, block) = (call.stored(0)?, call.count("block_size", 0)?.unwrap_or(128));
-    let (mut shape, rank) = (codes.shape.clone(), codes.shape.len());
+    let rank = codes.shape.len();
     let gathered = axis(&Dim::int(call.int("gather_axis")?.unwrap_or(0)), rank)?;
-    ensure!(call.axis("quantize_axis", 1, rank)? == rank - 1, UnsupportedOp, "only the last axis may be quantized");
+    let table = match call.axis("quantize_axis", 1, rank)? {
+        last if last == rank - 1 => quantized_rows(call, codes, block)?,
+        other => dequantized_along(call, codes, other, block)?,
+    };
+    let indices = indices(call, 1, &call.graph.shape(table)[gathered].clone())?;
+    one(take(call.graph, table, gathered, indices)?)
+}
+
+fn quantized_rows(call: &mut Call, codes: Tensor, block: usize) -> Result<Value> {
+    let (mut shape, rank) = (codes.shape.clone(), codes.shape.len());
     let mut parts = quantized(call, codes, [0; 2], block)?;
     if parts.codes.element == ElementType::UINT8 {
         shape[rank - 1] = shape[rank - 1].saturating_mul(8) / parts.bits as u64;
     }
     parts.shape = [shape[..rank - 1].iter().copied().fold(1, u64::saturating_mul), shape[rank - 1]];
     let (dtype, weight) = (dtype(parts.scales.element)?, parts.weight()?);
-    let table = call.graph.constant(weight, dtype, shape.iter().map(|&size| Dim::from(size as usize)).collect())?;
-    let indices = indices(call, 1, &call.graph.shape(table)[gathered].clone())?;
-    one(take(call.graph, table, gathered, indices)?)
+    call.graph.constant(weight, dtype, shape.iter().map(|&size| Dim::from(size as usize)).collect())
+}
+
+fn dequantized_along(call: &mut Call, stored: Tensor, axis: usize, block: usize) -> Result<Value> {
+    let narrow =
+        Narrow::of(stored.element).ok_or_else(|| error!(InvalidModel, "bytes are quantized on the last axis"))?;
+    let (x, scales) = (narrow.constant(call.graph, stored.clone(), &stored.shape)?, call.value(2)?);
+    let zeros = call.has(3).then(|| codes(call, 3)).transpose()?;
+    call.only("bits", 4)?;
+    let [scale, zero] = parameters(call, x, scales, zeros, (axis as i64, block))?;
+    call.graph.map_to(call.graph.dtype(scales), (x - zero) * scale)
 }
 
 /// Both quantized ops have their scales at input 2 and their zero points at input 3.

@@ -6,7 +6,7 @@ use super::sample::corners;
 use super::window::{Kind, Window, automatic_padding, halves, outputs, per_axis};
 use super::{Operator, microsoft, standard};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Conv, Dim, Expr, Graph, Math, Op, Reducer, Value, dims};
+use crate::graph::{Conv, DType, Dim, Expr, Graph, Math, Op, Reducer, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, one};
 
 pub const OPS: &[Operator] = &[
@@ -25,6 +25,9 @@ fn convolve(
     transposed: bool,
 ) -> Result<Value> {
     let (x, weight, bias) = inputs;
+    if graph.dtype(x) == DType::F64 {
+        return convolve_doubles(graph, inputs, windows, groups, transposed);
+    }
     let missing =
         3usize.checked_sub(windows.len()).ok_or_else(|| error!(UnsupportedOp, "it has over three spatial axes"))?;
     let window = |axis: usize| windows.get(axis.checked_sub(missing)?);
@@ -43,6 +46,38 @@ fn convolve(
     let inputs: Vec<_> = [spatial(x)?, spatial(weight)?].into_iter().chain(bias).collect();
     let y = graph.add(Op::Conv(form.into()), &inputs)?;
     graph.reshape(y, &[&graph.shape(y)[..2], &outputs(windows)].concat())
+}
+
+/// `Op::Conv`, spelled out. Its positions are `[batch, filter, output.., channel, tap..]`.
+fn convolve_doubles(
+    graph: &mut Graph,
+    (x, weight, bias): (Value, Value, Option<Value>),
+    windows: &[Window],
+    groups: usize,
+    transposed: bool,
+) -> Result<Value> {
+    let (input, kernel) = (graph.sizes(x), graph.sizes(weight));
+    let members = kernel[0].checked_div(&groups.into()).filter(|_| input[1] == &kernel[1] * groups);
+    let members = members.filter(|_| bias.is_none_or(|bias| *graph.shape(bias) == kernel[..1]));
+    let members = members.ok_or_else(|| error!(InvalidModel, "its weight or its bias does not fit {input:?}"))?;
+    let shape = [dims![&input[0], &kernel[0]], outputs(windows)].concat();
+    let at = Expr::position(2 * shape.len() - 1);
+    let (output, tap) = at.split_at(shape.len());
+    let mut source = vec![output[0].clone(), &output[1] / members * &kernel[1] + &tap[0]];
+    let mut inside = Expr::from(1);
+    for (axis, window) in windows.iter().enumerate() {
+        let mut own = window.source(&output[2 + axis], &tap[1 + axis]);
+        if transposed {
+            let distance = &output[2 + axis] - window.source(&0.into(), &tap[1 + axis]);
+            inside = inside & (&distance % Dim::from(window.stride)).equals(0);
+            own = distance / Dim::from(window.stride);
+        }
+        inside = inside & own.within(&window.input);
+        source.push(own);
+    }
+    let term = inside.select(x.at(source) * weight.at([&output[1..2], tap].concat()), 0);
+    let y = graph.reduce(Reducer::Sum, DType::F64, [&shape, &kernel[1..]], term)?;
+    bias.map_or(Ok(y), |bias| graph.map(y + bias.at([&output[1]])))
 }
 
 /// The spatial sizes of the input and of the kernel, and the number of groups.

@@ -1,8 +1,9 @@
 //! The losses that models also use for scoring.
 
+use super::reduce::softmax;
 use super::{Operator, standard};
 use crate::error::Result;
-use crate::graph::{DType, Dim, Expr, Math, Op, Reducer, Scalar, Value};
+use crate::graph::{DType, Dim, Expr, Math, Reducer, Scalar, Value};
 use crate::models::onnx::call::{Call, Outputs, many, one};
 
 pub const OPS: &[Operator] = &[
@@ -13,7 +14,7 @@ pub const OPS: &[Operator] = &[
 fn cross_entropy(call: &mut Call) -> Outputs {
     let scores = call.value(0)?;
     call.shape(scores, 2)?;
-    let likelihoods = call.graph.along(scores, 1, |graph, x| graph.add(Op::Softmax { log: true }, &[x]))?;
+    let likelihoods = call.graph.along(scores, 1, |graph, x| softmax(graph, x, true))?;
     many([loss(call, likelihoods)?, likelihoods])
 }
 

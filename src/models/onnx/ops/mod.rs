@@ -3,6 +3,7 @@
 mod activation;
 mod attention;
 mod blocks;
+mod columns;
 mod control;
 mod conv;
 mod einsum;

@@ -1,5 +1,6 @@
 //! Linear quantization, and the products of integers that go with it. They sum exactly, in I32.
 
+use super::columns::quantized_columns;
 use super::conv::convolution;
 use super::matmul::product;
 use super::narrow::{Narrow, codes};
@@ -11,8 +12,9 @@ use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Value, dims};
 use crate::models::onnx::call::{Call, Outputs, axis, dtype, many, one, quotient};
 
 pub const OPS: &[Operator] = &[
-    standard("QuantizeLinear", quantize_linear).note(CODES),
-    standard("DequantizeLinear", dequantize_linear).note(CODES),
+    standard("QuantizeLinear", quantize_linear).note("Integers of 4 bits or more, and FLOAT8E4M3FN"),
+    standard("DequantizeLinear", dequantize_linear)
+        .note("As QuantizeLinear. A 4-bit matrix with blocks down its columns stays quantized in a MatMul"),
     standard("DynamicQuantizeLinear", |call| call.value(0).and_then(|x| many(dynamic(call.graph, x)?))),
     standard("MatMulInteger", matmul_integer),
     standard("ConvInteger", conv_integer),
@@ -25,15 +27,20 @@ pub const OPS: &[Operator] = &[
     microsoft("QGemm", qgemm),
 ];
 
-const CODES: &str = "Integers of 4 bits or more, and FLOAT8E4M3FN";
-
 fn quantized(real: Expr, zero_point: impl Into<Expr>, dtype: DType) -> Expr {
     let [least, most] = dtype.range();
     (real.round() + zero_point).limited(least, most)
 }
 
+/// The axis that is quantized, and the size of its blocks or zero.
+type Layout = (i64, usize);
+
+fn layout(call: &mut Call) -> Result<Layout> {
+    Ok((call.int("axis")?.unwrap_or(1), call.count("block_size", 0)?.unwrap_or(0)))
+}
+
 /// At each position of `x`, its scale or zero point: the only one, that of its place on the axis, or that of its block.
-fn spread(call: &mut Call, x: Value, parameter: Value, (named, block): (i64, usize)) -> Result<Expr> {
+fn spread(call: &mut Call, x: Value, parameter: Value, (named, block): Layout) -> Result<Expr> {
     let (mut shape, own) = (call.graph.sizes(x), call.graph.sizes(parameter));
     if Dim::product(&own).is(1) {
         return Ok(call.graph.reshape(parameter, &[])?.into());
@@ -49,8 +56,13 @@ fn spread(call: &mut Call, x: Value, parameter: Value, (named, block): (i64, usi
 }
 
 /// The scale and the zero point, spread over `x`.
-fn parameters(call: &mut Call, x: Value, scale: Value, zero_point: Option<Value>) -> Result<[Expr; 2]> {
-    let layout = (call.int("axis")?.unwrap_or(1), call.count("block_size", 0)?.unwrap_or(0));
+pub fn parameters(
+    call: &mut Call,
+    x: Value,
+    scale: Value,
+    zero_point: Option<Value>,
+    layout: Layout,
+) -> Result<[Expr; 2]> {
     let zero_point = zero_point.map_or(Ok(0.into()), |zero_point| spread(call, x, zero_point, layout))?;
     Ok([spread(call, x, scale, layout)?, zero_point])
 }
@@ -69,7 +81,8 @@ fn quantize_linear(call: &mut Call) -> Outputs {
         call.only("saturate", 1)?;
     }
     call.ignore(&["saturate"]);
-    let [scale, zero_point] = parameters(call, x, scale, zero_point)?;
+    let layout = layout(call)?;
+    let [scale, zero_point] = parameters(call, x, scale, zero_point, layout)?;
     let real = (x / scale).cast(precision);
     let codes = match narrow {
         Some(narrow) => narrow.quantized(real, zero_point),
@@ -79,10 +92,16 @@ fn quantize_linear(call: &mut Call) -> Outputs {
 }
 
 fn dequantize_linear(call: &mut Call) -> Outputs {
+    let layout @ (axis, block) = layout(call)?;
+    let columns = quantized_columns(call, block).filter(|_| matches!(axis, 0 | -2));
     let (x, scale) = (codes(call, 0)?, call.value(1)?);
     let zero_point = call.has(2).then(|| codes(call, 2)).transpose()?;
     let dtype = call.dtype("output_dtype")?.unwrap_or(call.graph.dtype(scale));
-    let [scale, zero_point] = parameters(call, x, scale, zero_point)?;
+    if let Some(columns) = columns.filter(|_| dtype == call.graph.dtype(scale)) {
+        let columns = call.graph.matrix(columns, dtype)?;
+        return one(call.graph.transpose(columns, &[1, 0])?);
+    }
+    let [scale, zero_point] = parameters(call, x, scale, zero_point, layout)?;
     one(call.graph.map_to(dtype, (x - zero_point) * scale)?)
 }
 

@@ -143,7 +143,11 @@ impl Method {
             "align_corners" => at * (input - 1.0) / (output - 1.0),
             "asymmetric" => at / scale,
             "tf_half_pixel_for_nn" => (at + 0.5) / scale,
-            "half_pixel_symmetric" => input / 2.0 * (1.0 - output / (scale * input)) + (at + 0.5) / scale - 0.5,
+            // Rounded where onnxruntime rounds, which decides the ties of `nearest`.
+            "half_pixel_symmetric" => {
+                let offset = input / 2.0 * (1.0 - output / (scale * input));
+                (f64::from(offset) + f64::from(at + 0.5) / f64::from(scale) - 0.5) as f32
+            }
             _ => (at + 0.5) / scale - 0.5,
         }
     }

@@ -90,7 +90,7 @@ fn affine_grid(call: &mut Call) -> Outputs {
     let at = Expr::position(rank + 2);
     let entry = |col: usize| theta.at([at[0].clone(), at[rank + 1].clone(), (col as i32).into()]);
     let sum = size[2..].iter().enumerate().fold(entry(rank), |sum, (axis, size)| {
-        let doubled = &at[1 + axis] * 2.0;
+        let doubled = at[1 + axis].cast(call.graph.dtype(theta).real()) * 2.0;
         let unit = if align { doubled / Expr::from(size - 1).maximum(1) } else { (doubled + 1.0) / size };
         sum + entry(rank - 1 - axis) * (unit - 1.0)
     });

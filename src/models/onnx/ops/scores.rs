@@ -49,28 +49,27 @@ impl Attending {
     }
 
     pub fn output(&self, graph: &mut Graph) -> Result<Value> {
-        graph.attention(self.form.clone(), self.qkv, self.extras)
+        if graph.dtype(self.qkv[0]) != DType::F64 {
+            return graph.attention(self.form.clone(), self.qkv, self.extras);
+        }
+        let weights = self.scores(graph, Stage::Normalized, f32::NEG_INFINITY)?;
+        shared_product(graph, weights, self.qkv[2])
     }
 
     /// `[batch, heads, queries, keys]`. The Attention op never stores them, so they are computed apart from it.
     /// A key that a query does not see has the score `hidden`.
     pub fn scores(&self, graph: &mut Graph, stage: Stage, hidden: f32) -> Result<Value> {
         let (Self { form, extras, .. }, [q, k, _]) = (self, self.qkv);
-        let (own, cache) = (graph.sizes(q), graph.sizes(k));
-        let (dtype, shape) = (graph.dtype(q), [&own[..3], &cache[2..3]].concat());
-        let group = own[1].checked_div(&cache[1]).unwrap_or_default();
-        let factors = [
-            graph.reshape(q, &dims![&own[0], &cache[1], group * &own[2], &own[3]])?,
-            graph.transpose(k, &[0, 1, 3, 2])?,
-        ];
-        let products = graph.add(Op::BatchMatMul, &factors)?;
-        let mut score = graph.reshape(products, &shape)? * form.scale.0;
+        let keys = graph.transpose(k, &[0, 1, 3, 2])?;
+        let products = shared_product(graph, q, keys)?;
+        let (dtype, shape) = (graph.dtype(q), graph.sizes(products));
+        let mut score = products * form.scale.0;
         if let Some(Float(cap)) = form.softcap.filter(|_| stage >= Stage::Capped) {
             score = (score / cap).tanh() * cap;
         }
         if stage >= Stage::Masked {
             score =
-                self.sees(&cache[2]).select(extras.mask.into_iter().fold(score, |score, mask| score + mask), hidden);
+                self.sees(&shape[3]).select(extras.mask.into_iter().fold(score, |score, mask| score + mask), hidden);
         }
         let scores = graph.tabulate(dtype, &shape, score)?;
         if stage < Stage::Normalized {
@@ -93,6 +92,15 @@ impl Attending {
         let within = reaches.filter_map(|(reach, distance)| Some(distance.less_or_equal(Dim::from(reach?))));
         within.fold(Expr::index(3).less(valid), |sees, within| sees & within)
     }
+}
+
+/// Each head of `x` times the head of `shared` that its group has in common.
+fn shared_product(graph: &mut Graph, x: Value, shared: Value) -> Result<Value> {
+    let (own, common) = (graph.sizes(x), graph.sizes(shared));
+    let group = own[1].checked_div(&common[1]).unwrap_or_default();
+    let rows = graph.reshape(x, &dims![&own[0], &common[1], group * &own[2], &own[3]])?;
+    let products = graph.add(Op::BatchMatMul, &[rows, shared])?;
+    graph.reshape(products, &[&own[..3], &common[3..]].concat())
 }
 
 /// The cache at `input`, to which `x` will be added.

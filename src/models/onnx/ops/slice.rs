@@ -125,17 +125,14 @@ fn padded(call: &mut Call, mut x: Value, amounts: Vec<(usize, [Dim; 2])>, mode: 
     let mut at = Expr::position(ty.shape.len());
     for (axis, [before, after]) in amounts.into_iter().filter(|(_, amounts)| !amounts.iter().all(|amount| amount.is(0)))
     {
+        let length = &ty.shape[axis] + &before + &after;
         // The other modes repeat what the cropping leaves.
-        let cut =
-            |amount: &Dim| if mode == "constant" { Ok(Dim::ZERO) } else { call.max(Dim::ZERO - amount, Dim::ZERO) };
+        let repeats = mode != "constant" && !length.is(0);
+        let cut = |amount: &Dim| if repeats { call.max(Dim::ZERO - amount, Dim::ZERO) } else { Ok(Dim::ZERO) };
         let [cut_before, cut_after] = [&before, &after].map(cut);
-        let (cut_before, length) = (cut_before?, &ty.shape[axis] + &before + &after);
+        let cut_before = cut_before?;
         let size = &ty.shape[axis] - &cut_before - cut_after?;
-        ensure!(
-            mode == "constant" || !size.is(0) || length.is(0),
-            InvalidModel,
-            "axis {axis} of {ty:?} has no edge to pad from"
-        );
+        ensure!(!repeats || !size.is(0), InvalidModel, "axis {axis} of {ty:?} has no edge to pad from");
         x = call.graph.slice(x, axis, &cut_before, &size)?;
         let offset = &at[axis] - (before + cut_before);
         inside = Some(inside.unwrap_or(Expr::from(1)) & offset.within(&size));

@@ -104,7 +104,7 @@ def test_the_old_version_stays_until_the_new_one_has_loaded(lanecast, server, hu
 def test_an_embedder_and_a_graph_move_on_to_a_new_commit_too(lanecast, server, hub):
     write_encoder_gguf(hub.with_name("bert.gguf"))
     onnx.save(parse("() => (float[1] y) { y = Neg (w) }", w=np.float32([1])), hub.with_name("neg.onnx"))
-    commands = [["embed", "owner/big:bert.gguf", "--text", "hi"], ["run", "owner/big:neg.onnx"]]
+    commands = [["embed", "owner/big:bert.gguf", "--text", "hi"], ["run", "owner/big:neg.onnx", "--output-dir", "."]]
     for server.behaviour.commit in [OLD, NEW]:
         for command in commands:
             lanecast.output(*command, "--backend", "cpu")

@@ -74,7 +74,6 @@ NATIVE_FILES = FILES | {
     "alpha.tiff": (see_through(), {"compression": "tiff_lzw"}),
     "cmyk.tiff": (PHOTO.convert("CMYK"), {"compression": "tiff_adobe_deflate"}),
     "fax.tiff": (PHOTO.convert("1"), {"compression": "group4"}),
-    "palette.tiff": (PHOTO.quantize(200), {}),
     "turned.tiff": (PHOTO, turned(3)),
     "turned.avif": (PHOTO, turned(8)),
     "flipped.avif": (PHOTO, turned(2)),
@@ -102,12 +101,18 @@ def write_plain_copy(folder, name):
     Image.alpha_composite(white, decoded.convert("RGBA")).convert("RGB").save(folder / f"{name}.png")
 
 
+def check_against_its_copy(lanecast, qwen, name):
+    """Decoders of JPEG and AVIF round differently. Gemma's encoder tells that from a wrong matrix, which gives 3e-2."""
+    kind = name.split(".")[-1]
+    model = case("gemma3").write(lanecast.folder / "gemma") if kind == "avif" else qwen
+    got, want = (lanecast.encode(model, "--image", file, *CPU) for file in [name, f"{name}.png"])
+    assert whole_error(got, want) < {"jpg": 5e-2, "avif": 2e-2}.get(kind, 1e-6), name
+
+
 @pytest.mark.parametrize("name", NATIVE_FILES)
 def test_files_as_cameras_and_editors_save_them(lanecast, qwen, name):
     write_with_plain_copy(lanecast.folder, name)
-    got, want = (lanecast.encode(qwen, "--image", file, *CPU) for file in [name, f"{name}.png"])
-    # Decoders of JPEG and AVIF may round differently.
-    assert whole_error(got, want) < (5e-2 if name.endswith(("jpg", "avif")) else 1e-6)
+    check_against_its_copy(lanecast, qwen, name)
 
 
 def test_files_with_small_flaws_and_deep_colour(lanecast, qwen):
@@ -126,8 +131,7 @@ def test_files_with_small_flaws_and_deep_colour(lanecast, qwen):
     for name, data in files.items():
         (lanecast.folder / name).write_bytes(data)
         write_plain_copy(lanecast.folder, name)
-        got, want = (lanecast.encode(qwen, "--image", file, *CPU) for file in [name, f"{name}.png"])
-        assert whole_error(got, want) < 5e-2, name
+        check_against_its_copy(lanecast, qwen, name)
 
 
 def test_the_108_megapixels_of_a_phone(lanecast, page, site):

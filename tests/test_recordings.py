@@ -74,6 +74,7 @@ KINDS = {
     "video": f"{VIDEO} -ar 48000 -f mp4",
     "quicktime": f"{VIDEO} -ar 48000 -f mov",
     "fragments of opus": "-c:a libopus -movflags empty_moov+delay_moov -frag_duration 200000 -f mp4",
+    "fragments of aac": "-ar 48000 -movflags empty_moov -frag_duration 200000 -f mp4",
     "aac": "-ar 44100 -f adts",
     "aiff": "-f aiff",
     "opus": "-ac 2 -ar 48000 -f opus",
@@ -96,8 +97,10 @@ JOINED = {
     "mp3": ("-f mp3", "-f mp3"),
     "mp3 without tags": ("-id3v2_version 0 -f mp3", "-id3v2_version 0 -f mp3"),
     "mp3 with a cover": ("-write_id3v1 1 -metadata title=a -f mp3", f"{COVER} -f mp3"),
-    "mp3 of two rates": ("-f mp3", "-ar 44100 -ac 2 -f mp3"),
-    "vorbis": ("-f ogg", "-ar 44100 -ac 2 -f ogg"),
+    "mp3 of two rates": ("-f mp3", "-ar 48000 -ac 2 -f mp3"),
+    # ffmpeg trims a file of one page wrongly.
+    "vorbis": ("-page_duration 100000 -f ogg", "-page_duration 100000 -ar 48000 -ac 2 -f ogg"),
+    "webm": ("-c:a libvorbis -f webm", "-c:a libvorbis -live 1 -f webm"),
     "opus": ("-f opus", "-ac 2 -f opus"),
     "flac": ("-f flac", "-ar 48000 -ac 2 -f flac"),
     "wav": ("-f wav", "-ar 48000 -f wav"),
@@ -128,13 +131,16 @@ FLAWS = {
     **{f"cut {kind}": (f"-f {kind}", cut) for kind in ["wav", "flac", "mp3", "webm", "aiff"]},
     "cut ogg": ("-page_duration 100000 -f ogg", cut),
     "cut m4a": ("-movflags faststart -f ipod", cut),
+    "cut fragments": ("-movflags empty_moov -frag_duration 500000 -f mp4", cut),
+    "m4a of length 0": ("-movflags faststart -f ipod", lambda it: with_word(it, b"mdat", -4, bytes(4))),
+    "webm before junk": ("-live 1 -f webm", lambda it: it + bytes(99)),
     "cut µ-law": ("-c:a pcm_mulaw -f wav", cut),
     "wav of length 0": ("-f wav", lambda it: with_word(it, b"data", 4, bytes(4))),
     "µ-law of length 0": ("-c:a pcm_mulaw -f wav", lambda it: with_word(it, b"data", 4, bytes(4))),
     "µ-law in a short RIFF": ("-c:a pcm_mulaw -f wav", lambda it: with_word(it, b"RIFF", 4, b"\x24\0\0\0")),
     "flac that claims less": ("-f flac", lambda it: with_word(it, b"fLaC", 22, struct.pack(">I", 999))),
     "flac that claims more": ("-f flac", lambda it: with_word(it, b"fLaC", 22, struct.pack(">I", 99999))),
-    "flac with a tag": ("-f flac", lambda it: it + TAG),
+    "flac with tags": ("-f flac", lambda it: b"ID3\3\0\0\0\0\0\x20" + bytes(32) + it + TAG),
     "mp3 after junk": ("-id3v2_version 0 -f mp3", lambda it: bytes(777) + it),
     "mp3 that starts in a frame": ("-write_xing 0 -f mp3", lambda it: it[500:]),
     "mp3 that claims less": ("-ar 44100 -f mp3", lambda it: with_word(it, b"Info", 8, struct.pack(">I", 9))),
@@ -151,10 +157,34 @@ def test_a_file_with_a_flaw_is_as_long_as_ffmpeg_finds(sounds, flaw):
     assert sounds.seconds(file) == pytest.approx(len(sounds.reference(file)) / RATE, abs=0.08)
 
 
-def test_joined_mp3s_that_have_no_lengths(sounds):
-    files = [ffmpeg(wav(FIRST), "-f mp3"), ffmpeg(wav(SECOND), "-ar 44100 -ac 2 -f mp3")]
+@pytest.mark.parametrize("kind", ["mp3", "webm"])
+def test_joined_files_that_have_no_lengths(sounds, kind):
+    files = [ffmpeg(wav(FIRST), f"-f {kind}"), ffmpeg(wav(SECOND), f"-ar 48000 -ac 2 -f {kind}")]
     want = sum(len(sounds.reference(file)) for file in files) / RATE
     assert sounds.seconds(b"".join(files)) == pytest.approx(want, abs=0.08)
+
+
+def test_what_a_browser_records(sounds, page):
+    script = """
+    const context = new AudioContext();
+    const [tone, sink] = [new OscillatorNode(context), new MediaStreamAudioDestinationNode(context)];
+    tone.connect(sink);
+    tone.start();
+    return Promise.all(kinds.map(async (mimeType) => {
+      const [recorder, parts] = [new MediaRecorder(sink.stream, { mimeType }), []];
+      recorder.ondataavailable = ({ data }) => {
+        if (data.size && parts.push(data) === 4) recorder.stop();
+      };
+      recorder.start(200);
+      await new Promise((resolve) => recorder.addEventListener('stop', resolve));
+      return [...new Uint8Array(await new Blob(parts).arrayBuffer())];
+    }));
+    """
+    page.mouse.click(0, 0)
+    for file in map(bytes, run(page, script, kinds=["audio/webm", "audio/mp4"])):
+        want = len(sounds.reference(file)) / RATE
+        assert want > 0.2
+        assert sounds.seconds(file) == pytest.approx(want, abs=0.03)
 
 
 def test_a_page_hears_joined_and_cut_files_whole(sounds, page, site):

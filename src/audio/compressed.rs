@@ -12,7 +12,7 @@ use symphonia::core::formats::{FormatReader, TrackType};
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
 use super::codec::Codec;
-use super::{Bytes, Piece, SIGNATURE, damaged, next_file};
+use super::{Bytes, Piece, SIGNATURE, damaged, starts_file};
 use crate::error::{Error, Result, ensure, error};
 
 /// symphonia cannot wait for bytes, so it always has this many. No header with its cover art is larger.
@@ -27,10 +27,13 @@ const AAC_DELAY: usize = 1024;
 
 const ID3V1_LENGTH: usize = 128;
 
+/// What a reader cannot follow is left out, if at most so many bytes come after it.
+const MAX_TRAILER: u64 = 1024;
+
 pub struct Decoder {
     queue: Queue,
-    /// symphonia finds the end of a FLAC frame by the start of the next, so it is given nothing after the last.
-    is_flac: bool,
+    /// The file's first bytes. symphonia is given nothing of a next file that starts with the same.
+    magic: Vec<u8>,
     /// `None` at the end.
     stream: Option<Stream>,
     /// The packets that were decoded, less those that were not.
@@ -55,10 +58,11 @@ impl Decoder {
     pub async fn open(bytes: &mut Bytes) -> Result<Self> {
         let start = bytes.at_least(8).await?;
         let is_mp4 = start.get(4..8) == Some(b"ftyp");
-        let decoder = Self { queue: Queue::default(), is_flac: start.starts_with(b"fLaC"), stream: None, balance: 0 };
+        let decoder =
+            Self { queue: Queue::default(), magic: start[..start.len().min(4)].into(), stream: None, balance: 0 };
         let source: Box<dyn MediaSource> = if is_mp4 {
             ensure!(bytes.at_least(MAX_MP4 + 1).await?.len() <= MAX_MP4, InvalidAudio, "an MP4 may have at most 2 GiB");
-            Box::new(Cursor::new(bytes.take_all()))
+            Box::new(Cursor::new(with_true_length(bytes.take_all())))
         } else {
             // Its own signature is not that of a next file.
             decoder.queue.move_from(bytes, 1);
@@ -81,7 +85,13 @@ impl Decoder {
                     self.stream = Some(Stream::new(stream.reader)?);
                     continue;
                 }
-                Err(cause) => return Err(failure(cause)),
+                Err(cause) => {
+                    let rest = io::copy(&mut stream.reader.into_inner().take(MAX_TRAILER + 1), &mut io::sink());
+                    if rest.is_ok_and(|rest| rest > MAX_TRAILER) {
+                        return Err(failure(cause));
+                    }
+                    break;
+                }
             };
             let Some(packet) = packet else {
                 self.stream = stream.next()?;
@@ -112,15 +122,31 @@ impl Decoder {
     async fn fill(&self, bytes: &mut Bytes) -> Result<()> {
         let lacking = AHEAD.saturating_sub(self.queue.lock().len());
         let arrived = bytes.at_least(lacking + ID3V1_LENGTH + 1).await?;
-        let mut count = arrived.len().min(lacking);
-        if self.is_flac {
-            let tag = arrived.len().checked_sub(ID3V1_LENGTH).filter(|&at| arrived[at..].starts_with(b"TAG"));
-            let next = next_file(&arrived[..arrived.len().min(count + SIGNATURE)]);
-            count = [tag, next].into_iter().flatten().fold(count, usize::min);
-        }
+        let tag = arrived.len().checked_sub(ID3V1_LENGTH).filter(|&at| arrived[at..].starts_with(b"TAG"));
+        let count = tag.unwrap_or(arrived.len()).min(lacking);
+        let is_next = |start: &[u8]| starts_file(start) && start.starts_with(&self.magic);
+        let count = arrived.windows(SIGNATURE).take(count).position(is_next).unwrap_or(count);
         self.queue.move_from(bytes, count);
         Ok(())
     }
+}
+
+/// symphonia reads nothing of an MP4's last box if that claims more than there is, as when a download was cut.
+fn with_true_length(mut mp4: Vec<u8>) -> Vec<u8> {
+    let mut rest = &mut mp4[..];
+    while let Some(head) = rest.first_chunk::<16>() {
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
+        let length = if number(&head[..4]) == 1 { number(&head[8..]) } else { number(&head[..4]) };
+        if !(8..=rest.len()).contains(&length) {
+            if &head[4..8] == b"mdat" {
+                let length = rest.len() as u32;
+                rest[..4].copy_from_slice(&length.to_be_bytes());
+            }
+            break;
+        }
+        rest = &mut rest[length..];
+    }
+    mp4
 }
 
 fn probe(source: MediaSourceStream<'static>) -> Result<Box<dyn FormatReader>, Cause> {
@@ -134,7 +160,9 @@ impl Stream {
         let settings = track.codec_params.as_ref().and_then(|it| it.audio());
         let settings = settings.ok_or_else(|| damaged("its codec is not supported"))?;
         let (codec, delay) = Codec::new(settings)?;
-        let delay = if (format, settings.codec) == (FORMAT_ID_ISOMP4, CODEC_ID_AAC) { AAC_DELAY } else { delay };
+        // A file of fragments is written with no length, and no edit list.
+        let is_edited = (format, settings.codec) == (FORMAT_ID_ISOMP4, CODEC_ID_AAC) && track.num_frames != Some(0);
+        let delay = if is_edited { AAC_DELAY } else { delay };
         let length = track.num_frames.map(|frames| frames as i64 + i64::from(track.padding.unwrap_or(0)));
         let end = (format == FORMAT_ID_MP3).then_some(length.unwrap_or(i64::MAX));
         Ok(Self { track: track.id, reader, codec, delay, end })

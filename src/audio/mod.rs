@@ -18,7 +18,7 @@ use resample::Resampler;
 /// Each costs a new filter.
 const MAX_RATE_CHANGES: usize = 1000;
 
-/// The bytes by which `next_file` knows one.
+/// The bytes by which `starts_file` knows one.
 const SIGNATURE: usize = 12;
 
 /// The bytes of a file, in pieces of any size.
@@ -153,7 +153,7 @@ impl Bytes {
         loop {
             let arrived = self.at_least(SIGNATURE).await?;
             let Some(last) = arrived.len().checked_sub(SIGNATURE) else { return Ok(false) };
-            let next = next_file(arrived);
+            let next = arrived.windows(SIGNATURE).position(starts_file);
             self.taken += next.unwrap_or(last + 1);
             if next.is_some() {
                 return Ok(true);
@@ -162,14 +162,16 @@ impl Bytes {
     }
 }
 
-/// Where a WAV or a FLAC starts. Their decoders stop there, and those of other formats go on by themselves.
-fn next_file(bytes: &[u8]) -> Option<usize> {
-    bytes.windows(SIGNATURE).position(|start| {
-        matches!(
-            start,
-            [b'R', b'I', b'F', b'F', .., b'W', b'A', b'V', b'E'] | [b'f', b'L', b'a', b'C', _, 0, 0, 34, ..]
-        )
-    })
+/// Of a WAV, a FLAC or a WebM. Their decoders stop at the next such file, and those of other formats go on into it.
+fn starts_file(signature: &[u8]) -> bool {
+    matches!(
+        signature,
+        [b'R', b'I', b'F', b'F', .., b'W', b'A', b'V', b'E']
+            | [b'f', b'L', b'a', b'C', _, 0, 0, 34, ..]
+            // EBML's header, with a length of one byte or of eight.
+            | [0x1a, 0x45, 0xdf, 0xa3, _, 0x42, 0x86, 0x81, ..]
+            | [0x1a, 0x45, 0xdf, 0xa3, 1, 0, 0, 0, ..]
+    )
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -9,11 +9,10 @@ use zenavif_parse::{AvifParser, ColorInformation};
 use super::decode::Decoded;
 use super::{MAX_PIXELS, check_size};
 
-pub fn decode(file: &[u8]) -> Decoded<DynamicImage> {
-    let avif = AvifParser::from_bytes(file)?;
+pub fn decode(avif: &AvifParser) -> Decoded<DynamicImage> {
     let mut pixels = match avif.grid_config() {
-        Some(grid) => tiled(&avif, grid.columns.into(), grid.output_width, grid.output_height)?,
-        None => colours(&avif, &picture(&avif.primary_data()?, MAX_PIXELS)?)?,
+        Some(grid) => tiled(avif, grid.columns.into(), grid.output_width, grid.output_height)?,
+        None => colours(avif, &picture(&avif.primary_data()?, MAX_PIXELS)?)?,
     };
     if let Some(data) = avif.alpha_data() {
         add_alpha(&mut pixels, &picture(&data?, MAX_PIXELS)?, avif.premultiplied_alpha())?;
@@ -121,7 +120,11 @@ fn colours(avif: &AvifParser, picture: &Picture) -> Decoded<RgbaImage> {
     };
     let chroma = [Component::U, Component::V].map(|component| plane(picture, component, is_full_range));
     Ok(RgbaImage::from_fn(width, height, |x, y| {
-        let columns = neighbours(x, width, layout != PixelLayout::I444);
+        let mut columns = neighbours(x, width, layout != PixelLayout::I444);
+        // As in libyuv, which Pillow and browsers use, the last column is not blended.
+        if x + 1 == width {
+            columns[1].0 = columns[0].0;
+        }
         let rows = neighbours(y, height, layout == PixelLayout::I420);
         let [u, v]: [f32; 2] = chroma.each_ref().map(|plane| {
             let across = |y| columns.iter().map(|&(x, weight)| weight * plane(x, y)).sum::<f32>();

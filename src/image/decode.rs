@@ -5,20 +5,27 @@ use std::io::Cursor;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, Rgba};
+use zenavif_parse::AvifParser;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::{Image, MAX_PIXELS, avif, check_size};
 
+const UNKNOWN: &str = "it is not PNG, JPEG, WebP, AVIF, GIF, BMP or TIFF";
+const PNG_END: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
+
 pub type Decoded<T> = Result<T, Box<dyn Error>>;
 
 pub async fn decode(file: &[u8]) -> Decoded<Image> {
     let image = match image::guess_format(file) {
         Ok(ImageFormat::Jpeg) => jpeg(file)?,
-        Ok(ImageFormat::Avif) => avif::decode(file)?,
+        // Pillow and browsers do not miss its last chunk, and a second one is never read.
+        Ok(ImageFormat::Png) => other(&[file, PNG_END].concat(), ImageFormat::Png)?,
+        Ok(ImageFormat::Avif) => avif::decode(&AvifParser::from_bytes(file)?)?,
         Ok(format) if format.reading_enabled() => other(file, format)?,
-        _ => return Err("it is not PNG, JPEG, WebP, AVIF, GIF, BMP or TIFF".into()),
+        // `image` knows only one of AVIF's brands.
+        _ => avif::decode(&AvifParser::from_bytes(file).map_err(|_| UNKNOWN)?)?,
     };
     let size = [image.height(), image.width()].map(|side| side as usize);
     let pixels = match image.has_alpha() {
@@ -57,7 +64,12 @@ fn jpeg(file: &[u8]) -> Decoded<DynamicImage> {
     decoder.decode_headers()?;
     let (width, height) = decoder.dimensions().unwrap_or_default();
     check_size(width, height)?;
-    let pixels = RgbImage::from_raw(width as u32, height as u32, decoder.decode()?).ok_or("it lacks pixels")?;
+    let mut pixels = RgbImage::new(width as u32, height as u32);
+    let outcome = decoder.decode_into(&mut pixels);
+    // After the last row, nothing can be amiss that matters.
+    if decoder.decoded_output_bytes() != Some(pixels.len()) {
+        outcome?;
+    }
     let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
     let mut image = DynamicImage::from(pixels);
     image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));

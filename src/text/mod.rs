@@ -188,7 +188,7 @@ async fn template_sources(
 /// Refuses a text that is far too long for the context, since tokenizing it would keep all others waiting.
 pub(crate) fn check_length(bytes: usize, context: usize) -> Result<()> {
     // Prose has about 4 bytes to a token. Up to a mebibyte, the count of tokens is quick and tells more.
-    let limit = context.saturating_mul(32).max(1 << 20);
+    let limit = context.saturating_mul(8).saturating_add(1 << 20);
     ensure!(bytes <= limit, ContextOverflow, "the text has {bytes} bytes; with this context the limit is {limit}");
     Ok(())
 }

@@ -23,6 +23,7 @@ use crate::text::{
 };
 use ears::Ears;
 use eyes::Eyes;
+use recent::check_room;
 
 /// Each is there, or has the reason why not.
 pub struct Senses<Sight = Eyes, Hearing = Ears> {
@@ -134,6 +135,7 @@ impl OpenModel {
             None => mmproj_beside(&self.file, &self.location, &self.reporter).await,
         };
         if self.role != Role::Generator {
+            self.location.join(mmproj);
             return Ok(Self { mmproj: found?, ..self });
         }
         let (file, location) =
@@ -158,6 +160,7 @@ impl OpenModel {
         }
         let none = Encoders::default();
         self.encoders = Senses { sight: sight.unwrap_or(none.sight), hearing: hearing.unwrap_or(none.hearing) };
+        self.location.join(mmproj);
         Ok(self)
     }
 
@@ -244,14 +247,16 @@ impl Model {
         for (index, file) in images.iter().enumerate() {
             let eyes = self.senses.sight()?;
             let picture = eyes.look_at(file, room, scope).await.map_err(within("image", index))?;
-            room = room.saturating_sub(picture.tokens());
+            check_room(picture.tokens(), room).map_err(within("image", index))?;
+            room -= picture.tokens();
             insertions.push(seen(&eyes.encoder, picture.size, index));
             all.push(picture);
         }
         for (index, file) in audio.iter().enumerate() {
             let ears = self.senses.hearing()?;
             let sound = ears.listen_to(file, room, scope).await.map_err(within("audio", index))?;
-            room = room.saturating_sub(sound.tokens());
+            check_room(sound.tokens(), room).map_err(within("audio", index))?;
+            room -= sound.tokens();
             insertions.push(heard(&ears.encoder, sound.tokens()));
             all.push(sound);
         }
@@ -274,7 +279,9 @@ pub async fn encode_image(
     let encoder = vision::Encoder::open(&file, location).await?;
     let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: true, audio: false }))?;
     let eyes = Eyes::new(encoder, options.open_device(&[], store, reporter).await?, options, reporter);
-    eyes.look_at(image, usize::MAX, Scope::default()).await.map(|picture| (picture.embeddings.clone(), picture.width))
+    let picture = eyes.look_at(image, usize::MAX, Scope::default()).await?;
+    location.keep().await?;
+    Ok((picture.embeddings.clone(), picture.width))
 }
 
 /// The same for a recording. The encoder of a speech synthesizer is that of its voices.
@@ -287,10 +294,12 @@ pub async fn encode_audio(
 ) -> Result<(Vec<f32>, usize)> {
     let file = open_alone(location, reporter).await?;
     if let Some(encoder) = audio::speech::VoiceEncoder::open(&file)? {
-        return super::speak::encode_voice(&encoder, audio, options, store, reporter).await;
+        let voice = super::speak::encode_voice(&encoder, audio, options, store, reporter).await?;
+        return location.keep().await.map(|()| voice);
     }
     let encoder = audio::encoder::Encoder::open(&file, location).await?;
     let encoder = encoder.ok_or_else(|| lacking(&file, Wanted { images: false, audio: true }))?;
     let ears = Ears::load(encoder, options.open_device(&[], store, reporter).await?, options, reporter).await?;
+    location.keep().await?;
     ears.listen_to(audio, usize::MAX, Scope::default()).await.map(|sound| (sound.embeddings.clone(), sound.width))
 }

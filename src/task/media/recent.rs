@@ -52,3 +52,13 @@ pub fn check_room(tokens: usize, room: usize) -> Result<()> {
     ensure!(tokens <= room, ContextOverflow, "it has {tokens} tokens, and the context has room for {room}");
     Ok(())
 }
+
+#[test]
+fn a_file_is_remembered_only_within_its_scope() {
+    let recent = Recent::default();
+    let embedding = |scope, value: f32| {
+        let encode = async move { Ok(([1, 1], vec![value])) };
+        pollster::block_on(recent.get(b"file", [scope; 32], 1, encode)).unwrap().embeddings[0]
+    };
+    assert_eq!([embedding(0, 1.0), embedding(1, 2.0), embedding(0, 3.0)], [1.0, 2.0, 1.0]);
+}

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer
 
-from support import llama, settings
+from support import audio, llama, settings
 from support.families import COLUMNS, family
 from support.families_gguf import write_family_gguf
 from support.gguf_model import add_byte_level_vocabulary, add_metadata, encode_all, finish, gguf_name
 from support.llama import TINY, error, random_weights
 from support.settings import GREEDY, PROMPT, write_llama
 from support.vocabulary import tiny_tokenizer
+from support.whisper import write_whisper
 
 SAVED = json.loads(settings.FIXTURE.read_text())
 CONFIGS = settings.configs(SAVED["plain"])
@@ -171,3 +172,20 @@ def test_a_reply_that_crosses_longropes_threshold(lanecast, site, form, backend)
     options = ["--temperature", 0, "--kv-cache", "f32", "--backend", backend]
     _, rows = lanecast.logits(model, phi3.prompt[: settings.BEFORE_THRESHOLD], len(want), *options)
     assert error(rows[:, COLUMNS], want) < 1e-4
+
+
+def test_whisper_hears_the_language_of_its_config(lanecast, site):
+    """Each case names both languages in turn, since detection would give one of them."""
+    _, sound = audio.recordings(lanecast.folder, [8000])
+
+    def heard(change, *options):
+        model = write_whisper(site, audio.case("whisper"), **change)
+        made = lanecast.output("transcribe", model, sound, "--format", "json", "--backend", "cpu", *options)
+        return json.loads(made)["language"]
+
+    for code, name, token in [("de", "German", 304), ("en", "<|en|>", 303)]:
+        assert heard({"language": name}) == code
+        assert heard({"forced_decoder_ids": [[1, token], [2, 306]]}) == code
+        assert heard({"language": "de"}, "--language", code) == code
+    model = write_whisper(site, audio.case("whisper"), language="elvish")
+    lanecast.fails("INVALID_MODEL", "elvish", "transcribe", model, sound, "--backend", "cpu")

@@ -114,6 +114,12 @@ def write_prompted(folder: Path) -> Path:
     return folder
 
 
+def write_truncated(folder: Path) -> Path:
+    write_encoder(folder, "bert", "mean", "Normalize")
+    write_json(folder / "config_sentence_transformers.json", {"truncate_dim": 8})
+    return folder
+
+
 def write_qwen3_embedder(folder: Path) -> Path:
     """As Qwen3-Embedding is published: with no output layer or prefix, and an end token after each text."""
     qwen3, tokenizer, end = family("qwen3"), tiny_tokenizer(), "<|im_end|>"

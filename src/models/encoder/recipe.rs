@@ -1,5 +1,7 @@
 //! What a model's files say to do before and after its network: sentence-transformers' modules, or GGUF's metadata.
 
+use std::num::NonZeroUsize;
+
 use serde::Deserialize;
 use serde_json::Value as Json;
 
@@ -9,11 +11,14 @@ use crate::format::gguf::{Gguf, Metadata};
 use crate::format::{Content, ModelFile};
 use crate::source::{Location, sibling};
 
+const MODEL_CONFIG: &str = "config_sentence_transformers.json";
 const REMEDY: &str = "set the pooling option (--pooling) to mean, cls, max or last, as the model's card says";
 
 pub struct Recipe {
     /// What goes before each text.
     prompt: String,
+    /// How many of a vector's elements are kept, if not all.
+    truncate_dim: Option<NonZeroUsize>,
     lowercases: bool,
     pub pooling: Pooling,
     pub normalizes: bool,
@@ -62,7 +67,11 @@ impl Recipe {
     async fn of_source(file: &ModelFile, location: &Location) -> Result<Option<Self>> {
         let mut failure = None;
         for name in source::names(file, location).await? {
-            let stated = async { Self::from_modules("", &location.repository(&name).await?, None).await };
+            let stated = async {
+                let source = location.repository(&name).await?;
+                let recipe = Self::from_modules("", &source, None).await?;
+                source.keep().await.map(|()| recipe)
+            };
             match stated.await {
                 Ok(None) => {}
                 // A folder on the exporter's machine can look like a repository.
@@ -80,6 +89,11 @@ impl Recipe {
         Err(Error::new(code, format!("its source model {name} does not tell how to pool ({message}); {REMEDY}")))
     }
 
+    /// Of an embedding, where the network gives `whole`.
+    pub fn width(&self, whole: usize) -> usize {
+        self.truncate_dim.map_or(whole, |kept| kept.get().min(whole))
+    }
+
     /// What the tokenizer gets for `text`.
     pub fn input(&self, text: &str) -> String {
         let text = [&self.prompt, text].concat();
@@ -87,7 +101,7 @@ impl Recipe {
     }
 
     fn plain(pooling: Pooling, normalizes: bool) -> Self {
-        Self { prompt: String::new(), lowercases: false, pooling, normalizes }
+        Self { prompt: String::new(), truncate_dim: None, lowercases: false, pooling, normalizes }
     }
 
     async fn with_settings(self, path: &str, location: &Location) -> Result<Self> {
@@ -97,7 +111,10 @@ impl Recipe {
             Json::Bool(flag) => *flag,
             other => bail!(InvalidModel, "{FILE}: do_lower_case is {other}, not true or false"),
         };
-        Ok(Self { lowercases, prompt: default_prompt(path, location).await?, ..self })
+        let config = location.companion_json(path, MODEL_CONFIG).await?.unwrap_or_default();
+        let truncate_dim = serde_json::from_value(config["truncate_dim"].clone())
+            .map_err(|cause| error!(InvalidModel, "{MODEL_CONFIG}: truncate_dim: {cause}"))?;
+        Ok(Self { lowercases, truncate_dim, prompt: default_prompt(path, location).await?, ..self })
     }
 
     /// From the files beside the one at `model`.
@@ -140,15 +157,14 @@ async fn modules(model: &str, location: &Location) -> Result<Vec<Module>> {
 }
 
 async fn default_prompt(model: &str, location: &Location) -> Result<String> {
-    const FILE: &str = "config_sentence_transformers.json";
-    let config = location.companion_json(model, FILE).await?.unwrap_or_default();
+    let config = location.companion_json(model, MODEL_CONFIG).await?.unwrap_or_default();
     let name = match &config["default_prompt_name"] {
         Json::Null => return Ok(String::new()),
         Json::String(name) => name,
-        other => bail!(InvalidModel, "{FILE}: default_prompt_name is {other}, not a string"),
+        other => bail!(InvalidModel, "{MODEL_CONFIG}: default_prompt_name is {other}, not a string"),
     };
     let prompt = config["prompts"][name].as_str();
-    prompt.map(String::from).ok_or_else(|| error!(InvalidModel, "{FILE} has no prompt called {name}"))
+    prompt.map(String::from).ok_or_else(|| error!(InvalidModel, "{MODEL_CONFIG} has no prompt called {name}"))
 }
 
 /// Older files have a flag for each mode.

@@ -66,12 +66,13 @@ impl OpenModel {
         let device = options.open_device(&[], store, &reporter).await?;
         let placement = Placement::of(&device);
         let batches = forget_if_damaged(&location, Batches::load(encoder, device, options, reporter).await).await?;
+        location.keep().await?;
         Ok(Embedder {
             placement,
-            recipe,
             context,
             vocabulary: batches.vocabulary,
-            width: batches.width,
+            width: recipe.width(batches.width),
+            recipe,
             network: Network::Encoder(Box::new((text, Mutex::new(batches)))),
         })
     }
@@ -90,10 +91,10 @@ impl OpenModel {
         let model = self.start(decoder, options, store).await?;
         Ok(Embedder {
             placement: model.placement.clone(),
-            recipe,
             context: model.context().saturating_sub(1),
             vocabulary: model.vocabulary,
-            width: model.logits_width(),
+            width: recipe.width(model.logits_width()),
+            recipe,
             network: Network::Decoder(Box::new(model)),
         })
     }
@@ -153,10 +154,12 @@ impl Embedder {
                 NonFiniteLogits,
                 "the embedding of input {index} is not finite; the weights are damaged"
             );
-            vector.truncate(kept);
+            vector.truncate(dimensions.unwrap_or(usize::MAX));
             if self.recipe.normalizes {
                 normalize(vector);
             }
+            // sentence-transformers makes the model's own cut last.
+            vector.truncate(width);
         }
         Ok(vectors)
     }

@@ -161,7 +161,8 @@ impl Transcriber {
             ensure!(before.iter().all(|&token| token < marks.end), InvalidArgument, "the prompt has a special token");
             before.insert(0, marks.previous());
         }
-        let (language, temperature) = (code.map(|code| marks.languages[&code]), temperature.unwrap_or(0.0) as f32);
+        let language = code.map(|code| marks.languages[&code]).or(marks.own_language);
+        let temperature = temperature.unwrap_or(0.0) as f32;
         let question = Question { before, language, task: marks.task(translates), temperature, is_timed: true };
         Ok(Dictation { recording: Recording::open(audio, RATE).await?, question, timing, live })
     }

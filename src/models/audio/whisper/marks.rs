@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
+use super::languages;
 use crate::error::{Result, ensure, error};
 
 pub struct Marks {
@@ -14,6 +15,8 @@ pub struct Marks {
     pub start: u32,
     /// By their codes. A model for English alone has none.
     pub languages: BTreeMap<String, u32>,
+    /// The one that it was tuned for, which it may no longer be able to detect.
+    pub own_language: Option<u32>,
     pub no_timestamps: u32,
     /// The last that can start a window.
     pub latest_start: u32,
@@ -35,15 +38,18 @@ impl Marks {
         let is_ordered = end < start && start + 5 < no_timestamps && no_timestamps as usize + 1 < vocabulary;
         ensure!(is_ordered, InvalidModel, "Whisper's special tokens are not in their usual order");
         let languages = config["lang_to_id"].as_object().filter(|_| config["is_multilingual"] != false);
-        let languages = languages
+        let languages: BTreeMap<_, _> = languages
             .into_iter()
             .flatten()
-            .filter_map(|(mark, token)| Some((mark.trim_matches(['<', '|', '>']).into(), id(token)?)));
+            .filter_map(|(mark, token)| Some((mark.trim_matches(['<', '|', '>']).into(), id(token)?)))
+            .collect();
         for (key, is_typed) in [
             ("suppress_tokens", Json::is_array as fn(&Json) -> bool),
             ("begin_suppress_tokens", Json::is_array),
             ("alignment_heads", Json::is_array),
+            ("forced_decoder_ids", Json::is_array),
             ("lang_to_id", Json::is_object),
+            ("language", Json::is_string),
             ("is_multilingual", Json::is_boolean),
             ("max_initial_timestamp_index", Json::is_u64),
         ] {
@@ -61,7 +67,8 @@ impl Marks {
             vocabulary,
             end,
             start,
-            languages: languages.collect(),
+            own_language: own_language(&config, &languages)?,
+            languages,
             no_timestamps,
             latest_start: no_timestamps + 1 + latest,
             banned: ["suppress_tokens", "begin_suppress_tokens"].map(|key| list(key).filter_map(id).collect()),
@@ -85,4 +92,15 @@ impl Marks {
     pub fn task(&self, translates: bool) -> u32 {
         self.no_timestamps - 4 - u32::from(translates)
     }
+}
+
+/// As in transformers, the older `forced_decoder_ids` count only without a `language` or a `task`.
+fn own_language(config: &Json, known: &BTreeMap<String, u32>) -> Result<Option<u32>> {
+    if let Some(name) = config["language"].as_str().filter(|_| !known.is_empty()) {
+        let token = known.get(&languages::code(name)).copied();
+        ensure!(token.is_some(), InvalidModel, "generation_config.json: the language {name:.40} is unknown");
+        return Ok(token);
+    }
+    let first = &config["forced_decoder_ids"][0];
+    Ok(known.values().copied().find(|&token| config["task"].is_null() && first[0] == 1 && first[1] == token))
 }

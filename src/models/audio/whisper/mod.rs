@@ -1,6 +1,7 @@
 //! Whisper, from safetensors: an encoder that ends in each decoder layer's keys and values, and a decoder that
 //! chooses its tokens on the device.
 
+mod languages;
 mod marks;
 mod rules;
 

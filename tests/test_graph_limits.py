@@ -76,6 +76,13 @@ BOMBS = {
         + f"y = Concat <axis = 0> ({', '.join(f't{n}' for n in range(4))})"
         + f" z = Concat <axis = 0> ({', '.join(f't{n}' for n in range(4, 8))})",
     ),
+    "a transform": ("more terms than", grown("s", 1, 10**7, 1) + "y = DFT (s)"),
+    "an attention": ("more attention scores than", grown("s", 1, 1, 10**7, 1) + "y = Attention (s, s, s)"),
+    "a kernel": ("more taps in a kernel than", grown("s", 1, 1, 10**8) + "y = Conv (s, s)"),
+    "a convolution": (
+        "more multiplications than",
+        grown("s", 1, 1, 10**8) + grown("w", 1, 1, 10**6) + "y = Conv (s, w)",
+    ),
     "a long shape": ("for a list of sizes", grown("f", 10**8) + "s = Cast <to = 7> (f)  y = Reshape (x, s)"),
 }
 
@@ -93,6 +100,14 @@ def test_a_small_file_that_expands(lanecast, name):
 def test_a_long_recurrence_below_the_limit_runs(lanecast):
     model = parse(f"(float[1] x) => (float[] y) {{ {recurrence('LSTM', 4, 10_000)} }}", 22)
     feeds = {"x": np.full(1, 0.3, np.float32)}
+    result = capped(lanecast, model, feeds)
+    assert result.returncode == 0, result.stderr
+    assert_same([np.load(lanecast.folder / "outputs/0.npy")], reference(model, feeds))
+
+
+def test_a_long_stride_takes_no_more_than_its_output(lanecast):
+    nodes = grown("s", 1, 1, 2) + "y = ConvTranspose <strides = [300000]> (s, s)"
+    model, feeds = parse(f"(float[1] x) => (float[] y) {{ {nodes} }}", 22), {"x": np.full(1, 3, np.float32)}
     result = capped(lanecast, model, feeds)
     assert result.returncode == 0, result.stderr
     assert_same([np.load(lanecast.folder / "outputs/0.npy")], reference(model, feeds))

@@ -108,7 +108,8 @@ def test_doubles_go_in_and_out(page, site, location):
     const session = await ort.InferenceSession.create('/m.onnx', { preferredOutputLocation: place });
     const first = await session.run({ x: new ort.Tensor('float64', [1700000001]), f: new ort.Tensor('float32', [2]) });
     const { y, g } = await session.run({ x: first.y, f: first.g });
-    return [y.type, y.location, g.location, ...(await first.y.getData()), ...(await y.getData()), ...(await g.getData())];
+    const data = await Promise.all([first.y, y, g].map((tensor) => tensor.getData()));
+    return [y.type, y.location, g.location, ...data.map(([element]) => element)];
     """
     assert run_onnx(page, script, place=location) == ["float64", location, location, 3400000002, 6800000004, 2]
 

@@ -14,8 +14,8 @@ from support.node_cases import Case, known_gaps, node_cases
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", "gpu"])
 EXACT = 1e-13
-# onnxruntime is no reference for these: it draws other numbers, computes in f32, lacks the reduction or overflows.
-UNLIKE = re.compile(r"bernoulli|gelu_tanh|group_normalization|shrink|scatter.*_mean|pow_types_int32")
+# onnxruntime is no reference for these: it computes in f32, lacks the reduction or overflows.
+UNLIKE = re.compile(r"gelu_tanh|group_normalization|shrink|scatter.*_mean|pow_types_int32")
 
 
 def doubles(*shape: int) -> Array:
@@ -181,3 +181,10 @@ def test_doubles_in_ops_that_have_kernels_for_floats(lanecast, op, shapes, attri
     else:
         want = list(ReferenceEvaluator(model).run(None, feeds))
     assert_same(lanecast.graph(model, feeds), want, EXACT)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+def test_resizing_keeps_a_large_level(lanecast, dtype):
+    x = np.full((1, 1, 3, 4), 1700000001, dtype)
+    model, feeds = single_node("Resize", [x, None, None, np.array([1, 1, 7, 9])], stored=True, mode="cubic")
+    assert_same(lanecast.graph(model, feeds), [np.full((1, 1, 7, 9), 1700000001, dtype)], EXACT)

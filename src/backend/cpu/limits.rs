@@ -43,8 +43,8 @@ pub fn check_graph(graph: &Graph, last_use: &[usize], at: Bindings) -> Result<()
 /// Before an op makes a tensor of `ty`.
 pub fn check_op(op: &Op, ty: &Type, at: Bindings) -> Result<()> {
     ensure!(count(ty, at) <= MAX_ELEMENTS, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
-    // An op works on copies, and these two on wider ones.
-    let needed = bytes(ty, at) * if matches!(op, Op::Scatter(_) | Op::Sort { .. }) { 6 } else { 3 };
+    // An op works on copies, and these on wider ones.
+    let needed = bytes(ty, at) * if matches!(op, Op::Scatter(_) | Op::Sort { .. } | Op::Conv(_)) { 6 } else { 3 };
     ensure!(needed < SMALL_BYTES || can_allocate(needed), OutOfMemory, "there is no memory for a tensor of {ty:?}");
     Ok(())
 }

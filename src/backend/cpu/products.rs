@@ -79,7 +79,8 @@ fn convolve<T: LinalgScalar>(form: &Conv, at: Bindings, args: &[ArrayViewD<T>], 
     // Of a transposed one, the outputs a stride apart meet the same few taps.
     let phases = if form.transposed { form.strides[2].min(shape[4]) } else { 1 };
     for phase in 0..phases {
-        let all: Vec<_> = (0..positions).filter(|at| at % shape[4] % phases == phase).collect();
+        let starts = (0..shape[2] * shape[3]).map(|row| row * shape[4]);
+        let all: Vec<_> = starts.flat_map(|start| (start + phase..start + shape[4]).step_by(phases)).collect();
         for chunk in all.chunks((MOST_PATCH_ELEMENTS / depth.max(1) * phases).max(1)) {
             let meets = |(d, h, w): (usize, usize, usize)| -> Vec<_> {
                 let offset = |at: usize| {

@@ -8,6 +8,7 @@ mod ports;
 mod program;
 mod run;
 mod shapes;
+mod work;
 
 use std::collections::HashMap;
 use std::rc::Rc;

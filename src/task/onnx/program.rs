@@ -2,7 +2,7 @@
 
 use web_time::Instant;
 
-use super::Tensor;
+use super::{Tensor, work};
 use crate::backend::{Data, Device, Place, Session, Step};
 use crate::error::Result;
 use crate::graph::{Bindings, Dim, Graph, Type};
@@ -41,6 +41,7 @@ impl Loader {
         outputs: Vec<(Type, Place)>,
         checks: Vec<Check>,
     ) -> Result<Program> {
+        work::check(&graph, at)?;
         // A plan cuts long work into parts only up to its own ceiling.
         let is_same = |spare: &Program| {
             spare.graph.outputs == graph.outputs

@@ -127,8 +127,10 @@ pub fn softmax(graph: &mut Graph, x: Value, log: bool) -> Result<Value> {
     let last = [graph.rank(x) - 1];
     let peak = graph.over(x, &last, Reducer::Max, SAME)?;
     let shifted = graph.map(x - peak)?;
-    let mass = graph.over(shifted, &last, Reducer::Sum, Math::exp)?;
-    graph.map(if log { shifted - mass.log() } else { shifted.exp() / mass })
+    // Without the peak's own 1, which would swallow a small rest.
+    let peaks = graph.over(shifted, &last, Reducer::Sum, |x| x.equals(0))?;
+    let rest = graph.over(shifted, &last, Reducer::Sum, |x| x.equals(0).select(0, x.exp()))? + (peaks - 1);
+    graph.map(if log { shifted - rest.log1p() } else { shifted.exp() / (rest + 1) })
 }
 
 fn hardmax(graph: &mut Graph, x: Value) -> Result<Value> {

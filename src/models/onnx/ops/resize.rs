@@ -3,7 +3,7 @@
 
 use super::{Operator, standard};
 use crate::error::{Result, ensure};
-use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Value};
+use crate::graph::{DType, Dim, Expr, Graph, Math, Reducer, Scalar, Value};
 use crate::models::onnx::call::{Call, Outputs, distinct_axes, fixed, one};
 
 pub const OPS: &[Operator] = &[standard("Resize", resize), standard("Upsample", resize)];
@@ -34,6 +34,10 @@ fn resize(call: &mut Call) -> Outputs {
     let (outside, graph) = (call.float_or("extrapolation_value", 0.0)?, &mut *call.graph);
     let (mut shape, crops) = (graph.sizes(x), method.coordinates == "tf_crop_and_resize");
     let (mut at, mut inside) = (Expr::position(shape.len()), Expr::from(1));
+    if method.mode != "nearest" && !dtype.is_float() && dtype.bytes() >= 4 {
+        // An f32 does not hold every integer.
+        x = graph.cast(x, DType::F64)?;
+    }
     for axis in axes.iter().filter(|axis| axis.scale != 1.0 || (crops && axis.region != [0.0, 1.0])) {
         let weights = axis.output as f32 * method.taps(axis) as f32;
         ensure!(
@@ -172,8 +176,8 @@ impl Method {
         ((radius / self.sharpness(axis)).ceil() as usize).saturating_mul(2)
     }
 
-    fn filter(&self, distance: f32) -> f32 {
-        let (x, a) = (distance.abs(), self.cubic_a);
+    fn filter(&self, distance: f64) -> f64 {
+        let (x, a) = (distance.abs(), f64::from(self.cubic_a));
         match self.mode {
             "cubic" if x <= 1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
             "cubic" if x < 2.0 => a * (((x - 5.0) * x + 8.0) * x - 4.0),
@@ -190,20 +194,20 @@ impl Method {
         sources: impl Iterator<Item = f32>,
     ) -> Result<Value> {
         let (taps, mut firsts, mut weights) = (self.taps(axis), Vec::new(), Vec::new());
-        for source in sources {
-            let first = source.floor() - (taps / 2 - 1) as f32;
-            let counts = |input: f32| !self.exclude_outside || (0.0..axis.input as f32).contains(&input);
-            let weigh =
-                |input: f32| if counts(input) { self.filter((input - source) * self.sharpness(axis)) } else { 0.0 };
-            let own: Vec<f32> = (0..taps).map(|tap| weigh(first + tap as f32)).collect();
-            let total = Some(own.iter().sum::<f32>()).filter(|&total| total != 0.0).unwrap_or(1.0);
-            weights.extend(own.into_iter().map(|weight| weight / total));
+        let (real, sharpness) = (graph.dtype(x).real(), f64::from(self.sharpness(axis)));
+        for source in sources.map(f64::from) {
+            let first = source.floor() - (taps / 2 - 1) as f64;
+            let counts = |input: f64| !self.exclude_outside || (0.0..axis.input as f64).contains(&input);
+            let weigh = |input: f64| if counts(input) { self.filter((input - source) * sharpness) } else { 0.0 };
+            let own: Vec<f64> = (0..taps).map(|tap| weigh(first + tap as f64)).collect();
+            let total = Some(own.iter().sum::<f64>()).filter(|&total| total != 0.0).unwrap_or(1.0);
+            weights.extend(own.into_iter().map(|weight| Scalar::of_double(weight / total).cast(DType::F64, real)));
             firsts.push(Dim::int(i64::from(first as i32)));
         }
         let firsts = graph.numbers(DType::I32, &[axis.output], firsts)?;
-        let weights = graph.numbers(DType::F32, &[axis.output, taps], weights)?;
+        let weights = graph.numbers(real, &[axis.output, taps], weights)?;
         let (mut at, output, tap) = (Expr::position(shape.len()), Expr::index(axis.index), Expr::index(shape.len()));
         at[axis.index] = firsts.at([&output]) + &tap;
-        graph.reduce(Reducer::Sum, graph.dtype(x).real(), [shape, &[taps.into()]], x.at(at) * weights.at([output, tap]))
+        graph.reduce(Reducer::Sum, real, [shape, &[taps.into()]], x.at(at) * weights.at([output, tap]))
     }
 }

@@ -74,7 +74,7 @@ impl Script {
 
     /// Each position has a token of the text and one of the codec.
     fn for_qwen(tokenizer: &Tokenizer, text: &str, language: &str, voice: usize) -> Result<Self> {
-        let (mark, ids) = (|name: &str| mark(tokenizer, name), |text| tokens(tokenizer, text));
+        let mark = |name: &str| mark(tokenizer, name);
         let name = QWEN_LANGUAGES.iter().find(|(code, _)| *code == language).map_or(language, |(_, name)| name);
         let language = mark(&format!("<|codec_language_{name}|>")).map_err(|_| {
             let known = QWEN_LANGUAGES.map(|(code, _)| code).join(" ");
@@ -82,10 +82,11 @@ impl Script {
         })?;
         let (silent, wordless) = (mark("<|codec_pad|>")?, mark("<tts_pad>")?);
         let thought = [mark("<|codec_think|>")?, mark("<|codec_think_bos|>")?, language, mark("<|codec_think_eos|>")?];
-        let mut opening: Vec<_> = ids("<|im_start|>assistant\n")?.into_iter().map(|id| row(id, NONE)).collect();
+        let turn = tokenizer.encode("<|im_start|>assistant\n")?;
+        let mut opening: Vec<_> = turn.into_iter().map(|id| row(id.cast_signed(), NONE)).collect();
         opening.extend(thought.map(|id| row(wordless, id)));
         opening.extend(vec![Row { more: Row::VOICE, ..row(wordless, NONE) }; voice]);
-        let words = [vec![mark("<tts_text_bos>")?], ids(text)?, vec![mark("<tts_text_eod>")?]].concat();
+        let words = [vec![mark("<tts_text_bos>")?], tokens(tokenizer, text)?, vec![mark("<tts_text_eod>")?]].concat();
         let rows = words.iter().map(|&id| row(id, silent)).chain([row(wordless, mark("<|codec_bos|>")?)]).collect();
         // A second for each token is several times what speech takes.
         let utterances = vec![Utterance { rows, frames: 13 * words.len(), tail: 0 }];

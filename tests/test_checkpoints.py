@@ -62,6 +62,7 @@ def test_what_published_decoders_carry_unused(lanecast, site):
     model = family("gemma4")
     last = model.config["num_hidden_layers"] - 1
     spare = ["model.layers.0.self_attn.rotary_emb.inv_freq", "mtp.fc.weight", "model.audio_tower.conv1.weight"]
+    spare += ["model.language_model.visual.blocks.0.norm1.weight", "v_head.summary.weight"]
     spare += [f"model.layers.{last}.self_attn.{part}.weight" for part in ["k_proj", "v_proj", "k_norm"]]
     add_tensors(model.write(site), *spare, f"model.layers.{last + 1}.eh_proj.weight")
     change_json(site / "config.json", {"num_nextn_predict_layers": 1})
@@ -134,6 +135,7 @@ def test_a_real_bert_with_its_pretraining_heads_loads(lanecast):
         ("config.json", "max_position_embeddings", 70.5),
         ("sentence_bert_config.json", "do_lower_case", "true"),
         ("config_sentence_transformers.json", "default_prompt_name", ["query"]),
+        ("config_sentence_transformers.json", "truncate_dim", "8"),
     ],
 )
 def test_an_embedders_key_of_the_wrong_type_is_named(lanecast, site, file, key, value):

@@ -88,6 +88,10 @@ def test_a_default_prompt_and_lower_case(lanecast, site):
     assert error(embed(lanecast, encoders.write_prompted(site), TEXTS[:-1], *CPU), WANT["prompted"][:-1]) < BOUND
 
 
+def test_the_width_that_a_model_keeps(lanecast, site):
+    assert error(embed(lanecast, encoders.write_truncated(site), TEXTS, *CPU), WANT["truncated"]) < BOUND
+
+
 def test_where_nothing_tells_the_pooling_it_is_an_option(lanecast, site, bert, tiny):
     (bert / "modules.json").unlink()
     for model in [bert, write_encoder_gguf(site / "model.gguf", pooling="NONE")]:
@@ -174,6 +178,11 @@ def test_an_export_that_pools_by_itself_is_taken_as_it_is(lanecast, bert):
         sentence_embedding = Einsum<equation = "btw,bt->bw">(x, mask)"""
     model, rows = write_export(bert, body, "float[b, 32] sentence_embedding")
     assert error(embed(lanecast, model, TEXTS, *CPU), np.array([row.sum(0) for row in rows])) < BOUND
+
+
+def test_an_exported_reranker_is_no_embedder(lanecast, bert):
+    model, _ = write_export(bert, "logits = Identity(x)", "float[b, t, 32] logits", ", int64[b, t] token_type_ids")
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "a reranker or a classifier", "embed", model, *CPU, "--text", "a")
 
 
 @pytest.fixture

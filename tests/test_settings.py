@@ -1,9 +1,11 @@
 """A model's own settings for generating, against transformers and llama.cpp."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import gguf
 import numpy as np
+import openai
 import pytest
 from tokenizers import AddedToken, Tokenizer
 
@@ -12,6 +14,7 @@ from support.families import COLUMNS, family
 from support.families_gguf import write_family_gguf
 from support.gguf_model import add_byte_level_vocabulary, add_metadata, encode_all, finish, gguf_name
 from support.llama import TINY, error, random_weights
+from support.serve import serving
 from support.settings import GREEDY, PROMPT, write_llama
 from support.vocabulary import tiny_tokenizer
 from support.whisper import write_whisper
@@ -172,6 +175,23 @@ def test_a_reply_that_crosses_longropes_threshold(lanecast, site, form, backend)
     options = ["--temperature", 0, "--kv-cache", "f32", "--backend", backend]
     _, rows = lanecast.logits(model, phi3.prompt[: settings.BEFORE_THRESHOLD], len(want), *options)
     assert error(rows[:, COLUMNS], want) < 1e-4
+
+
+def test_overlapping_replies_that_cross_longropes_threshold(lanecast, site):
+    """A bias of next to nothing has the host choose the tokens of some. The single replies are the interpreter's."""
+    phi3, options = family("phi3-long"), ["--temperature", 0, "--kv-cache", "f32", "--backend", "cpu"]
+    model, lengths = phi3.write(site), [settings.BEFORE_THRESHOLD - back for back in [0, 3, 7]]
+    with serving(model, "--kv-cache", "f32") as url, ThreadPoolExecutor(3) as pool:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+
+        def likeliest(length):
+            given = {"prompt": phi3.prompt[:length], "logit_bias": {"0": length % 2 * 1e-9}, "temperature": 0}
+            made = client.completions.create(model="", max_tokens=16, logprobs=0, **given)
+            return made.choices[0].logprobs.token_logprobs
+
+        for length, got in zip(lengths, pool.map(likeliest, lengths), strict=True):
+            _, rows = lanecast.logits(model, phi3.prompt[:length], 16, *options)
+            np.testing.assert_allclose(got, rows.max(-1) - np.logaddexp.reduce(rows, -1), atol=1e-4)
 
 
 def test_whisper_hears_the_language_of_its_config(lanecast, site):

@@ -18,8 +18,8 @@ const COMPARED_ROWS: usize = 64;
 const SCALES: [&str; 3] = ["scale", "weight_scale", "weight_scale_inv"];
 
 /// The first steps of names that are not the decoder's, beside a vision encoder's: those of sound, of heads that
-/// predict further tokens, and of GGUF's RoPE factors, which are read as settings.
-const OTHER_PARTS: &str = "a audio_tower embed_audio mtp mtp_layers medusa_head rope_freqs rope_factors_long \
+/// predict further tokens or a reward in training, and of GGUF's RoPE factors, which are read as settings.
+const OTHER_PARTS: &str = "a audio_tower embed_audio mtp mtp_layers medusa_head v_head rope_freqs rope_factors_long \
                            rope_factors_short";
 
 /// What a layer that shares an earlier one's cache may still have.
@@ -116,7 +116,8 @@ impl<'a> Finder<'a> {
             Some(is_shared || predicting.contains(&layer))
         };
         let is_other_part = |name: &str| {
-            let first = name.trim_start_matches("model.").split('.').next();
+            // Some versions of transformers saved a tower inside the decoder.
+            let first = name.split('.').find(|step| !["model", "language_model"].contains(step));
             vision::PARTS.split(' ').chain(OTHER_PARTS.split(' ')).any(|part| Some(part) == first)
         };
         // If it is unread, it is a copy of the embedding, or an embedder's.

@@ -44,11 +44,21 @@ pub async fn decoder(model: &Model, embedding: Option<Model>, cache: Storage) ->
     let takes_tokens = |port: &&Port| port.name == "input_ids" || embedded.contains_key(port.name.as_str());
     ports.inputs.iter().find(takes_tokens).ok_or_else(|| lacks("input_ids"))?;
     let mut outputs = vec![output("logits").ok_or_else(|| lacks("logits"))?];
+    let is_fed = |port: &Port| !ports.initializers.contains_key(&port.name);
+    let present = |port: &Port| {
+        let rest = ["past_key_values", "past"].iter().find_map(|past| port.name.strip_prefix(past))?;
+        output(&format!("present{rest}"))
+    };
+    ensure!(
+        ports.inputs.iter().any(|port| is_fed(port) && present(port).is_some()),
+        UnsupportedArchitecture,
+        "the ONNX graph gives logits and has no past_key_values inputs; a reranker or a classifier is not supported, \
+         and a decoder must be exported with its cache"
+    );
     let mut inputs = Vec::new();
     for port in &ports.inputs {
-        let past = ["past_key_values", "past"].iter().find_map(|past| port.name.strip_prefix(past));
-        inputs.push(match past.and_then(|rest| output(&format!("present{rest}"))) {
-            _ if ports.initializers.contains_key(&port.name) => None,
+        inputs.push(match present(port) {
+            _ if !is_fed(port) => None,
             Some(present) => {
                 outputs.push(present);
                 Some(state(&mut graph, port, outputs.len() - 2, cache)?)
@@ -59,11 +69,6 @@ pub async fn decoder(model: &Model, embedding: Option<Model>, cache: Storage) ->
             })),
         });
     }
-    ensure!(
-        outputs.len() > 1,
-        UnsupportedArchitecture,
-        "the ONNX graph has no past_key_values inputs; export it with its cache"
-    );
 
     let positions = step_positions(&mut graph)?;
     let Imported { mut graph, checks, flags } =

@@ -85,6 +85,7 @@ impl OpenModel {
         model.context = model.context.min(options.context.unwrap_or(usize::MAX));
         let graphs =
             [voice::graph(&model.voice)?, model.talker(options.for_building().cache)?, model.vocoder(chunk_frames)?];
+        model.check_read()?;
         let device = &mut options.open_device(&graphs.each_ref(), store, &reporter).await?;
         let ([first, second, third], [_, talker, vocoder]) =
             (reporter.parts(graphs.each_ref().map(Graph::weight_bytes)), graphs);

@@ -141,6 +141,11 @@ impl Synthesizer {
         })
     }
 
+    /// Once the talker and the vocoder are built.
+    pub fn check_read(&self) -> Result<()> {
+        self.tensors.check_blocks_read()
+    }
+
     fn graph(&self, output: &dyn Fn(&mut Builder) -> Result<Value>) -> Result<Graph> {
         let mut builder = Builder::new(Graph::default(), (), &self.tensors);
         builder.graph.outputs = vec![output(&mut builder)?];

@@ -162,7 +162,7 @@ def test_a_prompt_starts_as_nested_post_processors_have_it(lanecast, tiny):
 
 
 def split(pattern):
-    return {"pre_tokenizer": {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}}
+    return {"pre_tokenizer": {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}}
 
 
 @pytest.mark.parametrize(
@@ -203,6 +203,13 @@ def test_a_pattern_that_runs_away_is_stopped(lanecast, tiny, pattern):
     for length in [40, 4000]:
         lanecast.fails("TOKENIZER", "1000 steps a byte", "tokenize", tiny, "--text", "a" * length)
     assert time.monotonic() - start < 30
+
+
+@pytest.mark.parametrize(("pattern", "run_of"), [(r"\s+$", " "), (r"\d{1,3}(?=(?:\d{3})*\b)", "1")])
+def test_published_patterns_that_are_quadratic_take_a_long_run(lanecast, tiny, pattern, run_of):
+    write_pattern(tiny, pattern)
+    text, reference = run_of * 3000 + ".", Tokenizer.from_file(str(tiny / "tokenizer.json"))
+    assert lanecast.json("tokenize", tiny, "--text", text) == reference.encode(text).ids
 
 
 def test_a_pattern_that_runs_away_is_stopped_in_a_page(page, tiny):

@@ -9,6 +9,8 @@ use crate::web::unicode::Regex;
 
 /// Published patterns take under 50 on prose.
 pub const STEPS_PER_BYTE: u64 = 1000;
+/// Some take quadratic time on a run of spaces or digits, as DeepSeek's `\s+$` does. They may, on one this long.
+const LONGEST_RUN: u64 = 4096;
 const MAX_CHOICES: usize = 1 << 22;
 const REMEMBERED: usize = 1 << 10;
 
@@ -69,7 +71,8 @@ pub struct Exhausted;
 
 impl Program {
     pub fn find_all(&self, text: &str) -> Result<Vec<Range<usize>>, Exhausted> {
-        let budget = (text.len() as u64 + 1) * STEPS_PER_BYTE;
+        let length = text.len() as u64;
+        let budget = (length + 1) * STEPS_PER_BYTE + 2 * length.min(LONGEST_RUN).pow(2);
         let mut search = Search { classes: &self.classes, text, budget, choices: Vec::new() };
         let (mut matches, mut start): (Vec<Range<usize>>, _) = (Vec::new(), 0);
         loop {

@@ -23,7 +23,7 @@ impl Pattern {
             Self::Regex { source, program } => program.find_all(text).map_err(|Exhausted| {
                 error!(
                     Tokenizer,
-                    "the pattern {source:?} backtracks too much on this text; the limit is {STEPS_PER_BYTE} steps a byte"
+                    "the pattern {source:?} backtracks too much on this text; the limit is about {STEPS_PER_BYTE} steps a byte"
                 )
             }),
         }

@@ -11,6 +11,7 @@ from support import encoders, llama
 from support.cli import ROOT
 from support.llama import TINY, random_weights
 from support.projects import MODULES
+from support.scripted import write_scripted
 from support.vocabulary import TEMPLATE, chat_text, tiny_tokenizer
 
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
@@ -42,3 +43,38 @@ def test_text_streams_objects_tools_and_embeddings(project, site, tiny, sdk):
     want = np.load(encoders.FIXTURE)["bert"]
     assert llama.error(np.array([report["one"], *report["many"]]), want[[0, *range(len(want))]]) < 1e-4
     assert report["failures"] == ["NOT_FOUND", "INVALID_ARGUMENT", "stop"]
+
+
+STREAMED_CALL = """
+import { jsonSchema, stepCountIs, streamText, tool } from 'ai';
+import { lanecast } from 'lanecast/ai';
+const tools = { weather: tool({ inputSchema: jsonSchema({ type: 'object' }), execute: () => 'rain' }) };
+async function run(settings) {
+  const stream = streamText({ model: lanecast(process.argv[2]), prompt: 'Hi', tools, ...settings });
+  const parts = [];
+  for await (const part of stream.fullStream) if (part.type.startsWith('tool-')) parts.push(part);
+  return { parts, text: await stream.text, usage: (await stream.steps)[0].usage };
+}
+const all = [{ stopWhen: stepCountIs(2) }, { maxOutputTokens: 8 }, { reasoning: 'none' }];
+console.log('\\n%j', await Promise.all(all.map(run)));
+await lanecast.dispose();
+"""
+
+
+@pytest.mark.parametrize("sdk", ["ai", "ai7"])
+def test_a_call_s_input_streams_as_it_is_made(project, site, sdk):
+    project.borrow("ai", MODULES / sdk)
+    project.write({"call.js": STREAMED_CALL})
+    whole, cut, thoughtless = json.loads(project.run("node", "call.js", write_scripted(site)).splitlines()[-1])
+
+    start, *deltas, end, called, result = whole["parts"]
+    assert [it["type"] for it in [start, end, called]] == ["tool-input-start", "tool-input-end", "tool-call"]
+    assert {it["id"] for it in [start, *deltas, end]} == {called["toolCallId"]}
+    assert len(deltas) > 1
+    assert json.loads("".join(it["delta"] for it in deltas)) == called["input"] == {"city": "Paris"}
+    assert (result["output"], whole["text"]) == ("rain", "It rains there.")
+    assert whole["usage"]["outputTokenDetails"] == {"reasoningTokens": 3, "textTokens": 7}
+    # A call that breaks off is not made.
+    assert {it["type"] for it in cut["parts"]} == {"tool-input-start", "tool-input-delta", "tool-input-end"}
+    # Qwen3's template then writes an empty thought. Only version 7 has the setting.
+    assert (thoughtless["usage"]["inputTokens"] > whole["usage"]["inputTokens"]) == (sdk == "ai7")

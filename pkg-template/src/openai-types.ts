@@ -46,6 +46,8 @@ interface Usage {
   completion_tokens: number;
   total_tokens: number;
   prompt_tokens_details: { cached_tokens: number };
+  /** Only if the reply has a thought. */
+  completion_tokens_details?: { reasoning_tokens: number };
 }
 
 interface Envelope<Kind, Choices> {
@@ -119,6 +121,7 @@ export interface ChatRequest extends GenerationRequest {
   parallel_tool_calls?: boolean | null;
   /** For the model's template. `none` turns thinking off, and the others turn it on. */
   reasoning_effort?: 'none' | 'minimal' | 'low' | 'medium' | 'high' | 'xhigh' | 'max' | null;
+  verbosity?: 'low' | 'medium' | 'high' | null;
   /** Go on with the last message, and start no new one. */
   continue_final_message?: boolean | null;
   add_generation_prompt?: boolean | null;

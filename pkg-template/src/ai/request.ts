@@ -10,7 +10,10 @@ import type {
 import { invalid } from '../error.js';
 import type { ChatMessage, ChatRequest, Tool, ToolCall } from '../openai-types.js';
 
-export function toRequest(call: LanguageModelV3CallOptions): ChatRequest & { stream?: false } {
+/** Version 7 adds `reasoning`. */
+type Call = LanguageModelV3CallOptions & { reasoning?: ChatRequest['reasoning_effort'] | 'provider-default' };
+
+export function toRequest(call: Call): ChatRequest & { stream?: false } {
   const { responseFormat: format, toolChoice: choice } = call;
   const request: ChatRequest & { stream?: false } = {
     messages: call.prompt.flatMap(toMessages),
@@ -22,6 +25,7 @@ export function toRequest(call: LanguageModelV3CallOptions): ChatRequest & { str
     frequency_penalty: call.frequencyPenalty,
     stop: call.stopSequences,
     seed: call.seed,
+    reasoning_effort: call.reasoning === 'provider-default' ? undefined : call.reasoning,
   };
   if (format?.type === 'json') {
     const schema = format.schema && { ...format.schema };

@@ -116,8 +116,9 @@ function toReason(raw: Reason): LanguageModelV3FinishReason {
 
 function toUsage(usage: ChatCompletion['usage']): LanguageModelV3Usage {
   const [total, cacheRead] = [usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens];
+  const reasoning = usage.completion_tokens_details?.reasoning_tokens ?? 0;
   return {
     inputTokens: { total, cacheRead, noCache: total - cacheRead, cacheWrite: undefined },
-    outputTokens: { total: usage.completion_tokens, text: undefined, reasoning: undefined },
+    outputTokens: { total: usage.completion_tokens, text: usage.completion_tokens - reasoning, reasoning },
   };
 }

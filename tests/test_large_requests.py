@@ -12,10 +12,13 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 
-from support import encoders
+from support import encoders, vision
 from support.audio import case, recordings
+from support.llama import TINY, random_weights
 from support.protocol import Client, refusal
+from support.safetensors_model import write_safetensors
 from support.serve import Served
+from support.sound import babble, base64, wav
 from support.whisper import write_whisper
 
 CPU = ["--backend", "cpu"]
@@ -31,21 +34,21 @@ def calls_with_numbers():
 
 
 @contextmanager
-def capped(lanecast, model, megabytes=400):
-    """The server's address. Its peak of memory may grow by so much, and it may compute for five seconds."""
+def capped(lanecast, model, *flags):
+    """The server's address. Its peak of memory may grow by 400 MB, and it may compute for five seconds."""
 
     def used():
         peak = re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())
         ticks = (process / "stat").read_text().split()[13:15]
         return int(peak[1]) / 1000, sum(map(int, ticks)) / 100
 
-    with Served(lanecast, model, *CPU, "--client-timeout", 600) as served:
+    with Served(lanecast, model, *CPU, "--client-timeout", 600, *flags) as served:
         process = Path(f"/proc/{served.process.pid}")
         before = used()
         yield served.url
         memory, seconds = (now - then for now, then in zip(used(), before, strict=True))
         print(f"{memory:.0f} MB, {seconds:.2f} s")
-        assert memory < megabytes
+        assert memory < 400
         assert seconds < 5
 
 
@@ -103,6 +106,12 @@ def test_thirty_megabytes_are_refused_at_once(lanecast, site, tiny, path, make, 
         assert cause in refusal(Client(url).post(path, **make()))
 
 
+def test_so_are_they_with_a_context_of_a_million_tokens(lanecast, site):
+    config = TINY | {"max_position_embeddings": 1 << 20}
+    with capped(lanecast, write_safetensors(site, config, random_weights(config))) as url:
+        assert "the limit is 9437184" in refusal(Client(url).chat([{"role": "user", "content": TEXT}]))
+
+
 def test_so_is_whisper_s_prompt(lanecast, site):
     _, sound = recordings(lanecast.folder, [16000])
     with capped(lanecast, write_whisper(site, case("whisper"))) as url:
@@ -110,6 +119,21 @@ def test_so_is_whisper_s_prompt(lanecast, site):
         with pytest.raises(openai.BadRequestError) as refused:
             audio.transcriptions.create(model="any", file=sound, prompt=TEXT)
         assert refused.value.code == "CONTEXT_OVERFLOW"
+
+
+@pytest.mark.parametrize("kind", ["image", "audio"])
+def test_copies_of_a_file_are_refused_at_the_first_that_does_not_fit(lanecast, site, kind):
+    if kind == "image":
+        model = vision.case("qwen2vl").write(site)
+        part = {"type": "image_url", "image_url": {"url": vision.data_url(vision.picture(60, 90))}}
+    else:
+        model = case("qwen3a").write(site)
+        part = {"type": "input_audio", "input_audio": {"data": base64(wav(babble(30000)))}}
+    with capped(lanecast, model, "--context", 128) as url:
+        refused = refusal(Client(url).chat([{"role": "user", "content": [part] * 200}]))
+    found = re.fullmatch(rf"CONTEXT_OVERFLOW: {kind} (\d+): it has (\d+) tokens, .*", refused)
+    assert found, refused
+    assert int(found[1]) == 128 // int(found[2]) + 1
 
 
 def test_commas_in_a_text_are_no_values(lanecast, tiny):
@@ -146,5 +170,5 @@ def test_the_package_refuses_them_too(project, site, tiny):
     print(report)
     codes, megabytes, seconds = zip(*report, strict=True)
     assert codes == ("CONTEXT_OVERFLOW",) * 3 + ("INVALID_ARGUMENT",)
-    assert max(megabytes) < 600
+    assert max(megabytes) < 400
     assert max(seconds) < 5

@@ -4,12 +4,10 @@ import numpy as np
 import openai
 import pytest
 
-from support import audio, vision
 from support.families import COLUMNS, family
 from support.llama import error
-from support.protocol import Client, refusal
+from support.protocol import Client
 from support.serve import serving
-from support.sound import babble, base64, wav
 
 F32_CACHE = ["--kv-cache", "f32"]
 
@@ -65,28 +63,3 @@ def test_no_prefix_is_shared_between_clients(tiny, path):
         for fields in [*clients, {}]:
             assert cached(Client(url), path, "the PIN is 4711", **fields)["cached_tokens"] == 0
             assert cached(Client(url), path, "the PIN is 4712", **fields)["cached_tokens"] > 8
-
-
-@pytest.mark.parametrize("kind", ["image", "audio"])
-def test_no_file_is_remembered_between_clients(tmp_path, kind):
-    """A file that is yet to be encoded is first held to the room that is left, so a refusal tells which it is."""
-    if kind == "image":
-        model = vision.case("qwen2vl").write(tmp_path)
-        files = [vision.data_url(vision.picture(*size)) for size in [(60, 90), (90, 60)]]
-        filler, secret = ({"type": "image_url", "image_url": {"url": it}} for it in files)
-    else:
-        model = audio.case("qwen3a").write(tmp_path)
-        files = [base64(wav(babble(length))) for length in [30000, 30001]]
-        filler, secret = ({"type": "input_audio", "input_audio": {"data": it}} for it in files)
-
-    with serving(model, "--backend", "cpu", "--context", 128) as url:
-
-        def ask(user, *parts):
-            return Client(url).chat([{"role": "user", "content": parts}], max_tokens=1, user=user)
-
-        crowded = [*[filler] * 128, secret]
-        unknown = refusal(ask("b", *crowded))
-        assert f"{kind} 129: " in unknown
-        assert "choices" in ask("a", secret)
-        assert refusal(ask("a", *crowded)) != unknown
-        assert refusal(ask("b", *crowded)) == unknown

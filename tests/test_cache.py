@@ -145,7 +145,15 @@ def test_a_file_without_the_sha256_of_the_hub_is_refused_and_not_kept(lanecast, 
     assert lanecast.json("complete", "owner/big", *RUN) == lanecast.json("complete", hub, *RUN)
 
 
-def test_a_download_that_resumes_is_checked_whole(lanecast, server, hub):
+def test_the_asterisks_of_a_gated_repository_are_no_sha256(lanecast, server, hub):
+    want = lanecast.json("complete", "owner/big", *RUN)
+    server.behaviour.gated, server.behaviour.hashes[hub.name] = True, "*" * 64
+    assert lanecast.json("complete", "owner/big", *RUN) == want
+
+
+@pytest.mark.parametrize("mirrors", [False, True])
+def test_a_download_that_resumes_is_checked_whole(lanecast, server, hub, mirrors):
+    server.behaviour.mirrors = mirrors
     right = hub.read_bytes()
     spoil(server, hub)
     fail_the_second_chunk(server)
@@ -183,6 +191,12 @@ def test_kernels_go_when_they_are_old_or_too_many(lanecast, size, kept):
     assert lanecast.cached_files() == kernels[:kept]
 
 
+def test_a_stale_tuning_goes(lanecast):
+    tunings = [aged(lanecast.cache / f"tuning/{days}", days * DAY) for days in [1, 31]]
+    lanecast.output("cache", "list")
+    assert lanecast.cached_files() == tunings[:1]
+
+
 @pytest.mark.parametrize("damaged", ["model.gguf", "mmproj.gguf"])
 def test_a_damaged_decoder_or_encoder_does_not_stay(lanecast, server, site, damaged):
     lanecast.env["HF_ENDPOINT"] = server.url
@@ -193,6 +207,15 @@ def test_a_damaged_decoder_or_encoder_does_not_stay(lanecast, server, site, dama
     assert lanecast.run(*command).returncode == 1
     file.write_bytes(right)
     lanecast.output(*command)
+
+
+def test_an_encoder_that_is_named_apart_moves_on_to_a_new_commit(lanecast, server, site):
+    lanecast.env["HF_ENDPOINT"] = server.url
+    model = vision.case("idefics3").write_gguf(site / "owner/sees")
+    command = ["chat", model, "--mmproj", "owner/sees:mmproj.gguf", "--prompt", "hi", *vision.images(site, [[9, 9]])]
+    for server.behaviour.commit in [OLD, NEW]:
+        lanecast.output(*command, *RUN[2:])
+    assert cached_bytes(lanecast) == model.with_name("mmproj.gguf").stat().st_size
 
 
 def digest(text):

@@ -61,20 +61,20 @@ FILES = {
     "plain.avif": (PHOTO, {}),
     "odd.avif": (PHOTO.resize((83, 55)), {"subsampling": "4:2:2", "range": "limited"}),
     "grey.avif": (PHOTO.convert("L"), {"subsampling": "4:0:0"}),
-    "alpha.avif": (see_through(), {"subsampling": "4:4:4"}),
     "mirrored.avif": (PHOTO, turned(5)),
     "dot.png": (PHOTO.crop((0, 0, 1, 1)), {}),
     "line.png": (PHOTO.resize((4000, 1)), {}),
 }
 
 
-# Chromium has no decoder for TIFF.
+# Chromium has no decoder for TIFF, and gives the alpha of this AVIF another range than Pillow does.
 NATIVE_FILES = FILES | {
     "plain.tiff": (PHOTO, {}),
     "alpha.tiff": (see_through(), {"compression": "tiff_lzw"}),
     "cmyk.tiff": (PHOTO.convert("CMYK"), {"compression": "tiff_adobe_deflate"}),
     "fax.tiff": (PHOTO.convert("1"), {"compression": "group4"}),
     "turned.tiff": (PHOTO, turned(3)),
+    "alpha.avif": (see_through(), {"subsampling": "4:4:4"}),
     "turned.avif": (PHOTO, turned(8)),
     "flipped.avif": (PHOTO, turned(2)),
     "premultiplied.avif": (see_through(), {"alpha_premultiplied": True}),

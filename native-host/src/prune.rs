@@ -1,4 +1,4 @@
-//! Clears the cache of what nobody will read: the drafts of killed processes, and compiled kernels that are out of use.
+//! Clears the cache of what nobody will read: the drafts of killed processes, and kernels and tunings that are out of use.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -7,8 +7,8 @@ use std::time::Duration;
 /// No entry takes as long to write.
 const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// Since it was last used.
-const KERNEL_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Of a kernel since it was last used, and of what was measured of a GPU.
+const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_KERNEL_BYTES: u64 = 1 << 30;
 
 struct Entry {
@@ -21,7 +21,9 @@ struct Entry {
 pub fn prune(root: &Path) {
     let kernels: Vec<_> = paths(&root.join("cuda")).flat_map(|folder| entries(&folder)).collect();
     let folders = paths(&root.join("v1")).chain([root.join("tuning"), root.join("tested")]);
-    for entry in folders.flat_map(|folder| entries(&folder)).filter(is_abandoned) {
+    let drafts = folders.flat_map(|folder| entries(&folder)).filter(is_abandoned);
+    let tunings = entries(&root.join("tuning")).filter(|tuning| tuning.age > LIFETIME);
+    for entry in drafts.chain(tunings) {
         _ = fs::remove_file(entry.path);
     }
     prune_kernels(kernels);
@@ -32,7 +34,7 @@ fn prune_kernels(mut kernels: Vec<Entry>) {
     let mut bytes = 0;
     for kernel in kernels {
         bytes += kernel.size;
-        if kernel.age > KERNEL_LIFETIME || bytes > MAX_KERNEL_BYTES || is_abandoned(&kernel) {
+        if kernel.age > LIFETIME || bytes > MAX_KERNEL_BYTES || is_abandoned(&kernel) {
             _ = fs::remove_file(kernel.path);
         }
     }

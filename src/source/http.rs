@@ -65,6 +65,14 @@ impl Response {
         self.header("etag").or(self.header("last-modified")).unwrap_or_default()
     }
 
+    /// A mirror of the Hub that sends a file itself tags it as the Hub would: a large one with its SHA-256. The tag of
+    /// the storage behind the Hub, which names no commit, is another hash.
+    pub(super) fn hub_tag(&self) -> Option<&str> {
+        self.header("x-repo-commit")?;
+        let tag = self.header("x-linked-etag").or(self.header("etag"))?;
+        Some(tag.trim_start_matches("W/").trim_matches('"'))
+    }
+
     pub(super) fn content_length(&self) -> Option<u64> {
         self.header("content-length")?.parse().ok()
     }

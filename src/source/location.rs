@@ -169,7 +169,7 @@ pub fn sibling(path: &str, named: &str) -> Result<String> {
 
 /// Whether the tag stands in the path as a whole word: `F16` is not in `a-BF16.gguf`, nor `Q4_0` in `a-Q4_0_8_8.gguf`.
 pub fn has_tag(path: &str, tag: &str) -> bool {
-    let (path, tag) = (path.to_lowercase(), tag.to_lowercase());
+    let (path, tag) = (path.to_ascii_lowercase(), tag.to_ascii_lowercase());
     path.match_indices(&tag).any(|(at, _)| {
         !path[..at].ends_with(char::is_alphanumeric) && path[at + tag.len()..].starts_with(['.', '-', '/'])
     })

@@ -11,8 +11,17 @@ use super::{describe, settled};
 use crate::error::{Result, error};
 use crate::source::{Body, Http, Request, Response, STALL};
 
-const HEADERS_READ: [&str; 7] =
-    ["content-length", "content-range", "etag", "last-modified", "ratelimit", "retry-after", "x-error-code"];
+const HEADERS_READ: [&str; 9] = [
+    "x-repo-commit",
+    "x-linked-etag",
+    "content-length",
+    "content-range",
+    "etag",
+    "last-modified",
+    "ratelimit",
+    "retry-after",
+    "x-error-code",
+];
 
 #[wasm_bindgen]
 extern "C" {

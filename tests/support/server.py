@@ -55,6 +55,8 @@ class Behaviour:
     commit: str = "a" * 40
     # As a Hub, it lists these for the files of these names, in the place of their own SHA-256.
     hashes: dict[str, str] = field(default_factory=dict)
+    # As a mirror of the Hub, it lists no SHA-256, and has that for the ETag of its reply to HEAD.
+    mirrors: bool = False
 
 
 class Server(ThreadingHTTPServer):
@@ -115,10 +117,15 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200 if files else 404, json.dumps({"sha": self.server.behaviour.commit, "siblings": files}).encode())
 
     def sibling(self, file: Path, name: str) -> dict[str, Any]:
-        if not self.path.endswith("?blobs=true") or file.stat().st_size < 1e5:
+        if not self.path.endswith("?blobs=true") or file.stat().st_size < 1e5 or self.server.behaviour.mirrors:
             return {"rfilename": name}
-        sha256 = self.server.behaviour.hashes.get(name) or hashlib.sha256(file.read_bytes()).hexdigest()
-        return {"rfilename": name, "lfs": {"sha256": sha256, "size": file.stat().st_size}}
+        return {"rfilename": name, "lfs": {"sha256": self.sha256(file), "size": file.stat().st_size}}
+
+    def sha256(self, file: Path) -> str:
+        if file.name in self.server.behaviour.hashes:
+            return self.server.behaviour.hashes[file.name]
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
 
     def file(self, file: Path) -> None:
         behaviour, match = self.server.behaviour, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
@@ -127,6 +134,8 @@ class Handler(BaseHTTPRequestHandler):
             behaviour.before(int(match[1]) if match else 0)
         size, fault = file.stat().st_size, behaviour.faults.pop(0) if behaviour.faults and is_weights else None
         headers = {"ETag": f'"{file.stat().st_mtime_ns}"', "Content-Type": mimetypes.guess_type(file)[0] or ""}
+        if behaviour.mirrors and self.command == "HEAD":
+            headers |= {"ETag": f'"{self.sha256(file)}"', "X-Repo-Commit": behaviour.commit}
         if behaviour.policy:
             headers["Content-Security-Policy"] = behaviour.policy
         if isinstance(fault, tuple):

@@ -16,7 +16,7 @@ const REMEDIES: Record<ErrorCode, string> = {
   TOKENIZER: ANOTHER_MODEL,
   CHAT_TEMPLATE: 'Take its instruct variant, or clear the system prompt.',
   INVALID_ARGUMENT: 'Correct that, and try again.',
-  INVALID_IMAGE: 'Attach a PNG, JPEG or WebP file instead.',
+  INVALID_IMAGE: 'Attach a smaller image, or a PNG or JPEG.',
   INVALID_AUDIO: 'Take a WAV, FLAC, MP3 or Ogg file instead.',
   UNSUPPORTED_SCHEMA: 'Correct the schema, or clear it.',
   TOKEN_OUT_OF_RANGE: ANOTHER_MODEL,

@@ -11,6 +11,11 @@ pub struct Checksum {
     pub next: u64,
 }
 
+/// The Hub gives a small file's SHA-1 instead, and asterisks to those who may not read the file.
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 impl Checksum {
     pub fn new(expected: String) -> Self {
         Self { expected, hasher: Sha256::new(), next: 0 }

@@ -60,7 +60,7 @@ impl RemoteFile {
     }
 
     fn mismatch(&self) -> crate::Error {
-        error!(Network, "{} does not have the SHA-256 that the Hub lists; load it again", self.name())
+        error!(Network, "{} does not have the SHA-256 that the Hub gives; load it again", self.name())
     }
 
     async fn fetch(&self, index: u64) -> Result<Chunk> {

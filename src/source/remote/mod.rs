@@ -14,11 +14,15 @@ use super::cache::{self, Cache};
 use super::retry::{Failure, retrying};
 use super::{File, Host, Request, url};
 use crate::error::{Code, Error, Result, error};
+use checksum::is_sha256;
 use file::RemoteFile;
 use origin::Origin;
 
 /// With the chunks fetched ahead, this bounds a load's memory, which in wasm never shrinks again.
 const CHUNKS_KEPT: usize = 3;
+
+/// The Hub has no SHA-256 of most such files, so it is not asked for one.
+const TEXTS: [&str; 3] = [".json", ".jinja", ".md"];
 
 type Chunk = Rc<Vec<u8>>;
 
@@ -44,6 +48,8 @@ struct About {
     /// `None` records that there was no such file, so that a load can go on without it offline.
     size: Option<u64>,
     validator: Option<String>,
+    /// What the Hub sent with it.
+    tag: Option<String>,
     /// The one that its bytes were found to have.
     sha256: Option<String>,
 }
@@ -72,8 +78,12 @@ impl Client {
             let earlier = held.filter(|_| known.is_none()).map(|about| about.version.clone());
             let origin = Origin::new(self.clone(), request, folder.clone(), probe.version, known, earlier);
             if known.is_none() {
+                if self.is_immutable && sha256.is_none() && !TEXTS.iter().any(|ending| origin.name.ends_with(ending)) {
+                    origin.ask_for_tag().await;
+                }
                 origin.discover(probe.length).await?;
             }
+            let sha256 = [sha256, origin.tag.get().cloned()].into_iter().flatten().find(|it| is_sha256(it));
             let unchecked = sha256.filter(|sha256| known.and_then(|about| about.sha256.as_ref()) != Some(sha256));
             Ok::<Rc<dyn File>, Error>(Rc::new(RemoteFile::new(origin, unchecked)))
         };
@@ -97,7 +107,7 @@ impl Client {
 
     fn absence(&self, request: &Request) -> About {
         let (url, model) = (request.public_url(), Some(self.model.clone()));
-        About { url, model, version: String::new(), size: None, validator: None, sha256: None }
+        About { url, model, version: String::new(), size: None, validator: None, tag: None, sha256: None }
     }
 
     /// With no answer from the server, what was true last time still holds.

@@ -27,6 +27,8 @@ pub struct Origin {
     size: OnceCell<u64>,
     /// A digest of the one that the replies with its bytes have.
     validator: OnceCell<String>,
+    /// As `Response::hub_tag`.
+    pub tag: OnceCell<String>,
     has_changed: Cell<bool>,
     /// Until a range has been honoured, requests take turns: each might bring the whole file.
     honours_ranges: Cell<bool>,
@@ -54,6 +56,7 @@ impl Origin {
             earlier,
             size: known.and_then(|about| about.size).map(OnceCell::from).unwrap_or_default(),
             validator: known.and_then(|about| about.validator.clone()).map(OnceCell::from).unwrap_or_default(),
+            tag: known.and_then(|about| about.tag.clone()).map(OnceCell::from).unwrap_or_default(),
             has_changed: Cell::new(false),
             honours_ranges: Cell::new(false),
             turn: Mutex::new(()),
@@ -70,6 +73,14 @@ impl Origin {
         format!("{}/{}-{index}", self.folder, self.version)
     }
 
+    /// A mirror may tell it only in reply to `HEAD`. Without an answer, the file goes unchecked.
+    pub async fn ask_for_tag(&self) {
+        let response = self.client.host.http.send(&Request { head: true, ..self.request.clone() }).await;
+        if let Some(tag) = response.as_ref().ok().and_then(Response::hub_tag) {
+            _ = self.tag.set(tag.into());
+        }
+    }
+
     /// Learns the size by fetching the first chunk.
     pub async fn discover(&self, length_hint: Option<u64>) -> Result<()> {
         self.client.remember(self.path(0), self.download(0, length_hint).await?);
@@ -83,7 +94,8 @@ impl Origin {
     /// Makes this the version that the cache has.
     pub async fn record(&self, sha256: Option<String>) {
         let (version, size, validator) = (self.version.clone(), self.size(), self.validator.get().cloned());
-        let about = About { version, size, validator, sha256, ..self.client.absence(&self.request) };
+        let tag = self.tag.get().cloned();
+        let about = About { version, size, validator, tag, sha256, ..self.client.absence(&self.request) };
         self.client.cache.set_about(&self.folder, &about).await;
         self.client.cache.keep_versions(&self.folder, &[&self.version]).await;
     }

@@ -152,6 +152,11 @@ def test_a_decoders_key_of_the_wrong_type_is_named(lanecast, tiny, key, value):
     lanecast.fails("INVALID_MODEL", key, "complete", tiny, *RUN)
 
 
+def test_a_key_of_the_wrong_type_in_an_inner_object_is_named(lanecast, tiny):
+    change_json(tiny / "config.json", {"rope_parameters": {"full_attention": {"factor": "4"}}})
+    lanecast.fails("INVALID_MODEL", "rope_parameters: full_attention: factor: ", "complete", tiny, *RUN)
+
+
 @pytest.mark.parametrize(
     "key",
     [

@@ -35,6 +35,17 @@ def test_each_setting_equals_transformers(lanecast, site, name):
     assert reply(lanecast, write_llama(site, CONFIGS[name])) == (want[:-1] if want[-1] in ends else want)
 
 
+def test_a_ban_yields_where_a_schema_allows_nothing_else(site):
+    model = write_llama(site, GREEDY | {"suppress_tokens": list(range(3, TINY["vocab_size"]))})
+    schema = {"type": "json_schema", "json_schema": {"name": "seven", "schema": {"const": 7}}}
+    with serving(model, "--backend", "cpu") as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+        made = client.chat.completions.create(
+            model="", messages=[{"role": "user", "content": "a"}], extra_body={"response_format": schema}
+        )
+    assert made.choices[0].message.content == "7"
+
+
 def test_a_request_overrules_the_models_penalty(lanecast, site):
     model = write_llama(site, CONFIGS["repetition_penalty"])
     assert reply(lanecast, model, "--repetition-penalty", 1) == SAVED["plain"]

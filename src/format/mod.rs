@@ -1,6 +1,7 @@
 //! Readers for the three file formats. They read headers only: a tensor comes back as a reference.
 
 mod choose;
+pub mod config;
 pub mod gguf;
 pub mod onnx;
 pub mod safetensors;
@@ -10,7 +11,7 @@ use std::rc::Rc;
 
 use crate::error::{Code, Error, Result, bail, ensure};
 use crate::report::Reporter;
-use crate::source::Location;
+use crate::source::{File, Location};
 use crate::weight::Weight;
 pub use choose::mmproj_path;
 
@@ -55,9 +56,26 @@ pub async fn open(
         file = read(location, precise, reporter).await;
     }
     if let (Ok(file), true) = (&file, choice.has_rivals) {
-        reporter.note(format!("taking {} from {}", file.path, location.name()));
+        note_choice(location, &file.path, reporter);
     }
     file
+}
+
+/// As `open`, for a graph. A module that calls only this links no other reader.
+pub async fn open_onnx(location: &Location, reporter: &Reporter) -> Result<Rc<onnx::Header>> {
+    let choose::Choice { path, has_rivals, .. } = choose::model(location, |_| false).await?;
+    let file = location.require(&path).await?;
+    let is_onnx = matches!(identify(&file).await?, Kind::Onnx);
+    ensure!(is_onnx, UnsupportedArchitecture, "{path} is not ONNX, so it has no graph to run");
+    let header = onnx::read(file, &path, reporter).await?;
+    if has_rivals {
+        note_choice(location, &path, reporter);
+    }
+    Ok(header.into())
+}
+
+fn note_choice(location: &Location, path: &str, reporter: &Reporter) {
+    reporter.note(format!("taking {path} from {}", location.name()));
 }
 
 fn is_embedder(gguf: &gguf::Gguf) -> bool {
@@ -87,29 +105,39 @@ async fn read_header(location: &Location, mut path: String, reporter: &Reporter)
         path = index.replace(".safetensors.safetensors.", ".safetensors.");
     }
     let file = location.require(&path).await?;
-    let name = file.name().to_owned();
+    let content = match identify(&file).await? {
+        Kind::Gguf => Content::Gguf(gguf::read_parts(location, &path).await?),
+        Kind::Safetensors => Content::Safetensors(safetensors::read(file).await?),
+        Kind::Index => Content::Safetensors(safetensors::read_index(location, &path).await?),
+        Kind::Onnx => Content::Onnx(onnx::read(file, &path, reporter).await?.into()),
+    };
+    Ok(ModelFile { path, content })
+}
+
+enum Kind {
+    Gguf,
+    Safetensors,
+    /// Of safetensors shards.
+    Index,
+    Onnx,
+}
+
+async fn identify(file: &Rc<dyn File>) -> Result<Kind> {
+    let name = file.name();
     ensure!(file.size() > 0, EmptyFile, "{name} is empty");
-    let start = file.read(0, file.size().min(64) as usize).await?;
-    let content = match start.as_slice() {
-        start if start.iter().zip(b"GGUF").all(|(a, b)| a == b) => {
-            Content::Gguf(gguf::read_parts(location, &path).await?)
-        }
-        [_, _, _, _, 0, 0, 0, 0] | [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
-            Content::Safetensors(safetensors::read(file).await?)
-        }
-        [b'{', ..] | [0xef, 0xbb, 0xbf, b'{', ..] | [0xff, 0xfe, b'{', ..] | [0xfe, 0xff, 0, b'{', ..] => {
-            Content::Safetensors(safetensors::read_index(location, &path).await?)
-        }
+    Ok(match file.read(0, file.size().min(64) as usize).await?.as_slice() {
+        start if start.iter().zip(b"GGUF").all(|(a, b)| a == b) => Kind::Gguf,
+        [_, _, _, _, 0, 0, 0, 0] | [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Kind::Safetensors,
+        [b'{', ..] | [0xef, 0xbb, 0xbf, b'{', ..] | [0xff, 0xfe, b'{', ..] | [0xfe, 0xff, 0, b'{', ..] => Kind::Index,
         // Every ONNX writer starts with field 1, the IR version.
-        [0x08, ..] => Content::Onnx(onnx::read(file, &path, reporter).await?.into()),
+        [0x08, ..] => Kind::Onnx,
         start if start.len() < 8 => bail!(TruncatedFile, "{name} is truncated: it has only {} bytes", start.len()),
         start => bail!(
             UnknownFormat,
             "{name} is not GGUF, safetensors or ONNX: it starts with \"{}\"",
             start[..start.len().min(16)].escape_ascii()
         ),
-    };
-    Ok(ModelFile { path, content })
+    })
 }
 
 /// Adds the tensors of one more file of a model.

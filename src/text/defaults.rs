@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Result, ensure, error};
+use crate::format::config::parse;
 use crate::format::gguf::Metadata;
 
 /// How many of the last tokens llama.cpp penalizes.
@@ -57,8 +58,7 @@ pub struct Defaults {
 
 impl Defaults {
     pub fn from_json(config: &Value) -> Result<Self> {
-        let parsed = serde_path_to_error::deserialize(config.clone());
-        let mut own: Self = parsed.map_err(|cause| error!(InvalidModel, "{cause}"))?;
+        let mut own: Self = parse(config).map_err(|cause| error!(InvalidModel, "{cause}"))?;
         own.stop_strings = one_or_many(config, "stop_strings", "strings", |stop| stop.as_str().map(String::from))?;
         own.stop_strings.retain(|stop| !stop.is_empty());
         match own.do_sample {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::family::{self, Family, Recurrence};
 use super::rope::Scaling;
 use crate::error::{Result, bail, ensure, error};
+use crate::format::config::{self, nested};
 use crate::graph::Gate;
 
 /// Keeps products of two sizes within 32 bits.
@@ -48,8 +49,10 @@ pub struct Config {
 
     rope_theta: Option<f64>,
     rope_local_base_freq: Option<f64>,
+    #[serde(deserialize_with = "nested")]
     rope_scaling: Option<Scaling>,
     /// Since transformers 5, this holds all of the above.
+    #[serde(deserialize_with = "nested")]
     rope_parameters: Option<Scaling>,
     partial_rotary_factor: Option<f64>,
     original_max_position_embeddings: Option<f64>,
@@ -150,8 +153,8 @@ impl Config {
         let mut keys = parse(COMMON)?;
         keys.extend(parse(family.defaults)?);
         keys.iter_mut().for_each(|(key, value)| *value = given.get(key).unwrap_or(value).clone());
-        let config: Self = serde_path_to_error::deserialize(Value::Object(keys)).map_err(|cause| {
-            let is_unknown = cause.inner().to_string().starts_with("unknown field");
+        let config: Self = config::parse(&Value::Object(keys)).map_err(|cause| {
+            let is_unknown = cause.starts_with("per_layer_config: unknown field");
             if is_unknown { error!(UnsupportedArchitecture, "{cause}") } else { error!(InvalidModel, "{cause}") }
         })?;
         config.check(family).map(|()| config)

@@ -5,10 +5,13 @@ use std::f64::consts::TAU;
 use serde::Deserialize;
 
 use crate::error::{Result, bail, ensure, error};
+use crate::format::config::nested;
 
 #[derive(Clone, Default, Deserialize)]
 pub struct Scaling {
+    #[serde(default, deserialize_with = "nested")]
     pub full_attention: Option<Box<Self>>,
+    #[serde(default, deserialize_with = "nested")]
     pub sliding_attention: Option<Box<Self>>,
 
     rope_type: Option<String>,

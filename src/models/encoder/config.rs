@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::error::{Result, bail, ensure, error};
+use crate::format;
 use crate::format::gguf::{Metadata, required};
 use crate::graph::{Expr, Math, Value};
 
@@ -51,11 +52,11 @@ struct Sizes {
     is_decoder: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Positions {
     model_type: Option<String>,
     max_position_embeddings: Option<usize>,
-    pad_token_id: Option<Json>,
+    pad_token_id: Option<i64>,
 }
 
 pub fn is_known(config: &Json) -> bool {
@@ -69,9 +70,10 @@ pub fn context(config: &Json) -> Result<usize> {
 
 /// The context, and the base of the positions.
 fn positions(config: &Json) -> Result<(usize, Option<u16>)> {
-    let json = parse::<Option<Positions>>(config)?.unwrap_or_default();
+    let json = parse::<Positions>(config)?;
+    let no_position = |_| error!(InvalidModel, "config.json: pad_token_id must be from 0 to 65535");
     let base = match json.model_type.is_some_and(|name| SHIFTED.contains(&name.as_str())) {
-        true => Some(json.pad_token_id.map_or(Ok(1), |id| parse(&id).map_err(|error| error.within("pad_token_id")))?),
+        true => Some(json.pad_token_id.map_or(Ok(1), u16::try_from).map_err(no_position)?),
         false => None,
     };
     let rows = json.max_position_embeddings.unwrap_or(USUAL_POSITIONS);
@@ -81,7 +83,7 @@ fn positions(config: &Json) -> Result<(usize, Option<u16>)> {
 }
 
 fn parse<T: DeserializeOwned>(json: &Json) -> Result<T> {
-    serde_path_to_error::deserialize(json.clone()).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))
+    format::config::parse(json).map_err(|cause| error!(InvalidModel, "config.json: {cause}"))
 }
 
 impl Config {

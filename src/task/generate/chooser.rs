@@ -1,7 +1,7 @@
 //! Chooses tokens on the host, for the requests that the device's sampler cannot serve: it changes the logits by the
 //! biases, the penalties, the grammar and the model's bans, in that order, and then draws as the device would.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::backend::draw;
 use crate::error::Result;
@@ -66,12 +66,15 @@ impl<'a> HostChooser<'a> {
     }
 
     fn penalize(&mut self) {
-        let last = |window| BTreeSet::from_iter(self.sequence.iter().rev().take(window).copied());
-        let recent = self.window.map(last);
+        let recent = self.window.map(|window| {
+            let mut last = self.sequence[self.sequence.len().saturating_sub(window)..].to_vec();
+            last.sort_unstable();
+            last
+        });
         for (&token, &count) in &self.seen {
             // A prompt may have tokens that the model can read but not write.
             let Some(score) = self.scores.get_mut(token as usize) else { continue };
-            if recent.as_ref().is_none_or(|recent| recent.contains(&token)) {
+            if recent.as_ref().is_none_or(|recent| recent.binary_search(&token).is_ok()) {
                 *score = if *score < 0.0 { *score * self.repetition } else { *score / self.repetition };
             }
             *score -= self.presence * f32::from(count > 0) + self.frequency * count as f32;
@@ -81,9 +84,13 @@ impl<'a> HostChooser<'a> {
     /// The bans yield where a grammar allows nothing else.
     fn ban(&mut self) {
         let banned = self.text.defaults.banned(&self.sequence, self.prompt_length, &self.text.end_tokens);
-        let banned = BTreeSet::from_iter(banned);
-        if (0..).zip(&self.scores).any(|(token, score)| score.is_finite() && !banned.contains(&token)) {
-            banned.into_iter().for_each(|token| add(&mut self.scores, token, f32::NEG_INFINITY));
+        if banned.is_empty() {
+            return;
+        }
+        let mut scores = self.scores.clone();
+        banned.into_iter().for_each(|token| add(&mut scores, token, f32::NEG_INFINITY));
+        if scores.iter().any(|score| score.is_finite()) {
+            self.scores = scores;
         }
     }
 }

@@ -21,6 +21,7 @@ mod openai;
 mod passes;
 mod plan;
 mod report;
+mod sort;
 mod source;
 mod task;
 #[cfg(test)]

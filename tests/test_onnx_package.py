@@ -108,8 +108,9 @@ def test_doubles_go_in_and_out(page, site, location):
     const session = await ort.InferenceSession.create('/m.onnx', { preferredOutputLocation: place });
     const first = await session.run({ x: new ort.Tensor('float64', [1700000001]), f: new ort.Tensor('float32', [2]) });
     const { y, g } = await session.run({ x: first.y, f: first.g });
+    const described = [y.type, y.location, g.location];
     const data = await Promise.all([first.y, y, g].map((tensor) => tensor.getData()));
-    return [y.type, y.location, g.location, ...data.map(([element]) => element)];
+    return [...described, ...data.map(([element]) => element)];
     """
     assert run_onnx(page, script, place=location) == ["float64", location, location, 3400000002, 6800000004, 2]
 

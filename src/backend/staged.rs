@@ -1,7 +1,7 @@
 //! Runs a graph that has doubles beside a GPU, which has none. The interpreter takes the nodes that need them, and
 //! the two take turns: even stages are the GPU's, and odd ones the CPU's.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use super::{Data, Forks, Gpu, Place, Session, Step};
 use crate::error::{Result, error};
 use crate::graph::{Bindings, DType, Dim, Graph, Op, Value};
 use crate::report::Reporter;
+use crate::sort;
 
 /// Each costs a plan and a readback. With more, as in a loop, the CPU runs the whole graph.
 const MAX_STAGES: usize = 64;
@@ -58,7 +59,7 @@ pub async fn load(
     let (mut stages, mut earlier) = (Vec::new(), HashMap::new());
     for number in 0..MAX_STAGES {
         let (mut roots, mut results, mut made) = (Vec::new(), Vec::new(), Vec::new());
-        for (&value, &place) in handed_on.iter().filter(|(value, _)| numbers[value.node] == number) {
+        for &(value, place) in handed_on.iter().filter(|(value, _)| numbers[value.node] == number) {
             let ty = graph.ty(value).clone();
             made.push((value, graph.add(Op::Input { index: next_input, stored: ty.dtype.widened(), ty }, &[])?));
             roots.push(value);
@@ -103,17 +104,17 @@ fn stage_numbers(graph: &Graph) -> Vec<usize> {
 }
 
 /// The values that a later stage reads, and where it wants them. Each stage has its own inputs and constants.
-fn handed_on(graph: &Graph, numbers: &[usize]) -> BTreeMap<Value, Place> {
-    let mut places = BTreeMap::new();
+fn handed_on(graph: &Graph, numbers: &[usize]) -> Vec<(Value, Place)> {
+    let mut reads = Vec::new();
     for (node, &number) in graph.nodes().iter().zip(numbers) {
         for &input in node.inputs.iter().filter(|&&x| numbers[x.node] < number && !graph.inputs(x).is_empty()) {
-            let place = places.entry(input).or_insert(Place::Device);
-            if number % 2 == 1 {
-                *place = Place::Host;
-            }
+            reads.push((input, number % 2 == 0));
         }
     }
-    places
+    // A read by the CPU sorts first, and decides.
+    let mut reads = sort::distinct(reads);
+    reads.dedup_by_key(|(value, _)| *value);
+    reads.into_iter().map(|(value, by_gpu)| (value, if by_gpu { Place::Device } else { Place::Host })).collect()
 }
 
 fn inputs_of(graph: &Graph) -> Vec<(usize, Dim)> {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::report::Reporter;
+use crate::sort;
 use crate::weight::Weight;
 
 /// Hands `sink` each piece: the index of its entry in `wanted`, its first row, and its bytes.
@@ -12,8 +13,9 @@ pub async fn stream(
     reporter: &Reporter,
     mut sink: impl AsyncFnMut(usize, usize, Vec<u8>) -> Result<()>,
 ) -> Result<()> {
-    let mut order: Vec<usize> = (0..wanted.len()).collect();
-    order.sort_by_cached_key(|&index| wanted[index].0.spans().into_iter().map(|span| span.position()).min());
+    let starts: Vec<_> =
+        wanted.iter().map(|(weight, _)| weight.spans().into_iter().map(|span| span.position()).min()).collect();
+    let order = sort::indices(wanted.len(), &|a, b| starts[a].cmp(&starts[b]));
     wanted.iter().flat_map(|(weight, _)| weight.spans()).for_each(|span| span.expect());
 
     // Progress counts bytes of the files, which is what a download is measured in.

@@ -1,6 +1,7 @@
 //! Picks one model among the files of a folder or repository.
 
 use crate::error::{Result, bail, error};
+use crate::sort;
 use crate::source::{Location, has_tag};
 
 /// Q4_K_M, then the nearest in size and quality.
@@ -40,7 +41,7 @@ pub async fn model(location: &Location, is_known: fn(&serde_json::Value) -> bool
     };
     let mut paths = location.list().await?;
     paths.retain(|path| path.starts_with(folder));
-    paths.sort_by_key(|path| (path.matches('/').count(), path.clone()));
+    sort::by_key(&mut paths, |path| (path.matches('/').count(), path.clone()));
     let (forms, name) = (Forms::of(&paths), location.name());
     let gguf = best(&forms.gguf, &|path| gguf_rank(path, USUAL_TAGS));
     let safetensors = best(&forms.safetensors, &safetensors_rank);
@@ -71,7 +72,7 @@ pub async fn model(location: &Location, is_known: fn(&serde_json::Value) -> bool
 async fn generates(location: &Location, path: &str) -> Result<bool> {
     let has = async |name| location.companion(path, name).await.map(|file| file.is_some());
     // An embedder that was trained from a decoder keeps that one's configs.
-    if file_name(location.name()).to_lowercase().contains("embed") || has("modules.json").await? {
+    if file_name(location.name()).to_ascii_lowercase().contains("embed") || has("modules.json").await? {
         return Ok(false);
     }
     let config = location.companion_json(path, "config.json").await?.unwrap_or_default();
@@ -86,7 +87,7 @@ fn best<'a>(paths: &[&'a str], rank: &dyn Fn(&str) -> usize) -> Option<&'a str> 
 }
 
 fn words(path: &str) -> Vec<String> {
-    path.split(['/', '-', '_', '.']).map(str::to_lowercase).collect()
+    path.split(['/', '-', '_', '.']).map(str::to_ascii_lowercase).collect()
 }
 
 /// Its name or a folder's starts with such a word. Further on, the word may only say that a model includes one.
@@ -120,20 +121,21 @@ fn onnx_rank(path: &str, names: &str) -> usize {
 pub async fn mmproj_path(location: &Location, model: &str) -> Result<Option<String>> {
     const TAGS: [&str; 4] = ["Q8_0", "F16", "BF16", "F32"];
     let mut paths = if location.can_list() { location.list().await? } else { Vec::new() };
-    paths.retain(|path| is_mmproj(path) && path.to_lowercase().ends_with(".gguf") && belongs(path, model));
+    paths.retain(|path| is_mmproj(path) && path.to_ascii_lowercase().ends_with(".gguf") && belongs(path, model));
     let rank =
         |path: &String| (!model.starts_with(folder(path)), TAGS.iter().take_while(|tag| !has_tag(path, tag)).count());
-    paths.sort();
+    sort::by(&mut paths, Ord::cmp);
     Ok(paths.into_iter().min_by_key(rank))
 }
 
 fn is_mmproj(path: &str) -> bool {
-    file_name(path).to_lowercase().contains("mmproj")
+    file_name(path).to_ascii_lowercase().contains("mmproj")
 }
 
 /// Whether each word of an `mmproj`'s name is one of the model's, or says only what it is.
 fn belongs(mmproj: &str, model: &str) -> bool {
-    let words = |path: &str| file_name(path).to_lowercase().split(['-', '.']).map(String::from).collect::<Vec<_>>();
+    let words =
+        |path: &str| file_name(path).to_ascii_lowercase().split(['-', '.']).map(String::from).collect::<Vec<_>>();
     let is_plain = |word: &str| ["mmproj", "model", "gguf", "f16", "bf16", "f32", "fp16", "q8_0"].contains(&word);
     let own = words(model);
     words(mmproj).iter().all(|word| is_plain(word) || own.contains(word))
@@ -159,7 +161,11 @@ impl<'a> Forms<'a> {
 
     fn among(paths: &'a [String], is_wanted: &dyn Fn(&str) -> bool) -> Self {
         let ending = |ending: &str| -> Vec<&'a str> {
-            paths.iter().map(String::as_str).filter(|it| it.to_lowercase().ends_with(ending) && is_wanted(it)).collect()
+            paths
+                .iter()
+                .map(String::as_str)
+                .filter(|it| it.to_ascii_lowercase().ends_with(ending) && is_wanted(it))
+                .collect()
         };
         let mut safetensors = ending(".safetensors");
         let indexes = ending(".safetensors.index.json");

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Add, Mul, Sub};
 
+use crate::sort;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Symbol {
     /// Tokens in this step: at least one.
@@ -80,9 +82,8 @@ impl Dim {
 
     fn from_terms(terms: impl IntoIterator<Item = (Vec<Symbol>, i64)>) -> Self {
         let mut sum = BTreeMap::<Vec<Symbol>, i64>::new();
-        for (mut symbols, coefficient) in terms {
-            symbols.sort();
-            let entry = sum.entry(symbols).or_default();
+        for (symbols, coefficient) in terms {
+            let entry = sum.entry(if symbols.is_sorted() { symbols } else { sort::sorted(&symbols) }).or_default();
             *entry = entry.saturating_add(coefficient);
         }
         sum.retain(|_, coefficient| *coefficient != 0);
@@ -217,7 +218,7 @@ impl fmt::Debug for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let term = |(symbols, coefficient): (Vec<Symbol>, i64)| {
             let number = (coefficient != 1 || symbols.is_empty()).then(|| coefficient.to_string());
-            let names = symbols.iter().map(|symbol| format!("{symbol:?}").to_lowercase());
+            let names = symbols.iter().map(|symbol| format!("{symbol:?}").to_ascii_lowercase());
             number.into_iter().chain(names).collect::<Vec<_>>().join("*")
         };
         let sum = self.terms().rev().map(term).collect::<Vec<_>>().join("+").replace("+-", "-");

@@ -104,7 +104,7 @@ fn literal(value: Scalar, dtype: DType) -> String {
 }
 
 fn unary(op: Unary, x: &str, dtype: DType) -> String {
-    let name = format!("{op:?}").to_lowercase();
+    let name = format!("{op:?}").to_ascii_lowercase();
     match op {
         Unary::Neg if dtype.bytes() == 8 => format!("long_neg({x})"),
         Unary::Abs if dtype.bytes() == 8 => format!("long_abs({x}, {})", dtype.is_signed()),
@@ -122,7 +122,7 @@ fn unary(op: Unary, x: &str, dtype: DType) -> String {
 
 fn binary(op: Binary, a: &str, b: &str, dtype: DType) -> String {
     use Binary::*;
-    let (name, signed, is_long) = (format!("{op:?}").to_lowercase(), dtype.is_signed(), dtype.bytes() == 8);
+    let (name, signed, is_long) = (format!("{op:?}").to_ascii_lowercase(), dtype.is_signed(), dtype.bytes() == 8);
     match op {
         Div | Rem | Pow | Min | Max if dtype.is_float() => format!("float_{name}({a}, {b})"),
         Add | Mul if is_long => format!("long_{name}({a}, {b})"),

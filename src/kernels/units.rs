@@ -42,7 +42,7 @@ impl Kernel {
     /// of which the first is made.
     pub fn units(self, part: &WeightPart) -> Self {
         let Packing { members, in_turn, .. } = &part.packing;
-        let names: Vec<_> = part.formats().map(|format| format!("{format:?}").to_lowercase()).collect();
+        let names: Vec<_> = part.formats().map(|format| format!("{format:?}").to_ascii_lowercase()).collect();
         let mut kernel = self
             .variant(&names.join("+"))
             .library(wgsl!("lib/scalar"))
@@ -103,7 +103,7 @@ fn call(encoding: Encoding, row: &str) -> (String, String) {
         Encoding::F16 | Encoding::BF16 => ("half".into(), format!("{row}, index, {}", encoding == Encoding::BF16)),
         Encoding::Blocks(format) => {
             let grid = format.grid.map(|start| format!(", {}u", start / 4)).unwrap_or_default();
-            (format.name.to_lowercase(), format!("{row} * UNITS + index{grid}"))
+            (format.name.to_ascii_lowercase(), format!("{row} * UNITS + index{grid}"))
         }
         Encoding::NBits(NBits { bits, block, signed, scales, zeros, .. }) => {
             let kind = |floats: Conversion| format!("{floats:?}");

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::Array;
 use crate::graph::{Bindings, DType, Formula, Reducer, Scalar};
+use crate::sort;
 
 /// The formula at each position of `shape`, in order.
 pub fn tabulate<'a>(
@@ -66,11 +67,8 @@ pub fn sort(descending: bool, dtype: DType, x: &Array) -> Option<Array> {
     };
     let direction = if descending { Ordering::reverse } else { |order| order };
     let (elements, width): (Vec<_>, _) = (x.scalars().collect(), *x.shape().last()?);
-    let orders = elements.chunks(width.max(1)).flat_map(|row| {
-        let mut order: Vec<usize> = (0..width).collect();
-        order.sort_by(|&a, &b| direction(ascending(row[a], row[b])));
-        order
-    });
+    let order = |row: &[Scalar]| sort::indices(width, &|a, b| direction(ascending(row[a], row[b])));
+    let orders = elements.chunks(width.max(1)).flat_map(order);
     Array::collect(DType::I32, x.shape(), orders.map(|index| Scalar::Int(index as i64)))
 }
 

@@ -6,6 +6,7 @@ use super::fast::{add_scaled, dot};
 use super::{Array, Floats};
 use crate::encoding::UNIT;
 use crate::graph::{Attention, Bindings, DType, Extras, Norm, NormKind, Rope, Scalar, Storage};
+use crate::sort;
 
 /// What comes back from a cache that `x` is put in.
 pub fn stored(x: &Floats, storage: Storage) -> Floats {
@@ -29,8 +30,7 @@ pub fn stored(x: &Floats, storage: Storage) -> Floats {
 pub fn route(scores: &Floats, chosen: usize, normalized: bool, shape: &[usize]) -> Option<Vec<Array>> {
     let (mut choices, mut weights) = (Vec::new(), Vec::new());
     for row in scores.rows() {
-        let mut order: Vec<usize> = (0..row.len()).collect();
-        order.sort_by(|&a, &b| row[b].total_cmp(&row[a]));
+        let order = sort::indices(row.len(), &|a, b| row[b].total_cmp(&row[a]));
         let shares: Vec<f32> = order.iter().map(|&expert| (row[expert] - row[order[0]]).exp()).collect();
         let total: f32 = shares[..if normalized { chosen } else { row.len() }].iter().sum();
         choices.extend(order[..chosen].iter().map(|&expert| expert as i64));

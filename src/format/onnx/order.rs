@@ -1,10 +1,11 @@
 //! Puts the nodes of a graph in an order in which they can run. The standard demands that of a
 //! file, but onnxruntime does not, so not every file has it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use super::{Graph, Node};
 use crate::error::{Result, bail, ensure};
+use crate::sort;
 
 impl Node {
     /// Its inputs, and what its subgraphs read from outside.
@@ -34,8 +35,7 @@ impl Graph {
                 own.filter(|&name| makers.contains_key(name) || given.contains(name)).cloned().collect();
         }
         let is_foreign = |name: &&String| !name.is_empty() && !makers.contains_key(name) && !given.contains(name);
-        self.captures =
-            read_later.into_iter().filter(is_foreign).cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        self.captures = sort::distinct(read_later.into_iter().filter(is_foreign).cloned());
 
         let mut take = |index: usize| Node {
             last_reads: std::mem::take(&mut last_reads[index]),

@@ -18,7 +18,7 @@ use web_time::{SystemTime, UNIX_EPOCH};
 use super::{LoadOptions, forget_if_damaged};
 use crate::backend::{Data, Device, Gpu, KernelProfile, Place};
 use crate::error::{Code, Result, bail};
-use crate::format::{self, Content};
+use crate::format;
 use crate::graph::{Bindings, DType, Graph, Guards};
 use crate::models::onnx::{Imported, Model};
 use crate::report::Reporter;
@@ -75,13 +75,7 @@ struct Trace {
 impl OnnxModel {
     /// `sizes` fixes free axes, by their names.
     pub async fn open(location: Location, sizes: &HashMap<String, u64>, reporter: &Reporter) -> Result<Self> {
-        let open = async {
-            let file = format::open(&location, |_| false, reporter).await?;
-            let Content::Onnx(header) = &file.content else {
-                bail!(UnsupportedArchitecture, "{} is not ONNX; it has weights, and no graph to run", file.path);
-            };
-            Model::open(header, &location).await
-        };
+        let open = async { Model::open(&format::open_onnx(&location, reporter).await?, &location).await };
         let model = forget_if_damaged(&location, open.await).await?;
         Ok(Self { ports: Ports::new(&model.header.graph, sizes), model, location, reporter: reporter.clone() })
     }

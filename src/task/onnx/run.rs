@@ -1,6 +1,6 @@
 //! Runs what the importer has built: at the end, and on the way whenever it needs a value's elements.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -13,6 +13,7 @@ use crate::error::{Result, ensure, error};
 use crate::graph::{Bindings, Dim, Graph, Node, Number, Numbers, Op, Type, Value, View};
 use crate::models::onnx::{Check, Evaluator, Imported};
 use crate::report::Reporter;
+use crate::sort;
 use crate::task::LoadOptions;
 
 /// Tensors up to this size may be worked out on the host, from feeds that are there.
@@ -102,7 +103,7 @@ impl<'a> Run<'a> {
             "a symbolic trace cannot depend on data"
         );
         // A view can be had again for nothing, and so can a feed or a constant.
-        let live: BTreeSet<_> = live.iter().map(|&value| graph.base(value)).collect();
+        let live = sort::distinct(live.iter().map(|&value| graph.base(value)));
         let is_given =
             |value: Value| matches!(graph.op(value), Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. });
         let fresh: Vec<_> =
@@ -114,7 +115,7 @@ impl<'a> Run<'a> {
         self.loader.put_by(program);
         self.segments += 1;
 
-        self.held.retain(|value, _| live.contains(value));
+        self.held.retain(|value, _| live.binary_search(value).is_ok());
         let needed: HashSet<_> = self.held.values().filter_map(|&input| input_index(graph.op(input))).collect();
         self.inputs.retain(|(index, _)| *index < self.feed_count || needed.contains(index));
         for (value, Tensor { data, .. }) in fresh.into_iter().zip(&results) {

@@ -1,6 +1,5 @@
 //! The shapes of the inputs that a trace is made for.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{Feeds, Fetches, Port, Ports};
@@ -10,6 +9,7 @@ use crate::format::onnx::Axis;
 use crate::graph::{Bindings, Dim, Graph, Guards, Symbol};
 use crate::kernels::VECTOR_TOKENS;
 use crate::models::onnx::{Evaluator, Imported, Importer, Model};
+use crate::sort;
 
 pub struct Shapes {
     /// `None` for an input that takes its default.
@@ -49,14 +49,9 @@ impl Shapes {
         let free = axes.flat_map(|(port, shape)| {
             (0..shape.len()).filter(move |&axis| is_free(port, axis)).map(|axis| shape[axis])
         });
-        let (mut dims, mut example, mut symbols) =
-            (BTreeMap::from([(0, Dim::ZERO), (1, Dim::ONE)]), Bindings::default(), 0);
-        for size in free.filter(|&size| size > 1).collect::<BTreeSet<_>>() {
-            let sum = dims
-                .iter()
-                .rev()
-                .take_while(|&(&part, _)| part > 1)
-                .find_map(|(part, dim)| Some(dim + dims.get(&(size - part))?));
+        let (mut dims, mut example, mut symbols) = (vec![(0, Dim::ZERO), (1, Dim::ONE)], Bindings::default(), 0);
+        for size in sort::distinct(free.filter(|&size| size > 1)) {
+            let sum = dims[2..].iter().rev().find_map(|(part, dim)| Some(dim + dim_of(&dims, size - part)?));
             let dim = match sum {
                 Some(sum) => sum,
                 None => {
@@ -65,13 +60,15 @@ impl Shapes {
                     Symbol::Free(symbols - 1).into()
                 }
             };
-            dims.insert(size, dim);
+            dims.push((size, dim));
         }
         let inputs = ports.inputs.iter().zip(feeds).map(|(port, feed)| {
             let sizes = feed.as_ref()?.shape.iter().enumerate();
             Some(
                 sizes
-                    .map(|(axis, &size)| if is_free(port, axis) { dims[&size].clone() } else { size.into() })
+                    .map(|(axis, &size)| {
+                        dim_of(&dims, size).filter(|_| is_free(port, axis)).cloned().unwrap_or(size.into())
+                    })
                     .collect(),
             )
         });
@@ -154,4 +151,8 @@ mod tests {
         }
         assert!(Shapes::symbolic(&ports, &step(1, 1, 0, 1)).is_none());
     }
+}
+
+fn dim_of(dims: &[(usize, Dim)], size: usize) -> Option<&Dim> {
+    dims.iter().find(|(own, _)| *own == size).map(|(_, dim)| dim)
 }

@@ -24,7 +24,7 @@ pub const OPS: &[Operator] = &[
 
 fn dequantize_packed(call: &mut Call) -> Outputs {
     let (bytes, name) = (call.stored(0)?, call.text("format")?.unwrap_or_default());
-    let format = FORMATS.into_iter().find(|format| name == format!("gguf:{}", format.name.to_lowercase()));
+    let format = FORMATS.into_iter().find(|format| name == format!("gguf:{}", format.name.to_ascii_lowercase()));
     let format = format.ok_or_else(|| error!(UnsupportedWeightFormat, "the format {name:?} is not supported"))?;
     let (shape, dtype) =
         (call.counts("shape", 1)?.unwrap_or_default(), call.dtype("output_dtype")?.unwrap_or(DType::F32));

@@ -68,7 +68,7 @@ pub async fn model(location: &Location, is_known: fn(&serde_json::Value) -> bool
     Ok(Choice { path: path.into(), precise, has_rivals: forms.all().len() > 1 })
 }
 
-/// Whether the files beside an ONNX graph show a model that generates text, which alone can bear 4 bits.
+/// Whether an ONNX graph's name or the files beside it show a model that generates text, which alone can bear 4 bits.
 async fn generates(location: &Location, path: &str) -> Result<bool> {
     let has = async |name| location.companion(path, name).await.map(|file| file.is_some());
     // An embedder that was trained from a decoder keeps that one's configs.
@@ -77,7 +77,8 @@ async fn generates(location: &Location, path: &str) -> Result<bool> {
     }
     let config = location.companion_json(path, "config.json").await?.unwrap_or_default();
     let class = config["architectures"][0].as_str().unwrap_or_default();
-    Ok(["CausalLM", "LMHeadModel", "ConditionalGeneration"].iter().any(|ending| class.ends_with(ending))
+    Ok(file_name(path).starts_with("decoder_model")
+        || ["CausalLM", "LMHeadModel", "ConditionalGeneration"].iter().any(|ending| class.ends_with(ending))
         || has("generation_config.json").await?)
 }
 

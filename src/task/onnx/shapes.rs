@@ -128,6 +128,10 @@ impl Shapes {
     }
 }
 
+fn dim_of(dims: &[(usize, Dim)], size: usize) -> Option<&Dim> {
+    dims.iter().find(|(own, _)| *own == size).map(|(_, dim)| dim)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,8 +155,4 @@ mod tests {
         }
         assert!(Shapes::symbolic(&ports, &step(1, 1, 0, 1)).is_none());
     }
-}
-
-fn dim_of(dims: &[(usize, Dim)], size: usize) -> Option<&Dim> {
-    dims.iter().find(|(own, _)| *own == size).map(|(_, dim)| dim)
 }

@@ -22,8 +22,7 @@ function hostBytes(tensor: TensorLike): Uint8Array {
 }
 
 export function toFeed(name: string, tensor: TensorLike, device: GPUDevice | undefined): Feed {
-  if (!isTensor(tensor))
-    throw invalid(`the input ${JSON.stringify(name)} must be a Tensor, not ${typeof tensor}`);
+  if (!isTensor(tensor)) throw invalid(`the input ${JSON.stringify(name)} must be a Tensor, not ${typeof tensor}`);
   const described = { name, type: tensor.type, dims: [...tensor.dims] };
   if (tensor.location === 'gpu-buffer' && device) {
     const source = tensor.gpuBuffer as GPUBuffer;

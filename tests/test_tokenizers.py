@@ -27,6 +27,7 @@ NESTED = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 POSSESSIVE = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++l?| ?[^\s\p{L}\p{N}]++|(?:\d|\.)*+\d|\s+$"
 PATTERNS = [LLAMA3, GPT4O, ESCAPES, NESTED, POSSESSIVE, r"^.|\p{Han}|\w\D|(?<=a)\S", r"(?=\p{Lu})"]
 PATTERNS += [r"\b\p{L}{2,}?|(?>\s+|\d)\S|(?<![a-m]e|\d{2})[^a]{,2}", r"(?:\p{L}\p{M}*){2,3}|(?:\s|\d+?)+?\d|x*"]
+PATTERNS += [r"(?:\s*\d?)+\p{Lu}|(?:e?l*)*o"]
 BEHAVIOURS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 
 WITH_PATTERNS = {
@@ -188,7 +189,7 @@ def test_what_is_not_built_is_refused(lanecast, tiny, changes, cause):
 
 
 # They take time that is exponential in the length of the text, or its ninth power, or they never advance.
-RUNAWAYS = ["(a+)+b", "(a|a)*b", "a*" * 9 + "b", "(?=(a|aa)+b)", "(b?)*c"]
+RUNAWAYS = ["(a+)+b", "(a|a)*b", "a*" * 9 + "b", "(?=(a|aa)+b)", "(b?)*?c"]
 
 
 def write_pattern(folder, pattern):
@@ -209,6 +210,13 @@ def test_a_pattern_that_runs_away_is_stopped(lanecast, tiny, pattern):
 def test_published_patterns_that_are_quadratic_take_a_long_run(lanecast, tiny, pattern, run_of):
     write_pattern(tiny, pattern)
     text, reference = run_of * 3000 + ".", Tokenizer.from_file(str(tiny / "tokenizer.json"))
+    assert lanecast.json("tokenize", tiny, "--text", text) == reference.encode(text).ids
+
+
+def test_no_line_starts_at_the_end_of_a_text(lanecast, tiny):
+    reference, text = Tokenizer.from_file(str(tiny / "tokenizer.json")), "a\nb\n"
+    reference.normalizer = n.Replace(Regex(r"\n^"), "c")
+    reference.save(str(tiny / "tokenizer.json"))
     assert lanecast.json("tokenize", tiny, "--text", text) == reference.encode(text).ids
 
 

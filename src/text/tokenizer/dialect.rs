@@ -70,7 +70,8 @@ fn sequence(source: &mut Source, classes: &mut Vec<String>, mode: Mode) -> Steps
 fn atom(first: char, source: &mut Source, classes: &mut Vec<String>, mode: Mode) -> Steps {
     let mut spelled = |pattern: &str| alternatives(&mut pattern.chars().peekable(), classes, Mode::default());
     let class = match first {
-        '^' => return spelled(r"(?<![^\n])"),
+        // No line starts after the line break that ends a text.
+        '^' => return spelled(r"(?<![\s\S])|(?<=\n)(?=[\s\S])"),
         '$' => return spelled(r"(?![^\n])"),
         '\\' if skip(source, "b") => return spelled(r"(?<=\w)(?!\w)|(?<!\w)(?=\w)"),
         '(' => return group(source, classes, mode),

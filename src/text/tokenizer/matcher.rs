@@ -122,6 +122,8 @@ impl Search<'_> {
                     next = here.wrapping_add_signed(first);
                     Some(at)
                 }
+                // A repetition ends once it has matched nothing.
+                Step::Jump(..0) if self.can_leave(outer, next, at) => Some(at),
                 Step::Jump(offset) => {
                     next = here.wrapping_add_signed(offset);
                     Some(at)
@@ -169,6 +171,11 @@ impl Search<'_> {
         }
         self.leave_shorter(Choice { step, at, limit }, backward);
         Ok(Some(at))
+    }
+
+    /// Whether going on at `step` has been a choice since the match reached `at`.
+    fn can_leave(&self, outer: usize, step: usize, at: usize) -> bool {
+        self.choices[outer..].iter().rev().take_while(|choice| choice.at == at).any(|choice| choice.step == step)
     }
 
     /// The step and the place of the latest choice, unless only the `outer` ones are left.

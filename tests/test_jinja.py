@@ -8,7 +8,7 @@ import pytest
 from support import jinja_cases
 from support.protocol import Client, refusal
 from support.serve import serving
-from support.templates import ARGUMENTS, HI, LLAMA_CPP, TOOLS, by_jinja, call, fetched
+from support.templates import ARGUMENTS, HI, LLAMA_CPP, PLAIN_TOOLS, TOOLS, by_jinja, call, fetched
 
 BREAK = "\u241e"
 
@@ -39,7 +39,7 @@ def test_the_templates_that_llama_cpp_keeps(tiny):
     result = {"role": "tool", "tool_call_id": "a1b2c3d4e", "name": "weather", "content": '{"sky": "clear"}'}
     thinking = calling | {"reasoning_content": "Hm.", "thinking": "Hm."}
     conversations = [(turns, None), (turns[1:], None), (turns, TOOLS), ([*turns, thinking, result], TOOLS[:1])]
-    conversations += [([*turns, calling, result, *turns[2:]], TOOLS[:1])]
+    conversations += [([*turns, calling, result, *turns[2:]], PLAIN_TOOLS), (turns[1:], PLAIN_TOOLS)]
     tokens = {"bos_token": "<s>", "eos_token": "</s>", "functions": "[]", "datetime": "Monday"}
     # As variables of their own, they also reach the templates whose calls lanecast cannot read.
     requests = [tokens | {"given": given, "enable_thinking": given[1] is not None} for given in conversations]
@@ -54,8 +54,8 @@ def test_the_templates_that_llama_cpp_keeps(tiny):
 
 
 def looping(start, step):
-    loops = "{% for a in range(999) %}{% for b in range(999) %}"
-    return f"{{% set ns = namespace(x={start}) %}}{loops}{{% set ns.x = {step} %}}{{% endfor %}}{{% endfor %}}{{{{ ns.x }}}}"
+    body = f"{{% for a in range(999) %}}{{% for b in range(999) %}}{{% set ns.x = {step} %}}"
+    return f"{{% set ns = namespace(x={start}) %}}{body}{{% endfor %}}{{% endfor %}}{{{{ ns.x }}}}"
 
 
 BOMBS = {
@@ -90,4 +90,5 @@ def test_a_template_past_a_limit_is_refused_quickly(lanecast, tiny, name):
 
     result = subprocess.run(command, capture_output=True, text=True, env=lanecast.env, preexec_fn=cap, check=False)
     assert result.returncode == 1, result.stderr
-    assert result.stderr.startswith("error[CHAT_TEMPLATE]") and cause in result.stderr
+    assert result.stderr.startswith("error[CHAT_TEMPLATE]")
+    assert cause in result.stderr

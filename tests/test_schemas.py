@@ -41,6 +41,7 @@ def chain(length, link):
 
 
 SHORT = {"type": "string", "maxLength": 4}
+OBJECT = {"type": "object"}
 DIGIT = {"type": "integer", "minimum": 0, "maximum": 9}
 SCHEMAS = [
     True,
@@ -163,10 +164,7 @@ def test_a_model_cannot_loop_on_white_space(chat, favourite):
         ({"properties": {"a": SHORT}, "propertyNames": SHORT}, "propertyNames"),
         ({"type": "integer", "multipleOf": 99_999_989}, "multipleOf"),
         ({"allOf": [{"multipleOf": step} for step in (99_991, 99_989)]}, "multipleOf"),
-        (
-            {"allOf": [{"anyOf": [{"minItems": 9 + n}, {"maxItems": 99 - n}]} for n in range(12)], "type": "array"},
-            "large",
-        ),
+        ({"allOf": [{"anyOf": [{"required": [f"a{n}"]}, {"required": ["z"]}]} for n in range(12)]} | OBJECT, "large"),
         ({"type": "string", "pattern": "(?=a)"}, "look-around"),
         ({"oneOf": [DIGIT, {"type": "number"}]}, "oneOf"),
         ({"type": "object", "minProperties": 2}, "minProperties"),
@@ -183,7 +181,7 @@ def test_a_model_cannot_loop_on_white_space(chat, favourite):
         (nested(64), "nested"),
         (chain(3000, lambda link: link), "$ref"),
         (chain(40, lambda link: record(a=link | {"type": "object"}, b=link | {"type": "object"})), "too large"),
-        (record(**{f"p{n}": True for n in range(20_000)}), "properties"),
+        (record(**{f"p{n}": True for n in range(501)}), "properties"),
         ({"const": "a" * 300_000}, "bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

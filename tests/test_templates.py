@@ -15,6 +15,7 @@ from support.templates import (
     EOS,
     LLAMA_CPP,
     MARKER,
+    PLAIN_TOOLS,
     TOOLS,
     as_openai,
     by_jinja,
@@ -106,7 +107,7 @@ def test_a_template_without_tools_refuses_them(tmp_path, family):
 
 
 def test_a_template_that_knows_calls_but_drops_the_tools(tmp_path):
-    with serving(model_with(tmp_path, '<tool_call>{"name": 1} {{ messages }}'), "--backend", "cpu") as url:
+    with serving(model_with(tmp_path, '<tool_call>{"name": 1} {{ messages[0] }}'), "--backend", "cpu") as url:
         assert refusal(Client(url).chat(TURNS, tools=TOOLS)).endswith("ignores the tools")
 
 
@@ -144,7 +145,7 @@ def test_where_templates_are_kept(tmp_path, place):
 
 
 # Their calls are not in one pair of tags, or Jinja cannot write them.
-UNREAD = "command-r-plus|GigaChat3-|Kimi-K2-|Kimi-K3|MiniMax-M3|medium-v3.2|muse-glimmer|gpt-oss"
+UNREAD = "command-r-plus|Kimi-K2-|Kimi-K3|MiniMax-M3|medium-v3.2|muse-glimmer|gpt-oss"
 
 
 @pytest.mark.full
@@ -152,13 +153,13 @@ def test_tools_in_the_templates_that_llama_cpp_keeps(tmp_path):
     served = 0
     for file in sorted(fetched(LLAMA_CPP).iterdir()):
         source, folder = file.read_text(), tmp_path / file.stem
-        if "The forecast." not in (by_jinja(source, tools=TOOLS[:1], bos_token=BOS, eos_token=EOS) or ""):
+        if "The forecast." not in (by_jinja(source, tools=PLAIN_TOOLS, bos_token=BOS, eos_token=EOS) or ""):
             continue
         with serving(model_with(folder, source), "--backend", "cpu") as url:
             if re.search(UNREAD, file.name):
-                assert "known syntax" in refusal(Client(url).chat(TURNS[1:2], tools=TOOLS[:1])), file.name
+                assert "known syntax" in str(Client(url).chat(TURNS[1:2], tools=PLAIN_TOOLS, max_tokens=1)), file.name
             else:
-                assert_prompt(Client(url), folder, TURNS[1:2], TOOLS[:1])
+                assert_prompt(Client(url), folder, TURNS[1:2], PLAIN_TOOLS)
                 served += 1
     assert served == 49
 

@@ -16,6 +16,7 @@ from support.templates import (
     EOS,
     LEARNED,
     MARKER,
+    PLAIN_TOOLS,
     TOOLS,
     WORDS,
     call,
@@ -130,11 +131,12 @@ def test_a_syntax_is_learned_from_the_template(tmp_path, family):
     message = {"role": "assistant", "content": "", "tool_calls": [call(*made) for made in calls]}
     source = template(family)
     render = AutoTokenizer.from_pretrained(write_model(tmp_path, source, tokenizer_for(source))).apply_chat_template
-    calling, answering = (render([*ASK, turn], TOOLS, tokenize=False) for turn in (message, ANSWER))
+    calling, answering = (render([*ASK, turn], TOOLS[:1], tokenize=False) for turn in (message, ANSWER))
     text = calling[calling.rindex("<", 0, len(os.path.commonprefix([calling, answering])) + 1) :]
     text = text[re.search("<[^<>]*(call|CALL|function|tools_|ACTION)", text).start() :]
+    tools = [TOOLS[0], {"type": "function", "function": PLAIN_TOOLS[0]["function"] | {"name": "now"}}]
     with saying(tmp_path, source, f"</think>{text}") as (client, script):
-        assert reply_to(client, tools=TOOLS, **script)[2:] == (calls, "tool_calls")
+        assert reply_to(client, tools=tools, **script)[2:] == (calls, "tool_calls")
 
 
 def test_text_before_a_call_and_a_call_cut_short(tmp_path):
@@ -201,14 +203,19 @@ def babbling(folder, family):
     source = template(family)
     tokenizer = tokenizer_for(source)
     tokenizer.add_special_tokens(["<|tool_call|>", "<|/tool_call|>"] if family == "phi4_mini" else [])
-    ends = [EOS, '<|"|>', "<channel|>", "<|channel>", "[THINK]", "[/THINK]", '"', *WORDS]
+    ends = [EOS, '<|"|>', "<channel|>", "<|channel>", "[THINK]", "[/THINK]", '"', "]", *WORDS]
+    ends += ["<|tool_calls_section_end|>"]
+    if family == "deepseek_v4":
+        # Its template puts these together from parts.
+        ends += [f"</\uff5cDSML\uff5c{name}>" for name in ("parameter", "tool_calls")]
+        tokenizer.add_tokens(ends[-2:])
     biases = {token: 5 for end in ends if (token := tokenizer.token_to_id(end)) is not None}
     with serving(write_model(folder, source, tokenizer, blank=True), "--backend", "cpu") as url:
         yield Client(url), {"logit_bias": biases, "temperature": 1, "top_p": 1, "max_tokens": 600}
 
 
 HELD = [*THINKERS, "llama3_2", "lfm2_v2", "mistral_medium_3_5", "phi4_mini", "granite3", "mistral_nemo"]
-HELD += ["glm4_7", "minicpm5", "kimi_k2", "command_r7b", "deepseek_v4"]
+HELD += ["glm4_7", "minicpm5", "kimi_k2", "nemotron_nano", "deepseek_v4"]
 
 
 @pytest.mark.parametrize("family", families(*HELD))

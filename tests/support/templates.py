@@ -37,7 +37,7 @@ IN_LLAMA_CPP = {
 LEARNED = {
     "apertus": "Apertus-8B-Instruct",
     "apriel": "unsloth-Apriel-1.5",
-    "command_r7b": "CohereForAI-c4ai-command-r7b-12-2024-tool_use",
+    "cohere_moe": "Cohere2MoE",
     "deepseek_v4": "deepseek-ai-DeepSeek-V4",
     "functionary": "meetkai-functionary-medium-v3.1",
     "gigachat": "GigaChat3.1-10B-A1.8B",
@@ -56,9 +56,8 @@ BOS, EOS = "<|bos|>", "<|eos|>"
 MARKER = re.compile(r"<\|[\w/\"]+\|?>|<\w+\|>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]")
 # Vocabularies have these as whole tokens that are not special.
 WORDS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "</parameter>", "</arg_value>", "</param>"]
-WORDS += ["</\uff5cDSML\uff5cparameter>"]
 
-WEATHER = {
+WEATHER: dict[str, Any] = {
     "type": "object",
     "properties": {
         "city": {"type": "string", "description": 'Such as "Zürich" <b>'},
@@ -73,6 +72,9 @@ TOOLS: list[Any] = [
     {"type": "function", "function": {"name": "weather", "description": "The forecast.", "parameters": WEATHER}},
     {"type": "function", "function": {"name": "now", "description": "The time.", "parameters": {"type": "object"}}},
 ]
+# Some templates need a description of each parameter, and know few types.
+CITY = {"type": "object", "properties": {"city": WEATHER["properties"]["city"]}, "required": ["city"]}
+PLAIN_TOOLS: list[Any] = [{"type": "function", "function": TOOLS[0]["function"] | {"parameters": CITY}}]
 ARGUMENTS = {"city": "São Paulo", "days": 3, "hourly": True, "hours": [6, 18.5]}
 HI = [{"role": "user", "content": "hi"}]
 

@@ -261,5 +261,6 @@ impl<'a> Cursor<'a> {
 
 /// Where `text` ends in the start of `marker`, or else its length.
 pub fn doubtful(text: &str, marker: &str) -> usize {
-    text.len() - (1..marker.len()).rev().find(|&length| text.ends_with(&marker[..length])).unwrap_or(0)
+    let mut starts = marker.char_indices().rev().map(|(at, _)| &marker[..at]);
+    text.len() - starts.find(|start| text.ends_with(start)).map_or(0, str::len)
 }

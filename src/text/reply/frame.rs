@@ -141,7 +141,7 @@ impl Probe<'_> {
         let mut endings = [0].into_iter().chain(after_answer.match_indices('<').map(|(at, _)| at));
         let turn = endings.find_map(|at| turn.strip_suffix(&after_answer[at..])).unwrap_or(turn);
         let end = self.ends.iter().filter_map(|end| turn.find(end)).min().unwrap_or(turn.len());
-        Some(turn[..end].trim().into()).filter(|_| turn.contains(NAMES[0]))
+        turn[..end].contains(NAMES[0]).then(|| turn[..end].trim().into())
     }
 
     fn render(&self, turn: Option<Value>) -> Option<String> {

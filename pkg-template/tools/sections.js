@@ -3,6 +3,7 @@
 const HEADER_BYTES = 8;
 const CUSTOM_SECTION = 0;
 const CODE_SECTION = 10;
+const DATA_SECTION = 11;
 const FUNCTION_NAMES = 1;
 
 /**
@@ -34,8 +35,12 @@ export function nameSection(names) {
   return customSection('name', Buffer.concat([Buffer.of(FUNCTION_NAMES), sized(leb128(names.size), entries)]));
 }
 
-/** @param {Buffer} module */
-export function functionBodies(module) {
+/**
+ * Reads the section with this id, from after its size.
+ * @param {Buffer} module
+ * @param {number} id
+ */
+function section(module, id) {
   let at = HEADER_BYTES;
   /** @returns {number} */
   const number = () => {
@@ -47,8 +52,24 @@ export function functionBodies(module) {
     at += length;
     return module.subarray(at - length, at);
   };
-  while (module.readUInt8(at++) !== CODE_SECTION) item();
-  // The section's size comes before the count.
+  while (module.readUInt8(at++) !== id) item();
   number();
+  return { number, item };
+}
+
+/** @param {Buffer} module */
+export function functionBodies(module) {
+  const { number, item } = section(module, CODE_SECTION);
   return Array.from({ length: number() }, item);
+}
+
+/**
+ * The first data segment, where the linker puts constants. Its bytes are a view of the module's.
+ * @param {Buffer} module
+ */
+export function constants(module) {
+  const { number, item } = section(module, DATA_SECTION);
+  // The count of segments and this one's mode, and then `i32.const address; end`.
+  const [, , , address = 0] = Array.from({ length: 5 }, number);
+  return { address, bytes: item() };
 }

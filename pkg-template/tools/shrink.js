@@ -3,11 +3,13 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import binaryen from 'binaryen';
 import { orderByLikeness } from './order.js';
-import { functionBodies, nameSection } from './sections.js';
+import { constants, functionBodies, nameSection } from './sections.js';
 
 /** Rust's functions that start a panic, by names without the crate's hash. */
 const PANIC =
   /^core::(panicking::|option::(unwrap|expect)_failed|result::unwrap_failed|slice::index::slice_index_fail|str::slice_error_fail)/;
+
+const LOCATION_BYTES = 16;
 
 /**
  * A panic ends in a trap, and nothing prints its message. Trapping at once leaves the arguments dead at each call.
@@ -20,6 +22,26 @@ function trapAtPanics(module) {
     // @ts-expect-error Binaryen's types put `Function` on a module, where it is not.
     if (PANIC.test(name)) binaryen.Function.setBody(func, module.unreachable());
   }
+}
+
+/**
+ * Only panics read a `Location`: the address and length of a source file's name, a line and a column.
+ * @param {Buffer} module
+ */
+function eraseLocations(module) {
+  const { address, bytes } = constants(module);
+  const names = [];
+  for (let at = 0; at + LOCATION_BYTES <= bytes.length; at += 4) {
+    const [start, length] = [bytes.readUInt32LE(at) - address, bytes.readUInt32LE(at + 4)];
+    const counts = [length, bytes.readUInt32LE(at + 8), bytes.readUInt32LE(at + 12)];
+    if (start < 0 || counts.some((count) => count === 0 || count >= address)) continue;
+    const name = bytes.subarray(start, start + length + 1);
+    if (name.indexOf(0) !== length || name.toString('latin1', length - 3, length) !== '.rs') continue;
+    bytes.fill(0, at, at + LOCATION_BYTES);
+    names.push(name);
+  }
+  for (const name of names) name.fill(0);
+  return module;
 }
 
 /** @param {Buffer} bytes */
@@ -46,4 +68,4 @@ function reorder(bytes) {
 
 const file = process.argv[2];
 binaryen.setDebugInfo(false);
-writeFileSync(file, reorder(prune(readFileSync(file))));
+writeFileSync(file, reorder(prune(eraseLocations(readFileSync(file)))));

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::{MAX_FILES, MAX_TENSORS, Tensor, Tensors, join, numbered};
 use crate::encoding::{Encoding, FORMATS};
 use crate::error::{Result, bail, ensure, error};
+use crate::sort;
 use crate::source::{File, Location, Reader};
 use crate::weight::{Span, Weight};
 
@@ -129,7 +130,7 @@ async fn read(file: Rc<dyn File>) -> Result<Gguf> {
     ensure!(alignment.is_power_of_two(), InvalidModel, "general.alignment is {alignment}, not a power of two");
     let data = header.0.position().next_multiple_of(alignment.into());
     let mut tensors = Tensors::new();
-    entries.sort_by_key(|entry| entry.offset);
+    sort::by_key(&mut entries, |entry| entry.offset);
     for (index, entry) in entries.iter().enumerate() {
         let Entry { name, shape, kind, .. } = entry;
         let within = |error: crate::Error| error.within(format_args!("tensor {name}"));

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{MAX_FILES, Tensor, Tensors, join, numbered};
 use crate::encoding::Encoding;
 use crate::error::{Error, Result, ensure, error};
+use crate::sort;
 use crate::source::{File, Location, MAX_TEXT, Reader, sibling};
 use crate::weight::{Span, Weight};
 
@@ -48,7 +49,7 @@ pub async fn read(file: Rc<dyn File>) -> Result<Tensors> {
         places.extend((start < end).then(|| (start, end, name.clone())));
         join(&mut tensors, [(name, Tensor { shape, weight })])?;
     }
-    places.sort();
+    sort::by(&mut places, Ord::cmp);
     match places.array_windows().find(|[(_, end, _), (start, ..)]| end > start) {
         Some([(.., a), (.., b)]) => Err(error!(InvalidModel, "in {}, the tensors {a} and {b} overlap", file.name())),
         None => Ok(tensors),

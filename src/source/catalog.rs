@@ -9,6 +9,7 @@ use super::name::Name;
 use super::{Cache, Store, has_tag, url};
 use crate::error::{Result, ensure};
 use crate::report::Reporter;
+use crate::sort;
 
 #[derive(Serialize)]
 pub struct CachedModel {
@@ -63,7 +64,7 @@ pub async fn cached_models(store: Rc<dyn Store>) -> Vec<CachedModel> {
         let own = models.entry(model.clone()).or_insert(CachedModel { model, bytes: 0, files: Vec::new() });
         own.bytes += bytes;
         own.files.extend(file);
-        own.files.sort_by(|a, b| a.url.cmp(&b.url));
+        sort::by(&mut own.files, |a, b| a.url.cmp(&b.url));
     }
     models.into_values().filter(|model| model.bytes > 0).collect()
 }

@@ -61,7 +61,7 @@ impl Failure {
 fn asked_pause(response: &Response) -> Duration {
     let until = |date: &str| {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs();
-        u64::try_from(chrono::DateTime::parse_from_rfc2822(date).ok()?.timestamp()).ok()?.checked_sub(now)
+        httpdate::parse_http_date(date).ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs().checked_sub(now)
     };
     let limit =
         || response.header("ratelimit")?.split(';').find_map(|part| part.trim().strip_prefix("t="))?.parse().ok();

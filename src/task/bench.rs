@@ -11,6 +11,7 @@ use super::engine::Engine;
 use crate::backend::{AdapterInfo, Footprint, Gpu, KernelProfile, Tuning};
 use crate::error::{Result, ensure};
 use crate::graph::Sampling;
+use crate::sort;
 use crate::text::Prompt;
 
 const GREEDY: Sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
@@ -180,6 +181,6 @@ impl Task {
 /// Zero if there are none.
 fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
+    sort::by(&mut sorted, f64::total_cmp);
     sorted.get(values.len() / 2).map_or(0.0, |upper| upper.midpoint(sorted[(values.len() - 1) / 2]))
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::{Text, guard};
 use crate::error::{Result, ensure};
 use crate::image::Size;
+use crate::sort;
 
 /// Each kind in the order of its places in a text.
 #[derive(Clone, Debug, Default)]
@@ -123,7 +124,7 @@ impl Text {
             let found = places.len() - first;
             ensure!(found == count, InvalidArgument, "the text has {placeholder} {found} times, for {count} files");
         }
-        places.sort();
+        sort::by(&mut places, Ord::cmp);
         let (mut tokens, mut runs, mut pending, mut done) = (Vec::new(), Vec::new(), String::new(), 0);
         for (at, attachment) in places {
             let ((placeholder, passages), mut first) = (&files[attachment], 0);

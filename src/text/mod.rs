@@ -18,7 +18,7 @@ use crate::format::gguf::Metadata;
 use crate::format::{Content, ModelFile};
 use crate::source::{Location, MAX_TEXT};
 pub use attachments::Files;
-pub(crate) use attachments::{Escaped, Attachment, Attachments, Insertion, Marks, Passage};
+pub(crate) use attachments::{Attachment, Attachments, Escaped, Insertion, Marks, Passage};
 pub use chat::Message;
 pub(crate) use chat::{Conversation, text_part};
 pub(crate) use defaults::Defaults;

@@ -28,6 +28,7 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
 use crate::error::{Error, Result, error};
+use crate::format::config;
 use crate::{Host, HubOptions, Reporter};
 
 fn host(hub: HubOptions, reporter: &Reporter) -> Host {
@@ -40,11 +41,12 @@ fn reporter(on_report: Function) -> Reporter {
 
 /// Requests come as JSON, whose parser notices a misspelt option and can name the field at fault.
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|cause| {
-        let (field, cause) = (cause.path().to_string(), cause.inner().to_string());
-        let problem = cause.rsplit_once(" at line ").map_or(&cause[..], |(problem, _)| problem);
-        error!(InvalidArgument, "{}: {problem}", field.trim_start_matches("options."))
-    })
+    let request = config::parse(&json_of(json)?);
+    request.map_err(|cause| error!(InvalidArgument, "{}", cause.trim_start_matches("options: ")))
+}
+
+fn json_of<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|cause| error!(InvalidArgument, "{cause}"))
 }
 
 fn to_js(value: &impl Serialize) -> JsValue {

@@ -8,7 +8,7 @@ use js_sys::{Array, Function, Uint8Array};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
-use super::{describe, files, host, parse, reporter, to_js};
+use super::{describe, files, host, json_of, parse, reporter, to_js};
 use crate::backend::Device;
 use crate::error::{Result, error};
 use crate::{
@@ -50,7 +50,8 @@ extern "C" {
 #[serde(rename_all = "camelCase")]
 struct Request {
     free_dimension_overrides: HashMap<String, u64>,
-    options: LoadOptions,
+    #[serde(deserialize_with = "crate::format::config::nested")]
+    options: Option<LoadOptions>,
 }
 
 /// Opens the shared device, and returns the browser's object for it.
@@ -82,6 +83,7 @@ pub async fn create(
     on_report: Function,
 ) -> Result<Session> {
     let (Request { free_dimension_overrides, options }, reporter) = (parse(&request)?, reporter(on_report));
+    let options = options.unwrap_or_default();
     let mut location = locate(source, &reporter).await?;
     for file in external {
         location.substitute(&file.path(), locate(file.source(), &reporter).await?);
@@ -106,13 +108,13 @@ impl Session {
     }
 
     pub async fn prepare(&mut self, fetches: String) -> Result<()> {
-        self.0.prepare(&parse::<Vec<(String, Place)>>(&fetches)?).await
+        self.0.prepare(&json_of::<Vec<(String, Place)>>(&fetches)?).await
     }
 
     /// For each fetch its type, its shape, and its bytes or a `GPUBuffer` that is now the caller's.
     pub async fn run(&mut self, feeds: Vec<Feed>, fetches: String) -> Result<Array> {
         let feeds = feeds.iter().map(|feed| Ok((feed.name(), tensor(feed)?))).collect::<Result<_>>()?;
-        let outputs = self.0.run(feeds, &parse::<Vec<(String, Place)>>(&fetches)?).await?;
+        let outputs = self.0.run(feeds, &json_of::<Vec<(String, Place)>>(&fetches)?).await?;
         Ok(outputs
             .into_iter()
             .map(|output| Array::of3(&to_js(&output.dtype), &to_js(&output.shape), &hand_over(output.data)))

@@ -29,7 +29,8 @@ struct LoadRequest {
     base_url: String,
     hf_endpoint: Option<String>,
     hf_token: Option<String>,
-    options: LoadOptions,
+    #[serde(deserialize_with = "crate::format::config::nested")]
+    options: Option<LoadOptions>,
 }
 
 #[derive(Deserialize)]
@@ -67,8 +68,9 @@ pub async fn load(
     on_report: Function,
     cancel: Promise,
 ) -> Result<Engine> {
-    let request: LoadRequest = parse(&request)?;
-    request.options.check()?;
+    let mut request: LoadRequest = parse(&request)?;
+    let options = request.options.take().unwrap_or_default();
+    options.check()?;
     let reporter = reporter(on_report);
     let name = source.as_string().unwrap_or("local".into());
     let load = async {
@@ -78,7 +80,7 @@ pub async fn load(
         } else if mmproj.is_undefined() {
             opened = opened.with_mmproj(None, Wanted::ALL).await?;
         }
-        Service::load(opened, name, &request.options, Rc::new(Opfs)).await
+        Service::load(opened, name, &options, Rc::new(Opfs)).await
     };
     unless(cancel, load).await.map(Engine)
 }

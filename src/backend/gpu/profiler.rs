@@ -10,6 +10,7 @@ use super::Gpu;
 use super::readback::Readback;
 use crate::backend::Place;
 use crate::error::{Result, error};
+use crate::sort;
 
 const QUERIES_IN_A_SET: u32 = wgpu::QUERY_SET_MAX_QUERIES;
 
@@ -111,7 +112,7 @@ impl Gpu {
             own.bandwidth_share = if own.gpu_seconds > 0.0 { own.bytes / own.gpu_seconds / bandwidth } else { 0.0 };
         }
         let mut kernels: Vec<_> = kernels.into_values().collect();
-        kernels.sort_by(|a, b| b.gpu_seconds.total_cmp(&a.gpu_seconds));
+        sort::by(&mut kernels, |a, b| b.gpu_seconds.total_cmp(&a.gpu_seconds));
         Ok(kernels)
     }
 

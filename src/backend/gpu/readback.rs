@@ -10,6 +10,7 @@ use super::device::lost;
 use super::{Buffer, Gpu};
 use crate::backend::{Data, Place};
 use crate::error::Result;
+use crate::sort;
 
 /// Enough for 300 tokens a second where a readback takes 100 ms.
 pub const MOST_IN_FLIGHT: usize = 32;
@@ -97,7 +98,7 @@ impl Readback {
 
     /// The smallest idle buffer that is large enough. One that outputs have outgrown is dropped.
     fn take(&mut self, gpu: &Gpu, bytes: u64) -> Buffer {
-        self.idle.sort_unstable_by_key(Buffer::size);
+        sort::by_key(&mut self.idle, Buffer::size);
         match self.idle.iter().position(|buffer| buffer.size() >= bytes) {
             Some(index) => self.idle.remove(index),
             None => staging(gpu, gpu.with_headroom(bytes, self.idle.pop().as_ref())),

@@ -7,6 +7,7 @@ use super::compiled::Launch;
 use super::readback::{Copies, Pending};
 use super::schedule::schedule;
 use crate::kernels::Load;
+use crate::sort;
 
 pub struct Held {
     pub lane: usize,
@@ -18,7 +19,7 @@ pub struct Held {
 
 pub fn run(gpu: &Gpu, mut steps: Vec<Held>) {
     // A dispatch for all lanes has the rows up to that of the lane that launches it.
-    steps.sort_unstable_by_key(|step| std::cmp::Reverse(step.lane));
+    sort::by_key(&mut steps, |step| std::cmp::Reverse(step.lane));
     let Some(highest) = steps.first() else { return };
     let launches = highest.launches.iter().enumerate().flat_map(|(index, launch)| {
         steps.iter().take(if launch.serves_all_lanes { 1 } else { usize::MAX }).map(move |step| &step.launches[index])

@@ -7,6 +7,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{Expr, Math, Value};
 use crate::models::blocks::Finder;
 use crate::models::blocks::Settings;
+use crate::sort;
 
 const MAX_PATCH: usize = 256;
 const MAX_MERGE: usize = 64;
@@ -210,7 +211,7 @@ fn granite_taps(settings: &Settings, layers: usize) -> Result<Vec<Tap>> {
             let scope = scope("spatial_projectors", index);
             taps.push(Tap { depth, scope, offset: Some(index), target: Some(target as usize) });
         }
-        taps.sort_by_key(|tap| tap.target);
+        sort::by_key(&mut taps, |tap| tap.target);
     }
     let starts_at_input = taps.first().is_some_and(|first| first.target.unwrap_or(0) == 0);
     let is_valid = starts_at_input && taps.iter().all(|tap| tap.offset < Some(4));

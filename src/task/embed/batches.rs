@@ -12,6 +12,7 @@ use crate::graph::{Bindings, Dim, Graph, Guards, Symbol};
 use crate::kernels::VECTOR_TOKENS;
 use crate::models::encoder::{Encoder, Encoding, LENGTHS_INPUT, TOKENS_INPUT};
 use crate::report::Reporter;
+use crate::sort;
 use crate::task::LoadOptions;
 use crate::task::onnx::{Loader, Program};
 
@@ -80,7 +81,7 @@ impl Batches {
     /// No input is empty or longer than the context.
     pub async fn run(&mut self, inputs: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
         let mut order: Vec<_> = (0..inputs.len()).collect();
-        order.sort_by_key(|&index| Reverse(inputs[index].len()));
+        sort::by_key(&mut order, |&index| Reverse(inputs[index].len()));
         let (mut vectors, mut rest) = (vec![Vec::new(); inputs.len()], &order[..]);
         while !rest.is_empty() {
             let batch;

@@ -8,6 +8,7 @@ use super::tokenizer::{
 };
 use crate::error::{Result, bail};
 use crate::format::gguf::{Metadata, required};
+use crate::sort;
 use words::Words;
 
 const NORMAL: f64 = 1.0;
@@ -94,7 +95,7 @@ impl<'a> Vocabulary<'a> {
         let mut ranked: Vec<_> = (0..self.texts.len())
             .filter(|&id| self.kind(id) == NORMAL && self.texts[id].len() <= MAX_PIECE_BYTES)
             .collect();
-        ranked.sort_by(|&a, &b| self.score(b).total_cmp(&self.score(a)));
+        sort::by(&mut ranked, |&a, &b| self.score(b).total_cmp(&self.score(a)));
         let (pieces, mut bpe) = (self.pieces()?, self.with_bytes());
         for text in ranked.into_iter().map(|id| &self.texts[id]) {
             let cuts = text.char_indices().skip(1).map(|(at, _)| text.split_at(at));

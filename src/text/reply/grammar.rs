@@ -8,6 +8,7 @@ use super::syntax::{GEMMA_QUOTE, MISTRAL_ARGUMENTS};
 use super::{InPrompt, ReplyForm, Syntax, Tool};
 use crate::error::{Result, bail, ensure};
 use crate::grammar::Grammar;
+use crate::sort;
 use crate::text::Tokenizer;
 
 /// White space is bounded, so that a model cannot lose itself in it.
@@ -181,12 +182,13 @@ impl Lark<'_> {
         for key in &required {
             properties.entry(*key).or_insert(parameters.get("additionalProperties").cloned().unwrap_or(true.into()));
         }
+        let mut properties = Vec::from_iter(&properties);
         if *syntax == Syntax::Gemma {
-            properties.sort_keys();
+            sort::by_key(&mut properties, |&(key, _)| key);
         }
         // The arguments from here on: where none has come before, and where one has.
         let (mut first, mut later, separator) = (literal(""), literal(""), literal(separator));
-        for (key, schema) in properties.iter().rev() {
+        for (key, schema) in properties.into_iter().rev() {
             let argument = self.argument(syntax, key, schema, parameters)?;
             let or_skip = |to: &str| if required.contains(&&key[..]) { String::new() } else { format!(" | {to}") };
             first = self.rule("", &format!("{argument} {later}{}", or_skip(&first)));

@@ -6,6 +6,7 @@ use minijinja::{AutoEscape, Environment, State, Value, filters};
 use super::methods;
 use super::python::{Outcome, bind, printed};
 
+type Test = fn(&Value) -> bool;
 type Filter = fn(&mut State, &Value, &[Value]) -> Outcome;
 
 pub fn add_to(environment: &mut Environment) {
@@ -15,7 +16,7 @@ pub fn add_to(environment: &mut Environment) {
         Ok(output.write_str(&if is_escaped { escaped(value) } else { printed(value) })?)
     });
 
-    let tests: [(_, fn(&Value) -> bool); _] = [
+    let tests: [(_, Test); _] = [
         ("iterable", |value| !value.is_none() && value.try_iter().is_ok()),
         ("sequence", |value| value.is_undefined() || value.len().is_some()),
         ("callable", |value| matches!(value.kind(), ValueKind::Undefined | ValueKind::Plain) || is_a(value, "::Macro")),

@@ -9,6 +9,7 @@ use web_time::{SystemTime, UNIX_EPOCH};
 use super::bounds::BYTES_PER_FUEL;
 use super::methods::repeated;
 use super::python::{Outcome, bind, failure, float};
+use crate::sort;
 use crate::text::guard::ESCAPE;
 
 pub fn add_to(environment: &mut Environment) {
@@ -65,7 +66,7 @@ impl JsonStyle<'_> {
         };
         let mut items = Vec::from_iter(value.try_iter()?);
         if open == '{' && self.is_sorted {
-            items.sort();
+            sort::by(&mut items, Ord::cmp);
         }
         let line = |depth| match &self.indent {
             Some(indent) if !items.is_empty() => Ok(format!("\n{}", repeated(self.state, indent, depth)?)),

@@ -101,7 +101,9 @@ impl Tokenizer {
             match stretch {
                 Stretch::Token(id) => ids.push(id),
                 Stretch::Text(text) if is_normalized => {
-                    cut::each_word(cutters, &guard::unescape(text), is_first, &mut |word| model.spell(word, pieces, ids))?;
+                    cut::each_word(cutters, &guard::unescape(text), is_first, &mut |word| {
+                        model.spell(word, pieces, ids)
+                    })?;
                 }
                 Stretch::Text(text) => {
                     self.encode_stretch(&normalize::apply(normalizers, text)?, true, is_first, ids)?

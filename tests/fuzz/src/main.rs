@@ -14,6 +14,8 @@ mod format;
 mod npy;
 #[path = "../../../src/report.rs"]
 mod report;
+#[path = "../../../src/sort.rs"]
+mod sort;
 #[path = "../../../src/source/mod.rs"]
 mod source;
 #[path = "../../../src/weight/mod.rs"]

@@ -161,7 +161,7 @@ def test_tools_in_the_templates_that_llama_cpp_keeps(tmp_path):
             else:
                 assert_prompt(Client(url), folder, TURNS[1:2], PLAIN_TOOLS)
                 served += 1
-    assert served == 49
+    assert served == 51
 
 
 def spelled_out(folder, text, inserted):

@@ -6,7 +6,7 @@ import { gzipSync } from 'node:zlib';
 
 const ENTRIES = [
   { name: 'lanecast', files: ['index.js', 'worker.js', 'wasm/lanecast_bg.wasm'], budget: 1_400_000 },
-  { name: 'lanecast/onnx', files: ['onnx/index.js', 'wasm/onnx_bg.wasm'], budget: 820_000 },
+  { name: 'lanecast/onnx', files: ['onnx/index.js', 'wasm/onnx_bg.wasm'], budget: 800_000 },
   { name: 'the first JSON schema', files: ['wasm/grammar_bg.wasm'], budget: Infinity },
 ];
 

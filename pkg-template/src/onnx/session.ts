@@ -60,6 +60,13 @@ async function chooseDevice({
   }
 }
 
+function overrides({ freeDimensionOverrides: sizes }: InferenceSession.SessionOptions): object {
+  for (const [name, size = 0] of Object.entries(sizes ?? {})) {
+    if (!Number.isSafeInteger(size) || size < 0) throw invalid(`freeDimensionOverrides.${name}: ${size} is not a size`);
+  }
+  return sizes ?? {};
+}
+
 export class InferenceSession {
   readonly inputNames: readonly string[];
   readonly outputNames: readonly string[];
@@ -102,7 +109,7 @@ export class InferenceSession {
       const [source, external] = await Promise.all([toSource(part), Promise.all(files), start()]);
       const device = await chooseDevice(options);
       const request = toJson({
-        freeDimensionOverrides: options.freeDimensionOverrides ?? {},
+        freeDimensionOverrides: overrides(options),
         options: {
           backend: device ? 'webgpu' : 'cpu',
           disablePass: options.graphOptimizationLevel === 'disabled' ? ['all'] : [],

@@ -24,12 +24,19 @@ function everyday(z) {
 }
 
 const types = Object.entries({ latest, older }).flatMap(([version, z]) =>
-  Object.entries(everyday(z)).map(([name, type]) => ({ name: `${version} ${name}`, type, schema: z.toJSONSchema(type) })),
+  Object.entries(everyday(z)).map(([name, type]) => ({
+    name: `${version} ${name}`,
+    type,
+    schema: z.toJSONSchema(type),
+  })),
 );
 if (process.argv[2]) {
   const replies = JSON.parse(process.argv[2]);
   const refused = types.filter(({ name, type }) => !type.safeParse(JSON.parse(replies[name])).success);
-  console.log('%j', refused.map(({ name }) => [name, replies[name]]));
+  console.log(
+    '%j',
+    refused.map(({ name }) => [name, replies[name]]),
+  );
 } else {
   console.log('%j', Object.fromEntries(types.map(({ name, schema }) => [name, schema])));
 }

@@ -146,7 +146,7 @@ fn text_is_released_as_soon_as_it_is_certain() {
 fn arguments_come_as_they_are_written() {
     for (syntax, reply) in examples() {
         let form = form(Some(syntax), None);
-        let segments = Reader::new(&form).read(&reply[..reply.find("ch").unwrap()].replace("ri\\'", "ri'"), false);
+        let segments = Reader::new(&form).read(&reply[..reply.find("ch").unwrap()], false);
         assert_eq!(segments, [Segment::Call("weather".into()), Segment::Arguments(r#"{"city":"Zü\"ri'"#.into())]);
     }
 }

@@ -245,7 +245,7 @@ def test_failures_are_lanecast_errors_and_leave_the_model_usable(page, server, s
         "create({ messages: [] })": "INVALID_ARGUMENT: .*no messages",
         "create(ask([{ type: 'image_url' }]))": r"INVALID_ARGUMENT: messages\[0\].content",
         "create(ask('hi', { temperature: NaN }))": "INVALID_ARGUMENT: temperature",
-        "create(ask('hi', { max_tokens: -1 }))": "INVALID_ARGUMENT: max_tokens",
+        "create(ask('hi', { max_tokens: -2 }))": "INVALID_ARGUMENT: max_tokens",
         "create(ask('hi', { n: 0 }))": "INVALID_ARGUMENT: n: ",
         "create(ask('z'.repeat(99), { stream: true }))": "CONTEXT_OVERFLOW: .*holds 64",
         "create(ask('half an emoji: \\ud83d', { max_tokens: 1 }))": "it succeeded",

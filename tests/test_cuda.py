@@ -1,6 +1,7 @@
 """The binary with the `cuda` feature, on the driver of cuda/emulator/, which runs its kernels on the host."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -115,6 +116,8 @@ def test_a_kernel_that_is_used_is_not_pruned(on, tmp_path):
     files, weeks_ago = list((tmp_path / "own/cuda/sm_90").iterdir()), time.time() - 20 * 86400
     for file in files:
         os.utime(file, (weeks_ago, weeks_ago))
+    # So that the kernels of the test at start-up are used again too.
+    shutil.rmtree(tmp_path / "own/tested")
     lanecast.graph(model, feeds, *CUDA)
     assert min(file.stat().st_mtime for file in files) > weeks_ago + 86400
 

@@ -49,7 +49,8 @@ function prune(bytes) {
   const module = binaryen.readBinary(bytes);
   trapAtPanics(module);
   const merge = 'duplicate-function-elimination';
-  module.runPasses(['remove-unused-module-elements', merge, 'dae', 'vacuum', 'reorder-locals', merge]);
+  const tidy = ['rse', 'remove-unused-brs', 'remove-unused-names', 'vacuum', 'reorder-locals'];
+  module.runPasses(['remove-unused-module-elements', merge, 'dae', ...tidy, merge]);
   return Buffer.from(module.emitBinary());
 }
 

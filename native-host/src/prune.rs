@@ -19,10 +19,12 @@ struct Entry {
 
 /// It only saves room, so whatever cannot be read or removed stays.
 pub fn prune(root: &Path) {
-    let kernels: Vec<_> = paths(&root.join("cuda")).flat_map(|folder| entries(&folder)).collect();
+    let kernels = paths(&root.join("cuda")).flat_map(|folder| paths(&folder)).filter_map(entry).collect();
     let folders = paths(&root.join("v1")).chain([root.join("tuning"), root.join("tested")]);
-    let drafts = folders.flat_map(|folder| entries(&folder)).filter(is_abandoned);
-    let tunings = entries(&root.join("tuning")).filter(|tuning| tuning.age > LIFETIME);
+    // By name first, since each start would otherwise ask for the metadata of every chunk.
+    let drafts = folders.flat_map(|folder| paths(&folder)).filter(|path| is_draft(path));
+    let drafts = drafts.filter_map(entry).filter(is_abandoned);
+    let tunings = paths(&root.join("tuning")).filter_map(entry).filter(|tuning| tuning.age > LIFETIME);
     for entry in drafts.chain(tunings) {
         _ = fs::remove_file(entry.path);
     }
@@ -40,20 +42,21 @@ fn prune_kernels(mut kernels: Vec<Entry>) {
     }
 }
 
+fn is_draft(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(".tmp"))
+}
+
 /// A writer locks its draft before the first byte, and the lock goes with its process.
 fn is_abandoned(Entry { age, size, path }: &Entry) -> bool {
-    let is_draft = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(".tmp"));
     let is_unlocked = || File::open(path).is_ok_and(|file| file.try_lock().is_ok());
-    is_draft && (*age > DRAFT_LIFETIME || (*size > 0 && is_unlocked()))
+    is_draft(path) && (*age > DRAFT_LIFETIME || (*size > 0 && is_unlocked()))
 }
 
 fn paths(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = Entry> + use<> {
-    paths(folder).filter_map(|path| {
-        let metadata = path.metadata().ok()?;
-        Some(Entry { age: metadata.modified().ok()?.elapsed().unwrap_or_default(), size: metadata.len(), path })
-    })
+fn entry(path: PathBuf) -> Option<Entry> {
+    let metadata = path.metadata().ok()?;
+    Some(Entry { age: metadata.modified().ok()?.elapsed().unwrap_or_default(), size: metadata.len(), path })
 }

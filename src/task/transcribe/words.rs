@@ -4,7 +4,6 @@ use super::listener::Heard;
 use super::seams::Span;
 use super::{Word, spell};
 use crate::models::audio::whisper::Marks;
-use crate::sort;
 use crate::text::Tokenizer;
 
 /// A median is of this many ticks on each side too.
@@ -29,7 +28,8 @@ pub fn align(heads: impl Iterator<Item = Vec<f32>>, tokens: usize) -> Vec<usize>
             let (row, tick, last) = (&weights[index / ticks * ticks..], index % ticks, ticks - 1);
             let mirrored = |step: usize| row[last.saturating_sub(last.abs_diff((tick + step).abs_diff(REACH)))];
             let mut around: [f32; 2 * REACH + 1] = std::array::from_fn(mirrored);
-            sort::by(&mut around, f32::total_cmp);
+            // Not the shared sort, which would allocate for each element.
+            around.sort_unstable_by(f32::total_cmp);
             *score += around[REACH];
         }
     }

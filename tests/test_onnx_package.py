@@ -116,7 +116,10 @@ def test_doubles_go_in_and_out(page, site, location):
 
 
 def test_the_module_has_no_text_stack():
-    text, graphs = ((ROOT / f"pkg/wasm/{name}_bg.wasm").read_bytes() for name in ("lanecast", "onnx"))
+    def with_parts(name):
+        return b"".join(file.read_bytes() for file in ROOT.glob(f"pkg/wasm/{name}_*.wasm"))
+
+    text, graphs = with_parts("lanecast"), with_parts("onnx")
     for word in [b"ByteLevel", b"minijinja"]:
         assert (word in text, word in graphs) == (True, False)
 

@@ -25,13 +25,13 @@ def fetched(server):
 @pytest.mark.parametrize(
     ("url", "use", "parts"),
     [
-        ("/tiny.gguf", CHAT, []),
-        ("/owner/tiny/model.safetensors", CHAT, []),
-        ("/tiny.gguf", BENCH, ["diagnostics"]),
+        ("/tiny.gguf", CHAT, ["decoders", "gguf"]),
+        ("/owner/tiny/model.safetensors", CHAT, ["decoders", "safetensors"]),
+        ("/tiny.gguf", BENCH, ["decoders", "diagnostics", "gguf"]),
         ("/export/onnx/model.onnx", CHAT, ["onnx"]),
-        ("/bert/model.safetensors", EMBED, ["embeddings"]),
-        ("/qwen/model.safetensors", CHAT, ["multimodal"]),
-        ("/whisper/model.safetensors", "", ["convolution", "speech"]),
+        ("/bert/model.safetensors", EMBED, ["embeddings", "safetensors"]),
+        ("/qwen/model.safetensors", CHAT, ["decoders", "multimodal", "safetensors"]),
+        ("/whisper/model.safetensors", "", ["convolution", "safetensors", "speech"]),
     ],
     ids=["gguf", "safetensors", "bench", "onnx", "embeddings", "vision", "speech"],
 )
@@ -46,6 +46,30 @@ def test_a_job_fetches_its_own_parts_once(page, server, site, url, use, parts):
     """
     run(page, script, url=url)
     assert fetched(server) == [f"lanecast_{part}" for part in ["bg", *parts]]
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("absent.gguf", ["gguf"]),
+        ("absent.onnx", ["onnx"]),
+        ("absent.safetensors", ["safetensors"]),
+        ("model.safetensors", ["decoders", "safetensors"]),
+    ],
+)
+def test_a_part_is_fetched_beside_the_files_that_it_reads(page, server, tiny, name, parts):
+    """Each load fails before it needs the part."""
+    (tiny / "tokenizer_config.json").write_text("{")
+    server.seen.clear()
+    code = run(page, "return load(url).catch(({ code }) => code);", url=f"/owner/tiny/{name}")
+    assert code == ("NOT_FOUND" if name.startswith("absent") else "INVALID_MODEL")
+    assert fetched(server) == [f"lanecast_{part}" for part in ["bg", *parts]]
+
+
+def test_the_content_and_not_the_name_decides_the_reader(page, site, tiny_gguf):
+    tiny_gguf.rename(site / "misnamed.onnx")
+    script = f"const model = await load('/misnamed.onnx', {{ backend: 'cpu' }}); return {CHAT}"
+    assert run(page, script)["usage"]["completion_tokens"] == 2
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,11 @@ import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 
+const CHAT = 1_000_000;
 const ANY_JOB = 1_600_000;
 const GRAMMAR = 'wasm/grammar_bg.wasm';
+const MULTIMODAL = ['decoders', 'multimodal', 'convolution'];
+const RARE_ONNX = ['operators', 'convolution', 'doubles'];
 
 /** @param {string[]} parts */
 const load = (...parts) => ['index.js', 'worker.js', ...['bg', ...parts].map((part) => `wasm/lanecast_${part}.wasm`)];
@@ -14,17 +17,21 @@ const load = (...parts) => ['index.js', 'worker.js', ...['bg', ...parts].map((pa
 const onnx = (...parts) => ['onnx/index.js', ...['bg', ...parts].map((part) => `wasm/onnx_${part}.wasm`)];
 
 const JOBS = [
-  { name: 'chat from GGUF or safetensors', files: load(), budget: 1_000_000 },
+  { name: 'chat from GGUF', files: load('gguf', 'decoders', 'graphemes'), budget: CHAT },
+  { name: 'chat from safetensors', files: load('safetensors', 'decoders', 'graphemes'), budget: CHAT },
   { name: 'chat from ONNX', files: load('onnx') },
-  { name: 'chat with images or sound', files: load('multimodal', 'convolution') },
-  { name: 'embeddings', files: load('embeddings') },
-  { name: 'embeddings from ONNX', files: load('embeddings', 'onnx') },
-  { name: 'speech', files: load('speech', 'convolution') },
-  { name: 'chat with a JSON schema', files: [...load(), GRAMMAR] },
-  { name: 'chat from ONNX with a JSON schema', files: [...load('onnx'), GRAMMAR] },
-  { name: 'chat with images or sound and a JSON schema', files: [...load('multimodal', 'convolution'), GRAMMAR] },
+  { name: 'chat with images or sound', files: load('safetensors', ...MULTIMODAL) },
+  { name: 'embeddings', files: load('safetensors', 'embeddings') },
+  { name: 'embeddings from ONNX', files: load('onnx', 'embeddings') },
+  { name: 'speech', files: load('safetensors', 'speech', 'convolution') },
+  { name: 'a JSON schema alone', files: [GRAMMAR] },
+  { name: 'chat from ONNX with all it may need', files: [...load('onnx', 'graphemes', ...RARE_ONNX), GRAMMAR] },
+  {
+    name: 'chat with images or sound and all it may need',
+    files: [...load('safetensors', 'gguf', 'graphemes', ...MULTIMODAL), GRAMMAR],
+  },
   { name: 'lanecast/onnx', files: onnx(), budget: 700_000 },
-  { name: 'lanecast/onnx with every part', files: onnx('operators', 'convolution', 'doubles') },
+  { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX) },
   { name: 'lanecast/check', files: ['check.js', 'wasm/onnx_bg.wasm', 'wasm/onnx_diagnostics.wasm'] },
 ];
 

@@ -33,12 +33,20 @@ macro_rules! parts {
 }
 
 parts! {
-    /// The importer of ONNX graphs.
+    /// The reader of GGUF, and of its vocabularies.
+    gguf,
+    /// The readers of safetensors and `tokenizer.json`.
+    safetensors,
+    /// The families of text decoders.
+    decoders,
+    /// The importer of ONNX graphs, and the reader of `tokenizer.json`.
     onnx,
     /// The ONNX ops that few graphs use.
     operators,
     /// Text encoders and pooling.
     embeddings,
+    /// Unicode's grapheme clusters, for SentencePiece's normalizer.
+    graphemes,
     /// Vision and audio encoders.
     multimodal,
     /// Transcription and speech synthesis.
@@ -47,6 +55,8 @@ parts! {
     convolution,
     /// Running a graph that has doubles beside a GPU.
     doubles,
+    /// Listing the weight cache, and removing from it.
+    catalog,
     /// Benchmarks, and the check of all kernels on a device.
     diagnostics,
 }

@@ -8,12 +8,27 @@ mod exported;
 mod role;
 pub mod vision;
 
-use lanecast_base::{Result, error, parts};
+use lanecast_base::{Result, ensure, parts};
 use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::Location;
 use lanecast_ir::{DType, Graph, Storage, Symbol, Value, dims, names};
 use lanecast_onnx as onnx;
 pub use role::Role;
+
+/// One field of each row of a table of families, copied at compile time. A wasm module that only tells models apart
+/// reads that, and so leaves the families' code to its parts.
+macro_rules! column_of {
+    ($families:ident.$field:ident) => {{
+        let mut column = [$families[0].$field; $families.len()];
+        let mut index = 1;
+        while index < column.len() {
+            column[index] = $families[index].$field;
+            index += 1;
+        }
+        column
+    }};
+}
+use column_of;
 
 /// The first steps of the names of a vision encoder's tensors, which a checkpoint may keep beside its decoder's.
 const VISION_PARTS: &[&str] = &[
@@ -83,13 +98,20 @@ pub fn is_known(config: &serde_json::Value) -> bool {
     decoder::is_known(config) || encoder::is_known(config) || audio::whisper::is_known(config)
 }
 
+/// Lets a page fetch the part that [`decoder`] will need while it reads the tokenizer. A failure can wait until then.
+pub async fn prefetch(file: &ModelFile, role: Role) {
+    if matches!(role, Role::Generator | Role::PooledDecoder) && !matches!(file.content, Content::Onnx(_)) {
+        _ = parts::decoders(async || Ok(())).await;
+    }
+}
+
 pub async fn decoder(file: &ModelFile, location: &Location, options: Options<'_>) -> Result<Decoder> {
     match &file.content {
-        Content::Gguf(gguf) => decoder::from_gguf(gguf, options).await,
+        Content::Gguf(gguf) => parts::decoders(async || decoder::from_gguf(gguf, options).await).await,
         Content::Safetensors(tensors) => {
-            let config = location.companion_json(&file.path, "config.json").await?;
-            let config = config.ok_or_else(|| error!(NotFound, "config.json was not found in {}", location.name()))?;
-            decoder::from_safetensors(&config, tensors, options).await
+            let config = file.config(location).await?;
+            ensure!(!config.is_null(), NotFound, "config.json was not found in {}", location.name());
+            parts::decoders(async || decoder::from_safetensors(&config, tensors, options).await).await
         }
         Content::Onnx(header) => {
             let import = async || {

@@ -25,7 +25,7 @@ impl Role {
                 let architecture = gguf.metadata.text("general.architecture")?;
                 architecture.is_some_and(encoder::is_architecture).then_some(Self::Encoder)
             }
-            Content::Safetensors(_) => match encoder::config_json(file, location).await? {
+            Content::Safetensors(_) => match file.config(location).await? {
                 config if whisper::is_known(&config) => Some(Self::Transcriber),
                 config => encoder::is_known(&config).then_some(Self::Encoder),
             },

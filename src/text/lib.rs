@@ -25,7 +25,7 @@ pub use attachments::{Attachment, Attachments, Escaped, Files, Insertion, MediaT
 use chat::ProbedTemplate;
 pub use chat::{Conversation, Message, text_part};
 pub use defaults::GenerationConfig;
-use lanecast_base::{Error, Result, ensure, error};
+use lanecast_base::{Error, Result, ensure, error, parts};
 use lanecast_io::format::gguf::Metadata;
 use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::{Location, MAX_TEXT};
@@ -88,8 +88,9 @@ pub struct Text {
 impl Text {
     pub async fn of(file: &ModelFile, location: &Location) -> Result<Self> {
         match &file.content {
-            Content::Gguf(gguf) => Self::from_gguf(&gguf.metadata).await,
-            _ => Self::beside(&file.path, location).await,
+            Content::Gguf(gguf) => parts::gguf(async || Self::from_gguf(&gguf.metadata).await).await,
+            Content::Safetensors(_) => parts::safetensors(async || Self::beside(&file.path, location).await).await,
+            Content::Onnx(_) => parts::onnx(async || Self::beside(&file.path, location).await).await,
         }
     }
 
@@ -114,7 +115,7 @@ impl Text {
 
     /// From the files beside the one at `path`.
     pub async fn beside(path: &str, location: &Location) -> Result<Self> {
-        let json = async |name| location.companion_json(path, name).await.map(Option::unwrap_or_default);
+        let json = |name| location.companion_json(path, name);
         let tokenizer = match location.companion(path, "tokenizer.json").await? {
             Some(file) => {
                 let json = file.read_text(MAX_TOKENIZER).await?;
@@ -188,7 +189,7 @@ async fn template_sources(
         return Ok((Some(source), read("additional_chat_templates/tool_use.jinja").await?));
     }
     let entry = match &settings["chat_template"] {
-        Value::Null => &location.companion_json(path, "chat_template.json").await?.unwrap_or_default()["chat_template"],
+        Value::Null => &location.companion_json(path, "chat_template.json").await?["chat_template"],
         entry => entry,
     };
     let named = |name: &str| entry.as_array()?.iter().find(|template| template["name"] == name)?["template"].as_str();

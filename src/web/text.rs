@@ -12,10 +12,10 @@ use js_sys::{Function, Promise, Uint8Array};
 use lanecast::LoadOptions;
 use lanecast::internal::{
     AdapterInfo, Delta, Endpoint, HubOptions, Loaded, Location, OpenModel, Placement, Reporter, Service, Summary,
-    Upload, Wanted,
+    Upload, Wanted, cached_models, remove_cached,
 };
 use lanecast_backend::Gpu;
-use lanecast_base::{Result, error};
+use lanecast_base::{Result, error, parts};
 use serde::{Deserialize, Serialize};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
@@ -157,19 +157,20 @@ impl Engine {
             )
             .into());
         };
-        let measure = lanecast_base::parts::diagnostics(async || Ok(to_js(&model.bench(workload).await?)));
+        let measure = parts::diagnostics(async || Ok(to_js(&model.bench(workload).await?)));
         Ok(unless(cancel, sharing_the_thread(is_on_cpu, measure)).await?)
     }
 }
 
 #[wasm_bindgen(js_name = listCache)]
-pub async fn list_cache() -> JsValue {
-    to_js(&lanecast::internal::cached_models(Rc::new(Opfs)).await)
+pub async fn list_cache() -> Throws<JsValue> {
+    Ok(parts::catalog(async || Ok(to_js(&cached_models(Rc::new(Opfs)).await))).await?)
 }
 
 #[wasm_bindgen(js_name = removeFromCache)]
 pub async fn remove_from_cache(model: String, base_url: String) -> Throws<f64> {
-    Ok(lanecast::internal::remove_cached(Rc::new(Opfs), &absolute(model, &base_url)?).await? as f64)
+    let model = absolute(model, &base_url)?;
+    Ok(parts::catalog(async || remove_cached(Rc::new(Opfs), &model).await).await? as f64)
 }
 
 /// A repository's name stays as it is.

@@ -46,7 +46,7 @@ pub async fn model(location: &Location, is_known: fn(&serde_json::Value) -> bool
     let name = location.name();
     let gguf = best(&forms.gguf, &|path| gguf_rank(path, USUAL_TAGS));
     let safetensors = best(&forms.safetensors, &safetensors_rank);
-    let config = async |path| location.companion_json(path, "config.json").await;
+    let config = |path| location.companion_json(path, "config.json");
     let path = match (tag, gguf, safetensors, forms.onnx.first()) {
         (Some(tag), ..) => {
             let tagged: Vec<_> = forms.gguf.iter().chain(&forms.onnx).copied().filter(|it| has_tag(it, tag)).collect();
@@ -56,7 +56,7 @@ pub async fn model(location: &Location, is_known: fn(&serde_json::Value) -> bool
         }
         (_, Some(gguf), ..) => gguf,
         (_, _, Some(safetensors), None) => safetensors,
-        (_, _, Some(safetensors), _) if config(safetensors).await?.is_some_and(|it| is_known(&it)) => safetensors,
+        (_, _, Some(safetensors), _) if is_known(&config(safetensors).await?) => safetensors,
         (.., Some(&first)) => {
             let names =
                 if forms.onnx.len() > 1 && generates(location, first).await? { GENERATOR_ONNX } else { PRECISE_ONNX };
@@ -76,7 +76,7 @@ async fn generates(location: &Location, path: &str) -> Result<bool> {
     if file_name(location.name()).to_ascii_lowercase().contains("embed") || has("modules.json").await? {
         return Ok(false);
     }
-    let config = location.companion_json(path, "config.json").await?.unwrap_or_default();
+    let config = location.companion_json(path, "config.json").await?;
     let class = config["architectures"][0].as_str().unwrap_or_default();
     Ok(file_name(path).starts_with("decoder_model")
         || ["CausalLM", "LMHeadModel", "ConditionalGeneration"].iter().any(|ending| class.ends_with(ending))

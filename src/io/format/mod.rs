@@ -44,6 +44,13 @@ pub struct ModelFile {
     pub content: Content,
 }
 
+impl ModelFile {
+    /// The `config.json` beside it, or null.
+    pub async fn config(&self, location: &Location) -> Result<serde_json::Value> {
+        location.companion_json(&self.path, "config.json").await
+    }
+}
+
 /// Finds the model at `location` and reads its header. `is_known` judges a `config.json`.
 pub async fn open(
     location: &Location,
@@ -107,14 +114,30 @@ async fn read_header(location: &Location, mut path: String, reporter: &Reporter)
         // Some writers number the whole name, as in `model.safetensors-00001-of-00002.safetensors`.
         path = index.replace(".safetensors.safetensors.", ".safetensors.");
     }
-    let file = location.require(&path).await?;
+    let (file, ()) = futures::future::join(location.require(&path), prefetch_reader(&path)).await;
+    let file = file?;
     let content = match identify(&file).await? {
-        FileKind::Gguf => Content::Gguf(gguf::read_parts(location, &path).await?),
-        FileKind::Safetensors => Content::Safetensors(safetensors::read(file).await?),
-        FileKind::Index => Content::Safetensors(safetensors::read_index(location, &path).await?),
+        FileKind::Gguf => Content::Gguf(parts::gguf(async || gguf::read_parts(location, &path).await).await?),
+        FileKind::Safetensors => {
+            Content::Safetensors(parts::safetensors(async || safetensors::read(file).await).await?)
+        }
+        FileKind::Index => {
+            Content::Safetensors(parts::safetensors(async || safetensors::read_index(location, &path).await).await?)
+        }
         FileKind::Onnx => Content::Onnx(parts::onnx(async || onnx::read(file, &path, reporter).await).await?.into()),
     };
     Ok(ModelFile { path, content })
+}
+
+/// Lets a page fetch a format's part while the file is opened. The name is only a guess, so a failure can wait.
+async fn prefetch_reader(path: &str) {
+    let nothing = async || Ok(());
+    _ = match path.rsplit('.').next() {
+        Some("gguf") => parts::gguf(nothing).await,
+        Some("safetensors" | "json") => parts::safetensors(nothing).await,
+        Some("onnx") => parts::onnx(nothing).await,
+        _ => Ok(()),
+    };
 }
 
 enum FileKind {

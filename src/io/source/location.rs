@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use lanecast_base::{Result, bail, ensure, error};
+use serde_json::Value as Json;
 
 use super::name::HubName;
 use super::{File, Folder, Host, MAX_TEXT, hub, url};
@@ -120,8 +121,9 @@ impl Location {
         Ok(None)
     }
 
-    pub async fn companion_json(&self, model_path: &str, name: &str) -> Result<Option<serde_json::Value>> {
-        let Some(file) = self.companion(model_path, name).await? else { return Ok(None) };
+    /// Null if there is no such file.
+    pub async fn companion_json(&self, model_path: &str, name: &str) -> Result<Json> {
+        let Some(file) = self.companion(model_path, name).await? else { return Ok(Json::Null) };
         serde_json::from_str(&file.read_text(MAX_TEXT).await?)
             .map_err(|cause| error!(InvalidModel, "{} is not valid JSON: {cause}", file.name()))
     }

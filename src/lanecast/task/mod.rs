@@ -21,6 +21,7 @@ use std::rc::Rc;
 pub use bench::{Benchmark, Workload};
 pub use embed::Embedder;
 use engine::Engine;
+use futures::future::join;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
 use lanecast_backend::{AdapterInfo, Device, Gpu};
@@ -82,7 +83,9 @@ impl OpenModel {
     pub async fn open(location: Location, reporter: &Reporter) -> Result<Self> {
         let read = async {
             let file = format::open(&location, lanecast_models::is_known, reporter).await?;
-            Ok((Text::of(&file, &location).await?, Role::of(&file, &location).await?, file))
+            let role = Role::of(&file, &location).await?;
+            let (text, ()) = join(Text::of(&file, &location), lanecast_models::prefetch(&file, role)).await;
+            Ok((text?, role, file))
         };
         let (text, role, file) = forget_if_damaged(&location, read.await).await?;
         Ok(Self {

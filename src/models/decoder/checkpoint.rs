@@ -1,15 +1,15 @@
 //! Tells a file's family, and opens its keys and tensors for it.
 
-use std::collections::BTreeSet;
-
-use lanecast_base::{Result, bail, ensure};
+use lanecast_base::{Result, bail, ensure, sort};
 use lanecast_io::format::Tensors;
 use lanecast_io::format::gguf::{Gguf, required};
 use lanecast_nn::{Defaults, Heads, Keys, Scope, Weights, gguf};
 use serde_json::Value as Json;
 
 use super::{CausalLm, DecoderFamily, FAMILIES};
-use crate::{Decoder, Options, VISION_PARTS};
+use crate::{Decoder, Options, VISION_PARTS, column_of};
+
+const MODEL_TYPES: &[&[&str]] = &column_of!(FAMILIES.model_types);
 
 /// They hold unless a family has its own.
 const DEFAULTS: Defaults = &[("max_position_embeddings", 2048.0), ("rms_norm_eps", 1e-6)];
@@ -37,7 +37,7 @@ const OTHER_PARTS: &[&str] = &[
 const COMPARED_ROWS: usize = 64;
 
 pub fn is_known(config: &Json) -> bool {
-    family_of(config).is_some()
+    family_index(config).is_some()
 }
 
 pub async fn from_gguf(file: &Gguf, options: Options<'_>) -> Result<Decoder> {
@@ -69,7 +69,7 @@ pub async fn from_gguf(file: &Gguf, options: Options<'_>) -> Result<Decoder> {
 }
 
 pub async fn from_safetensors(config: &Json, tensors: &Tensors, options: Options<'_>) -> Result<Decoder> {
-    let Some(family) = family_of(config) else {
+    let Some(family) = family_index(config).map(|index| &FAMILIES[index]) else {
         let inner = config["text_config"].get("model_type").map(|text| format!(" around {text}"));
         let own = format!("{}{}", config["model_type"], inner.unwrap_or_default());
         let known = list(|family| family.model_types);
@@ -123,7 +123,7 @@ fn text_config(config: &Json) -> &Json {
     config.get("text_config").filter(|text| text.is_object()).unwrap_or(config)
 }
 
-fn family_of(config: &Json) -> Option<&'static DecoderFamily> {
+fn family_index(config: &Json) -> Option<usize> {
     let inner = text_config(config)["model_type"].as_str();
     // Another kind of wrapper may change what its decoder does with text.
     let model_type = match config["model_type"].as_str()? {
@@ -141,7 +141,7 @@ fn family_of(config: &Json) -> Option<&'static DecoderFamily> {
         "minicpmv4_6" => inner.unwrap_or("qwen3_5_text"),
         own => own,
     };
-    FAMILIES.iter().find(|family| family.model_types.contains(&model_type))
+    MODEL_TYPES.iter().position(|names| names.contains(&model_type))
 }
 
 /// These wrappers have defaults of their own for the decoder.
@@ -155,7 +155,8 @@ fn wrapper_defaults(config: &Json) -> Defaults {
 
 /// For a message.
 fn list(names: fn(&'static DecoderFamily) -> &'static [&'static str]) -> String {
-    let mut all = BTreeSet::new();
-    all.extend(FAMILIES.iter().flat_map(names).copied());
-    Vec::from_iter(all).join(", ")
+    let mut all = Vec::from_iter(FAMILIES.iter().flat_map(names).copied());
+    sort::by(&mut all, Ord::cmp);
+    all.dedup();
+    all.join(", ")
 }

@@ -10,27 +10,20 @@ mod source;
 
 pub use export::is_export;
 use lanecast_base::{Result, bail};
-use lanecast_io::format::{ModelFile, Tensors};
-use lanecast_io::source::Location;
+use lanecast_io::format::Tensors;
 use lanecast_nn::{Aliases, Keys, Scope, Value};
 pub use model::{EncoderGraph, LENGTHS, TextEncoder};
 pub use pooling::Pooling;
 pub use recipe::EmbeddingRecipe;
 use serde_json::Value as Json;
 
+use crate::column_of;
+
 /// Of those with one `architecture`, the first reads its GGUF files.
 const FAMILIES: &[EncoderFamily] = &[bert::BERT, bert::ROBERTA, bert::DISTILBERT];
 
-/// The names of the families without their code, which a program that only tells models apart then leaves out.
-const NAMES: [(&str, &[&str]); FAMILIES.len()] = {
-    let mut names: [(&str, &[&str]); _] = [("", &[]); FAMILIES.len()];
-    let mut index = 0;
-    while index < names.len() {
-        names[index] = (FAMILIES[index].architecture, FAMILIES[index].model_types);
-        index += 1;
-    }
-    names
-};
+const ARCHITECTURES: &[&str] = &column_of!(FAMILIES.architecture);
+const MODEL_TYPES: &[&[&str]] = &column_of!(FAMILIES.model_types);
 
 /// The heads of tasks, whose models were not trained to embed. The last two are GGUF's.
 const TASK_HEADS: [&str; 5] = ["classifier.", "pre_classifier.", "qa_outputs.", "cls.output.", "cls.weight"];
@@ -65,12 +58,12 @@ struct TextBatch {
 
 /// Whether a `config.json` is that of a family here.
 pub fn is_known(config: &Json) -> bool {
-    NAMES.iter().any(|(_, model_types)| model_types.iter().any(|name| config["model_type"] == *name))
+    MODEL_TYPES.iter().copied().flatten().any(|name| config["model_type"] == *name)
 }
 
 /// The same for a GGUF's `general.architecture`.
 pub fn is_architecture(name: &str) -> bool {
-    NAMES.iter().any(|(architecture, _)| *architecture == name)
+    ARCHITECTURES.contains(&name)
 }
 
 pub fn check_headless(tensors: &Tensors) -> Result<()> {
@@ -81,9 +74,4 @@ pub fn check_headless(tensors: &Tensors) -> Result<()> {
         ),
         None => Ok(()),
     }
-}
-
-/// Null if there is none.
-pub(super) async fn config_json(file: &ModelFile, location: &Location) -> Result<Json> {
-    Ok(location.companion_json(&file.path, "config.json").await?.unwrap_or_default())
 }

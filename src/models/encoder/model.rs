@@ -9,7 +9,7 @@ use lanecast_nn::{Keys, Weights, gguf, trace_with};
 use lanecast_onnx::{Check, Imported};
 
 use super::export::Export;
-use super::{EncoderFamily, FAMILIES, Pooling, TextBatch, TextNetwork, config_json, pooling};
+use super::{EncoderFamily, FAMILIES, Pooling, TextBatch, TextNetwork, pooling};
 
 /// The graph's input beside the tokens: how many of each row are no padding.
 pub const LENGTHS: &str = "lengths";
@@ -47,13 +47,13 @@ impl TextEncoder {
                 read(FAMILIES.iter().find(|family| family.architecture == name), keys, &own.tensors)?
             }
             Content::Safetensors(tensors) => {
-                let config = config_json(file, location).await?;
+                let config = file.config(location).await?;
                 let name = config["model_type"].as_str().unwrap_or_default();
                 let family = FAMILIES.iter().find(|family| family.model_types.contains(&name));
                 read(family, Keys::json("config.json", &config), tensors)?
             }
             Content::Onnx(header) => {
-                let config = config_json(file, location).await?;
+                let config = file.config(location).await?;
                 EncoderKind::Export(parts::onnx(async || Export::open(header, &config, location).await).await?)
             }
         };

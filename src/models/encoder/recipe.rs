@@ -132,7 +132,7 @@ impl EmbeddingRecipe {
     async fn module_pooling(&self, module: &Module, model: &str, location: &Location) -> Result<Pooling> {
         let path = sibling("modules.json", &format!("{}/config.json", module.path))?;
         let config = location.companion_json(model, &path).await?;
-        let config = config.ok_or_else(|| error!(NotFound, "{path} was not found in {}; {REMEDY}", location.name()))?;
+        ensure!(!config.is_null(), NotFound, "{path} was not found in {}; {REMEDY}", location.name());
         ensure!(
             config["include_prompt"] != false || self.prompt.is_empty(),
             UnsupportedArchitecture,
@@ -144,12 +144,15 @@ impl EmbeddingRecipe {
 
 /// A file that is absent has no keys.
 async fn companion(model: &str, file: &str, location: &Location) -> Result<Keys<'static>> {
-    Ok(Keys::json(file, &location.companion_json(model, file).await?.unwrap_or_default()))
+    Ok(Keys::json(file, &location.companion_json(model, file).await?))
 }
 
 async fn modules(model: &str, location: &Location) -> Result<Vec<Module>> {
-    let Some(json) = location.companion_json(model, "modules.json").await? else { return Ok(Vec::new()) };
-    let entries = json.as_array().ok_or_else(|| error!(InvalidModel, "modules.json is not a list"))?;
+    let entries = match location.companion_json(model, "modules.json").await? {
+        Json::Null => Vec::new(),
+        Json::Array(entries) => entries,
+        _ => bail!(InvalidModel, "modules.json is not a list"),
+    };
     let module = |entry| {
         let keys = Keys::json("modules.json", entry);
         let kind = keys.need::<String>("type")?.rsplit('.').next().unwrap_or_default().into();

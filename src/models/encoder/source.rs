@@ -6,7 +6,7 @@ use lanecast_io::source::{Location, MAX_TEXT};
 
 /// The Hub repositories that its config and its card name, the likelier first.
 pub async fn names(file: &ModelFile, location: &Location) -> Result<Vec<String>> {
-    let config = super::config_json(file, location).await?;
+    let config = file.config(location).await?;
     let card = match location.companion(&file.path, "README.md").await?.filter(|card| card.size() > 0) {
         Some(card) => card.read_text(MAX_TEXT).await?,
         None => String::new(),

@@ -34,7 +34,7 @@ pub struct VisionCheckpoint<'a> {
 impl VisionModel {
     /// From an `mmproj` or a checkpoint in which one [is present](is_present).
     pub async fn open(file: &ModelFile, location: &Location) -> Result<Self> {
-        let json = async |name| location.companion_json(&file.path, name).await.map(Option::unwrap_or_default);
+        let json = |name| location.companion_json(&file.path, name);
         match &file.content {
             Content::Gguf(gguf) => from_gguf(gguf),
             Content::Safetensors(tensors) => {
@@ -53,9 +53,7 @@ impl VisionModel {
 pub async fn is_present(file: &ModelFile, location: &Location) -> Result<bool> {
     Ok(match &file.content {
         Content::Gguf(gguf) => projector_type(&gguf.metadata)?.is_some(),
-        Content::Safetensors(_) => {
-            location.companion_json(&file.path, "config.json").await?.is_some_and(|it| it["vision_config"].is_object())
-        }
+        Content::Safetensors(_) => file.config(location).await?["vision_config"].is_object(),
         Content::Onnx(_) => false,
     })
 }

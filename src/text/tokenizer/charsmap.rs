@@ -30,7 +30,7 @@ impl Charsmap {
             GRAPHEMES.get_or_init(|| |text| text.graphemes(true).collect());
             Ok(())
         };
-        parts::embeddings(load).await
+        parts::graphemes(load).await
     }
 
     pub fn new(bytes: &[u8]) -> Result<Self> {

@@ -126,8 +126,8 @@ impl AudioEncoder {
         Ok(match &file.content {
             Content::Gguf(gguf) => gguf.metadata.number("clip.has_audio_encoder")? == Some(1.0),
             Content::Safetensors(_) => {
-                let config = location.companion_json(&file.path, "config.json").await?;
-                config.is_some_and(|config| config["audio_config"].is_object() || !crate::decoder::is_known(&config))
+                let config = file.config(location).await?;
+                config["audio_config"].is_object() || config.is_object() && !crate::decoder::is_known(&config)
             }
             Content::Onnx(_) => false,
         })
@@ -135,7 +135,7 @@ impl AudioEncoder {
 
     /// From an `mmproj`, or from a checkpoint. `None` if that has no audio encoder.
     pub async fn open(file: &ModelFile, location: &Location) -> Result<Option<Self>> {
-        let json = async |name| location.companion_json(&file.path, name).await.map(Option::unwrap_or_default);
+        let json = |name| location.companion_json(&file.path, name);
         match &file.content {
             Content::Gguf(gguf) if gguf.metadata.number("clip.has_audio_encoder")? == Some(1.0) => {
                 Self::from_mmproj(gguf).map(Some)

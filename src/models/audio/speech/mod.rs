@@ -24,6 +24,8 @@ pub use talker::{NOISE, ROWS, Row, VOICE, code};
 pub use voice::VoiceEncoder;
 use voice::VoiceNetwork;
 
+use crate::column_of;
+
 const FAMILIES: &[SpeechFamily] = &[qwen3_tts::QWEN3_TTS, pocket_tts::POCKET_TTS];
 
 pub const RATE: usize = 24000;
@@ -38,16 +40,7 @@ pub const OUTPUT: &str = "output";
 /// No talker need hold more positions: it is eleven minutes.
 const MAX_CONTEXT: usize = 1 << 13;
 
-/// Copied out at compile time, so that a module that only asks [`is_known`] links no family.
-const ARCHITECTURES: [&str; FAMILIES.len()] = {
-    let mut names = [""; FAMILIES.len()];
-    let mut index = 0;
-    while index < names.len() {
-        names[index] = FAMILIES[index].architecture;
-        index += 1;
-    }
-    names
-};
+const ARCHITECTURES: &[&str] = &column_of!(FAMILIES.architecture);
 
 /// Whether a file is a talker's.
 pub fn is_known(metadata: &Metadata) -> Result<bool> {
@@ -104,7 +97,6 @@ trait Networks {
 pub struct Synthesizer {
     pub frame_kind: FrameKind,
     pub voice: VoiceEncoder,
-
     pub context: usize,
     pub width: usize,
     /// How many codes or latent floats a frame has.

@@ -57,7 +57,7 @@ struct DecoderOutputs {
 impl Whisper {
     pub async fn open(file: &ModelFile, location: &Location, cache: Storage) -> Result<Self> {
         let Content::Safetensors(tensors) = &file.content else { bail!(Internal, "Whisper is read from safetensors") };
-        let json = async |name| location.companion_json(&file.path, name).await.map(Option::unwrap_or_default);
+        let json = |name| location.companion_json(&file.path, name);
         let keys = Keys::json("config.json", &json("config.json").await?);
         let generation = Keys::json("generation_config.json", &json("generation_config.json").await?);
         Self::new(

@@ -46,7 +46,7 @@ interface Usage {
   completion_tokens: number;
   total_tokens: number;
   prompt_tokens_details: { cached_tokens: number };
-  /** Only if the reply has a thought. */
+  /** Only if the reply has reasoning. */
   completion_tokens_details?: { reasoning_tokens: number };
 }
 

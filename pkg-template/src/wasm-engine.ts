@@ -33,7 +33,7 @@ async function abortable<T>(signal: AbortSignal, call: (cancel: Promise<void>) =
 
 /** Runs the wasm module in the calling context. */
 export class WasmEngine implements Engine {
-  #model: wasm.Engine | undefined;
+  #model: wasm.ModelHandle | undefined;
 
   async load(
     { model, mmproj }: Sources,
@@ -63,7 +63,7 @@ export class WasmEngine implements Engine {
     return this.#loaded().inspect();
   }
 
-  #loaded(): wasm.Engine {
+  #loaded(): wasm.ModelHandle {
     if (!this.#model) throw disposed();
     return this.#model;
   }

@@ -2,7 +2,7 @@
 
 use lanecast_base::sort;
 use lanecast_io::encoding::UNIT;
-use lanecast_ir::{Attention, Bindings, DType, Extras, Norm, NormKind, Rope, Scalar, Storage};
+use lanecast_ir::{AttentionForm, Bindings, DType, Extras, Norm, NormKind, Rope, Scalar, Storage};
 use ndarray::{Array1, ArrayD, s};
 
 use super::fast::{add_scaled, dot};
@@ -89,7 +89,7 @@ pub fn rope(x: &Floats, cos: &Floats, sin: &Floats, attrs: Rope) -> Option<Array
 
 pub fn attention(
     [q, k, v]: [&Floats; 3],
-    attrs: &Attention,
+    attrs: &AttentionForm,
     extras: Extras<&Array>,
     at: Bindings,
     shape: &[usize],

@@ -124,7 +124,7 @@ pub struct Conv {
 
 /// Query `i` stands at position `i + offset` among the keys. One that sees no key gives zeros.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Attention {
+pub struct AttentionForm {
     pub scale: Float,
     /// Scores become `softcap * tanh(score / softcap)`, before the mask is added.
     pub softcap: Option<Float>,
@@ -163,7 +163,7 @@ impl<T> Extras<T> {
     }
 }
 
-impl Attention {
+impl AttentionForm {
     /// The vector kernel holds the queries in workgroup memory, which bounds the size of a head.
     pub const MAX_WIDTH: usize = 512;
 

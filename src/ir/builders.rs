@@ -5,7 +5,7 @@ use lanecast_io::weight::Weight;
 use ndarray::ArrayD;
 
 use super::{
-    Attention, DType, Dim, Expr, Extras, Float, Formula, Gate, Graph, MatMul, Math, Norm, NormKind, Number, Op,
+    AttentionForm, DType, Dim, Expr, Extras, Float, Formula, Gate, Graph, MatMul, Math, Norm, NormKind, Number, Op,
     Reducer, Storage, Symbol, TOKEN_AXIS, Type, Unary, Value, View, broadcast, dims,
 };
 
@@ -267,7 +267,7 @@ impl Graph {
     pub fn cache(&mut self, mut ty: Type, index: usize, storage: Storage) -> Result<Value> {
         ty.shape[TOKEN_AXIS] = Symbol::Past.into();
         // Narrow types are written in pairs, and are worth it only for what attention can read.
-        let fits = ty.width().is_some_and(|width| width % 2 == 0 && width <= Attention::MAX_WIDTH);
+        let fits = ty.width().is_some_and(|width| width % 2 == 0 && width <= AttentionForm::MAX_WIDTH);
         let storage = if fits { storage } else { Storage::F32 };
         self.add(Op::State { index, ty, storage }, &[])
     }
@@ -279,9 +279,9 @@ impl Graph {
         self.reshape(tokens, &dims![&shape[0], &shape[1], &shape[2] * &shape[3]])
     }
 
-    pub fn attention(&mut self, attrs: Attention, qkv: [Value; 3], extras: Extras<Value>) -> Result<Value> {
+    pub fn attention(&mut self, attrs: AttentionForm, qkv: [Value; 3], extras: Extras<Value>) -> Result<Value> {
         let given = [extras.rows, extras.mask, extras.sinks, extras.slopes];
         let inputs: Vec<Value> = qkv.into_iter().chain(given.into_iter().flatten()).collect();
-        self.add(Op::Attention(Attention { extras: extras.take([(); 4]), ..attrs }), &inputs)
+        self.add(Op::Attention(AttentionForm { extras: extras.take([(); 4]), ..attrs }), &inputs)
     }
 }

@@ -3,7 +3,7 @@
 use lanecast_base::{Result, bail, ensure, error};
 
 use super::{
-    Attention, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Reducer, Rope, Sampling,
+    AttentionForm, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Reducer, Rope, Sampling,
     TOKEN_AXIS, Term, Type, Value, View, dims,
 };
 
@@ -294,7 +294,7 @@ fn convolution(conv: &Conv, x: &Type, weight: &Type, bias: &[&Type]) -> Result<T
 
 fn norm(attrs: &Norm, x: &Type, affine: &[&Type]) -> Result<Type> {
     let fits = x.shape.last().is_some_and(|width| affine.iter().all(|ty| ty.shape == dims![width]));
-    ensure!(fits && affine.len() <= 2, InvalidModel, "cannot normalize {x:?} with a gain and bias of {affine:?}");
+    ensure!(fits && affine.len() <= 2, InvalidModel, "cannot normalize {x:?} with a weight and bias of {affine:?}");
     let epsilon = attrs.epsilon.0;
     ensure!(epsilon.is_finite() && epsilon >= 0.0, InvalidModel, "the norm's epsilon is {epsilon}");
     Ok(x.clone())
@@ -313,7 +313,7 @@ fn rope(attrs: Rope, x: &Type, cos: &Type, sin: &Type) -> Result<Type> {
     Ok(x.clone())
 }
 
-fn attention(attrs: &Attention, [q, k, v]: [&Type; 3], extras: &[&Type]) -> Result<Type> {
+fn attention(attrs: &AttentionForm, [q, k, v]: [&Type; 3], extras: &[&Type]) -> Result<Type> {
     let mismatch = || error!(InvalidModel, "queries {q:?}, keys {k:?} and values {v:?} do not fit together");
     let ([batch, heads, queries, _], [k_batch, kv_heads, keys, _], [_, _, _, v_width]) =
         (&q.shape[..], &k.shape[..], &v.shape[..])

@@ -35,7 +35,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
-pub use attributes::{Attention, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Rope, WithEpilogue};
+pub use attributes::{AttentionForm, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Rope, WithEpilogue};
 pub use dim::{Bindings, Dim, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};

@@ -6,8 +6,8 @@ use lanecast_io::weight::Weight;
 use ndarray::{ArcArray, IxDyn};
 
 use super::{
-    Attention, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Reducer, Rope, Scalar,
-    WithEpilogue,
+    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Reducer, Rope,
+    Scalar, WithEpilogue,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -221,7 +221,7 @@ pub enum Op {
         epsilons: Option<[Float; 2]>,
     },
     /// `q, k, v`, each `[batch, heads, tokens, width]`, and then the extras.
-    Attention(Attention),
+    Attention(AttentionForm),
     /// `q, k, v` as above, the state `[batch, heads, k's width, v's width]` and the optional inputs, to the
     /// result and the new state. Neighbouring heads share a head of whichever has fewer.
     LinearAttention(LinearAttention),

@@ -6,7 +6,7 @@ use lanecast_ir::{Dim, Extras, Symbol, dims};
 use super::builder::Kernel;
 use super::{Count, Dispatch, Path, Target, TensorView, wgsl, within};
 
-const MAX_WIDTH: usize = lanecast_ir::Attention::MAX_WIDTH;
+const MAX_WIDTH: usize = lanecast_ir::AttentionForm::MAX_WIDTH;
 const MAX_SPLITS: usize = 256;
 
 /// This many workgroups fill a GPU, so the keys need no splitting.
@@ -22,7 +22,7 @@ const MAX_ELEMENTS: usize = 1 << 20;
 const UNBOUNDED: usize = 1 << 29;
 
 /// The most tokens of a cache's past that a step's queries see. `None` if it may be all.
-pub fn reach(attrs: &lanecast_ir::Attention) -> Option<usize> {
+pub fn reach(attrs: &lanecast_ir::AttentionForm) -> Option<usize> {
     attrs.before.filter(|_| attrs.extras.rows.is_none() && Dim::from(Symbol::Past).at_most(&attrs.offset))
 }
 
@@ -32,7 +32,7 @@ pub struct AttentionKernel<'a> {
     pub k: &'a TensorView,
     pub v: &'a TensorView,
     pub y: &'a TensorView,
-    pub attrs: &'a lanecast_ir::Attention,
+    pub attrs: &'a lanecast_ir::AttentionForm,
     pub extras: Extras<&'a TensorView>,
 }
 

@@ -1,7 +1,7 @@
 //! Multi-head attention.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{self as ir, Dim, Extras, Float, Storage, Symbol, TOKEN_AXIS};
+use lanecast_ir::{self as ir, AttentionForm, Dim, Extras, Float, Storage, Symbol, TOKEN_AXIS};
 
 use crate::{Angles, Keys, Normalizer, Scope, Value, concat, linear_parts, linear_to, update, with_graph};
 
@@ -46,7 +46,7 @@ impl Heads {
 #[derive(Clone)]
 pub struct Attention {
     heads: Heads,
-    form: ir::Attention,
+    form: AttentionForm,
     extras: Extras<ir::Value>,
     is_fused: bool,
     qk_norm: Option<Normalizer>,
@@ -56,7 +56,7 @@ pub struct Attention {
 
 impl Attention {
     pub fn new(heads: Heads) -> Self {
-        let form = ir::Attention::full((heads.width as f32).sqrt().recip());
+        let form = AttentionForm::full((heads.width as f32).sqrt().recip());
         Self { heads, form, extras: Extras::NONE, is_fused: false, qk_norm: None, angles: None, cache: None }
     }
 

@@ -2,7 +2,7 @@
 
 use lanecast_base::{Result, ensure};
 use lanecast_io::weight::Weight;
-use lanecast_ir::{self as ir, DType, Dim, Expr, Math, Op, Rope, Symbol, dims};
+use lanecast_ir::{AttentionForm, DType, Dim, Expr, Math, Op, Rope, Symbol, dims};
 
 use crate::{Value, numbers, op, tabulate, with_graph};
 
@@ -49,7 +49,7 @@ pub struct Angles {
 impl Rotary {
     /// Without scaling, for whole heads of `width`.
     pub fn plain(base: f64, width: usize) -> Result<Self> {
-        ensure!((2..=ir::Attention::MAX_WIDTH).contains(&width), InvalidModel, "heads of {width} cannot be rotated");
+        ensure!((2..=AttentionForm::MAX_WIDTH).contains(&width), InvalidModel, "heads of {width} cannot be rotated");
         let frequencies = plain_frequencies(base, width).into_iter().map(|frequency| frequency as f32).collect();
         Ok(Self { frequencies, long: None, amplitude: 1.0, original: usize::MAX, temperature: 0.0, sections: None })
     }

@@ -1,7 +1,7 @@
 //! Softmax attention that exports spell out.
 
 use lanecast_base::Result;
-use lanecast_ir::{Attention, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Term, Value, View, dims};
+use lanecast_ir::{AttentionForm, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Term, Value, View, dims};
 
 use super::Sweep;
 
@@ -37,13 +37,13 @@ pub fn softmax(sweep: &mut Sweep, y: Value) -> Option<()> {
     let found = scores(sweep, logits, 0);
     let Scores { q, transposed_k, scale, softcap, mask, mask_inputs } =
         sweep.expect(found, "its scores are more than a matmul that is scaled, capped and masked")?;
-    let is_narrow = |x: Value| sweep.graph.ty(x).width().is_some_and(|width| width <= Attention::MAX_WIDTH);
+    let is_narrow = |x: Value| sweep.graph.ty(x).width().is_some_and(|width| width <= AttentionForm::MAX_WIDTH);
     sweep.require(is_narrow(q) && is_narrow(v), "its heads are too wide, or of no fixed size")?;
 
     let leaves = [&[q, transposed_k, v], &mask_inputs[..]].concat();
     let (q, q_scale) = unscaled(sweep, q)?;
     let (transposed_k, k_scale) = unscaled(sweep, transposed_k)?;
-    let attrs = Attention { softcap: softcap.map(Float), ..Attention::full(scale * q_scale * k_scale) };
+    let attrs = AttentionForm { softcap: softcap.map(Float), ..AttentionForm::full(scale * q_scale * k_scale) };
     let shape = mask.as_ref().map_or(sweep.graph.sizes(weights), |(_, shape)| shape.clone());
     let leading = batch_and_heads(&shape);
     let transposed_k = matrices(sweep, transposed_k);

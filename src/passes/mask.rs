@@ -3,7 +3,7 @@
 //! The mask is inlined into one formula, which is then evaluated for a whole band of diagonals at once.
 //! A comparison that holds in only part of the band cuts it in two. That ends with bands whose value is known.
 
-use lanecast_ir::{Attention, Binary, DType, Dim, Extras, Formula, Graph, Number, Op, Scalar, Term, Unary, Value};
+use lanecast_ir::{AttentionForm, Binary, DType, Dim, Extras, Formula, Graph, Number, Op, Scalar, Term, Unary, Value};
 
 use super::attention::HIDING;
 use super::{Sweep, inline};
@@ -24,7 +24,7 @@ pub fn causal(sweep: &mut Sweep, y: Value) -> Option<()> {
     let (offset, before, after) = sweep.expect(reach, "its mask depends on more than positions, or is no band")?;
     for y in sharing {
         let Op::Attention(attrs) = sweep.graph.op(y).clone() else { continue };
-        let attrs = Attention { offset: offset.clone(), before, after, ..attrs };
+        let attrs = AttentionForm { offset: offset.clone(), before, after, ..attrs };
         sweep.replace([y], |graph| {
             Ok([graph.attention(attrs, [0, 1, 2].map(|input| graph.inputs(y)[input]), Extras::NONE)?])
         });

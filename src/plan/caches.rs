@@ -129,7 +129,7 @@ impl Lowering<'_> {
         self.view(&y, &View::Transpose(vec![0, 2, 1, 3]))
     }
 
-    fn attention(&mut self, inputs: &[Value], attrs: &lanecast_ir::Attention, ty: &Type) -> Result<TensorView> {
+    fn attention(&mut self, inputs: &[Value], attrs: &lanecast_ir::AttentionForm, ty: &Type) -> Result<TensorView> {
         let runs = [1, 2].map(|input| self.tensors.get(&inputs[input]).filter(|runs| runs.len() > 1).cloned());
         let [k, v] = match runs {
             [Some(k), Some(v)] => [k, v],

@@ -2,7 +2,7 @@
 
 use easy_ext::ext;
 use lanecast_io::encoding::Encoding;
-use lanecast_ir::{Attention, DType, Dim, Expr, Extras, Graph, Math, Op, Reducer, Value, dims};
+use lanecast_ir::{AttentionForm, DType, Dim, Expr, Extras, Graph, Math, Op, Reducer, Value, dims};
 
 use crate::weight;
 
@@ -14,7 +14,7 @@ pub impl Graph {
 
     /// Causal, and back in the shape `[batch, tokens, heads * width]`.
     fn attend(&mut self, qkv: [Value; 3], scale: f32) -> Value {
-        let heads = self.attention(Attention::causal(scale), qkv, Extras::NONE).unwrap();
+        let heads = self.attention(AttentionForm::causal(scale), qkv, Extras::NONE).unwrap();
         self.join_heads(heads).unwrap()
     }
 

@@ -76,7 +76,7 @@ pub async fn check_device(baseline: bool, only: String, on_report: Function, on_
 }
 
 #[wasm_bindgen]
-pub struct Session(OnnxSession);
+pub struct SessionHandle(OnnxSession);
 
 /// A source is an absolute URL or a blob. Unless the backend is `cpu`, `openDevice` comes first.
 #[wasm_bindgen]
@@ -85,7 +85,7 @@ pub async fn create(
     external: Vec<ExternalFile>,
     request: String,
     on_report: Function,
-) -> Throws<Session> {
+) -> Throws<SessionHandle> {
     let SessionRequest { free_dimension_overrides, options } = parse(&request)?;
     let reporter = reporter(on_report);
     let options = options.unwrap_or_default();
@@ -95,7 +95,7 @@ pub async fn create(
     }
     let model = OnnxModel::open(location, &free_dimension_overrides, &reporter).await?;
     let gpu = GPU.with_borrow(|gpu| gpu.as_ref().map(Device::sibling)).filter(|_| options.backend != Backend::Cpu);
-    Ok(Session(model.start_on(gpu.unwrap_or_else(Device::cpu), &options)))
+    Ok(SessionHandle(model.start_on(gpu.unwrap_or_else(Device::cpu), &options)))
 }
 
 async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {
@@ -107,7 +107,7 @@ async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {
 
 /// The caller makes one call at a time. `fetches` is JSON: for each output, its name and its place.
 #[wasm_bindgen]
-impl Session {
+impl SessionHandle {
     pub fn ports(&self) -> JsValue {
         to_js(&self.0.ports)
     }

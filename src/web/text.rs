@@ -58,7 +58,7 @@ struct ModelState<'a> {
 }
 
 #[wasm_bindgen]
-pub struct Engine(Service);
+pub struct ModelHandle(Service);
 
 /// `source` is a name, a list of blobs or a folder. So is `mmproj`, or `false` for no encoders, or `undefined` for the
 /// model's own. Settling `cancel` stops the load.
@@ -69,7 +69,7 @@ pub async fn load(
     request: String,
     on_report: Function,
     cancel: Promise,
-) -> Throws<Engine> {
+) -> Throws<ModelHandle> {
     let mut request: LoadRequest = parse(&request)?;
     let options = request.options.take().unwrap_or_default();
     options.check()?;
@@ -84,11 +84,11 @@ pub async fn load(
         }
         Service::load(opened, name, &options, Rc::new(Opfs)).await
     };
-    Ok(Engine(unless(cancel, load).await?))
+    Ok(ModelHandle(unless(cancel, load).await?))
 }
 
 #[wasm_bindgen]
-impl Engine {
+impl ModelHandle {
     pub fn describe(&self) -> JsValue {
         let none = Wanted { images: false, audio: false };
         let (context, takes) = match &self.0.loaded {

@@ -61,10 +61,11 @@ function toMessages(message: LanguageModelV3Message): ChatMessage[] {
           content: outputText(output),
         }));
     case 'assistant': {
-      let [content, thoughts] = ['', ''];
+      let content = '';
+      let reasoning = '';
       const calls: ToolCall[] = [];
       for (const part of message.content) {
-        if (part.type === 'reasoning') thoughts += part.text;
+        if (part.type === 'reasoning') reasoning += part.text;
         else if (part.type !== 'tool-call') content += textOf(part);
         else {
           const called = { name: part.toolName, arguments: JSON.stringify(part.input ?? {}) };
@@ -72,7 +73,7 @@ function toMessages(message: LanguageModelV3Message): ChatMessage[] {
         }
       }
       const tool_calls = calls.length > 0 ? calls : undefined;
-      return [{ role: 'assistant', content, reasoning_content: thoughts || undefined, tool_calls }];
+      return [{ role: 'assistant', content, reasoning_content: reasoning || undefined, tool_calls }];
     }
   }
 }

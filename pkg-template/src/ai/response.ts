@@ -14,9 +14,9 @@ type Reason = ChatCompletion['choices'][0]['finish_reason'];
 type CallDelta = NonNullable<ChatCompletionChunk['choices'][number]['delta']['tool_calls']>[number];
 
 export function toResult({ id, choices: [choice], usage }: ChatCompletion): LanguageModelV3GenerateResult {
-  const { content: text, reasoning_content: thoughts, tool_calls = [] } = choice.message;
+  const { content: text, reasoning_content: reasoning, tool_calls = [] } = choice.message;
   const content: LanguageModelV3Content[] = [];
-  if (thoughts) content.push({ type: 'reasoning', text: thoughts });
+  if (reasoning) content.push({ type: 'reasoning', text: reasoning });
   if (text) content.push({ type: 'text', text });
   content.push(...tool_calls.map(toCall));
   return {

@@ -72,14 +72,14 @@ export class InferenceSession {
   readonly outputNames: readonly string[];
   readonly inputMetadata: readonly InferenceSession.ValueMetadata[];
   readonly outputMetadata: readonly InferenceSession.ValueMetadata[];
-  readonly #session: wasm.Session;
+  readonly #session: wasm.SessionHandle;
   readonly #device: GPUDevice | undefined;
   /** The outputs that stay on the GPU unless a run says otherwise. */
   readonly #staying = new Set<string>();
   #last: Promise<unknown> = Promise.resolve();
   #released = false;
 
-  private constructor(session: wasm.Session, device: GPUDevice | undefined) {
+  private constructor(session: wasm.SessionHandle, device: GPUDevice | undefined) {
     const ports: { inputs: Port[]; outputs: Port[] } = session.ports();
     this.inputMetadata = metadata(ports.inputs);
     this.outputMetadata = metadata(ports.outputs);

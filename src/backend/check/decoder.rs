@@ -5,7 +5,7 @@ use lanecast_io::encoding::Encoding;
 use lanecast_io::weight::Weight;
 use lanecast_ir::Symbol::New;
 use lanecast_ir::{
-    Attention, DType, Dim, Extras, Float, Graph, Norm, NormKind, Op, Rope, Sampling, Storage, Value, dims,
+    AttentionForm, DType, Dim, Extras, Float, Graph, Norm, NormKind, Op, Rope, Sampling, Storage, Value, dims,
 };
 
 use super::case::{Case, EACH_PATH, EXACT, ROUNDED, floats, input};
@@ -94,7 +94,7 @@ pub fn attention(storage: Storage) -> Case {
         let op = Op::RopeAppend { rope: Rope::by_pairs(false), epsilons: None };
         let q = graph.add(op, &[q, k, v, cos, sin, keys, values])?;
         graph.updates = vec![q.port(1), q.port(2)];
-        let heads = graph.attention(Attention::causal(0.5), [q, q.port(1), q.port(2)], Extras::NONE)?;
+        let heads = graph.attention(AttentionForm::causal(0.5), [q, q.port(1), q.port(2)], Extras::NONE)?;
         Ok(vec![graph.join_heads(heads)?])
     };
     let name = match storage {

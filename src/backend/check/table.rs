@@ -6,8 +6,8 @@ use lanecast_io::encoding::{Encoding, FORMATS, NBits, Zeros};
 use lanecast_io::weight::{Span, Weight};
 use lanecast_ir::Symbol::New;
 use lanecast_ir::{
-    Attention, Conv, DType, Dim, Expr, Extras, Float, Gate, Graph, LinearAttention, MatMul, Math, Norm, NormKind, Op,
-    Reducer, Rope, Storage, Type, Value, dims,
+    AttentionForm, Conv, DType, Dim, Expr, Extras, Float, Gate, Graph, LinearAttention, MatMul, Math, Norm, NormKind,
+    Op, Reducer, Rope, Storage, Type, Value, dims,
 };
 use lanecast_passes::{PassSettings, optimize};
 
@@ -135,7 +135,7 @@ fn layer(graph: &mut Graph, forced: &[String]) -> CaseOutputs {
     let [cos, sin] = angles(graph)?;
     let [q, k] = [q?, k?].map(|x| graph.add(Op::Rope(Rope::by_pairs(false)), &[x, cos, sin]));
     let qkv = [q?, keep(graph, k?)?, keep(graph, v?)?];
-    let heads = graph.attention(Attention::causal(0.5), qkv, Extras::NONE)?;
+    let heads = graph.attention(AttentionForm::causal(0.5), qkv, Extras::NONE)?;
     let heads = graph.join_heads(heads)?;
     let attended = project(graph, heads, 256, 256)?;
     let x = graph.map(x + attended)?;
@@ -175,14 +175,14 @@ fn experts(graph: &mut Graph) -> CaseOutputs {
 fn all_in_halves(graph: &mut Graph) -> CaseOutputs {
     let x = input(graph, DType::F16, dims![1, New, 160])?;
     let heads = graph.split_heads(x, 2)?;
-    let attended = graph.attention(Attention::full(0.1), [heads; 3], Extras::NONE)?;
+    let attended = graph.attention(AttentionForm::full(0.1), [heads; 3], Extras::NONE)?;
     Ok(vec![graph.project(x, weight(Encoding::F16, 400, 160)?)?, attended])
 }
 
 fn long_attention(graph: &mut Graph) -> CaseOutputs {
     let q = floats(graph, dims![1, 2, New, 128])?;
     let qkv = [q, floats(graph, dims![1, 1, 4100, 128])?, floats(graph, dims![1, 1, 4100, 128])?];
-    Ok(vec![graph.attention(Attention::full(0.3), qkv, Extras::NONE)?])
+    Ok(vec![graph.attention(AttentionForm::full(0.3), qkv, Extras::NONE)?])
 }
 
 fn attention_with_extras(graph: &mut Graph) -> CaseOutputs {
@@ -192,7 +192,7 @@ fn attention_with_extras(graph: &mut Graph) -> CaseOutputs {
     let mask = Some(graph.map_to(DType::F32, bias.less(-0.5).select(f32::NEG_INFINITY, bias))?);
     let sinks = Some(floats(graph, dims![3])?);
     let slopes = Some(vector(graph, 3)?);
-    let attrs = Attention { before: Some(37), softcap: Some(Float(2.5)), ..Attention::causal(0.5) };
+    let attrs = AttentionForm { before: Some(37), softcap: Some(Float(2.5)), ..AttentionForm::causal(0.5) };
     Ok(vec![graph.attention(attrs, [q, k?, v?], Extras { rows: None, mask, sinks, slopes })?])
 }
 

@@ -2,8 +2,8 @@ use lanecast_io::encoding::Encoding;
 use lanecast_io::weight::Weight;
 use lanecast_ir::Symbol::{New, Past};
 use lanecast_ir::{
-    Attention, Bindings, DType, Dim, Expr, Extras, Float, Graph, MatMul, Math, Op, Rope, Storage, TOKEN_AXIS, Value,
-    dims,
+    AttentionForm, Bindings, DType, Dim, Expr, Extras, Float, Graph, MatMul, Math, Op, Rope, Storage, TOKEN_AXIS,
+    Value, dims,
 };
 use lanecast_plan::{Capabilities, Plan};
 use lanecast_testing::{Spelled, TestGraph, error, weight};
@@ -81,7 +81,7 @@ fn no_mask_means_every_query_sees_every_key() {
         let mut graph = Graph::default();
         let inputs = [2, 1, 1].map(|count| graph.floats(dims![2, count, New, width]));
         // The scale makes scores large enough to overflow a softmax that did not subtract their maximum.
-        graph.outputs = vec![graph.attention(Attention::full(3.0), inputs, Extras::NONE).unwrap()];
+        graph.outputs = vec![graph.attention(AttentionForm::full(3.0), inputs, Extras::NONE).unwrap()];
         let kernels = [&BOTH_PATHS[..], &["map"]].concat();
         KernelTest { tolerance: 1e-4, ..KernelTest::new(graph, &[(5, 0), (247, 0), (256, 0)], &kernels) }.check();
     }
@@ -101,8 +101,9 @@ fn windows_masks_caps_and_sinks() {
             graph.map_to(DType::F32, (bias.less(-1.0) | Expr::index(2).equals(1)).select(f32::NEG_INFINITY, bias));
         let rows = graph.tabulate(DType::I32, &dims![3, 2], Expr::index(1).select(&row * 70 + 2, &row * 60 - 3));
         let extras = Extras { rows: rows.ok(), mask: mask.ok(), sinks: with_sinks.then_some(sinks), slopes: None };
-        let attrs = Attention { before, after, softcap: with_sinks.then_some(Float(1.5)), ..Attention::full(0.3) };
-        let shifted = Attention { offset: Dim::int(145) - New, ..attrs.clone() };
+        let attrs =
+            AttentionForm { before, after, softcap: with_sinks.then_some(Float(1.5)), ..AttentionForm::full(0.3) };
+        let shifted = AttentionForm { offset: Dim::int(145) - New, ..attrs.clone() };
         graph.outputs = vec![
             graph.attention(attrs, [q, k, v], extras).unwrap(),
             graph.attention(shifted, [q, k, v], Extras::NONE).unwrap(),
@@ -163,7 +164,7 @@ fn rotations_as_a_matmul_stores_its_result() {
         let fused = graph.add(op, &[q, k, v, cos, sin, keys, values]).unwrap();
         graph.updates = vec![fused.port(1), fused.port(2)];
         let two_heads = graph.slice(fused, 1, 1, 2).unwrap();
-        let attrs = Attention { before, ..Attention::causal(0.2) };
+        let attrs = AttentionForm { before, ..AttentionForm::causal(0.2) };
         let attended = graph.attention(attrs, [two_heads, fused.port(1), fused.port(2)], Extras::NONE).unwrap();
         graph.outputs = vec![fused, attended];
         let matvec = ["matvec.q4_0+q8_0", "matvec.biased.q4_0+q8_0", "matvec.normed.q4_0+q8_0"][index];
@@ -184,7 +185,7 @@ fn forty_thousand_keys_are_taken_in_rounds() {
         let q = graph.floats(dims![batch, 1, queries, width]);
         let [k, v] = [(); 2].map(|()| graph.floats(dims![batch, 1, keys, width]));
         let extras = Extras { sinks: Some(graph.floats(dims![1])), ..Extras::NONE };
-        graph.outputs = vec![graph.attention(Attention::full(0.2), [q, k, v], extras).unwrap()];
+        graph.outputs = vec![graph.attention(AttentionForm::full(0.2), [q, k, v], extras).unwrap()];
         KernelTest {
             adapters: vec![Adapter::Subgroups],
             tolerance: 1e-4,
@@ -253,7 +254,7 @@ fn a_cache_larger_than_a_binding_is_split_by_heads() {
         let extras = Extras { mask: Some(mask), sinks: Some(sinks), ..Extras::NONE };
         graph.outputs = vec![
             graph.attend([fused, fused.port(1), fused.port(2)], 0.2),
-            graph.attention(Attention::causal(0.2), [q, fused.port(1), values], extras).unwrap(),
+            graph.attention(AttentionForm::causal(0.2), [q, fused.port(1), values], extras).unwrap(),
         ];
         let steps: Vec<_> = (0..30).map(|turn| (50, turn * 50)).chain([(1, 1500), (2, 1900)]).collect();
         let kernels = [&BOTH_PATHS[..], &["rope_append", "append", "map"]].concat();
@@ -283,7 +284,7 @@ fn a_cache_that_only_windows_read_is_a_ring() {
         graph.updates = vec![fused.port(1), fused.port(2)];
         let values = cached(&mut graph, v, storage, Op::Append);
         for (before, values) in [(70, fused.port(2)), (70, values), (3, values)] {
-            let attrs = Attention { before: Some(before), ..Attention::causal(0.2) };
+            let attrs = AttentionForm { before: Some(before), ..AttentionForm::causal(0.2) };
             let y = graph.attention(attrs, [fused, fused.port(1), values], Extras::NONE).unwrap();
             graph.outputs.push(y);
         }
@@ -307,8 +308,11 @@ fn a_cache_that_anything_else_reads_keeps_all_its_tokens() {
         let mut graph = Graph::default();
         let q = heads(&mut graph, 1, 8);
         let all = cached(&mut graph, q, Storage::F32, Op::Append);
-        let windowed =
-            graph.attention(Attention { before: Some(9), ..Attention::causal(1.0) }, [q, all, all], Extras::NONE);
+        let windowed = graph.attention(
+            AttentionForm { before: Some(9), ..AttentionForm::causal(1.0) },
+            [q, all, all],
+            Extras::NONE,
+        );
         graph.outputs = vec![windowed.unwrap(), also(&mut graph, [q, all, all])];
         let plan = Plan::new(&graph, Capabilities::plain(128 << 20), Bindings::step(8, 4096)).unwrap();
         plan.persistent.rings.shortest_past(4096) > 0
@@ -320,7 +324,7 @@ fn a_cache_that_anything_else_reads_keeps_all_its_tokens() {
     assert!(!is_ring(|graph, qkv| graph.attend(qkv, 1.0)));
     // This window stays at the first tokens.
     assert!(!is_ring(|graph, qkv| {
-        graph.attention(Attention { before: Some(9), ..Attention::full(1.0) }, qkv, Extras::NONE).unwrap()
+        graph.attention(AttentionForm { before: Some(9), ..AttentionForm::full(1.0) }, qkv, Extras::NONE).unwrap()
     }));
 }
 
@@ -349,7 +353,7 @@ fn a_row_that_is_all_masked_gives_zeros() {
     let mut graph = Graph::default();
     let inputs = [2, 1, 1].map(|count| graph.floats(dims![1, count, New, 16]));
     let mask = graph.numbers(DType::F32, &[1], [f32::NEG_INFINITY]).ok();
-    graph.outputs = vec![graph.attention(Attention::full(0.3), inputs, Extras { mask, ..Extras::NONE }).unwrap()];
+    graph.outputs = vec![graph.attention(AttentionForm::full(0.3), inputs, Extras { mask, ..Extras::NONE }).unwrap()];
     let case = KernelTest::new(graph, &[(3, 0), (40, 0)], &[]);
     assert!(case.run(&mut *case.on_gpu(Adapter::Baseline)).concat().iter().all(|value| value.float() == 0.0));
 }
@@ -365,7 +369,7 @@ fn a_long_dispatch_is_cut_into_submissions() {
 fn a_large_batch_needs_no_scratch() {
     let mut graph = Graph::default();
     let inputs = [1, 3, 3].map(|tokens| graph.floats(dims![66_000, 1, tokens, 4]));
-    graph.outputs = vec![graph.attention(Attention::full(0.5), inputs, Extras::NONE).unwrap()];
+    graph.outputs = vec![graph.attention(AttentionForm::full(0.5), inputs, Extras::NONE).unwrap()];
     KernelTest { adapters: vec![Adapter::Subgroups], ..KernelTest::new(graph, &[(1, 0)], &["attention_vector"]) }
         .check();
 }

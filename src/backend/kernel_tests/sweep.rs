@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use lanecast_ir::Symbol::New;
-use lanecast_ir::{Attention, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Storage, dims};
+use lanecast_ir::{AttentionForm, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Storage, dims};
 use lanecast_kernels::VECTOR_TOKENS;
 use lanecast_testing::{Spelled, TestGraph, bounds};
 
@@ -41,11 +41,11 @@ fn case(seed: usize, storages: &[Storage], adapter: Adapter) -> KernelTest {
     let slopes = graph.tabulate(DType::F32, &dims![heads], 0.05 / (Expr::index(0) + 1.0)).unwrap();
     let [rows, sinks, slopes] = [rows, sinks, slopes].map(|value| (rng.u8(..3) == 0).then_some(value));
     let extras = Extras { rows, mask: one_of(rng, &[None, None, Some(noise), Some(boolean)]), sinks, slopes };
-    let attrs = Attention {
+    let attrs = AttentionForm {
         before: one_of(rng, &[None, None, Some(0), Some(37), Some(150)]),
         after: one_of(rng, &[None, Some(0), Some(0), Some(5)]),
         softcap: one_of(rng, &[None, None, Some(Float(2.5))]),
-        ..Attention::causal((0.5 + rng.f32()) / (k_width as f32).sqrt())
+        ..AttentionForm::causal((0.5 + rng.f32()) / (k_width as f32).sqrt())
     };
     let attended = graph.attention(attrs.clone(), [q, k, v], extras).unwrap();
     graph.outputs = vec![graph.join_heads(attended).unwrap()];

@@ -113,6 +113,8 @@ impl Fields {
 }
 
 /// No other address is fetched, since a server would then fetch whatever its clients name.
+///
+/// The data-url crate would parse the media type, which nothing here reads, in a time quadratic in its parameters.
 pub fn data_of(url: &str) -> Result<Vec<u8>, &'static str> {
     let parts = url.split_once(',').filter(|(kind, _)| kind.starts_with("data:") && kind.ends_with(";base64"));
     from_base64(parts.ok_or("a file must be a data URL in base64")?.1)

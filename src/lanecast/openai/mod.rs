@@ -7,7 +7,7 @@ mod fields;
 mod generation;
 mod json;
 mod messages;
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(feature = "native")]
 mod responses;
 mod speech;
 mod transcriptions;
@@ -36,7 +36,7 @@ use crate::task::{CHUNK_FRAMES, Embedder, LoadOptions, Model, OpenModel, Speaker
 #[serde(rename_all = "lowercase")]
 pub enum Endpoint {
     Chat,
-    #[cfg(not(target_arch = "wasm32"))]
+    #[cfg(feature = "native")]
     Responses,
     Completions,
     Embeddings,
@@ -49,7 +49,7 @@ pub enum Endpoint {
 pub struct Service {
     name: String,
     role: Role,
-    #[cfg(not(target_arch = "wasm32"))]
+    #[cfg(feature = "native")]
     memory: responses::ResponseStore,
     pub loaded: Loaded,
 }
@@ -66,7 +66,7 @@ pub struct PreparedRequest<'a>(Work<'a>);
 
 enum Work<'a> {
     Generation(&'a Model, Box<GenerationRequest>),
-    #[cfg(not(target_arch = "wasm32"))]
+    #[cfg(feature = "native")]
     Response(&'a Model, Box<responses::ResponseRequest>),
     Embedding(&'a Embedder, EmbeddingRequest),
     Transcription(&'a Transcriber, Box<TranscriptionRequest>),
@@ -104,7 +104,7 @@ impl PreparedRequest<'_> {
         match &self.0 {
             Work::Generation(_, generation) if generation.streams => Delivery::Events,
             Work::Generation(..) | Work::Embedding(..) => Delivery::Whole,
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(feature = "native")]
             Work::Response(_, response) => {
                 if response.streams {
                     Delivery::Events
@@ -140,7 +140,7 @@ impl Service {
             name,
             role,
             loaded,
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(feature = "native")]
             memory: Default::default(),
         })
     }
@@ -152,7 +152,7 @@ impl Service {
             (Endpoint::Chat, Loaded::Generator(model)) => {
                 Work::Generation(model, chat::prepare(model, fields).await?.into())
             }
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(feature = "native")]
             (Endpoint::Responses, Loaded::Generator(model)) => {
                 Work::Response(model, responses::ResponseRequest::prepare(model, &self.memory, fields).await?.into())
             }
@@ -185,7 +185,7 @@ impl Service {
         let mut emit_json = |json| emit(Delta::Json(json));
         match call.0 {
             Work::Generation(model, generation) => generation.run(model, &self.name, &mut emit_json).await,
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(feature = "native")]
             Work::Response(model, response) => response.run(model, &self.name, &self.memory, &mut emit_json).await,
             Work::Embedding(model, embedding) => {
                 parts::embeddings(async || embedding.run(model, &self.name).await).await
@@ -207,7 +207,7 @@ impl Endpoint {
     fn refusal(self) -> &'static str {
         match self {
             Self::Chat | Self::Completions => "cannot generate text",
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(feature = "native")]
             Self::Responses => Self::Chat.refusal(),
             Self::Embeddings => "makes no embeddings",
             Self::Transcriptions | Self::Translations => "cannot transcribe",

@@ -36,7 +36,7 @@ use checkpoint::VisionCheckpoint;
 pub use checkpoint::is_present;
 pub use layout::Layout;
 use preprocessor::Preprocessor;
-use tile::{Feed, Patches, Tile};
+use tile::{Patches, Tile, TileFeed};
 
 const FAMILIES: &[VisionFamily] = &[
     idefics3::IDEFICS3,
@@ -120,7 +120,7 @@ pub struct VisionModel {
     architecture: Box<dyn Architecture>,
     preprocessor: Preprocessor,
     weights: Weights,
-    feeds: Vec<Feed>,
+    feeds: Vec<TileFeed>,
     /// The most floats that a layer makes of one patch.
     widest: usize,
 }

@@ -18,7 +18,7 @@ use super::layout::cells;
 pub const MAX_FLOATS: usize = 1 << 24;
 
 /// An input's name, and what gives its words.
-pub type Feed = (&'static str, Box<dyn Fn(&Patches) -> Vec<u32>>);
+pub type TileFeed = (&'static str, Box<dyn Fn(&Patches) -> Vec<u32>>);
 
 /// A tile as the graph knows it.
 pub struct Tile {
@@ -26,7 +26,7 @@ pub struct Tile {
     pub windows: Dim,
     /// The side of a patch, in pixels.
     pub patch: usize,
-    pub feeds: RefCell<Vec<Feed>>,
+    pub feeds: RefCell<Vec<TileFeed>>,
     /// The most floats that a layer makes of one patch.
     pub widest: Cell<usize>,
 }

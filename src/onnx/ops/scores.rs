@@ -1,7 +1,7 @@
 //! What the attention ops share: their caches, and the scores that some give as an output.
 
 use lanecast_base::{Result, ensure, error};
-use lanecast_ir::{Attention, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Reducer, TOKEN_AXIS, Value, dims};
+use lanecast_ir::{AttentionForm, DType, Dim, Expr, Extras, Float, Graph, Math, Op, Reducer, TOKEN_AXIS, Value, dims};
 
 use super::elementwise::is_exactly;
 use super::reduce::SAME;
@@ -9,7 +9,7 @@ use crate::call::{Call, Operand};
 
 /// An attention whose tensors are `[batch, heads, tokens, width]`.
 pub struct Attending {
-    pub attrs: Attention,
+    pub attrs: AttentionForm,
     pub qkv: [Value; 3],
     pub extras: Extras<Value>,
 }
@@ -29,7 +29,7 @@ impl Attending {
         let [.., width] = call.axes::<4>(qkv[0])?;
         let by_width = 1.0 / (width.fixed().unwrap_or(1) as f32).sqrt();
         let scale = call.float("scale")?.filter(|&scale| scale != 0.0).unwrap_or(by_width);
-        Ok(Self { attrs: Attention::full(scale), qkv, extras: Extras::NONE })
+        Ok(Self { attrs: AttentionForm::full(scale), qkv, extras: Extras::NONE })
     }
 
     pub fn read_softcap(&mut self, call: &mut Call) -> Result<()> {

@@ -1,5 +1,5 @@
 use lanecast_ir::Symbol::Past;
-use lanecast_ir::{Attention, Expr, Extras, Float, LinearAttention, Rope, Storage, TOKEN_AXIS};
+use lanecast_ir::{AttentionForm, Expr, Extras, Float, LinearAttention, Rope, Storage, TOKEN_AXIS};
 
 use super::*;
 
@@ -11,7 +11,7 @@ fn tables(graph: &mut Graph, x: Value, shape: Vec<Dim>) -> [Value; 2] {
     [(); 2].map(|()| graph.test_input(graph.dtype(x), shape.clone()))
 }
 
-fn the_attention(graph: &Graph) -> Attention {
+fn the_attention(graph: &Graph) -> AttentionForm {
     graph
         .nodes()
         .iter()
@@ -111,7 +111,7 @@ fn heads_that_are_repeated_alike_are_shared() {
         let few = graph.slice(q, 1, 0, kv_heads).unwrap();
         let [k, v] = [like(&mut graph, few), like(&mut graph, few)].map(|x| graph.repeated(x, 8 / kv_heads));
         let attend = |graph: &mut Graph, k, v| {
-            graph.outputs = vec![graph.attention(Attention::full(0.3), [q, k, v], Extras::NONE).unwrap()]
+            graph.outputs = vec![graph.attention(AttentionForm::full(0.3), [q, k, v], Extras::NONE).unwrap()]
         };
         attend(&mut graph, k, v);
         let shared = fires("repeat-kv", &graph, 1);
@@ -155,7 +155,7 @@ fn a_mask_of_positions_becomes_a_reach() {
             let mask = graph.map_to(DType::F32, (flags & valid).select(0.0, fill)).ok();
             graph.outputs = [0.3, 0.4]
                 .map(|scale| {
-                    graph.attention(Attention::full(scale), [q, kv, kv], Extras { mask, ..Extras::NONE }).unwrap()
+                    graph.attention(AttentionForm::full(scale), [q, kv, kv], Extras { mask, ..Extras::NONE }).unwrap()
                 })
                 .into();
             if reach.is_none() || valid == fed {

@@ -12,7 +12,7 @@ use lanecast_io::encoding::Encoding;
 use lanecast_ir::Symbol::New;
 use lanecast_ir::names::TOKENS;
 use lanecast_ir::{
-    Attention, DType, Extras, Float, Graph, LinearAttention, Math, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type,
+    AttentionForm, DType, Extras, Float, Graph, LinearAttention, Math, Op, Sampling, Scalar, Storage, TOKEN_AXIS, Type,
     Value, dims,
 };
 use lanecast_models::Decoder;
@@ -62,7 +62,7 @@ fn mix(graph: &mut Graph, x: Value, layer: Mixer) -> Value {
                 graph.updates.push(all);
                 all
             });
-            graph.attention(Attention { before, ..Attention::causal(0.5) }, [q, k, v], Extras::NONE).unwrap()
+            graph.attention(AttentionForm { before, ..AttentionForm::causal(0.5) }, [q, k, v], Extras::NONE).unwrap()
         }
         Mixer::Convolution => {
             let past = recurrent(graph, &[1, 2, 3, WIDTH / 2]);

@@ -25,26 +25,25 @@ pub const GEMMA2: DecoderFamily = DecoderFamily {
 /// In Llama, the norm of this name is the one before the MLP.
 pub const GGUF_TENSORS: Aliases = &[("post_attention_layernorm", "post_attention_norm")];
 
-struct Config {
-    norm: Normalizer,
-    heads: Heads,
-    scale: f32,
-    softcap: Option<f32>,
-    windows: Windows,
-    rope: Rotary,
+/// Gemma 3 has these too.
+pub struct Config {
+    pub norm: Normalizer,
+    pub heads: Heads,
+    pub scale: f32,
+    pub windows: Windows,
+    pub rope: Rotary,
 }
 
 impl Config {
-    fn read(model: &CausalLm) -> Result<Self> {
-        let keys = &model.keys;
+    /// GGUF has no entry for `query_pre_attn_scalar`. It is a head's width, unless the family gives `gguf_scalar`.
+    pub fn read(keys: &Keys, gguf_scalar: Option<f32>) -> Result<Self> {
         Activation::TanhGelu.expect(keys, "hidden_activation")?;
         let heads = Heads::read(keys)?;
+        let scalar = if keys.is_gguf() { gguf_scalar } else { keys.positive("query_pre_attn_scalar")? };
         Ok(Self {
             norm: Normalizer::OffsetRms(keys.need("rms_norm_eps")?),
             heads,
-            // The 27B has this many layers.
-            scale: score_scale(keys, heads, (model.layers == 46).then_some(144.0))?,
-            softcap: keys.positive("attn_logit_softcapping")?,
+            scale: scalar.unwrap_or(heads.width as f32).sqrt().recip(),
             windows: Windows::periodic(keys)?,
             rope: Rotary::read(keys, heads.width)?,
         })
@@ -52,13 +51,15 @@ impl Config {
 }
 
 fn build(model: &CausalLm) -> Result<LmOutputs> {
-    let config = Config::read(model)?;
+    let is_27b = model.layers == 46;
+    let config = Config::read(&model.keys, is_27b.then_some(144.0))?;
+    let softcap = model.keys.positive("attn_logit_softcapping")?;
     let x = model.layers(embed(model)?, &mut |weights, index, x| {
         let attention = model
             .attention(config.heads, config.windows.of(index)?)
             .rope(model.rope(&config.rope)?)
             .scale(config.scale)
-            .softcap(config.softcap);
+            .softcap(softcap);
         layer(weights, config.norm, &mut |weights, x| attention.apply(weights, x), x)
     })?;
     finish(model, config.norm, x)
@@ -85,10 +86,4 @@ pub fn layer(
 pub fn finish(model: &CausalLm, norm: Normalizer, x: Value) -> Result<LmOutputs> {
     let LmOutputs { hidden, logits } = model.finish(norm, x)?;
     Ok(LmOutputs { hidden, logits: logits.softcapped(model.keys.positive("final_logit_softcapping")?) })
-}
-
-/// GGUF has no entry for `query_pre_attn_scalar`. It is a head's width, except in the size that has `exception`.
-pub fn score_scale(keys: &Keys, heads: Heads, exception: Option<f32>) -> Result<f32> {
-    let scalar = if keys.is_gguf() { exception } else { keys.positive("query_pre_attn_scalar")? };
-    Ok(scalar.unwrap_or(heads.width as f32).sqrt().recip())
 }

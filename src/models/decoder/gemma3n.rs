@@ -35,17 +35,35 @@ pub const GEMMA3N: DecoderFamily = DecoderFamily {
 const STREAMS: usize = 4;
 type Streams = [Value; STREAMS];
 
+struct Config {
+    norm: Normalizer,
+    heads: Heads,
+    windows: Windows,
+    global_rope: Rotary,
+    local_rope: Rotary,
+    sparsities: Vec<Option<f32>>,
+}
+
+impl Config {
+    fn read(model: &CausalLm) -> Result<Self> {
+        let keys = &model.keys;
+        Activation::TanhGelu.expect(keys, "hidden_activation")?;
+        keys.refuse("altup_correct_scale", false)?;
+        keys.expect("altup_active_idx", 0.0)?;
+        let heads = Heads::read(keys)?;
+        Ok(Self {
+            norm: Normalizer::Rms(keys.need("rms_norm_eps")?),
+            heads,
+            windows: Windows::periodic(keys)?,
+            global_rope: Rotary::read(keys, heads.width)?,
+            local_rope: Rotary::read_local(keys, heads.width)?,
+            sparsities: sparsities(model)?,
+        })
+    }
+}
+
 fn build(model: &CausalLm) -> Result<LmOutputs> {
-    let keys = &model.keys;
-    Activation::TanhGelu.expect(keys, "hidden_activation")?;
-    keys.refuse("altup_correct_scale", false)?;
-    keys.expect("altup_active_idx", 0.0)?;
-    let norm = Normalizer::Rms(keys.need("rms_norm_eps")?);
-    let heads = Heads::read(keys)?;
-    let windows = Windows::periodic(keys)?;
-    let global_rope = Rotary::read(keys, heads.width)?;
-    let local_rope = Rotary::read_local(keys, heads.width)?;
-    let sparsities = sparsities(model)?;
+    let Config { norm, heads, windows, global_rope, local_rope, sparsities } = Config::read(model)?;
     let mut caches = SharedCaches::new(model, norm)?;
 
     let embedded = gemma2::embed(model)?;

@@ -2,7 +2,8 @@
 
 use lanecast_base::Result;
 use lanecast_nn::{
-    Activation, Heads, Normalizer, Rotary, Scope, Value, depthwise_causal_conv, gated_mlp, linear_parts, linear_to,
+    Activation, Heads, Keys, Normalizer, Rotary, Scope, Value, depthwise_causal_conv, gated_mlp, linear_parts,
+    linear_to,
 };
 
 use super::layer_types::LayerTypes;
@@ -31,27 +32,42 @@ pub const LFM2: DecoderFamily = DecoderFamily {
     ..DecoderFamily::new("lfm2", &["lfm2"], build)
 };
 
-fn build(model: &CausalLm) -> Result<LmOutputs> {
-    let keys = &model.keys;
-    Activation::Silu.expect(keys, "hidden_act")?;
-    let norm = Normalizer::Rms(keys.need("norm_eps")?);
-    let heads = Heads::read(keys)?;
-    let full: Option<Vec<usize>> = keys.get("full_attn_idxs")?;
-    let types =
-        LayerTypes::hybrid(keys, Box::new(move |index| full.as_ref().is_none_or(|full| full.contains(&index))))?;
-    let attention = model.attention(heads, None).qk_norm(norm).rope(model.rope(&Rotary::read(keys, heads.width)?)?);
+struct Config {
+    norm: Normalizer,
+    heads: Heads,
+    types: LayerTypes,
+    rope: Rotary,
+}
 
+impl Config {
+    fn read(keys: &Keys) -> Result<Self> {
+        Activation::Silu.expect(keys, "hidden_act")?;
+        let heads = Heads::read(keys)?;
+        let full: Option<Vec<usize>> = keys.get("full_attn_idxs")?;
+        let is_full = move |index| full.as_ref().is_none_or(|full| full.contains(&index));
+        Ok(Self {
+            norm: Normalizer::Rms(keys.need("norm_eps")?),
+            heads,
+            types: LayerTypes::hybrid(keys, Box::new(is_full))?,
+            rope: Rotary::read(keys, heads.width)?,
+        })
+    }
+}
+
+fn build(model: &CausalLm) -> Result<LmOutputs> {
+    let config = Config::read(&model.keys)?;
+    let attention = model.attention(config.heads, None).qk_norm(config.norm).rope(model.rope(&config.rope)?);
     let x = model.layers(model.embed(1.0)?, &mut |weights, index, x| {
-        let normed = norm.apply(&weights.at("input_layernorm"), x)?;
-        let mixed = match types.is_full(index)? {
+        let norm = |name, x| config.norm.apply(&weights.at(name), x);
+        let normed = norm("input_layernorm", x)?;
+        let mixed = match config.types.is_full(index)? {
             true => attention.apply(&weights.at("self_attn"), normed)?,
             false => short_conv(&weights.at("conv"), normed)?,
         };
         let x = x + mixed;
-        let normed = norm.apply(&weights.at("post_attention_layernorm"), x)?;
-        Ok(x + gated_mlp(&weights.at("mlp"), Activation::Silu, normed)?)
+        Ok(x + gated_mlp(&weights.at("mlp"), Activation::Silu, norm("post_attention_layernorm", x)?)?)
     })?;
-    model.finish(norm, x)
+    model.finish(config.norm, x)
 }
 
 /// A convolution between two gates.

@@ -38,9 +38,7 @@ struct MiniCpm {
 
 fn read(checkpoint: &VisionCheckpoint) -> Result<Configured> {
     let VisionCheckpoint { config, vision, processor, .. } = checkpoint;
-    if config.or("merger_times", 1.0)? != 1.0 {
-        return Err(config.unsupported("merger_times"));
-    }
+    config.expect("merger_times", 1.0)?;
     let mode = processor.get::<String>("downsample_mode")?.or(config.get("downsample_mode")?);
     let merge: usize = if mode.as_deref() == Some("4x") { 2 } else { config.or("scale_factor", 4)? };
     ensure!(matches!(merge, 2 | 4), InvalidModel, "the vision encoder cannot merge {merge} by {merge} patches");

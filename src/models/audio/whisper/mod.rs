@@ -60,12 +60,8 @@ impl Whisper {
         let json = |name| location.companion_json(&file.path, name);
         let keys = Keys::json("config.json", &json("config.json").await?);
         let generation = Keys::json("generation_config.json", &json("generation_config.json").await?);
-        Self::new(
-            Weights::part("Whisper", tensors, false, &["encoder", "decoder"], &["model"]),
-            &keys,
-            &generation,
-            cache,
-        )
+        let weights = Weights::part("Whisper", tensors, false, &["encoder", "decoder"], &["model"]);
+        Self::new(weights, &keys, &generation, cache)
     }
 
     fn new(weights: Weights, keys: &Keys, generation: &Keys, cache: Storage) -> Result<Self> {

@@ -16,6 +16,7 @@ use crate::task::{LoadOptions, OnnxModel, OnnxSession, Tensor};
 /// use lanecast::{InferenceSession, LoadOptions, Tensor};
 ///
 /// let mut session = InferenceSession::load("Xenova/all-MiniLM-L6-v2:onnx/model.onnx", &LoadOptions::default())?;
+/// assert!(session.input_names().eq(["input_ids", "attention_mask", "token_type_ids"]));
 /// let outputs = session.run([
 ///     ("input_ids", Tensor::new([1, 3], &[101_i64, 7592, 102])?),
 ///     ("attention_mask", Tensor::new([1, 3], &[1_i64; 3])?),

@@ -22,6 +22,7 @@ const JOBS = [
   { name: 'chat from ONNX', files: load('onnx') },
   { name: 'chat with images or sound', files: load('safetensors', ...MULTIMODAL) },
   { name: 'embeddings', files: load('safetensors', 'embeddings') },
+  { name: 'embeddings from a decoder', files: load('safetensors', 'decoders', 'embeddings') },
   { name: 'embeddings from ONNX', files: load('onnx', 'embeddings') },
   { name: 'speech', files: load('safetensors', 'speech', 'convolution') },
   { name: 'a JSON schema alone', files: [GRAMMAR] },

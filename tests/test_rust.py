@@ -8,13 +8,15 @@ import numpy as np
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from support import encoders, llama
+from support import audio, encoders, llama
 from support.cli import BINARY, Lanecast
 from support.graphs import reference
 from support.hub import download
 from support.vision import case, picture
 
 SYSTEM = "Answer in one sentence."
+AS_THE_EXAMPLE = ["--system", SYSTEM, "--prompt", "what is it", "--temperature", 0, "--max-tokens", 256]
+AS_THE_EXAMPLE += ["--backend", "auto"]
 
 
 def example(name, folder):
@@ -38,11 +40,19 @@ def test_each_token_of_a_chat_is_the_references_likeliest(tmp_path, smollm2, smo
 
 def test_a_chat_sees_an_image_as_the_binary_does(lanecast, site):
     model, replies = case("idefics3").write(site / "seeing"), []
-    options = ["--system", SYSTEM, "--temperature", 0, "--max-tokens", 256, "--backend", "auto"]
     for size in [(8, 40), (30, 12)]:
         picture(*size).save(lanecast.folder / "photo.png")
         replies.append(example("chat", lanecast.folder).output(model, "photo.png", stdin="what is it"))
-        assert replies[-1] == lanecast.output("chat", model, "--prompt", "what is it", "--image", "photo.png", *options)
+        assert replies[-1] == lanecast.output("chat", model, "--image", "photo.png", *AS_THE_EXAMPLE)
+    assert replies[0] != replies[1]
+
+
+def test_a_chat_hears_a_recording_as_the_binary_does(lanecast, site):
+    model, replies = audio.case("qwen3a").write(site / "hearing"), []
+    for length in [9000, 30000]:
+        option, path = audio.recordings(lanecast.folder, [length])
+        replies.append(example("chat", lanecast.folder).output(model, path, stdin="what is it"))
+        assert replies[-1] == lanecast.output("chat", model, option, path, *AS_THE_EXAMPLE)
     assert replies[0] != replies[1]
 
 

@@ -42,7 +42,7 @@ impl VisionModel {
                     Json::Null => json("preprocessor_config.json").await?,
                     nested => nested,
                 };
-                from_safetensors(&json("config.json").await?, &processor, tensors)
+                from_safetensors(&file.config(location).await?, &processor, tensors)
             }
             Content::Onnx(_) => bail!(UnsupportedArchitecture, "an ONNX graph cannot be a vision encoder"),
         }

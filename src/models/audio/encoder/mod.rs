@@ -141,7 +141,7 @@ impl AudioEncoder {
                 Self::from_mmproj(gguf).map(Some)
             }
             Content::Safetensors(tensors) => {
-                let config = json("config.json").await?;
+                let config = file.config(location).await?;
                 let Some((family, keys)) = family_of(&config)? else { return Ok(None) };
                 let extractor_keys = match &json("processor_config.json").await?["feature_extractor"] {
                     Json::Null => Keys::json("preprocessor_config.json", &json("preprocessor_config.json").await?),

@@ -57,9 +57,9 @@ struct DecoderOutputs {
 impl Whisper {
     pub async fn open(file: &ModelFile, location: &Location, cache: Storage) -> Result<Self> {
         let Content::Safetensors(tensors) = &file.content else { bail!(Internal, "Whisper is read from safetensors") };
-        let json = |name| location.companion_json(&file.path, name);
-        let keys = Keys::json("config.json", &json("config.json").await?);
-        let generation = Keys::json("generation_config.json", &json("generation_config.json").await?);
+        let keys = Keys::json("config.json", &file.config(location).await?);
+        let generation = location.companion_json(&file.path, "generation_config.json").await?;
+        let generation = Keys::json("generation_config.json", &generation);
         let weights = Weights::part("Whisper", tensors, false, &["encoder", "decoder"], &["model"]);
         Self::new(weights, &keys, &generation, cache)
     }

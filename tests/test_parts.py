@@ -72,6 +72,21 @@ def test_the_content_and_not_the_name_decides_the_reader(page, site, tiny_gguf):
     assert run(page, script)["usage"]["completion_tokens"] == 2
 
 
+def test_what_the_build_rewrites_gives_the_same_answers(page, tiny):
+    """Floats are parsed without their shortcut, and Unicode's tables are restored as the module starts."""
+    floats = ["0.1234567890123456789", "9007199254740993.0", "1.7976931348623157e308", "5e-324", "1e23"]
+    letters = "aÀßǆωЖաⴀꭰｚ𐐨𞤢𞤡"
+    source = "{% set all %}{{ floats | map('float') | list }} {{ letters | upper }} {{ letters | lower }}{% endset %}"
+    (tiny / "chat_template.jinja").write_text(source + "{{ raise_exception(all) }}")
+    script = """
+    const model = await load('/owner/tiny/model.safetensors', { backend: 'cpu' });
+    const request = { messages: [{ role: 'user', content: 'hi' }], chat_template_kwargs: { floats, letters } };
+    return model.chat.completions.create(request).catch(({ message }) => message);
+    """
+    want = f"{[float(text) for text in floats]} {letters.upper()} {letters.lower()}"
+    assert want in run(page, script, floats=floats, letters=letters)
+
+
 @pytest.mark.parametrize(
     ("dtype", "node", "want", "parts"),
     [

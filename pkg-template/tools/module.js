@@ -3,8 +3,9 @@
 import { execFileSync } from 'node:child_process';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import binaryen from 'binaryen';
+import { storeDifferences } from './differences.js';
 import { findParts } from './reach.js';
-import { prune, reorder, shortenImports } from './shrink.js';
+import { prune, reorder, shortenImports, tidy } from './shrink.js';
 import { split } from './split.js';
 import { withoutRelocations } from './writer.js';
 
@@ -20,12 +21,15 @@ const options = ['--target', 'web', '--omit-default-module-path', '--remove-prod
 execFileSync('wasm-bindgen', [...options, '--out-dir', FOLDER, '--out-name', name, file], { stdio: 'inherit' });
 
 binaryen.setDebugInfo(false);
-const { bytes: whole, script } = shortenImports(prune(readFileSync(file)), readFileSync(scriptFile, 'utf8'));
+const pruned = prune(readFileSync(file));
+const found = findParts(linked, pruned);
+const { bytes: whole, script } = shortenImports(tidy(pruned), readFileSync(scriptFile, 'utf8'));
 // The declarations have the same comments.
 writeFileSync(scriptFile, script.replace(/^ *\/\*\*$.*?\*\/\n/gms, ''));
-const { main, parts } = split(whole, findParts(linked));
-writeFileSync(file, reorder(main));
-for (const [part, bytes] of parts) writeFileSync(`${FOLDER}/${name}_${part}.wasm`, reorder(bytes));
+const { main, parts } = split(whole, found.parts, found.unused);
+for (const [part, bytes] of new Map([['bg', main], ...parts])) {
+  writeFileSync(`${FOLDER}/${name}_${part}.wasm`, reorder(storeDifferences(bytes, found.constants)));
+}
 
 // Bundlers find a file only by a URL that is spelled out. src/web/parts.rs imports this script.
 if (parts.size > 0) {

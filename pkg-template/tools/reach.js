@@ -1,5 +1,5 @@
-// Finds what only each part of a module needs, from the relocations that the linker kept. src/base/parts.rs has the idea.
-// Their format: https://github.com/WebAssembly/tool-conventions/blob/main/Linking.md
+// Finds what only each part of a module needs, and what nothing does, from the relocations that the linker kept.
+// src/base/parts.rs has the idea. Their format: https://github.com/WebAssembly/tool-conventions/blob/main/Linking.md
 
 import { dataSegments, functionBodies, importedFunctions, Reader, SECTION, section } from './reader.js';
 
@@ -7,6 +7,9 @@ const SYMBOL_TABLE = 8;
 const SYMBOL = { function: 0, data: 1, section: 3 };
 const UNDEFINED = 0x10;
 const EXPLICIT_NAME = 0x40;
+
+/** An address less a large index. It is read as unsigned, and so would not be found in its shorter form. */
+const NEGATIVE = 2 ** 31;
 
 /** What each kind of relocation refers to. Those that a module without threads or PIC has are all here. */
 const REFERS_TO = new Map([
@@ -20,6 +23,9 @@ const REFERS_TO = new Map([
   [7, 'global'],
   [20, 'table'],
 ]);
+
+/** llguidance exports an interface for C. */
+export const UNUSED_EXPORT = /^llg_/;
 
 /** In either of Rust's ways of mangling names. */
 const SPLIT_POINT = /^_(?:ZN|RI)\w*?13lanecast_base5parts\d+([a-z]+).*11split_point/;
@@ -77,8 +83,9 @@ function readSymbols(module, functions) {
  * @param {'code' | 'data'} name
  * @param {Item[]} holders
  * @param {(Item | undefined)[]} symbols
+ * @param {(address: number) => boolean} [isKept] For the code, where an address is a LEB128.
  */
-function link(module, name, holders, symbols) {
+function link(module, name, holders, symbols, isKept) {
   const relocations = section(module, `reloc.${name.toUpperCase()}`);
   const start = section(module, SECTION[name]).bytes.byteOffset;
   relocations.number();
@@ -89,7 +96,8 @@ function link(module, name, holders, symbols) {
     const at = start + relocations.number();
     const target = relocations.number();
     if (kind === 'data') relocations.number();
-    return { at, kind, target: kind === 'type' ? undefined : symbols[target] };
+    const isGone = kind === 'data' && isKept?.(new Reader(module.subarray(at - module.byteOffset)).number()) === false;
+    return { at, kind, target: kind === 'type' || isGone ? undefined : symbols[target] };
   });
   const byPlace = new Map(all.map((relocation) => [relocation.at, relocation]));
   for (const holder of holders) {
@@ -126,27 +134,39 @@ function addresses(items, end) {
 }
 
 /**
- * @param {Buffer} module As the linker wrote it, with `--emit-relocs`.
- * @returns {Map<string, Part>}
+ * All the numbers in a module's code, and more: one is read from every byte on.
+ * @param {Buffer} module
  */
-export function findParts(module) {
+function numbersInCode(module) {
+  const found = new Set();
+  let number = 0;
+  for (const byte of Uint8Array.from(section(module, SECTION.code).bytes).reverse()) {
+    number = byte < 128 ? byte : (byte & 127) | (number << 7);
+    found.add(number);
+  }
+  return found;
+}
+
+/**
+ * @param {Buffer} module As the linker wrote it, with `--emit-relocs`.
+ * @param {Buffer} pruned The same without the code that never runs. An address that it lacks leads nowhere.
+ * @returns {{ parts: Map<string, Part>, unused: Part, constants: Item[] }}
+ */
+export function findParts(module, pruned) {
   const bodies = functionBodies(module).map(item);
   const functions = [...Array.from({ length: importedFunctions(module) }, () => undefined), ...bodies];
   const symbols = readSymbols(module, functions);
-  link(module, 'code', bodies, symbols);
-  link(
-    module,
-    'data',
-    symbols.filter((symbol) => symbol?.address !== undefined).flatMap((it) => it ?? []),
-    symbols,
-  );
+  const data = symbols.flatMap((symbol) => (symbol?.address === undefined ? [] : symbol));
+  const numbers = numbersInCode(pruned);
+  link(module, 'code', bodies, symbols, (address) => address >= NEGATIVE || numbers.has(address));
+  link(module, 'data', data, symbols);
 
   const exports = section(module, SECTION.export);
   const exported = exports.vector(() => {
-    exports.sized();
+    const isUsed = !UNUSED_EXPORT.test(String(exports.sized()));
     const isFunction = exports.number() === 0;
     const index = exports.number();
-    return isFunction ? (functions[index] ?? []) : [];
+    return isUsed && isFunction ? (functions[index] ?? []) : [];
   });
   const main = reachable(exported.flat());
 
@@ -154,17 +174,26 @@ export function findParts(module) {
   if (elements.number() !== 1 || elements.number() !== 0) throw new Error('the linker has not written one table');
   const firstSlot = elements.offset();
   const table = elements.vector(() => functions[elements.number()]);
-  const [constants] = dataSegments(module);
-  const end = constants.address + constants.bytes.length;
-  // The linker lets constants overlap.
-  const needed = addresses(main, end);
+  const [first] = dataSegments(module);
+  const end = first.address + first.bytes.length;
+
+  /**
+   * @param {Set<Item>} all
+   * @param {Set<Item>} others
+   */
+  function without(all, others) {
+    const slots = table.flatMap((own, index) => (own && all.has(own) && !others.has(own) ? firstSlot + index : []));
+    // The linker lets constants overlap.
+    const needed = addresses(others, end);
+    return { slots: new Set(slots), bytes: new Set([...addresses(all, end)].filter((at) => !needed.has(at))) };
+  }
 
   const parts = new Map();
+  const used = new Set(main);
   for (const name of new Set(bodies.flatMap(({ part }) => part ?? []))) {
     const all = reachable(bodies.flatMap(({ part, refers }) => (part === name ? refers : [])));
-    const slots = table.flatMap((own, index) => (own && all.has(own) && !main.has(own) ? firstSlot + index : []));
-    const bytes = [...addresses(all, end)].filter((address) => !needed.has(address));
-    parts.set(name, { slots: new Set(slots), bytes: new Set(bytes) });
+    parts.set(name, without(all, main));
+    for (const own of all) used.add(own);
   }
-  return parts;
+  return { parts, unused: without(new Set([...bodies, ...data]), used), constants: data };
 }

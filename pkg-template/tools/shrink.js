@@ -3,6 +3,7 @@
 import binaryen from 'binaryen';
 import { exportsOf, functions } from './lists.js';
 import { orderByLikeness } from './order.js';
+import { UNUSED_EXPORT } from './reach.js';
 import { dataSegments, functionBodies, importedFunctions } from './reader.js';
 import { nameSection } from './writer.js';
 
@@ -10,18 +11,45 @@ import { nameSection } from './writer.js';
 const PANIC =
   /^core::(panicking::|option::(unwrap|expect)_failed|result::unwrap_failed|slice::index::slice_index_fail|str::slice_error_fail)/;
 
+/** The Eisel-Lemire algorithm, which `str::parse` tries on a float with many digits or a large exponent. */
+const FLOAT_SHORTCUT = /^core::num::(imp::)?dec2flt::lemire::compute_float\b/;
+
+const BIASED_FLOAT_BYTES = 16;
 const LOCATION_BYTES = 16;
+const MERGE = 'duplicate-function-elimination';
+
+/**
+ * @param {binaryen.Module} module
+ * @param {RegExp} names
+ * @param {(info: binaryen.FunctionInfo) => binaryen.ExpressionRef} body
+ */
+function replaceBodies(module, names, body) {
+  for (const info of functions(module).filter(({ name }) => names.test(name.replace(/\[\w+\]/, '')))) {
+    // @ts-expect-error Binaryen's types put `Function` on a module, where it is not.
+    binaryen.Function.setBody(module.getFunction(info.name), body(info));
+  }
+}
 
 /**
  * A panic ends in a trap, and nothing prints its message. Trapping at once leaves the arguments dead at each call.
  * @param {binaryen.Module} module
  */
 function trapAtPanics(module) {
-  for (const { name } of functions(module)) {
-    if (!PANIC.test(name.replace(/\[\w+\]/, ''))) continue;
-    // @ts-expect-error Binaryen's types put `Function` on a module, where it is not.
-    binaryen.Function.setBody(module.getFunction(name), module.unreachable());
-  }
+  replaceBodies(module, PANIC, () => module.unreachable());
+}
+
+/**
+ * The shortcut has a table of 10 KB. A negative exponent in its result says that it has given up, and `str::parse` then
+ * takes its slower way to the same float.
+ * @param {binaryen.Module} module
+ */
+function skipFloatShortcut(module) {
+  const { i32, i64 } = binaryen;
+  replaceBodies(module, FLOAT_SHORTCUT, ({ name, params }) => {
+    if (params !== binaryen.createType([i32, i64, i64])) throw new Error(`${name} has other parameters now`);
+    const result = module.local.get(0, i32);
+    return module.memory.fill(result, module.i32.const(0xff), module.i32.const(BIASED_FLOAT_BYTES));
+  });
 }
 
 /**
@@ -44,15 +72,29 @@ function eraseLocations(module) {
   return module;
 }
 
-/** @param {Buffer} bytes */
+/**
+ * Drops code, and changes no number in what is left: reach.js looks for the linker's addresses there.
+ * @param {Buffer} bytes
+ */
 export function prune(bytes) {
   const module = binaryen.readBinary(eraseLocations(bytes));
   trapAtPanics(module);
-  // llguidance exports an interface for C.
-  for (const { name } of exportsOf(module)) if (name.startsWith('llg_')) module.removeExport(name);
-  const merge = 'duplicate-function-elimination';
-  const tidy = ['optimize-instructions', 'rse', 'remove-unused-brs', 'remove-unused-names', 'vacuum', 'reorder-locals'];
-  module.runPasses(['remove-unused-module-elements', merge, 'dae', ...tidy, merge]);
+  skipFloatShortcut(module);
+  for (const { name } of exportsOf(module)) if (UNUSED_EXPORT.test(name)) module.removeExport(name);
+  module.runPasses(['remove-unused-module-elements', MERGE, 'dae', 'vacuum', 'dae', 'vacuum']);
+  return Buffer.from(module.emitBinary());
+}
+
+/** @param {Buffer} bytes */
+export function tidy(bytes) {
+  const module = binaryen.readBinary(bytes);
+  // Only functions of one instruction are inlined, such as the trap that a panic has become.
+  binaryen.setAlwaysInlineMaxSize(1);
+  binaryen.setFlexibleInlineMaxSize(0);
+  binaryen.setOneCallerInlineMaxSize(0);
+  module.runPasses(['inlining', 'dce', 'vacuum']);
+  module.runPasses(['optimize-instructions', 'rse', 'remove-unused-brs', 'remove-unused-names']);
+  module.runPasses(['simplify-locals-nostructure', 'vacuum', 'coalesce-locals', 'reorder-locals', MERGE]);
   return Buffer.from(module.emitBinary());
 }
 

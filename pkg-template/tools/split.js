@@ -87,13 +87,14 @@ function extract(whole, part, inMain, importName) {
 /**
  * @param {Buffer} whole
  * @param {Map<string, Part>} parts
+ * @param {Part} unused What goes in no file.
  */
-export function split(whole, parts) {
+export function split(whole, parts, unused) {
   const main = binaryen.readBinary(whole);
-  if (parts.size === 0) return { main: whole, parts: new Map() };
+  const leftOut = [...parts.values(), unused];
   for (const { name } of tables(main)) main.addTableExport(name, `table${name}`);
   for (const { name } of globals(main)) main.addGlobalExport(name, `global${name}`);
-  keepSlots(main, (slot) => ![...parts.values()].some(({ slots }) => slots.has(slot)));
+  keepSlots(main, (slot) => !leftOut.some(({ slots }) => slots.has(slot)));
 
   // Only the main module gets the scripts' functions, so it keeps them all for its parts.
   const imports = functions(main).filter(({ module }) => module);
@@ -111,6 +112,6 @@ export function split(whole, parts) {
 
   const bytes = Buffer.from(main.emitBinary());
   const [constants] = dataSegments(bytes);
-  for (const part of parts.values()) for (const address of part.bytes) constants.bytes[address - constants.address] = 0;
+  for (const part of leftOut) for (const address of part.bytes) constants.bytes[address - constants.address] = 0;
   return { main: bytes, parts: extracted };
 }

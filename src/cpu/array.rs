@@ -1,7 +1,7 @@
 //! A tensor in the interpreter.
 
-use lanecast_ir::{DType, Dim, HostOperand, HostSlice, Scalar, View};
-use ndarray::{ArcArray, ArrayD, Axis, IxDyn};
+use lanecast_ir::{DType, Dim, HostOperand, HostSlice, Scalar, View, concatenate};
+use ndarray::{ArcArray, ArrayD, IxDyn};
 
 pub type Floats = ArcArray<f32, IxDyn>;
 
@@ -121,8 +121,8 @@ impl Array {
         let floats: Vec<_> = parts.iter().flat_map(Self::floats).map(|part| part.view()).collect();
         let words: Vec<_> = parts.iter().flat_map(Self::words).map(|part| part.view()).collect();
         match words.is_empty() {
-            true => ndarray::concatenate(Axis(axis), &floats).ok().map(Self::from),
-            false => ndarray::concatenate(Axis(axis), &words).ok().map(|all| Self::of_words(all, parts[0].is_double())),
+            true => concatenate(axis, &floats).map(Self::from),
+            false => concatenate(axis, &words).map(|all| Self::of_words(all, parts[0].is_double())),
         }
     }
 }

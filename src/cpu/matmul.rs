@@ -2,6 +2,7 @@
 
 use std::num::Wrapping;
 
+use bytemuck::Pod;
 use lanecast_base::{Result, parts};
 use lanecast_ir::{Bindings, Conv, DType, Graph, Op, Scalar};
 use ndarray::{Array2, Array3, ArrayD, ArrayViewD, Axis, CowArray, Ix5, LinalgScalar};
@@ -11,50 +12,48 @@ use super::Array;
 /// The matrix of patches is made this much at a time.
 const MAX_PATCH_ELEMENTS: usize = 1 << 20;
 
-type Multiply<'a, T> = &'a dyn Fn(&[ArrayViewD<T>]) -> Option<ArrayD<T>>;
-
-/// Integers wrap at the width of `dtype`.
-fn by_type(dtype: DType, args: &[Array], on_floats: Multiply<f32>, on_ints: Multiply<Wrapping<i64>>) -> Option<Array> {
-    if dtype.is_float() {
-        return on_floats(&args.iter().flat_map(Array::floats).map(|arg| arg.view()).collect::<Vec<_>>())
-            .map(Array::from);
-    }
-    let args: Vec<_> = args.iter().flat_map(Array::ints).map(|arg| arg.mapv(Wrapping)).collect();
-    let product = on_ints(&args.iter().map(|arg| arg.view()).collect::<Vec<_>>())?;
-    Some(product.mapv(|sum| dtype.wrap(sum.0)).into())
-}
-
 pub fn batch_matmul(dtype: DType, args: &[Array], shape: &[usize]) -> Option<Array> {
-    fn multiply<T: LinalgScalar>(args: &[ArrayViewD<T>], shape: &[usize]) -> Option<ArrayD<T>> {
-        let ([a, b], [batch @ .., rows, cols]) = (args, shape) else { return None };
-        let batch = batch.iter().product::<usize>();
-        let depth = *a.shape().last()?;
-        let a = a.to_shape((batch, *rows, depth)).ok()?;
-        let b = b.to_shape((batch, depth, *cols)).ok()?;
-        let products = a.outer_iter().zip(b.outer_iter()).flat_map(|(a, b)| a.dot(&b));
-        ArrayD::from_shape_vec(shape, products.collect()).ok()
-    }
-    match dtype {
-        DType::F64 => double_matmul(args, shape),
-        _ => by_type(dtype, args, &|args| multiply(args, shape), &|args| multiply(args, shape)),
+    let [batch @ .., rows, cols] = shape else { return None };
+    let depth = *args.first()?.shape().last()?;
+    let sizes = [*rows, depth, *cols];
+    match args {
+        [Array::Floats(a), Array::Floats(b)] => {
+            let batch = batch.iter().product::<usize>();
+            let a = a.to_shape((batch, *rows, depth)).ok()?;
+            let b = b.to_shape((batch, depth, *cols)).ok()?;
+            let products = a.outer_iter().zip(b.outer_iter()).flat_map(|(a, b)| a.dot(&b));
+            ArrayD::<f32>::from_shape_vec(shape, products.collect()).ok().map(Array::from)
+        }
+        [Array::Ints(a), Array::Ints(b)] => {
+            let y = plain_matmul::<Wrapping<i64>>(a.as_slice()?, b.as_slice()?, sizes, shape);
+            ArrayD::from_shape_vec(shape, y.into_iter().map(|sum| dtype.wrap(sum.0)).collect()).ok().map(Array::from)
+        }
+        [Array::Doubles(a), Array::Doubles(b)] => {
+            let y = plain_matmul::<f64>(a.as_slice()?, b.as_slice()?, sizes, shape);
+            Array::collect(dtype, shape, y.into_iter().map(Scalar::of_double))
+        }
+        _ => None,
     }
 }
 
-/// Not ndarray's, which would add its kernels for doubles to every download.
-fn double_matmul(args: &[Array], shape: &[usize]) -> Option<Array> {
-    let ([Array::Doubles(a), Array::Doubles(b)], &[.., rows, cols]) = (args, shape) else { return None };
-    let depth = *a.shape().last()?;
-    let a: &[f64] = bytemuck::cast_slice(a.as_slice()?);
-    let b: &[f64] = bytemuck::cast_slice(b.as_slice()?);
-    let mut y = vec![0.0; shape.iter().product()];
+/// Of the bits of `T`s. Not ndarray's, which would add its kernels for each type to every download.
+fn plain_matmul<T: LinalgScalar + Pod>(
+    a: &[i64],
+    b: &[i64],
+    [rows, depth, cols]: [usize; 3],
+    shape: &[usize],
+) -> Vec<T> {
+    let a: &[T] = bytemuck::cast_slice(a);
+    let b: &[T] = bytemuck::cast_slice(b);
+    let mut y = vec![T::zero(); shape.iter().product()];
     for (row, sums) in y.chunks_mut(cols.max(1)).enumerate() {
         for k in 0..depth {
             let factor = a[row * depth + k];
             let terms = &b[(row / rows * depth + k) * cols..];
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+            sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = *sum + factor * term);
         }
     }
-    Array::collect(DType::F64, shape, y.into_iter().map(Scalar::of_double))
+    y
 }
 
 pub type Convolve = fn(&Conv, Bindings, DType, &[Array], &[usize]) -> Option<Array>;
@@ -70,8 +69,15 @@ pub async fn convolution_for(graph: &Graph) -> Result<Option<Convolve>> {
     parts::convolution(async || Ok(Some(convolution as Convolve))).await
 }
 
+/// Integers wrap at the width of `dtype`.
 fn convolution(attrs: &Conv, at: Bindings, dtype: DType, args: &[Array], shape: &[usize]) -> Option<Array> {
-    by_type(dtype, args, &|args| convolve(attrs, at, args, shape), &|args| convolve(attrs, at, args, shape))
+    if dtype.is_float() {
+        let args: Vec<_> = args.iter().flat_map(Array::floats).map(|arg| arg.view()).collect();
+        return convolve(attrs, at, &args, shape).map(Array::from);
+    }
+    let args: Vec<_> = args.iter().flat_map(Array::ints).map(|arg| arg.mapv(Wrapping)).collect();
+    let sums = convolve(attrs, at, &args.iter().map(|arg| arg.view()).collect::<Vec<_>>(), shape)?;
+    Some(sums.mapv(|sum| dtype.wrap(sum.0)).into())
 }
 
 fn convolve<T: LinalgScalar>(attrs: &Conv, at: Bindings, args: &[ArrayViewD<T>], shape: &[usize]) -> Option<ArrayD<T>> {

@@ -65,7 +65,7 @@ fn fold_literals(graph: &Graph, op: &Op, inputs: &[Value], result: &Type) -> Opt
     let shape = small(&result.shape)?;
     let values = match op {
         Op::View(view) => view.apply(literals[0].view(), &shape, Dim::fixed)?,
-        Op::Concat { axis } => ndarray::concatenate(Axis(*axis), &literals).ok()?,
+        Op::Concat { axis } => concatenate(*axis, &literals)?,
         Op::Map { formula, .. } => {
             ArrayD::from_shape_vec(&shape[..], tabulate(graph, formula, &literals, &shape)?).ok()?
         }
@@ -146,6 +146,23 @@ fn on_sizes(graph: &Graph, op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
         Binary::LessOrEqual => flag(graph.at_most(a, b)?),
         _ => return None,
     })
+}
+
+/// In row-major order. ndarray's own is not, and is several times the code.
+pub fn concatenate<T: Clone>(axis: usize, parts: &[ArrayViewD<T>]) -> Option<ArrayD<T>> {
+    let mut shape = parts.first()?.shape().to_vec();
+    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    let parts: Vec<_> = parts.iter().filter(|part| !part.is_empty()).map(|part| part.as_standard_layout()).collect();
+    let runs = parts.iter().map(|part| Some(part.as_slice()?.chunks(part.shape()[axis..].iter().product())));
+    let mut runs: Vec<_> = runs.collect::<Option<_>>()?;
+    let count = shape.iter().product();
+    let mut all = Vec::with_capacity(count);
+    while all.len() < count && !runs.is_empty() {
+        for part in &mut runs {
+            all.extend_from_slice(part.next()?);
+        }
+    }
+    ArrayD::from_shape_vec(shape, all).ok()
 }
 
 impl View {

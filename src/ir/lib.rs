@@ -40,6 +40,7 @@ pub use dim::{Bindings, Dim, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};
 use fold::Folded;
+pub use fold::concatenate;
 use foldhash::fast::FixedState;
 pub use formula::{Formula, FormulaStep, Reducer};
 pub use guards::Guards;

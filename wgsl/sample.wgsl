@@ -1,4 +1,4 @@
-// Draws a token in one workgroup, without sorting.
+// Draws the token of a row in one workgroup, without sorting.
 //
 // A token's key is its distance below the highest logit, in 24 bits, and each filter keeps the keys below some
 // end. The winner of the race among all tokens follows from sample_peaks.wgsl. If a filter drops it, those likelier
@@ -22,12 +22,12 @@ fn key_of(gap: f32) -> u32 {
 
 // Whether some of a span's keys may be below `end`.
 fn reaches(span: u32, end: u32) -> bool {
-    return key_of(top - peaks(span * 16u / THREADS, 0u)) < end;
+    return key_of(top - peaks(row, span * 16u / THREADS, 0u)) < end;
 }
 
 // Negative past the end of the vocabulary.
 fn four_gaps(first: u32) -> vec4f {
-    let gaps = top - max(spans4(first), vec4f(LOWEST));
+    let gaps = top - max(spans4(row, first), vec4f(LOWEST));
     return select(vec4f(-1.0), gaps, first + vec4u(0u, 1u, 2u, 3u) < vec4u(VOCABULARY));
 }
 
@@ -138,9 +138,9 @@ fn draw(own_peak: f32, thread: u32) -> f32 {
     var total = 0.0;
     var best = vec2f(LOWEST, 0.0);
     for (var block = thread; block < BLOCKS; block += THREADS) {
-        let weight = weight_of(top - peaks(block, 0u));
-        total += weight * peaks(block, 2u);
-        best = faster(best, weight * peaks(block, 3u), peaks(block, 4u));
+        let weight = weight_of(top - peaks(row, block, 0u));
+        total += weight * peaks(row, block, 2u);
+        best = faster(best, weight * peaks(row, block, 3u), peaks(row, block, 4u));
     }
     var token = best_across(best.x, best.y, thread).y;
     var end = key_of(-temperature * log(NEGLIGIBLE)) + 1u;
@@ -153,7 +153,7 @@ fn draw(own_peak: f32, thread: u32) -> f32 {
     end = min(end, key_of(max(0.0, -temperature * log(max(min_p, NEGLIGIBLE)))) + 1u);
     // The end falls in each round, and the likeliest token is always kept.
     loop {
-        let key = key_of(top - max(logits(u32(token)), LOWEST));
+        let key = key_of(top - max(logits(row, u32(token)), LOWEST));
         let above = weight_below(select(0u, key, key < end && top_p < 1.0), thread);
         if agreed(key == 0u || (key < end && above < top_p * total), thread) {
             break;
@@ -165,9 +165,10 @@ fn draw(own_peak: f32, thread: u32) -> f32 {
 }
 
 fn run(group: vec3u, thread: u32) {
+    row = group.y;
     var own = vec2f(LOWEST, f32(VOCABULARY));
     for (var block = thread; block < BLOCKS; block += THREADS) {
-        let peak = vec2f(peaks(block, 0u), peaks(block, 1u));
+        let peak = vec2f(peaks(row, block, 0u), peaks(row, block, 1u));
         if own.y != NO_TOKEN && (peak.x > own.x || peak.y == NO_TOKEN || block == thread) {
             own = peak;
         }
@@ -181,6 +182,9 @@ fn run(group: vec3u, thread: u32) {
         }
     }
     if thread == 0u {
-        set_tokens(0u, i32(token));
+        set_drawn(row, i32(token));
+        if row + 1u == p.grid.y {
+            set_tokens(0u, i32(token));
+        }
     }
 }

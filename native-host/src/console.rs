@@ -63,6 +63,22 @@ pub fn reporter() -> Reporter {
     })
 }
 
+/// Shows a progress bar while a prompt takes more than one step, if standard error is a terminal.
+pub fn prompt_progress() -> impl FnMut(usize, usize) {
+    let style = ProgressStyle::with_template("prompt {wide_bar} {pos}/{len} tokens {eta}");
+    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let mut first = None;
+    move |done, total| match *first.get_or_insert(done) {
+        _ if done == total && bar.length().is_some() => bar.finish_and_clear(),
+        first if first < done && done < total => bar.update(|state| {
+            state.set_len(total as u64);
+            state.set_pos(done as u64);
+        }),
+        _ => {}
+    }
+}
+
 fn aside(bar: &ProgressBar, line: &str) {
     if bar.length().is_some() { bar.suspend(|| say(line)) } else { say(line) }
 }

@@ -15,7 +15,7 @@ pub async fn print(
 ) -> Result<()> {
     let mut printed = Ok(());
     let completion = model
-        .generate(prompt, options, |piece| {
+        .generate(prompt, options, &mut console::prompt_progress(), |piece| {
             observe(&piece);
             if !as_json && printed.is_ok() {
                 printed = console::print(piece.text);

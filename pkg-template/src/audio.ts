@@ -25,10 +25,10 @@ export async function transcribe(
 ): Promise<unknown> {
   const { file, ...body } = request ?? { file: undefined };
   if (typeof MediaStream !== 'undefined' && file instanceof MediaStream) {
-    return send(queue, endpoint, { ...body, live: Boolean(request?.stream) }, options?.signal, listen(file));
+    return send(queue, endpoint, { ...body, live: Boolean(request?.stream) }, options, listen(file));
   }
   const wav = file ? await toWav(file as AudioSource, HEARING_RATE, options?.signal) : undefined;
-  return send(queue, endpoint, body, options?.signal, wav && pieces(wav));
+  return send(queue, endpoint, body, options, wav && pieces(wav));
 }
 
 export async function speak(
@@ -40,7 +40,7 @@ export async function speak(
   // A name has only letters.
   const isRecording = voice && !(typeof voice === 'string' && /^[a-z]+$/i.test(voice));
   const url = isRecording ? `data:;base64,${await toBase64(await toWav(voice, SPEECH_RATE, options?.signal))}` : voice;
-  const events = (await send(queue, 'speech', { ...request, voice: url }, options?.signal)) as AsyncGenerator<{
+  const events = (await send(queue, 'speech', { ...request, voice: url }, options)) as AsyncGenerator<{
     audio?: string;
   }>;
   const body = new ReadableStream<Uint8Array>({

@@ -12,6 +12,8 @@ export interface Workload {
   sampled?: boolean;
   /** Default 1. */
   runs?: number;
+  /** Also measure this many sequences that decode together, up to `parallel`. */
+  sequences?: number;
   /** Also time each kernel on the GPU. */
   profile?: boolean;
 }
@@ -36,6 +38,8 @@ export interface Benchmark extends Adapter {
   decode_runs: number[];
   host_seconds_per_token: number;
   dispatches_per_token: number;
+  /** With `sequences`. The speed is that of all of them together. */
+  batch: { decode_tokens_per_second: number; dispatches_per_step: number; dispatches_per_step_of_one: number } | null;
   memory: { peak_bytes: number; weight_bytes: number; cache_bytes: number; scratch_bytes: number } | null;
   /** The slowest kernels first: of the whole prompt, and of one token. */
   profile: { bandwidth_bytes_per_second: number; prefill: KernelProfile[]; decode: KernelProfile[] } | null;

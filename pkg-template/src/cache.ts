@@ -8,6 +8,8 @@ export interface CachedModel {
   bytes: number;
   /** `bytes` of each file's `size` are there. */
   files: { url: string; bytes: number; size: number }[];
+  /** What `prefill` has stored. One that was not written to its end has no tokens. */
+  prefixes: { tokens: number; bytes: number }[];
 }
 
 async function inWasm<T>(call: (wasm: Awaited<ReturnType<typeof started>>) => Promise<T>): Promise<T> {
@@ -18,14 +20,14 @@ async function inWasm<T>(call: (wasm: Awaited<ReturnType<typeof started>>) => Pr
   }
 }
 
-/** The weights that this origin has stored. */
+/** The weights and prefixes that this origin has stored. */
 export const cache = {
   /** Downloads that were cut short are listed too. */
   list: (): Promise<CachedModel[]> => inWasm((wasm) => wasm.listCache()),
 
-  /** Resolves to the bytes freed. A model that is loaded goes on working. */
-  async remove(model: string | URL): Promise<number> {
+  /** Resolves to the bytes freed. With `prefixes`, the weights stay. A model that is loaded goes on working. */
+  async remove(model: string | URL, options?: { prefixes?: boolean }): Promise<number> {
     if (typeof model !== 'string' && !(model instanceof URL)) throw invalid('a cached model is a repository or a URL');
-    return inWasm((wasm) => wasm.removeFromCache(String(model), baseUrl()));
+    return inWasm((wasm) => wasm.removeFromCache(String(model), Boolean(options?.prefixes), baseUrl()));
   },
 };

@@ -30,6 +30,7 @@ export type Source = string | Blob[] | DiskFolder;
 export interface Sources {
   model: Source;
   mmproj: Source | false | undefined;
+  draft: Source | undefined;
 }
 
 /** The next bytes of a file, or undefined at its end. */

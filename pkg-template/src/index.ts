@@ -8,7 +8,15 @@ import { toJson } from './json.js';
 import { baseUrl } from './location.js';
 import { node } from './node.js';
 import { create, type Endpoint } from './openai.js';
-import type { ChatCompletions, Completions, Embeddings, RequestOptions } from './openai-types.js';
+import type {
+  ChatCompletions,
+  Completions,
+  Embeddings,
+  Prefilled,
+  PrefillOptions,
+  PrefillRequest,
+  RequestOptions,
+} from './openai-types.js';
 import { Queue } from './queue.js';
 import { WasmEngine } from './wasm-engine.js';
 import { WorkerEngine } from './worker-engine.js';
@@ -36,6 +44,9 @@ export type {
   EmbeddingList,
   EmbeddingRequest,
   ImageSource,
+  Prefilled,
+  PrefillOptions,
+  PrefillRequest,
   Tool,
   ToolCall,
 } from './openai-types.js';
@@ -57,8 +68,10 @@ export interface LoadOptions {
   context?: number;
   /** The most bytes of GPU memory. The context is lowered to fit, and a model that cannot fit is refused. */
   memoryLimit?: number;
-  /** How many calls decode together, up to 8. Each has a cache of its own. Default 4, or 1 with `memoryLimit`. */
+  /** How many calls decode together, up to 8. Default 4, or 1 with `memoryLimit`. */
   parallel?: number;
+  /** What proposes tokens for speculative decoding. `auto`, the default, takes them from the prompt or from the model's own head. A model must have the same vocabulary. */
+  draft?: 'auto' | 'off' | (ModelSource & {});
   /** How an embedder makes one vector of its tokens'. Default: as its files, or those of an export's source model, say. */
   pooling?: 'mean' | 'cls' | 'max' | 'last';
   /** The encoders of images and sound, or the rest of a model that speaks. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
@@ -97,6 +110,8 @@ export interface Model {
   readonly takesImages: boolean;
   /** Whether they may have `input_audio` parts. */
   readonly takesAudio: boolean;
+  /** Computes the start of later chats now. With `store`, a later visit reads it and need not compute it. */
+  prefill(request: PrefillRequest, options?: PrefillOptions): Promise<Prefilled>;
   /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
   bench(workload?: Workload, options?: RequestOptions): Promise<Benchmark>;
   /** The memory that it holds now, and what the optimizer made of it. */
@@ -107,7 +122,9 @@ export interface Model {
 
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
-  const { worker, onProgress, signal, hfEndpoint, hfToken, mmproj, ...engineOptions } = options ?? {};
+  const { worker, onProgress, signal, hfEndpoint, hfToken, mmproj, draft, ...others } = options ?? {};
+  const namesDraft = draft != null && draft !== 'auto' && draft !== 'off';
+  const engineOptions = { ...others, draft: namesDraft ? undefined : draft };
   const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, options: engineOptions });
   const onReport = (report: Report): void => {
     if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
@@ -116,7 +133,11 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
 
   let engine: Engine | undefined;
   try {
-    const sources = { model: toSource(model), mmproj: mmproj ? toSource(mmproj) : (mmproj ?? undefined) };
+    const sources = {
+      model: toSource(model),
+      mmproj: mmproj ? toSource(mmproj) : (mmproj ?? undefined),
+      draft: namesDraft ? toSource(draft) : undefined,
+    };
     engine =
       worker === false || typeof Worker === 'undefined' || Object.values(sources).some(isFolder)
         ? new WasmEngine()
@@ -147,6 +168,8 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       context,
       takesImages,
       takesAudio,
+      prefill: (body, call) =>
+        create(queue, 'prefill', call?.store === undefined ? body : { ...body, store: call.store }, call) as Promise<Prefilled>,
       bench: async (workload, call) => {
         const json = toJson(workload ?? {});
         return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);

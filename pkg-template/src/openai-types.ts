@@ -4,6 +4,23 @@ import type { AudioSource } from './audio-types.js';
 
 export interface RequestOptions {
   signal?: AbortSignal;
+  /** How many of the prompt's tokens, or of the inputs to embed, are done. */
+  onProgress?: (progress: { loaded: number; total: number }) => void;
+}
+
+export interface PrefillOptions extends RequestOptions {
+  /** Also keep it for later visits, beside the weights. */
+  store?: boolean;
+}
+
+export type PrefillRequest = Pick<ChatRequest, 'messages' | 'tools' | 'chat_template_kwargs' | 'reasoning_effort'> &
+  Client;
+
+export interface Prefilled {
+  prompt_tokens: number;
+  cached_tokens: number;
+  /** False unless `store` was given and the storage took it. */
+  stored: boolean;
 }
 
 /** Nothing is reused between requests that differ in any of these. */
@@ -54,6 +71,8 @@ interface Envelope<Kind, Choices> {
   id: string;
   object: Kind;
   created: number;
+  /** With `usage`, if tokens were drafted for speculative decoding: how many, and how many of those were right. */
+  draft?: { proposed: number; accepted: number };
   model: string;
   choices: Choices;
 }

@@ -6,7 +6,7 @@ import { toJson } from './json.js';
 import type { RequestOptions } from './openai-types.js';
 import type { Queue } from './queue.js';
 
-export type Endpoint = 'chat' | 'completions' | 'embeddings' | 'transcriptions' | 'translations' | 'speech';
+export type Endpoint = 'chat' | 'completions' | 'prefill' | 'embeddings' | 'transcriptions' | 'translations' | 'speech';
 
 type Run = (onChunk: (chunk: string) => void, left?: AbortSignal) => Promise<string>;
 
@@ -17,12 +17,7 @@ export async function create(
   options?: RequestOptions,
 ): Promise<unknown> {
   // A request without files keeps its place among other calls.
-  return send(
-    queue,
-    endpoint,
-    hasFiles(body) ? await withBase64(body, options?.signal) : (body ?? {}),
-    options?.signal,
-  );
+  return send(queue, endpoint, hasFiles(body) ? await withBase64(body, options?.signal) : (body ?? {}), options);
 }
 
 /** The engine takes the pieces of `file` as it needs them. */
@@ -30,15 +25,19 @@ export async function send(
   queue: Queue,
   endpoint: Endpoint,
   body: object,
-  signal: AbortSignal | undefined,
+  options: RequestOptions | undefined,
   file?: AsyncGenerator<Uint8Array>,
 ): Promise<unknown> {
+  const signal = options?.signal;
   const request = toJson({ endpoint, body }, { keepNull: true });
   const pull = file && (async (): Promise<Uint8Array | undefined> => (await file.next()).value);
-  const run: Run = (onChunk, left) =>
-    queue
-      .run((engine, call) => engine.create(request, pull, onChunk, call), [signal, left])
+  const run: Run = (onChunk, left) => {
+    const onUpdate = (json: string): void =>
+      json.startsWith('{"progress":') ? options?.onProgress?.(JSON.parse(json).progress) : onChunk(json);
+    return queue
+      .run((engine, call) => engine.create(request, pull, onUpdate, call), [signal, left])
       .finally(() => void file?.return(undefined));
+  };
   return endpoint === 'speech' || Object(body).stream ? stream(run, signal) : JSON.parse(await run(() => {}));
 }
 

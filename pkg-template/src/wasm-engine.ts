@@ -36,13 +36,13 @@ export class WasmEngine implements Engine {
   #model: wasm.ModelHandle | undefined;
 
   async load(
-    { model, mmproj }: Sources,
+    { model, mmproj, draft }: Sources,
     request: string,
     onReport: (report: Report) => void,
     signal: AbortSignal,
   ): Promise<Loaded> {
     await start();
-    this.#model = await abortable(signal, (cancel) => wasm.load(model, mmproj, request, onReport, cancel));
+    this.#model = await abortable(signal, (cancel) => wasm.load(model, mmproj, draft, request, onReport, cancel));
     return this.#model.describe();
   }
 

@@ -13,7 +13,7 @@ use std::fmt;
 use std::rc::Rc;
 
 pub use check::{CheckOutcome, DeviceCheck, check_device};
-pub use cpu::draw;
+pub use cpu::{draw, penalize, rule_out};
 pub use gpu::adapters::offer_cuda;
 #[cfg(target_arch = "wasm32")]
 pub use gpu::browser;
@@ -21,7 +21,7 @@ pub use gpu::{Buffer, ForeignBuffer, Gpu, KernelProfile, Level, Tuning};
 use lanecast_base::{Code, Reporter, Result, parts};
 use lanecast_cpu as cpu;
 use lanecast_io::source::{Cache, Store};
-pub use lanecast_ir::session::{CHECKPOINTS, Data, Footprint, Forks, Place, Session, Step, TensorMap};
+pub use lanecast_ir::session::{CHECKPOINTS, Data, Footprint, Forks, Place, Session, SlotSession, Step, TensorMap};
 use lanecast_ir::{Bindings, Graph};
 use lanecast_passes::Hardware;
 use self_test::{SelfTest, open_tested};

@@ -10,7 +10,7 @@ use lanecast_ir::{Bindings, DType, DeclaredInputs, Dim, Graph, Name, Value};
 
 use super::cpu::{Interpreter, MatMulMode};
 use super::gpu::{GpuWeights, Replay};
-use super::{Data, Forks, Gpu, Place, Session, Step, TensorMap};
+use super::{Data, Gpu, Place, Session, Step, TensorMap};
 
 /// Each costs a plan and a readback. With more, as in a loop, the CPU runs the whole graph.
 const MAX_STAGES: usize = 64;
@@ -152,14 +152,6 @@ impl Session for Staged {
 
     fn kernels(&self, new: usize) -> Vec<&str> {
         self.stages.iter().flat_map(|stage| stage.session.kernels(new)).collect()
-    }
-
-    fn save(&mut self, _checkpoint: usize) {}
-
-    fn restore(&mut self, _checkpoint: usize) {}
-
-    fn forks(&self) -> Forks {
-        Box::new(|_| Box::pin(async { Err(error!(Internal, "a graph without states has no slots")) }))
     }
 
     async fn submit(&mut self, Step { at, inputs, outputs: wanted }: Step<'_>) -> Result<()> {

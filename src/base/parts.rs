@@ -55,6 +55,8 @@ parts! {
     convolution,
     /// Running a graph that has doubles beside a GPU.
     doubles,
+    /// Storing a prefix, and reading one.
+    prefixes,
     /// Listing the weight cache, and removing from it.
     catalog,
     /// Benchmarks, and the check of all kernels on a device.

@@ -23,6 +23,16 @@ impl Caches {
         copy
     }
 
+    /// A copy of the first tokens of each.
+    pub fn prefix(&self, tokens: usize) -> Self {
+        let cut = |(&index, kept): (&usize, &Floats)| {
+            let mut shape = kept.shape().to_vec();
+            shape[TOKEN_AXIS] = tokens;
+            (index, self.copy(index, &shape))
+        };
+        Self(self.0.iter().map(cut).collect())
+    }
+
     pub fn replace(&mut self, index: usize, all: Floats) {
         self.0.insert(index, all);
     }

@@ -6,6 +6,7 @@
 //! two.
 
 mod array;
+mod batch;
 mod caches;
 mod elements;
 mod fast;
@@ -15,24 +16,23 @@ mod matmul;
 mod matrix;
 mod ops;
 mod sample;
+mod session;
 
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use array::{Array, Floats};
-use async_trait::async_trait;
 use caches::Caches;
-use lanecast_base::{Reporter, Result, bail, ensure, error};
+use lanecast_base::{Reporter, Result, ensure, error};
 use lanecast_io::weight::{Weight, transfer};
-use lanecast_ir::session::{CHECKPOINTS, Data, Forks, Session, Step, missing_input};
-use lanecast_ir::{
-    Bindings, DType, Dim, Graph, Name, Norm, NormKind, Op, Sampling, Scalar, Storage, Type, Value, View,
-};
+use lanecast_ir::session::{CHECKPOINTS, Data, Place, missing_input};
+use lanecast_ir::{Bindings, DType, Dim, Graph, Name, Norm, NormKind, Op, Scalar, Storage, Type, Value, View};
 use matmul::{Convolve, convolution_for};
 use matrix::WeightMatrix;
 use ndarray::Axis;
 use ops::stored;
-pub use sample::draw;
+pub use sample::{draw, penalize, rule_out};
+pub use session::Interpreter;
 
 /// A browser gives a module 4 GiB, some of which go to the tokenizer, the caches and the values between ops.
 const WASM_WEIGHT_BYTES: u64 = 7 << 29;
@@ -48,10 +48,10 @@ pub enum MatMulMode {
 /// As in the file: rows are decoded when they are used.
 pub type CpuWeights = HashMap<Weight, Rc<Vec<u8>>>;
 
-pub struct Interpreter {
+/// Evaluates the graph for one sequence.
+struct Evaluator {
     graph: Rc<Graph>,
-    bounds: Bindings,
-    weights: CpuWeights,
+    weights: Rc<CpuWeights>,
     matmul_mode: MatMulMode,
     /// Only if the graph has one, so that other graphs spare a page its code.
     convolution: Option<Convolve>,
@@ -59,19 +59,27 @@ pub struct Interpreter {
     constants: HashMap<usize, Array>,
     /// Each as it was given, and decoded once a step has read it.
     inputs: HashMap<Name, (Rc<Vec<u8>>, Option<Array>)>,
-    caches: Caches,
-    recurrent: HashMap<usize, Array>,
-    checkpoints: [HashMap<usize, Array>; CHECKPOINTS],
+    states: States,
     /// For each node, the last node that reads one of its outputs.
     last_use: Vec<usize>,
+    only_drafts: Vec<bool>,
     finished: VecDeque<Vec<Data>>,
 }
 
-impl Interpreter {
+/// What a sequence keeps from step to step.
+#[derive(Default)]
+struct States {
+    caches: Caches,
+    recurrent: HashMap<usize, Array>,
+    checkpoints: [HashMap<usize, Array>; CHECKPOINTS],
+    /// Its tokens, if the sampler has penalties.
+    history: Vec<u32>,
+}
+
+impl Evaluator {
     /// Adds to `weights` what they lack.
-    pub async fn load(
+    async fn load(
         graph: Graph,
-        bounds: Bindings,
         matmul_mode: MatMulMode,
         weights: &mut CpuWeights,
         reporter: &Reporter,
@@ -105,10 +113,10 @@ impl Interpreter {
         })
         .await?;
         weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
-        Ok(Self { convolution, ..Self::new(graph.into(), bounds, matmul_mode, weights.clone()) })
+        Ok(Self { convolution, ..Self::new(graph.into(), matmul_mode, weights.clone().into()) })
     }
 
-    fn new(graph: Rc<Graph>, bounds: Bindings, matmul_mode: MatMulMode, weights: CpuWeights) -> Self {
+    fn new(graph: Rc<Graph>, matmul_mode: MatMulMode, weights: Rc<CpuWeights>) -> Self {
         let is_coarse = |op: &Op| matches!(op, Op::State { storage, .. } if *storage != Storage::F32);
         let rounds = matmul_mode == MatMulMode::Fast && graph.nodes().iter().any(|node| is_coarse(&node.op));
         let matmul_mode = if rounds { MatMulMode::Rounding } else { matmul_mode };
@@ -118,36 +126,33 @@ impl Interpreter {
         }
         graph.roots().for_each(|root| last_use[root.node] = usize::MAX);
         Self {
+            only_drafts: graph.only_drafts(),
             graph,
-            bounds,
             weights,
             matmul_mode,
             convolution: None,
             constants: HashMap::new(),
             inputs: HashMap::new(),
-            caches: Caches::default(),
-            recurrent: HashMap::new(),
-            checkpoints: Default::default(),
+            states: States::default(),
             last_use,
             finished: VecDeque::new(),
         }
     }
 
-    fn run(&mut self, at: Bindings, wanted_outputs: usize) -> Result<()> {
-        // A decoder's steps are cut to size, and are too short to spend this on.
-        if self.graph.updates.is_empty() {
-            limits::check_graph(&self.graph, &self.last_use, at)?;
-        }
-        let mut values: Vec<Vec<Array>> = Vec::new();
-        for (index, node) in self.graph.clone().nodes().iter().enumerate() {
-            values.push(self.evaluate(&node.op, &node.inputs, &node.outputs, &values, at)?);
-            for input in node.inputs.iter().filter(|input| self.last_use[input.node] == index) {
-                values[input.node].clear();
-            }
-        }
-        if wanted_outputs > 0 {
-            let outputs = self.graph.outputs.clone().into_iter().take(wanted_outputs).map(|output| {
-                let array = self.array(output, &values, at)?.in_row_major_order();
+    /// For another sequence.
+    fn fork(&self) -> Self {
+        let fresh = Self::new(self.graph.clone(), self.matmul_mode, self.weights.clone());
+        Self { convolution: self.convolution, constants: self.constants.clone(), ..fresh }
+    }
+
+    /// Ends a step whose nodes have given `values`.
+    fn finish(&mut self, values: &[Vec<Array>], at: Bindings, places: &[Place]) -> Result<()> {
+        if !places.is_empty() {
+            let outputs = self.graph.outputs.clone().into_iter().zip(places).map(|(output, &place)| {
+                if place == Place::Nowhere {
+                    return Ok(Vec::new().into());
+                }
+                let array = self.array(output, values, at)?.in_row_major_order();
                 Ok(Data::from(self.graph.dtype(output).widened().encode(array.scalars())))
             });
             let outputs = outputs.collect::<Result<_>>()?;
@@ -163,18 +168,19 @@ impl Interpreter {
             let update = self.graph.updates[index];
             let appends = matches!(self.graph.op(update), Op::Append | Op::RopeAppend { .. });
             if !(appends && self.graph.inputs(update).contains(&Value { node, port: 0 })) {
-                updates.push((index, storage, self.array(update, &values, at)?.in_row_major_order()));
+                updates.push((index, storage, self.array(update, values, at)?.in_row_major_order()));
             }
         }
         for (index, storage, update) in updates {
             match (storage, update) {
-                (Some(storage), Array::Floats(all)) => self.caches.replace(index, stored(&all, storage)),
-                (_, update) => _ = self.recurrent.insert(index, update),
+                (Some(storage), Array::Floats(all)) => self.states.caches.replace(index, stored(&all, storage)),
+                (_, update) => _ = self.states.recurrent.insert(index, update),
             }
         }
         Ok(())
     }
 
+    /// A matmul's `product` may have been computed already, with those of other sequences.
     fn evaluate(
         &mut self,
         op: &Op,
@@ -182,7 +188,11 @@ impl Interpreter {
         outputs: &[Type],
         values: &[Vec<Array>],
         at: Bindings,
+        mut product: Option<Array>,
     ) -> Result<Vec<Array>> {
+        if let Some(product) = product.take_if(|_| matches!(op, Op::MatMul(_))) {
+            return Ok(vec![product]);
+        }
         // These are read only if an op needs them as ordinary tensors.
         if matches!(op, Op::Constant { .. } | Op::State { .. }) {
             return Ok(Vec::new());
@@ -206,7 +216,8 @@ impl Interpreter {
         let args = tensors.map(|(_, &input)| self.array(input, values, at).map(arranged));
         let mut args = args.collect::<Result<Vec<_>>>()?;
         if let Op::WithEpilogue(fused) = op {
-            args.extend(self.evaluate(&fused.op, inner, &self.graph.types_of(&fused.op, inner)?, values, at)?);
+            let types = self.graph.types_of(&fused.op, inner)?;
+            args.extend(self.evaluate(&fused.op, inner, &types, values, at, product)?);
         }
         self.apply(op, inputs, &outputs[0], &args, at)
             .ok_or_else(|| error!(Internal, "{op:?} cannot be evaluated at {at:?}"))
@@ -221,7 +232,7 @@ impl Interpreter {
         let result = match (op, args, &floats[..]) {
             (Op::Input { name, stored, .. }, ..) => self.input(name, *stored, dtype, shape)?,
             (Op::Literal { values, .. }, ..) => Array::collect(dtype, shape, values.iter().map(|value| value.at(at)))?,
-            (Op::Recurrent { index, .. }, ..) => match self.recurrent.get(index).filter(|_| at.past > 0) {
+            (Op::Recurrent { index, .. }, ..) => match self.states.recurrent.get(index).filter(|_| at.past > 0) {
                 Some(state) => state.clone(),
                 None => Array::collect(dtype, shape, std::iter::repeat(Scalar::Int(0)))?,
             },
@@ -276,13 +287,13 @@ impl Interpreter {
             (Op::LinearAttention(attrs), ..) => {
                 return Some(linear::attention(attrs, &floats, shape)?.into_iter().map(Array::from).collect());
             }
-            (Op::Sample { position }, _, [logits, settings]) => {
-                let sampling = Sampling::decode(settings.as_slice()?);
-                let token = [Scalar::Int(sample::sample(logits.as_slice()?, sampling, size(position) as u32).into())];
-                if let Op::Input { name, .. } = self.graph.op(inputs[2]) {
-                    self.inputs.insert(name.clone(), (dtype.encode(token).into(), None));
+            (Op::Sample { position }, ..) => {
+                let drawn = sample::rows(args, size(position), at.past, &mut self.states.history)?;
+                let drawn = drawn.into_iter().map(|token| Scalar::Int(token.into()));
+                if let Some(Op::Input { name, .. }) = inputs.get(2).map(|&tokens| self.graph.op(tokens)) {
+                    self.inputs.insert(name.clone(), (dtype.encode(drawn.clone().next_back()).into(), None));
                 }
-                Array::collect(dtype, shape, token)?
+                Array::collect(dtype, shape, drawn)?
             }
             _ => return None,
         };
@@ -296,7 +307,7 @@ impl Interpreter {
         let ty = self.graph.ty(value);
         if let Op::State { index, .. } = *self.graph.op(value) {
             let shape: Vec<_> = ty.shape.iter().map(|size| size.at(at).max(0) as usize).collect();
-            return Ok(Array::Floats(self.caches.copy(index, &shape)));
+            return Ok(Array::Floats(self.states.caches.copy(index, &shape)));
         }
         let shape: Vec<usize> = ty.shape.iter().flat_map(Dim::fixed).collect();
         let array = self.matrix(value).and_then(|matrix| match ty.dtype.widened() == DType::F32 {
@@ -324,57 +335,6 @@ impl Interpreter {
 
     fn append(&mut self, state: Value, x: &Floats, at: Bindings) -> Option<Array> {
         let &Op::State { index, storage, .. } = self.graph.op(state) else { return None };
-        self.caches.append(index, at.past, &stored(x, storage)).map(Array::Floats)
-    }
-}
-
-#[async_trait(?Send)]
-impl Session for Interpreter {
-    fn bounds(&self) -> Bindings {
-        self.bounds
-    }
-
-    fn most_in_flight(&self) -> usize {
-        1
-    }
-
-    fn kernels(&self, _new: usize) -> Vec<&str> {
-        Vec::new()
-    }
-
-    fn save(&mut self, checkpoint: usize) {
-        self.checkpoints[checkpoint] = self.recurrent.clone();
-    }
-
-    fn restore(&mut self, checkpoint: usize) {
-        self.recurrent = self.checkpoints[checkpoint].clone();
-    }
-
-    fn forks(&self) -> Forks {
-        let graph = self.graph.clone();
-        let bounds = self.bounds;
-        let matmul_mode = self.matmul_mode;
-        let weights = self.weights.clone();
-        let convolution = self.convolution;
-        Box::new(move |_| {
-            let fork: Box<dyn Session> =
-                Box::new(Self { convolution, ..Self::new(graph.clone(), bounds, matmul_mode, weights.clone()) });
-            Box::pin(async { Ok(fork) })
-        })
-    }
-
-    async fn submit(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
-        for (name, data) in inputs.iter() {
-            self.graph.declared_inputs().check(name)?;
-            let Data::Host(bytes) = data else { bail!(InvalidArgument, "the cpu backend cannot read a GPU buffer") };
-            self.inputs.insert(name.clone(), (bytes.clone(), None));
-        }
-        self.run(at, outputs.len())
-    }
-
-    async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
-        // Gives the caller a chance to cancel between steps.
-        futures_lite::future::yield_now().await;
-        Ok(self.finished.pop_front())
+        self.states.caches.append(index, at.past, &stored(x, storage)).map(Array::Floats)
     }
 }

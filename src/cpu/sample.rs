@@ -1,7 +1,9 @@
 //! Sampling on the host. It draws the same random numbers as `wgsl/sample.wgsl`, so a seed gives the
 //! same tokens on every backend, up to rounding.
 
-use lanecast_ir::{NO_TOKEN, Sampling};
+use lanecast_ir::{NO_TOKEN, Penalties, Sampling};
+
+use super::Array;
 
 /// Tokens less likely than this, relative to the likeliest, are never drawn.
 const NEGLIGIBLE: f32 = 1e-11;
@@ -12,10 +14,68 @@ struct Candidate {
     weight: f32,
 }
 
-pub fn sample(logits: &[f32], sampling: Sampling, position: u32) -> i32 {
-    match logits.iter().all(|logit| logit.is_finite()) {
-        true => draw(logits, sampling, position).cast_signed(),
-        false => NO_TOKEN,
+/// `Op::Sample`. `history` has the `past` tokens before the step's, and gets those too.
+pub fn rows(args: &[Array], position: usize, past: usize, history: &mut Vec<u32>) -> Option<Vec<i32>> {
+    let [logits, settings, others @ ..] = args else { return None };
+    let logits = logits.floats()?;
+    let (sampling, penalties) = settings.floats()?.as_slice()?.split_at(Sampling::LENGTH);
+    if let [tokens, _, _] = others {
+        history.resize(past, 0);
+        history.extend(tokens.ints()?.iter().map(|&token| token as u32));
+    }
+    let rows = logits.as_slice()?.chunks(*logits.shape().last()?);
+    let first = position + 1 - rows.len();
+    let drawn = rows.zip(first..).map(|(row, position)| {
+        if !row.iter().all(|logit| logit.is_finite()) {
+            return Some(NO_TOKEN);
+        }
+        let mut scores = row.to_vec();
+        if let [_, bias, allowed] = others {
+            let penalties = Penalties::decode(penalties);
+            if penalties.is_biased {
+                scores.iter_mut().zip(bias.floats()?).for_each(|(score, bias)| *score += bias);
+            }
+            penalize(&mut scores, penalties, history.get(..position)?);
+            if penalties.is_masked {
+                rule_out(&mut scores, &Vec::from_iter(allowed.ints()?.iter().map(|&bits| bits as u32)));
+            }
+        }
+        Some(draw(&scores, Sampling::decode(sampling), position as u32).cast_signed())
+    });
+    drawn.collect()
+}
+
+/// Applies the three penalties to the scores of the token after `sequence`.
+pub fn penalize(scores: &mut [f32], penalties: Penalties, sequence: &[u32]) {
+    let Penalties { repetition, window, presence, frequency, reply, .. } = penalties;
+    // A prompt may have tokens that the model can read but not write.
+    let mut for_each_distinct = |tokens: &[u32], change: &dyn Fn(f32, f32) -> f32| {
+        let mut counts = vec![0u32; scores.len()];
+        let known = || tokens.iter().map(|&token| token as usize).filter(|&token| token < scores.len());
+        known().for_each(|token| counts[token] += 1);
+        for token in known().collect::<Vec<_>>() {
+            if counts[token] > 0 {
+                scores[token] = change(scores[token], std::mem::take(&mut counts[token]) as f32);
+            }
+        }
+    };
+    if repetition != 1.0 {
+        let recent = &sequence[sequence.len().saturating_sub(window)..];
+        for_each_distinct(recent, &|score, _| if score < 0.0 { score * repetition } else { score / repetition });
+    }
+    if presence != 0.0 || frequency != 0.0 {
+        for_each_distinct(&sequence[reply.min(sequence.len())..], &|score, count| {
+            score - (presence + frequency * count)
+        });
+    }
+}
+
+/// `allowed` has a bit for each token. If it is empty, all are.
+pub fn rule_out(scores: &mut [f32], allowed: &[u32]) {
+    for (scores, bits) in scores.chunks_mut(u32::BITS as usize).zip(allowed) {
+        for (bit, score) in scores.iter_mut().enumerate() {
+            *score = if bits >> bit & 1 == 1 { *score } else { f32::NEG_INFINITY };
+        }
     }
 }
 

@@ -33,6 +33,9 @@ pub trait Matcher: Send + Sync {
     /// A bit for each token, set if it may come next.
     fn mask(&mut self) -> Result<Vec<u32>>;
 
+    /// The bytes that every reply goes on with from here.
+    fn forced(&mut self) -> Result<Vec<u8>>;
+
     fn consume(&mut self, token: u32) -> Result<()>;
 }
 

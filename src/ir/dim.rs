@@ -19,13 +19,25 @@ pub enum Symbol {
     Free(usize),
     /// No size: it differs from run to run, and seeds the random ops.
     Run,
-    /// The sequences that take a step together. Only plans have it.
+    /// The last tokens of this step whose logits are wanted: at least one, and at most `New`.
+    Scored,
+    /// The slot of this sequence. Only plans have this symbol and those after it.
+    Slot,
+    /// Where its tokens start in the KV caches, which all slots share.
+    Base,
+    /// The sequences that take a step together, and those of them that come before this one.
     Slots,
+    SlotsBefore,
+    /// Likewise for their new tokens.
+    Rows,
+    RowsBefore,
+    /// The longest past among them.
+    LongestPast,
 }
 
 impl Symbol {
     /// How many free symbols there are.
-    pub const FREE: usize = Bindings::LEAST.free.len();
+    pub const FREE: usize = Bindings::LEAST_FREE.len();
 }
 
 /// A value for each symbol.
@@ -37,14 +49,27 @@ pub struct Bindings {
     // A named constant for the length crashes rustc 1.95.
     pub free: [usize; 6],
     pub run: u32,
+    pub scored: usize,
     pub slots: usize,
+    pub seat: Seat,
+}
+
+/// Where a sequence is among the others. A session fills it in.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Seat {
+    pub slot: usize,
+    pub base: usize,
+    pub slots_before: usize,
+    pub rows_before: usize,
+    pub other_rows: usize,
+    pub longest_past: usize,
 }
 
 impl Bindings {
-    const LEAST: Self = Self { new: 1, past: 0, ahead: 0, free: [2; _], run: 0, slots: 0 };
+    const LEAST_FREE: [usize; 6] = [2; _];
 
     pub fn step(new: usize, past: usize) -> Self {
-        Self { new, past, ..Self::default() }
+        Self { new, past, scored: 1, ..Self::default() }
     }
 
     /// With each free size rounded up to a power of eight. A plan serves the sizes that have its own ceiling.
@@ -127,7 +152,14 @@ impl Dim {
             Symbol::Free(index) => bindings.free[*index] as i64,
             Symbol::Ahead => bindings.ahead as i64,
             Symbol::Run => bindings.run.into(),
+            Symbol::Scored => bindings.scored as i64,
+            Symbol::Slot => bindings.seat.slot as i64,
+            Symbol::Base => bindings.seat.base as i64,
             Symbol::Slots => bindings.slots as i64,
+            Symbol::SlotsBefore => bindings.seat.slots_before as i64,
+            Symbol::Rows => (bindings.new + bindings.seat.other_rows) as i64,
+            Symbol::RowsBefore => bindings.seat.rows_before as i64,
+            Symbol::LongestPast => bindings.past.max(bindings.seat.longest_past) as i64,
         };
         let terms = self
             .products
@@ -143,8 +175,27 @@ impl Dim {
 
     /// Whether it is provably at most `other` at every step.
     pub fn at_most(&self, other: &Self) -> bool {
+        let least = Bindings { free: Bindings::LEAST_FREE, ..Bindings::step(1, 0) };
+        let holds = |gap: &Self| gap.products.iter().all(|&(_, coefficient)| coefficient > 0) && gap.at(least) >= 0;
         let gap = other - self;
-        gap.products.iter().all(|&(_, coefficient)| coefficient > 0) && gap.at(Bindings::LEAST) >= 0
+        match gap.has(Symbol::Scored) {
+            // A gap that is linear in it is least at one of its ends.
+            true => [Self::ONE, Symbol::New.into()].iter().all(|end| holds(&gap.with(Symbol::Scored, end))),
+            false => holds(&gap),
+        }
+    }
+
+    /// With `value` in place of a symbol.
+    pub fn with(&self, symbol: Symbol, value: &Self) -> Self {
+        let factor = |own: &Symbol| if *own == symbol { value.clone() } else { (*own).into() };
+        self.map_terms(&|symbols, coefficient| {
+            symbols.iter().fold(Self::int(coefficient), |all, own| all * factor(own))
+        })
+    }
+
+    /// The sum of what `change` makes of each term, which it gets as symbols and a coefficient.
+    pub fn map_terms(&self, change: &dyn Fn(&[Symbol], i64) -> Self) -> Self {
+        self.terms().fold(Self::ZERO, |sum, (symbols, coefficient)| sum + change(&symbols, coefficient))
     }
 
     /// The most symbols in one of its products.
@@ -270,5 +321,7 @@ mod tests {
         let past = Dim::from(Symbol::Past);
         assert!(Dim::int(1).at_most(&new) && past.at_most(&(Dim::total() - 1)));
         assert!(!Dim::int(2).at_most(&new) && !Dim::int(1).at_most(&past) && !new.at_most(&Dim::int(1000)));
+        let scored = Dim::from(Symbol::Scored);
+        assert!(Dim::ONE.at_most(&scored) && scored.at_most(&new) && !new.at_most(&scored));
     }
 }

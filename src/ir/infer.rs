@@ -3,8 +3,8 @@
 use lanecast_base::{Result, bail, ensure, error};
 
 use super::{
-    AttentionForm, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Reducer, Rope, Sampling,
-    TOKEN_AXIS, Term, Type, Value, View, dims,
+    AttentionForm, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Penalties, Reducer, Rope,
+    Sampling, TOKEN_AXIS, Term, Type, Value, View, dims,
 };
 
 const MAX_RANK: usize = 12;
@@ -105,10 +105,13 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
         }
         (Op::Attention(attrs), [q, k, v, extras @ ..]) => vec![attention(attrs, [q, k, v], extras)?],
         (Op::LinearAttention(attrs), [_, _, _, _, ..]) => linear_attention(attrs, &types)?,
-        (Op::Sample { .. }, [logits, settings, _]) if matches!(graph.op(inputs[2]), Op::Input { .. }) => {
-            let one_row = logits.width().is_some_and(|width| Dim::product(&logits.shape) == width.into());
-            ensure!(one_row && settings.shape == dims![Sampling::LENGTH], Internal, "cannot sample from {logits:?}");
-            vec![Type { dtype: DType::I32, shape: dims![1] }]
+        (Op::Sample { .. }, [logits, settings, others @ ..])
+            if inputs.get(2).is_none_or(|&tokens| matches!(graph.op(tokens), Op::Input { .. })) =>
+        {
+            let length = Sampling::LENGTH + if others.len() > 1 { Penalties::LENGTH } else { 0 };
+            let rows = logits.width().and(logits.shape.split_last()).filter(|_| settings.shape == dims![length]);
+            let Some((_, rows)) = rows else { bail!(Internal, "cannot sample from {logits:?}") };
+            vec![Type { dtype: DType::I32, shape: dims![Dim::product(rows)] }]
         }
         _ => bail!(InvalidModel, "{op:?} does not take {types:?}"),
     };

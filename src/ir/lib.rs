@@ -36,7 +36,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
 pub use attributes::{AttentionForm, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Rope, WithEpilogue};
-pub use dim::{Bindings, Dim, Symbol};
+pub use dim::{Bindings, Dim, Seat, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};
 use fold::Folded;
@@ -49,7 +49,7 @@ use lanecast_base::{Result, ensure};
 use lanecast_io::weight::Weight;
 pub use op::{Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
 pub use ports::{DeclaredInputs, Name};
-pub use sampling::{NO_TOKEN, Sampling};
+pub use sampling::{NO_TOKEN, Penalties, Sampling};
 use smallvec::SmallVec;
 pub use table::{HostOperand, HostSlice};
 

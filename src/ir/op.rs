@@ -225,8 +225,11 @@ pub enum Op {
     /// `q, k, v` as above, the state `[batch, heads, k's width, v's width]` and the optional inputs, to the
     /// result and the new state. Neighbouring heads share a head of whichever has fewer.
     LinearAttention(LinearAttention),
-    /// `logits, settings, tokens`: draws the token at `position` and writes it over the first of
-    /// `tokens`, where the next step finds it. See `Sampling`.
+    /// `logits, settings, tokens?`: draws a token from each row of logits. The last is the one at `position`, and is
+    /// also written over the first of `tokens`, where the next step finds it. See `Sampling`.
+    ///
+    /// With two more inputs, `bias` and `allowed`, it first changes the logits as `Penalties` tells. For that the
+    /// session keeps all `tokens`, as it does a KV cache.
     Sample {
         position: Dim,
     },

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use lanecast_base::{Result, error};
 
-use crate::{DType, Dim, Graph, Op, Type, Value};
+use crate::{DType, Dim, Graph, Op, Type, Value, names};
 
 pub type Name = Cow<'static, str>;
 
@@ -71,5 +71,23 @@ impl Graph {
     /// In the order of `outputs`. An unnamed output has an empty one, or none if it is at the end.
     pub fn output_names(&self) -> &[Name] {
         &self.output_names
+    }
+
+    /// The index of the output `names::DRAFT`, which is the last.
+    pub fn draft_output(&self) -> Option<usize> {
+        self.output_names.iter().position(|name| name == names::DRAFT)
+    }
+
+    /// For each node, whether a step that does not want that output can skip it.
+    pub fn only_drafts(&self) -> Vec<bool> {
+        let Some(draft) = self.draft_output() else { return vec![false; self.nodes.len()] };
+        let mut only_drafts = vec![true; self.nodes.len()];
+        self.outputs[..draft].iter().chain(&self.updates).for_each(|root| only_drafts[root.node] = false);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if !only_drafts[index] {
+                node.inputs.iter().for_each(|input| only_drafts[input.node] = false);
+            }
+        }
+        only_drafts
     }
 }

@@ -12,7 +12,7 @@ use crate::Bindings;
 pub use crate::tensor_map::TensorMap;
 
 /// How many copies of its recurrent states a decoder can keep.
-pub const CHECKPOINTS: usize = 4;
+pub const CHECKPOINTS: usize = 5;
 
 /// The elements of a tensor, little-endian and in row-major order.
 #[derive(Clone)]
@@ -49,6 +49,9 @@ impl Data {
 pub enum Place {
     Host,
     Device,
+    /// It comes back empty.
+    #[serde(skip)]
+    Nowhere,
 }
 
 /// One run of a graph.
@@ -77,9 +80,6 @@ pub struct Footprint {
     pub scratch_bytes: u64,
 }
 
-/// Makes the session of another slot, from 1 up to the bounds' `slots`. It has the same weights, and states of its own.
-pub type Forks<T = Box<dyn Session>> = Box<dyn Fn(usize) -> LocalBoxFuture<'static, Result<T>>>;
-
 /// A graph with its weights and states on a device. Steps run in the order they are submitted.
 #[async_trait(?Send)]
 pub trait Session {
@@ -107,6 +107,32 @@ pub trait Session {
         None
     }
 
+    async fn submit(&mut self, step: Step<'_>) -> Result<()>;
+
+    /// The outputs of the oldest step that asked for any; `None` if none is waiting.
+    /// Nothing is lost if the future is dropped.
+    async fn receive(&mut self) -> Result<Option<Vec<Data>>>;
+
+    /// What a decoder needs besides. A graph that runs in stages has no states, and so is no slot.
+    fn slot(&mut self) -> Result<&mut dyn SlotSession> {
+        Err(error!(UnsupportedOp, "a graph with float64 ops cannot generate on a GPU"))
+    }
+}
+
+/// Makes the session of another slot, from 1 up to the bounds' `slots`. It has the same weights, and states of its own.
+pub type Forks<T = Box<dyn Session>> = Box<dyn Fn(usize) -> LocalBoxFuture<'static, Result<T>>>;
+
+/// The states of one sequence, beside those of the other slots.
+#[async_trait(?Send)]
+pub trait SlotSession {
+    fn forks(&self) -> Forks;
+
+    /// Keeps a step back, to run with those of other slots. Only `release` and `receive` may follow.
+    async fn hold(&mut self, step: Step<'_>) -> Result<()>;
+
+    /// Runs the held step, and with it those of the other slots, unless one of them has done so.
+    async fn release(&mut self) -> Result<()>;
+
     /// A step may have a shorter past than the one before it, but none below this, other than zero.
     fn shortest_past(&self) -> usize {
         0
@@ -117,19 +143,26 @@ pub trait Session {
 
     fn restore(&mut self, checkpoint: usize);
 
-    async fn submit(&mut self, step: Step<'_>) -> Result<()>;
+    /// Leaves the room of its caches to the other slots. The next step must have no past.
+    fn clear(&mut self);
 
-    fn forks(&self) -> Forks;
+    /// Makes room for that many tokens, and runs the steps that any slot holds.
+    async fn reserve(&mut self, tokens: usize) -> Result<()>;
 
-    /// Submits a step of one token after the first, but may keep it back to run with those of other slots.
-    async fn hold(&mut self, step: Step<'_>) -> Result<()> {
-        self.submit(step).await
+    /// Takes another slot's states and checkpoints, and the first `tokens` of its caches. It must follow `reserve`.
+    fn copy_slot(&mut self, from: usize, tokens: usize);
+
+    /// What a slot takes for good once it has been made, however short its sequence is.
+    fn least_bytes(&self) -> usize {
+        0
     }
 
-    /// Lets a held step run, and with it those of the other slots. Whatever has to follow the step does so too.
-    fn release(&mut self) {}
+    /// The bytes of each cache and state after that many tokens. Sessions that agree in these store them alike.
+    fn state_sizes(&self, tokens: usize) -> Vec<usize>;
 
-    /// The outputs of the oldest step that asked for any; `None` if none is waiting.
-    /// Nothing is lost if the future is dropped.
-    async fn receive(&mut self) -> Result<Option<Vec<Data>>>;
+    /// One of those, just after a step that has ended at `tokens`.
+    async fn read_state(&mut self, index: usize, tokens: usize) -> Result<Vec<u8>>;
+
+    /// Puts back what `read_state` gave. It must follow `reserve`.
+    fn write_state(&mut self, index: usize, tokens: usize, bytes: &[u8]);
 }

@@ -97,8 +97,8 @@ impl AttentionKernel<'_> {
         let room =
             (target.binding_limit as usize / 4 / rows).saturating_sub(self.y.strides[2].upper_bound(target.bounds));
         let splits = wanted.min(useful).min(room / self.q.size(1).max(1) / (self.v.width() + 2));
-        // Slots that step together cannot take rounds.
-        let is_few = unsplit < ENOUGH_WORKGROUPS || target.bounds.slots > 1;
+        // Rounds would cut a decode step into several submissions.
+        let is_few = unsplit < ENOUGH_WORKGROUPS || target.is_decoding;
         (is_few && splits >= needed.max(2)).then_some(splits)
     }
 

@@ -4,10 +4,19 @@
 use lanecast_ir::{DType, Dim, TOKEN_AXIS};
 
 use super::print::type_name;
+use super::slots::Origin;
 use super::{Binding, BufferId, Count, Dispatch, MatrixUnits, Parameters, Target, TensorView, wgsl};
 
 const ENTRY: &str = "@compute @workgroup_size(THREADS) \
     fn entry(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) { enter(id, thread); }\n";
+
+pub(super) const ENTER: &str = wgsl!("lib/entry");
+
+/// Stands in for minus infinity, which WGSL may assume away.
+const LOWEST: &str = "const LOWEST = -1e30f;";
+
+/// Ends the struct of the parameters, and binds it.
+pub(super) const UNIFORM: &str = "}\n@group(0) @binding(0) var<uniform> p: Parameters;\n";
 
 pub trait Literal {
     fn wgsl(self) -> String;
@@ -46,6 +55,7 @@ pub struct Kernel {
     /// Each with the name and the element type of its array.
     bindings: Vec<(Binding, String, String)>,
     parameters: Vec<(String, Count)>,
+    origins: Vec<Origin>,
 }
 
 impl Kernel {
@@ -63,8 +73,9 @@ impl Kernel {
             reach: None,
             bindings: Vec::new(),
             parameters: Vec::new(),
+            origins: Vec::new(),
         };
-        kernel.constant("THREADS", threads as usize).code(wgsl!("lib/entry")).code(body)
+        kernel.constant("THREADS", threads as usize).code(ENTER).code(LOWEST).code(body)
     }
 
     pub fn variant(mut self, name: &str) -> Self {
@@ -95,6 +106,13 @@ impl Kernel {
     pub fn parameter(mut self, name: &str, value: impl Into<Count>) -> Self {
         self.parameters.push((name.into(), value.into()));
         self
+    }
+
+    /// Declares `p.{name}`, which counts elements of the tensor from the start of its sequence's part of the buffer.
+    pub fn offset(mut self, name: &str, tensor: &TensorView, value: &Dim) -> Self {
+        let parameter = self.parameters.len();
+        self.origins.push(Origin { parameter, buffer: tensor.buffer, element_bytes: tensor.element.bytes() });
+        self.parameter(name, value)
     }
 
     /// Provides `sum_across` and `max_across`, of a float.
@@ -170,7 +188,7 @@ impl Kernel {
     ) -> Self {
         let mut at = format!("p.{name}_offset");
         self.bits = tensor.bits() + &self.bits;
-        self = self.parameter(&format!("{name}_offset"), &tensor.offset);
+        self = self.offset(&format!("{name}_offset"), tensor, &tensor.offset);
         for (axis, stride) in tensor.strides.iter().enumerate() {
             match tensor.ring.as_ref().filter(|_| axis == TOKEN_AXIS) {
                 Some(ring) => {
@@ -211,11 +229,11 @@ impl Kernel {
             _ => ["", ENTRY],
         };
         let source = format!(
-            "{directives}struct Parameters {{ grid: vec3u, fold: u32, first_group: u32, end_group: u32, {fields}}}\n\
-             @group(0) @binding(0) var<uniform> p: Parameters;\n{entry}{}",
+            "{directives}struct Parameters {{ grid: vec3u, fold: u32, first_group: u32, end_group: u32, \
+             {fields}{UNIFORM}{entry}{}",
             self.source
         );
-        let parameters = Parameters { grid, values, work: self.work, reach: self.reach, has_rounds: false };
+        let parameters = Parameters { grid, values, work: self.work, reach: self.reach, has_rounds: false, slots: 0 };
         Dispatch {
             name: self.name,
             source: source.into(),
@@ -224,6 +242,7 @@ impl Kernel {
             bits: self.bits,
             bindings: self.bindings.into_iter().map(|(binding, ..)| binding).collect(),
             parameters,
+            origins: self.origins,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use lanecast_ir::{Bindings, Dim, Symbol};
 
 use super::BufferId;
+use super::slots::Origin;
 
 /// A number that a shader or a grid needs at each step: `min(ceil((dim - skipped) / per), cap)`.
 /// A negative one wraps, for the shader to read as an I32.
@@ -29,6 +30,10 @@ impl Count {
 
     pub fn at_most(self, cap: usize) -> Self {
         Self { cap: cap.try_into().unwrap_or(u32::MAX), ..self }
+    }
+
+    pub(super) fn add(&mut self, more: &Dim) {
+        self.dim = &self.dim + more;
     }
 
     pub fn at(&self, bindings: Bindings) -> u32 {
@@ -61,30 +66,71 @@ pub struct Parameters {
     pub(super) reach: Option<usize>,
     /// Whether the last axis of the grid counts `DispatchLoad::rounds`, which share the work.
     pub(super) has_rounds: bool,
+    /// For how many sequences the block has room, each with all of the parameters. Zero if it is not such an array.
+    pub(super) slots: usize,
 }
 
+/// The grid, and how it is folded.
+const HEADER_WORDS: usize = 6;
+
+/// `steps` are those of the sequences that run together. Mostly there is one.
 impl Parameters {
     pub fn words(&self) -> usize {
-        6 + self.values.len()
+        self.words_each() * self.slots.max(1)
     }
 
-    pub fn load(&self, bindings: Bindings) -> DispatchLoad {
-        let groups = self.grid.iter().map(|count| count.at(bindings)).fold(1, u32::saturating_mul);
-        let rounds = if self.has_rounds { self.grid[2].at(bindings).max(1) } else { 1 };
-        let work = self.work.at(within(self.reach, bindings)).max(1) as u64;
-        DispatchLoad { groups, each: work.div_ceil(rounds.into()), rounds }
+    fn words_each(&self) -> usize {
+        let words = HEADER_WORDS + self.values.len();
+        if self.slots > 0 { (words + 1).next_multiple_of(4) } else { words }
+    }
+
+    /// Whether its grid is for the rows of all sequences at once.
+    pub(super) fn takes_all_rows(&self) -> bool {
+        self.grid.iter().any(|count| count.dim.has(Symbol::Rows) || count.dim.has(Symbol::Slots))
+    }
+
+    /// The steps that have workgroups of their own.
+    fn launched<'a>(&self, steps: &'a [Bindings]) -> &'a [Bindings] {
+        if steps.len() > 1 && self.takes_all_rows() { &steps[..1] } else { steps }
+    }
+
+    pub fn load(&self, steps: &[Bindings]) -> DispatchLoad {
+        let mut layer = 0u32;
+        let mut layers = 0;
+        let mut each = 0;
+        for &step in self.launched(steps) {
+            let [x, y, z] = self.grid.each_ref().map(|count| count.at(step));
+            let work = self.work.at(within(self.reach, step)).max(1) as u64;
+            layer = layer.saturating_add(x.saturating_mul(y));
+            layers = layers.max(z);
+            each = each.max(work.div_ceil(if self.has_rounds { z.max(1).into() } else { 1 }));
+        }
+        DispatchLoad {
+            groups: layer.saturating_mul(layers),
+            each,
+            rounds: if self.has_rounds { layers.max(1) } else { 1 },
+        }
     }
 
     /// Fills the block for some of the workgroups, and returns them folded as `wgsl/lib/entry.wgsl` expects.
-    pub fn write(&self, bindings: Bindings, groups: Range<u32>, block: &mut [u32]) -> [u32; 2] {
+    pub fn write(&self, steps: &[Bindings], groups: Range<u32>, block: &mut [u32]) -> [u32; 2] {
         const AXIS_LIMIT: u32 = 65_535;
-        let [x, y, z] = self.grid.each_ref().map(|count| count.at(bindings));
         let total = groups.end - groups.start;
         let rows = total.div_ceil(AXIS_LIMIT).max(1);
         let fold = total.div_ceil(rows);
-        let values = self.values.iter().map(|count| count.at(bindings));
-        let words = [x, y, z, fold, groups.start, groups.end].into_iter().chain(values);
-        block.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+        let launched = self.launched(steps).len();
+        let mut layer = 0u32;
+        let blocks = block.chunks_mut(self.words_each()).take(self.slots.max(1));
+        for (index, (own, &step)) in blocks.zip(steps).enumerate() {
+            let [x, y, z] = self.grid.each_ref().map(|count| count.at(step));
+            let values = self.values.iter().map(|count| count.at(step));
+            let words = [x, y, z, fold, groups.start, groups.end].into_iter().chain(values);
+            own.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+            layer = layer.saturating_add(if index < launched { x.saturating_mul(y) } else { 0 });
+        }
+        if self.slots > 0 {
+            block[HEADER_WORDS + self.values.len()] = layer;
+        }
         [fold, rows]
     }
 }
@@ -113,6 +159,7 @@ pub struct Dispatch {
     pub(super) bits: Dim,
     pub bindings: Vec<Binding>,
     pub parameters: Parameters,
+    pub(super) origins: Vec<Origin>,
 }
 
 impl Dispatch {
@@ -124,10 +171,6 @@ impl Dispatch {
     /// What it must read and write if caches spare it every second look.
     pub fn bytes(&self, bindings: Bindings) -> u64 {
         self.bits.at(within(self.parameters.reach, bindings)).cast_unsigned() / 8
-    }
-
-    pub fn serves_all_slots(&self) -> bool {
-        self.parameters.grid.iter().any(|count| count.dim.has(Symbol::Slots))
     }
 
     /// Browsers require a directive that naga rejects.

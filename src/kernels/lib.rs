@@ -22,6 +22,7 @@ mod round;
 mod route;
 mod rows;
 mod sample;
+mod slots;
 mod target;
 mod tensor;
 mod tiles;
@@ -40,7 +41,8 @@ use round::InputNorm;
 pub use round::round;
 pub use route::{group, route};
 pub use rows::{cumulate, is_long, norm, softmax};
-pub use sample::{peaks_shape, sample};
+pub use sample::SampleKernel;
+pub use slots::SlotShaders;
 pub use target::{
     Arithmetic, MATRIX_TOKENS, MatVecShape, MatVecShapes, MatrixUnits, Path, Rounding, Target, VECTOR_TOKENS,
 };

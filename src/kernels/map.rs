@@ -121,11 +121,13 @@ impl Kernel {
             0..rank,
         );
         let at = coordinates(rank, "");
+        let store = "y_data[at] = finished(at - p.y_origin, value);";
         kernel
             .code(&format!(
                 "fn finished(place: u32, value: {given}) -> {stored} {{ {locate} return epilogue({at}value); }}"
             ))
-            .accessor("y", y, stored, true, &format!("set_y(%value: {given})"), "y_data[at] = finished(at, value);")
+            .offset("y_origin", y, &Dim::ZERO)
+            .accessor("y", y, stored, true, &format!("set_y(%value: {given})"), store)
     }
 }
 

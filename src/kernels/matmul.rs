@@ -1,9 +1,10 @@
 //! The kernels that read weights by units: matmuls and lookups.
 
 use lanecast_io::encoding::{Encoding, UNIT};
-use lanecast_ir::{Dim, Gate};
+use lanecast_ir::{Dim, Gate, Symbol};
 
 use super::builder::Kernel;
+use super::slots::ONLY_SLOT;
 use super::{
     Count, Dispatch, Epilogue, InputNorm, MatVecShape, RopeKernel, Rounding, Target, TensorView, WeightPart, wgsl,
 };
@@ -52,11 +53,17 @@ impl MatMulKernel<'_> {
         kernel.constant("GELU", self.gate == Some(Gate::TanhGelu)).result(&y, self.epilogue).launch(grid)
     }
 
-    /// For one token's queries, keys and values, of a weight in one part. It does the work of
-    /// `RopeKernel::rope_append`.
+    /// For a few tokens' queries, keys and values, of a weight in one part. It does the work of
+    /// `RopeKernel::rope_append`. The rows of x may be those of a whole batch, while `to` is one sequence's.
     pub fn rotated(&self, target: &Target, part: &WeightPart, rotation: &RopeKernel, to: [&TensorView; 3]) -> Dispatch {
         let (kernel, grid) = self.by_vectors(target, part);
-        rotation.with_caches(kernel.variant("rotated").code(wgsl!("lib/store_rotated")), to).launch(grid)
+        let kernel = kernel
+            .variant("rotated")
+            .code(wgsl!("lib/store_rotated"))
+            .code(ONLY_SLOT)
+            .parameter("first_token", Symbol::RowsBefore)
+            .parameter("end_token", &to[0].shape[2] + Symbol::RowsBefore);
+        rotation.with_caches(kernel, to).launch(grid)
     }
 
     fn by_vectors(&self, target: &Target, part: &WeightPart) -> (Kernel, [Count; 3]) {

@@ -85,6 +85,9 @@ pub struct Target {
     pub has_half_activations: bool,
     pub shapes: MatVecShapes,
     pub binding_limit: u64,
+    /// Whether a step's few tokens are drafts, or those of several sequences. They must get what one token gets, in no
+    /// more dispatches.
+    pub is_decoding: bool,
     /// The largest step that the dispatches will serve, and typical values of the free symbols.
     pub bounds: Bindings,
 }

@@ -4,7 +4,8 @@ pub use lanecast_backend::{AdapterInfo, CheckOutcome, Data, KernelProfile, Place
 pub use lanecast_base::Reporter;
 pub use lanecast_grammar::Grammar;
 pub use lanecast_io::source::{
-    CachedFile, Host, HubOptions, Location, Store, cached_models, decode_text, remove_cached,
+    CachedFile, CachedPrefix, Host, HubOptions, Location, Store, cached_models, decode_text, remove_cached,
+    remove_prefixes,
 };
 pub use lanecast_ir::DType;
 pub use lanecast_media::audio::{Upload, upload_of, wav};

@@ -80,7 +80,8 @@ pub async fn decoder(model: &OnnxFile, embedding: Option<OnnxFile>, cache: Stora
     let switches = take_switches(&mut graph, flags)?;
     let tokens = tokens_input(&mut graph)?;
     let logits = graph.outputs.remove(0);
-    Ok(Decoder { context: graph.positions.unwrap_or(DEFAULT_CONTEXT), graph, tokens, logits, hidden: None, switches })
+    let context = graph.positions.unwrap_or(DEFAULT_CONTEXT);
+    Ok(Decoder { context, graph, tokens, logits, hidden: None, switches, head: None })
 }
 
 /// A graph of the embeddings of a step's tokens, and its outputs by name.

@@ -60,6 +60,26 @@ pub struct Decoder {
     /// Its outputs are further inputs of `graph`: choices by the sequence's length, such as LongRoPE's of its
     /// tables. They are apart because all chunks of a prompt must choose as the whole prompt does.
     pub switches: Graph,
+    pub head: Option<DraftHead>,
+}
+
+/// A multi-token head: a part of a decoder's graph that guesses the tokens after the next one.
+#[derive(Clone, Copy)]
+pub struct DraftHead {
+    /// The input `names::FOLLOWING_TOKENS`.
+    pub following: Value,
+    /// `[scored, depth]`, as `names::DRAFT`.
+    pub drafts: Value,
+}
+
+/// Which multi-token head to build.
+#[derive(Clone, Copy)]
+pub enum Head<'a> {
+    None,
+    /// That among the model's own tensors, if there is one.
+    Own,
+    /// Gemma 4's, which has files of its own. Those of safetensors come with their `config.json`.
+    Assistant(&'a ModelFile, &'a serde_json::Value),
 }
 
 /// Embeddings that an encoder gives for some of a decoder's tokens.
@@ -91,11 +111,31 @@ pub struct Options<'a> {
     /// Whether the logits will be read. An embedder may have no output layer.
     pub logits: bool,
     pub input_embeddings: Option<&'a InputEmbeddings>,
+    pub head: Head<'a>,
 }
 
 /// Whether a `config.json` describes an architecture that we can build.
 pub fn is_known(config: &serde_json::Value) -> bool {
     decoder::is_known(config) || encoder::is_known(config) || audio::whisper::is_known(config)
+}
+
+/// Whether it is the drafter of a Gemma 4, and no model in its own right.
+pub fn is_assistant(file: &ModelFile, config: &serde_json::Value) -> bool {
+    architecture(file) == Some("gemma4-assistant") || is_assistant_config(config)
+}
+
+pub fn is_assistant_config(config: &serde_json::Value) -> bool {
+    ["gemma4_assistant", "gemma4_unified_assistant"].iter().any(|&name| config["model_type"] == name)
+}
+
+/// Whether it is a GGUF whose drafter may lie beside it.
+pub fn may_have_assistant(file: &ModelFile) -> bool {
+    architecture(file) == Some("gemma4")
+}
+
+fn architecture(file: &ModelFile) -> Option<&str> {
+    let Content::Gguf(gguf) = &file.content else { return None };
+    gguf.metadata.text("general.architecture").ok()?
 }
 
 /// Lets a page fetch the part that [`decoder`] will need while it reads the tokenizer. A failure can wait until then.

@@ -5,8 +5,8 @@
 //! lifetimes do not overlap share scratch buffers. A plan needs only a device's [`Capabilities`], so it can be made and
 //! counted without a GPU.
 //!
-//! A decoder has several programs over the same weights and KV caches: for one token, for a few, for prompts, and for
-//! a batch step, in which each of several slots takes one token. Any other graph has one program.
+//! A decoder has several programs over the same weights and KV caches: for one token, for a few, and for prompts. All
+//! but the first also take the tokens of several sequences at once. Any other graph has one program.
 
 mod caches;
 mod lower;
@@ -22,12 +22,12 @@ mod tensors;
 use std::ops::RangeInclusive;
 
 use lanecast_base::{Result, ensure, error};
-use lanecast_ir::{Bindings, Dim, Graph};
+use lanecast_ir::{Bindings, Dim, Graph, Op, Seat};
 use lanecast_kernels::{
     Arithmetic, Dispatch, MATRIX_TOKENS, MatVecShapes, MatrixUnits, Target, TensorView, VECTOR_TOKENS,
 };
 use persistent::PersistentBuffers;
-pub use persistent::WeightUpload;
+pub use persistent::{Cache, WeightUpload};
 pub use rings::SLACK_TOKENS;
 pub use rounding::may_round;
 
@@ -66,7 +66,7 @@ impl Capabilities {
 pub struct BufferSize {
     /// Of all that it holds in turn.
     contents: Vec<Dim>,
-    /// A ring grows no further than this many tokens.
+    /// A ring grows no further than this many tokens for each slot.
     period: Option<usize>,
 }
 
@@ -76,8 +76,10 @@ impl BufferSize {
     }
 
     pub fn exactly(&self, bounds: Bindings) -> u64 {
-        let is_full = |&period: &usize| bounds.past + bounds.new > period;
-        let bounds = self.period.filter(is_full).map_or(bounds, |period| Bindings { new: 0, past: period, ..bounds });
+        let rings = bounds.seat.slot + 1;
+        let is_full = |&period: &usize| rings > 1 || bounds.past + bounds.new > period;
+        let full = |period| Bindings { new: 0, past: rings * period, ..bounds };
+        let bounds = self.period.filter(is_full).map_or(bounds, full);
         self.contents.iter().map(|bytes| bytes.at(bounds)).fold(0, i64::max).cast_unsigned()
     }
 
@@ -88,49 +90,79 @@ impl BufferSize {
 }
 
 pub struct Program {
-    /// The longest step that it serves.
+    /// The most tokens in a step that it serves, of all sequences together.
     pub max_new: usize,
+    /// Whether it gives the logits of all of those, and not only of each sequence's last.
+    pub scores_all: bool,
+    /// Whether it serves several sequences at once.
+    pub is_batched: bool,
     pub dispatches: Vec<Dispatch>,
+    /// The dispatches from this one on serve only the output `names::DRAFT`.
+    pub drafting_from: usize,
     pub scratch: Vec<BufferSize>,
     /// Dense, and of a widened type.
     pub outputs: Vec<TensorView>,
 }
 
+impl Program {
+    /// Its largest step within those bounds.
+    pub fn bounds(&self, bounds: Bindings) -> Bindings {
+        self.step(Bindings { new: bounds.new.min(self.max_new), ..bounds })
+    }
+
+    /// What it computes when it is asked for that step.
+    pub fn step(&self, at: Bindings) -> Bindings {
+        Bindings { scored: if self.scores_all { at.new } else { 1 }, ..at }
+    }
+}
+
 pub struct Plan {
     pub persistent: PersistentBuffers,
-    /// Shortest steps first, and then the batched one.
+    /// Shortest steps first.
     pub programs: Vec<Program>,
-    /// The program for several slots, if the bounds have several.
-    pub batched: Option<usize>,
-    /// The largest step and the longest past whose buffers fit in a binding.
+    /// The largest step, the longest past and the most slots that there is room for.
     pub bounds: Bindings,
+    binding_limit: u64,
+    memory_limit: u64,
 }
 
 impl Plan {
     pub fn new(graph: &Graph, capabilities: Capabilities, wanted: Bindings) -> Result<Self> {
         ensure!(!graph.has_doubles(), UnsupportedOp, "its float64 ops run on the CPU, so it has no single plan");
-        let Capabilities { subgroup_size, binding_limit, shapes, .. } = capabilities;
+        let Capabilities { subgroup_size, binding_limit, memory_limit, shapes, .. } = capabilities;
         let mut persistent = PersistentBuffers::new(graph, wanted, binding_limit);
         let has_half_activations = rounding::has_half_activations(graph);
-        let arithmetic = rounding::allowed(graph, capabilities.arithmetic);
-        let matrix_units = capabilities.matrix_units.filter(|_| arithmetic.matrix_units);
         let mut lengths = [1, VECTOR_TOKENS, MATRIX_TOKENS - 1, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
-        let target = |new, slots| {
-            let bounds = Bindings { new, slots, ..wanted };
-            Target { subgroup_size, matrix_units, arithmetic, has_half_activations, shapes, binding_limit, bounds }
+        // The kernels of these ops index their buffers themselves.
+        let may_batch = !graph.nodes().iter().any(|node| matches!(*node.op, Op::Scatter(_) | Op::Suppress));
+        let target = |new: usize, slots: usize| {
+            let is_decoding = (2..=VECTOR_TOKENS).contains(&new) && wanted.slots.max(wanted.scored) > 1;
+            let offered = if is_decoding { Arithmetic::default() } else { capabilities.arithmetic };
+            let arithmetic = rounding::allowed(graph, offered);
+            let scored = if is_decoding && wanted.scored > 1 { new } else { 1 };
+            Target {
+                subgroup_size,
+                matrix_units: capabilities.matrix_units.filter(|_| arithmetic.matrix_units),
+                arithmetic,
+                has_half_activations,
+                shapes,
+                binding_limit,
+                is_decoding,
+                bounds: Bindings { new, scored, slots: slots.min(new), ..wanted },
+            }
         };
-        let programs = lengths
-            .into_iter()
-            .map(|new| lower::program(graph, target(new, 1), &mut persistent))
-            .collect::<Result<_>>()?;
-        let mut plan = Self { persistent, programs, batched: None, bounds: wanted };
-        plan.fit(binding_limit)?;
-        if wanted.slots > 1 {
-            plan.batched = Some(plan.programs.len());
-            plan.programs.push(lower::program(graph, target(1, wanted.slots), &mut plan.persistent)?);
+        let mut programs = Vec::new();
+        for new in lengths {
+            let slots = if may_batch { wanted.slots } else { 1 };
+            programs.extend(match lower::program(graph, target(new, slots), &mut persistent)? {
+                None => lower::program(graph, target(new, 1), &mut persistent)?,
+                batched => batched,
+            });
         }
-        plan.fit_in_all(capabilities.memory_limit)?;
+        let mut plan = Self { persistent, programs, bounds: wanted, binding_limit, memory_limit };
+        plan.fit(binding_limit)?;
+        plan.fit_in_all(memory_limit)?;
         Ok(plan)
     }
 
@@ -143,36 +175,62 @@ impl Plan {
             error!(OutOfMemory, "the model needs a buffer of {bytes} bytes, and this device allows {limit}")
         })?;
         let past = longest(0..=self.bounds.past, |past| fits(new, past));
-        self.bounds = Bindings { new, past, ..self.bounds };
+        self.bounds = Bindings { new, past, scored: self.bounds.scored.min(new), ..self.bounds };
         self.programs.iter_mut().for_each(|program| program.max_new = program.max_new.min(new));
         self.programs.dedup_by_key(|program| program.max_new);
         Ok(())
     }
 
-    /// Shortens the past, though not to less than a step, until all buffers together are within `limit`.
+    /// Shortens the past, though not to less than a step, until all buffers together are within `limit`. Further
+    /// slots may shorten it only a little.
     fn fit_in_all(&mut self, limit: u64) -> Result<()> {
-        // While the caches grow, a few of the old ones are still there.
-        let needs =
-            |past| self.sizes(Bindings { past, ..self.bounds }).fold(0, u64::saturating_add).saturating_mul(33) / 32;
+        let needs = |past, slots: usize| {
+            let seat = Seat { slot: slots.saturating_sub(1), ..Seat::default() };
+            self.needs(Bindings { past, slots, seat, ..self.bounds })
+        };
         let least = self.bounds.past.min(self.bounds.new);
         let most = self.bounds.past;
-        let needed = needs(least);
+        let one = self.bounds.slots.min(1);
+        let needed = needs(least, one);
         ensure!(needed <= limit, OutOfMemory, "the model needs {needed} bytes of GPU memory, and the limit is {limit}");
-        self.bounds.past = longest(least..=most, |past| needs(past) <= limit);
+        let allowance = limit.min(needed + limit / 32);
+        let slots =
+            longest(one..=self.bounds.slots, |slots| needs(most, slots) <= limit || needs(least, slots) <= allowance);
+        let past = longest(least..=most, |past| needs(past, slots) <= limit);
+        self.bounds = Bindings { past, slots, ..self.bounds };
         Ok(())
     }
 
+    fn needs(&self, capacity: Bindings) -> u64 {
+        // While the caches grow, a few of the old ones are still there.
+        self.sizes(capacity).fold(0, u64::saturating_add).saturating_mul(33) / 32
+    }
+
+    /// The most tokens, up to those of `capacity`, that the caches of its slots can have together.
+    pub fn most_tokens(&self, capacity: Bindings) -> usize {
+        let fits = |past| {
+            let capacity = Bindings { past, ..capacity };
+            self.largest_buffer(capacity) <= self.binding_limit && self.needs(capacity) <= self.memory_limit
+        };
+        if capacity.past <= self.bounds.past || fits(capacity.past) {
+            return capacity.past;
+        }
+        longest(self.bounds.past..=capacity.past, fits)
+    }
+
+    /// For a step of that many tokens of one sequence, of which only the last is scored.
     pub fn program_for(&self, new: usize) -> Option<usize> {
         self.programs.iter().position(|program| new <= program.max_new)
     }
 
-    /// The bytes of each persistent buffer, and then of each program's scratch buffers.
-    pub fn sizes(&self, bounds: Bindings) -> impl Iterator<Item = u64> {
+    /// The bytes of each persistent buffer, and then of each program's scratch buffers. The past of `capacity` is that
+    /// of all slots together, and its slot is the highest.
+    pub fn sizes(&self, capacity: Bindings) -> impl Iterator<Item = u64> {
         let scratch = self.programs.iter().flat_map(move |program| {
-            let bounds = Bindings { new: bounds.new.min(program.max_new), ..bounds };
+            let bounds = program.bounds(Bindings { past: capacity.past.min(self.bounds.past), ..capacity });
             program.scratch.iter().map(move |size| size.at(bounds))
         });
-        self.persistent.sizes.iter().map(move |size| size.at(bounds)).chain(scratch)
+        self.persistent.sizes.iter().map(move |size| size.at(capacity)).chain(scratch)
     }
 
     pub fn largest_buffer(&self, bounds: Bindings) -> u64 {

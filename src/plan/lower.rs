@@ -5,41 +5,64 @@ mod long;
 use std::collections::HashSet;
 
 use lanecast_base::{Result, bail};
-use lanecast_ir::{Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Type, Value, View, WithEpilogue, dims};
-use lanecast_kernels::{BufferId, ConvKernel, Epilogue, Reduction, RopeKernel, Target, TensorView};
+use lanecast_ir::{
+    Bindings, Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Type, Value, View, WithEpilogue, dims,
+};
+use lanecast_kernels::{BufferId, ConvKernel, Epilogue, Reduction, RopeKernel, SampleKernel, Target, TensorView};
 
 use super::tensors::Lowering;
 use super::{PersistentBuffers, Program, scratch};
 
-pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers) -> Result<Program> {
+/// `None` if the target is for several slots, and the graph cannot be batched.
+pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers) -> Result<Option<Program>> {
     let mut lowering = Lowering::new(graph, target, persistent);
-    let mut sources = HashSet::new();
-    for (index, node) in graph.nodes().iter().enumerate() {
-        let first = lowering.dispatches.len();
-        let tensors = match lowering.on_caches(node)? {
-            Some(tensors) => tensors,
-            None => {
-                lowering.node(&node.op, &node.inputs, &node.outputs, None)?.into_iter().map(|it| vec![it]).collect()
-            }
-        };
-        // Unrolled loops have thousands of dispatches of a few shaders.
-        for dispatch in &mut lowering.dispatches[first..] {
-            dispatch.source = sources.get(&dispatch.source).unwrap_or(&dispatch.source).clone();
-            sources.insert(dispatch.source.clone());
-        }
-        lowering
-            .tensors
-            .extend(tensors.into_iter().enumerate().map(|(port, tensor)| (Value { node: index, port }, tensor)));
-    }
-    let outputs = graph.outputs.iter().map(|&output| lowering.output(output)).collect();
+    let only_drafts = graph.only_drafts();
+    let wanted = graph.draft_output().unwrap_or(graph.outputs.len());
+    lowering.nodes(&|node| !only_drafts[node])?;
+    let mut outputs: Vec<_> = graph.outputs[..wanted].iter().map(|&output| lowering.output(output)).collect();
     lowering.update_states();
+    let drafting_from = lowering.dispatches.len();
+    if target.bounds.scored > 1 {
+        lowering.nodes(&|node| only_drafts[node])?;
+        outputs.extend(graph.outputs[wanted..].iter().map(|&output| lowering.output(output)));
+    }
+    for output in &mut outputs {
+        let origin = lowering.origin(output.buffer).checked_div(&output.element.bytes().into());
+        output.offset = origin.unwrap_or_default() + &output.offset;
+    }
+    if lowering.is_batched() && !lowering.serve_slots() {
+        return Ok(None);
+    }
     let Lowering { dispatches, scratch, .. } = lowering;
-    let mut program = Program { max_new: target.bounds.new, dispatches, scratch, outputs };
+    let Bindings { new: max_new, scored, slots, .. } = target.bounds;
+    let mut program =
+        Program { max_new, scores_all: scored > 1, is_batched: slots > 1, dispatches, drafting_from, scratch, outputs };
     scratch::share(&mut program, target.bounds);
-    Ok(program)
+    Ok(Some(program))
 }
 
 impl Lowering<'_> {
+    fn nodes(&mut self, is_wanted: &dyn Fn(usize) -> bool) -> Result<()> {
+        let mut sources = HashSet::new();
+        for (index, node) in self.graph.nodes().iter().enumerate().filter(|&(index, _)| is_wanted(index)) {
+            let first = self.dispatches.len();
+            let tensors = match self.on_caches(node)? {
+                Some(tensors) => tensors,
+                None => {
+                    self.node(&node.op, &node.inputs, &node.outputs, None)?.into_iter().map(|it| vec![it]).collect()
+                }
+            };
+            // Unrolled loops have thousands of dispatches of a few shaders.
+            for dispatch in &mut self.dispatches[first..] {
+                dispatch.source = sources.get(&dispatch.source).unwrap_or(&dispatch.source).clone();
+                sources.insert(dispatch.source.clone());
+            }
+            self.tensors
+                .extend(tensors.into_iter().enumerate().map(|(port, tensor)| (Value { node: index, port }, tensor)));
+        }
+        Ok(())
+    }
+
     /// Returns the op's outputs. It has an epilogue only if `Op::takes_epilogue`.
     fn node(
         &mut self,
@@ -124,18 +147,29 @@ impl Lowering<'_> {
             Op::State { .. } | Op::Append | Op::RopeAppend { .. } | Op::Attention(_) => {
                 bail!(Internal, "{op:?} is lowered with the caches")
             }
-            Op::Sample { position } => {
-                let [logits, settings, tokens] = [0, 1, 2].map(|input| self.flat(inputs[input]));
-                let peaks = self.dense(DType::F32, &lanecast_kernels::peaks_shape(&logits));
-                self.dispatches.extend(lanecast_kernels::sample(
-                    &target,
-                    position,
-                    [&logits, &settings, &peaks, &tokens],
-                ));
-                tokens.slice(0, 0, 1)
-            }
+            Op::Sample { position } => self.sample(inputs, position, ty),
         };
         Ok(vec![tensor])
+    }
+
+    fn sample(&mut self, inputs: &[Value], position: &Dim, ty: &Type) -> TensorView {
+        let logits = self.tensor(inputs[0]);
+        let logits = self.rows(&logits);
+        let others: Vec<_> = inputs[1..].iter().map(|&input| self.flat(input)).collect();
+        let history = (others.len() > 2).then(|| self.persistent.history());
+        let drawn = self.dense(ty.dtype, &ty.shape);
+        let kernel = SampleKernel {
+            position,
+            logits: &logits,
+            settings: &others[0],
+            tokens: others.get(1),
+            penalties: history.as_ref().map(|history| [&others[2], &others[3], history]),
+            drawn: &drawn,
+        };
+        let target = self.target;
+        let dispatches = kernel.dispatches(&target, |shape| self.dense(DType::F32, &shape));
+        self.dispatches.extend(dispatches);
+        drawn
     }
 
     fn with_epilogue(&mut self, fused: &WithEpilogue, inputs: &[Value]) -> Result<TensorView> {
@@ -245,7 +279,7 @@ impl Lowering<'_> {
         outputs: &[Type],
         epilogue: Option<&Epilogue>,
     ) -> Result<Vec<TensorView>> {
-        let (mut rows, mut tensors): (Vec<_>, Vec<_>) =
+        let (rows, mut tensors): (Vec<_>, Vec<_>) =
             inputs.iter().zip(outputs).map(|(&x, ty)| self.by_rows(x, ty)).unzip();
         let affine = self.tensors_of(&inputs[outputs.len()..]);
         if lanecast_kernels::is_long(&self.target, &rows[0][0]) {
@@ -255,9 +289,7 @@ impl Lowering<'_> {
             }
             return Ok(tensors);
         }
-        let epilogue = self.across_slots(rows.as_flattened_mut(), &affine, epilogue);
         let residual = rows.get(1).map(<[TensorView; 2]>::each_ref);
-        let epilogue = epilogue.as_ref();
         self.dispatches.push(lanecast_kernels::norm(
             &self.target,
             attrs,

@@ -1,7 +1,7 @@
 //! The ops that read a weight by units, with a dispatch for each of its parts.
 
 use lanecast_base::{Result, error};
-use lanecast_ir::{DType, Norm, NormKind, Op, Type, Value, dims};
+use lanecast_ir::{DType, Norm, NormKind, Op, Symbol, Type, Value, dims};
 use lanecast_kernels::{
     Dispatch, Epilogue, ExpertRouting, MatMulKernel, Path, RopeKernel, Rounding, TensorView, WeightPart,
 };
@@ -45,9 +45,9 @@ impl Lowering<'_> {
         ty: &Type,
         epilogue: Option<&Epilogue>,
     ) -> Result<TensorView> {
-        let (mut rows, y) = self.by_rows(inputs[0], ty);
+        let (rows, y) = self.by_rows(inputs[0], ty);
         let vectors = &self.tensors_of(&inputs[2..]);
-        let epilogue = self.across_slots(&mut rows, vectors, epilogue);
+        let (rows, epilogue) = self.across_slots(&rows, vectors, epilogue).unwrap_or((rows, epilogue.cloned()));
         let path = self.target.path(&rows[0].shape[0]);
         self.multiply(MatMulKernel { epilogue: epilogue.as_ref(), ..plain(attrs, &rows, vectors) }, path, inputs[1])?;
         Ok(y)
@@ -92,6 +92,8 @@ impl Lowering<'_> {
         let tokens = &x.shape[0];
         let may_round_or_tile = match matmul.routing {
             Some(_) => path != Path::Vector,
+            // A row for each slot is the last position of a prompt, which is computed as one token is.
+            None if tokens.has(Symbol::Slots) => false,
             None => tokens.at(target.bounds) > 1 && x.width() <= lanecast_kernels::MAX_TILED_COLS,
         };
         if may_round_or_tile {
@@ -107,7 +109,7 @@ impl Lowering<'_> {
     /// What the matmul's kernel reads in place of x and its norm, unless it takes those as they are.
     fn prepared(&mut self, &MatMulKernel { x, rounding, norm, is_tiled, .. }: &MatMulKernel) -> Option<TensorView> {
         if rounding != Rounding::None {
-            let rounded = self.rows_like(x, DType::U32, rounding.words(x.width()));
+            let rounded = self.dense(DType::U32, &dims![&x.shape[0], rounding.words(x.width())]);
             self.dispatches.push(lanecast_kernels::round(&self.target, rounding, norm, x, &rounded));
             return Some(rounded);
         }
@@ -125,7 +127,7 @@ impl Lowering<'_> {
         Some(normed)
     }
 
-    /// The matmul of which one token's `heads` are the whole result, as a dispatch that also rotates them and writes
+    /// The matmul of which a decode step's `heads` are the whole result, as a dispatch that also rotates them and writes
     /// the caches. `None` if it cannot be, or if anything else reads that result.
     pub(super) fn rotated_matmul(
         &mut self,
@@ -146,10 +148,12 @@ impl Lowering<'_> {
             let is_dense = own.strides[3].is(1) && (own.size(1) == 1 || own.strides[1] == width.into());
             own.buffer == y.buffer && own.offset == start.into() && is_dense
         });
-        let is_one_token = bounds.slots <= 1 && y.count().upper_bound(bounds) == end && y.width() == end;
+        let is_one_token = y.count().upper_bound(bounds) == end;
+        let are_tokens = self.target.is_decoding && to[0].shape[0].is(1) && y.count() == &to[0].shape[2] * end;
+        let is_whole = (is_one_token || are_tokens) && y.width() == end;
         let pairs_up = width.is_multiple_of(4)
             && (rotation.attrs.interleaved || 2 * rotation.attrs.pairs(rotation.cos.width()) == width);
-        (lie_in_order && is_one_token && pairs_up && to[1].code_bits.is_none() && to[2].code_bits.is_none())
+        (lie_in_order && is_whole && pairs_up && to[1].code_bits.is_none() && to[2].code_bits.is_none())
             .then_some(())?;
 
         let readers = graph.nodes().iter().filter(|node| !matches!(*node.op, Op::View(_)));
@@ -161,6 +165,7 @@ impl Lowering<'_> {
         let x = self.tensor(inputs[0]);
         let vectors = self.tensors_of(&inputs[2..]);
         let rows = [x.reshape(&dims![x.count().checked_div(&part.cols.into())?, part.cols])?, self.rows(&y)];
+        let rows = if self.is_batched() { self.across_slots(&rows, &vectors, None)?.0 } else { rows };
         let fused = plain(attrs, &rows, &vectors).rotated(&self.target, part, rotation, to);
         (fused.bindings.len() <= MAX_BINDINGS).then_some(())?;
         self.dispatches.retain(|dispatch| dispatch.bindings.iter().all(|binding| binding.buffer != y.buffer));

@@ -22,9 +22,7 @@ pub fn share(program: &mut Program, bounds: Bindings) {
         let Some(value) = index(*buffer) else { return };
         *buffer = BufferId::Scratch(*homes[value].get_or_insert_with(|| {
             let bytes = own[value].at(bounds);
-            // The rows of slots lie as far apart as a value's own size has it.
-            let suits = |size: &BufferSize| bounds.slots <= 1 || size.contents == own[value].contents;
-            let free = (0..shared.len()).filter(|&home| shared[home].1 < step && suits(&shared[home].0));
+            let free = (0..shared.len()).filter(|&home| shared[home].1 < step);
             let home = free.min_by_key(|&home| shared[home].0.at(bounds).abs_diff(bytes)).unwrap_or(shared.len());
             shared.resize_with(shared.len().max(home + 1), Default::default);
             let (size, busy_until) = &mut shared[home];

@@ -64,10 +64,13 @@ impl<'a> Lowering<'a> {
 
     /// More room in the buffer of a value that has just been allocated.
     pub fn after(&mut self, value: &TensorView, shape: &[Dim]) -> TensorView {
+        let element = Dim::from(value.element.bytes());
+        let [start, end] = self.beyond(value.buffer, &(value.count() * &element), &(Dim::product(shape) * &element));
         if let BufferId::Scratch(index) = value.buffer {
-            self.scratch[index].contents.push((value.count() + Dim::product(shape)) * value.element.bytes());
+            self.scratch[index].contents.push(end);
         }
-        TensorView { offset: value.count(), ..TensorView::dense(value.buffer, value.element, shape) }
+        let offset = start.checked_div(&element).unwrap_or_default();
+        TensorView { offset, ..TensorView::dense(value.buffer, value.element, shape) }
     }
 
     /// For `[batch, heads, tokens, width]`: a token's heads lie together, so joining them is free.

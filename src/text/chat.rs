@@ -61,7 +61,7 @@ impl Message {
 
 /// In the shapes that transformers gives a template: OpenAI's, with each call's `arguments` an object, and each
 /// `content` a string unless it has files.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Conversation {
     pub messages: Vec<Value>,
     pub tools: Vec<Value>,

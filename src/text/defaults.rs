@@ -41,7 +41,7 @@ pub struct GenerationConfig {
     pub penalty_window: Option<usize>,
     sequence_bias: Option<Vec<(Vec<u32>, f32)>>,
     bad_words_ids: Option<Vec<Vec<u32>>>,
-    suppress_tokens: Option<Vec<u32>>,
+    pub suppress_tokens: Option<Vec<u32>>,
     begin_suppress_tokens: Option<Vec<u32>>,
     no_repeat_ngram_size: Option<usize>,
     min_length: Option<usize>,
@@ -116,10 +116,9 @@ impl GenerationConfig {
         self.max_new_tokens.or(whole.map(|length| length - prompt))
     }
 
-    /// Whether `banned` or `biases` may ever have a token.
-    pub fn changes_logits(&self, prompt: usize) -> bool {
-        let lists = [&self.suppress_tokens, &self.begin_suppress_tokens];
-        lists.into_iter().flatten().any(|list| !list.is_empty())
+    /// Whether what `banned` or `biases` give may change as a reply goes on.
+    pub fn follows_the_reply(&self, prompt: usize) -> bool {
+        self.begin_suppress_tokens.as_ref().is_some_and(|list| !list.is_empty())
             || self.bad_words_ids.as_ref().is_some_and(|words| !words.is_empty())
             || self.sequence_bias.as_ref().is_some_and(|words| !words.is_empty())
             || self.no_repeat_ngram_size > Some(0)

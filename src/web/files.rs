@@ -62,6 +62,11 @@ impl File for BlobFile {
         self.blob.size() as u64
     }
 
+    /// As a URL, which is what the cache's names are in a page.
+    fn model(&self) -> String {
+        "blob:files".into()
+    }
+
     async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let read = async { read_blob(&self.blob.slice_with_f64_and_f64(range.start as f64, range.end as f64)?).await };
         read.await.map_err(|thrown| error!(Io, "{} cannot be read: {}", self.name, describe(&thrown)))

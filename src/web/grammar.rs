@@ -32,6 +32,9 @@ extern "C" {
     fn mask(this: &Handle) -> Result<Vec<u32>, JsValue>;
 
     #[wasm_bindgen(method, catch)]
+    fn forced(this: &Handle) -> Result<Vec<u8>, JsValue>;
+
+    #[wasm_bindgen(method, catch)]
     fn consume(this: &Handle, token: u32) -> Result<(), JsValue>;
 
     #[wasm_bindgen(method, catch)]
@@ -73,6 +76,10 @@ impl Matcher for Owned {
 
     fn mask(&mut self) -> Result<Vec<u32>> {
         self.0.mask().map_err(failure)
+    }
+
+    fn forced(&mut self) -> Result<Vec<u8>> {
+        self.0.forced().map_err(failure)
     }
 
     fn consume(&mut self, token: u32) -> Result<()> {

@@ -38,6 +38,10 @@ impl MatcherHandle {
         self.0.mask().map_err(message)
     }
 
+    pub fn forced(&mut self) -> Result<Vec<u8>, String> {
+        self.0.forced().map_err(message)
+    }
+
     pub fn consume(&mut self, token: u32) -> Result<(), String> {
         self.0.consume(token).map_err(message)
     }

@@ -12,7 +12,7 @@ use js_sys::{Function, Promise, Uint8Array};
 use lanecast::LoadOptions;
 use lanecast::internal::{
     AdapterInfo, Delta, Endpoint, HubOptions, Loaded, Location, OpenModel, Placement, Reporter, Service, Summary,
-    Upload, Wanted, cached_models, remove_cached,
+    Upload, Wanted, cached_models, remove_cached, remove_prefixes,
 };
 use lanecast_backend::Gpu;
 use lanecast_base::{Result, error, parts};
@@ -61,11 +61,12 @@ struct ModelState<'a> {
 pub struct ModelHandle(Service);
 
 /// `source` is a name, a list of blobs or a folder. So is `mmproj`, or `false` for no encoders, or `undefined` for the
-/// model's own. Settling `cancel` stops the load.
+/// model's own. So is `draft`, if there is a draft model. Settling `cancel` stops the load.
 #[wasm_bindgen]
 pub async fn load(
     source: JsValue,
     mmproj: JsValue,
+    draft: JsValue,
     request: String,
     on_report: Function,
     cancel: Promise,
@@ -81,6 +82,9 @@ pub async fn load(
             opened = opened.with_mmproj(Some(locate(mmproj, &request, &reporter).await?), Wanted::ALL).await?;
         } else if mmproj.is_undefined() {
             opened = opened.with_mmproj(None, Wanted::ALL).await?;
+        }
+        if draft.is_truthy() {
+            opened = opened.with_draft(locate(draft, &request, &reporter).await?).await?;
         }
         Service::load(opened, name, &options, Rc::new(Opfs)).await
     };
@@ -168,9 +172,13 @@ pub async fn list_cache() -> Throws<JsValue> {
 }
 
 #[wasm_bindgen(js_name = removeFromCache)]
-pub async fn remove_from_cache(model: String, base_url: String) -> Throws<f64> {
+pub async fn remove_from_cache(model: String, only_prefixes: bool, base_url: String) -> Throws<f64> {
     let model = absolute(model, &base_url)?;
-    Ok(parts::catalog(async || remove_cached(Rc::new(Opfs), &model).await).await? as f64)
+    let remove = async || match only_prefixes {
+        true => remove_prefixes(Rc::new(Opfs), &model).await,
+        false => remove_cached(Rc::new(Opfs), &model).await,
+    };
+    Ok(parts::catalog(remove).await? as f64)
 }
 
 /// A repository's name stays as it is.

@@ -1,9 +1,6 @@
 // Every kernel starts here. The host launches a run of the grid's workgroups, folded into rows of `p.fold`
 // so that no axis passes WebGPU's limit; this unfolds it.
 
-// Stands in for minus infinity, which WGSL may assume away.
-const LOWEST = -1e30f;
-
 fn enter(id: vec3u, thread: u32) {
     let flat = p.first_group + id.y * p.fold + id.x;
     let outer = flat / p.grid.x;

@@ -1,9 +1,11 @@
 //! MODEL, and how it is loaded.
 
 use clap::Args;
-use lanecast::{Backend, KvCache, LoadOptions, Pooling, Quantize};
+use lanecast::internal::OpenModel;
+use lanecast::{Backend, Draft, KvCache, LoadOptions, Pooling, Quantize, Result};
 
 use crate::args::{one_of, size};
+use crate::{console, host};
 
 #[derive(Args)]
 #[command(next_help_heading = "Loading")]
@@ -29,6 +31,9 @@ pub struct LoadArgs {
     /// The most GPU memory to use, such as 4GiB; the context is lowered to fit
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<u64>,
+    /// What proposes tokens for speculative decoding: auto, off, or a smaller model with the same vocabulary
+    #[arg(long, value_name = "auto|off|MODEL", default_value = "auto")]
+    draft: String,
     /// How an embedder makes one vector of its tokens' [default: as its files say]
     #[arg(long, value_parser = one_of::<Pooling>(&["mean", "cls", "max", "last"]))]
     pooling: Option<Pooling>,
@@ -41,6 +46,14 @@ pub struct LoadArgs {
 }
 
 impl LoadArgs {
+    /// The model with its draft model, if one is named.
+    pub async fn with_draft(&self, opened: OpenModel) -> Result<OpenModel> {
+        match self.draft.as_str() {
+            "auto" | "off" => Ok(opened),
+            name => opened.with_draft(host::locate(name, &console::reporter()).await?).await,
+        }
+    }
+
     pub fn options(&self) -> LoadOptions {
         LoadOptions {
             backend: self.backend,
@@ -49,6 +62,7 @@ impl LoadArgs {
             kv_cache: self.kv_cache,
             context: self.context,
             memory_limit: self.memory_limit,
+            draft: if self.draft == "off" { Draft::Off } else { Draft::Auto },
             pooling: self.pooling,
             parallel: Some(1),
             disable_pass: self.disable_pass.clone(),

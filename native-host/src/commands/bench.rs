@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use clap::Args;
 use indicatif::HumanBytes;
-use lanecast::Result;
 use lanecast::internal::Workload;
+use lanecast::{LoadOptions, Result};
 
 use crate::args::LoadArgs;
 use crate::{console, host, profile};
@@ -27,6 +27,9 @@ pub struct BenchArgs {
     /// Report the medians of this many runs
     #[arg(long, value_name = "N", default_value = "1")]
     runs: NonZeroUsize,
+    /// Also measure this many sequences that decode together, up to 8
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=8))]
+    sequences: u8,
     /// Also show the GPU time and the bytes of each kernel
     #[arg(long)]
     profile: bool,
@@ -37,10 +40,20 @@ pub struct BenchArgs {
     pub load: LoadArgs,
 }
 
-pub async fn run(BenchArgs { prefill, decode, depth, sampled, runs, profile, json, load }: BenchArgs) -> Result<()> {
-    let mut model = host::open(&load.model).await?.load(&load.options(), host::store()).await?;
-    let workload =
-        Workload { prefill_tokens: prefill, decode_tokens: decode, depth, sampled, runs: runs.get(), profile };
+pub async fn run(args: BenchArgs) -> Result<()> {
+    let BenchArgs { prefill, decode, depth, sampled, runs, sequences, profile, json, load } = args;
+    let sequences = sequences.into();
+    let options = LoadOptions { parallel: Some(sequences), ..load.options() };
+    let mut model = host::open(&load.model).await?.load(&options, host::store()).await?;
+    let workload = Workload {
+        prefill_tokens: prefill,
+        decode_tokens: decode,
+        depth,
+        sampled,
+        runs: runs.get(),
+        sequences,
+        profile,
+    };
     let result = model.bench(workload).await?;
     if json {
         return console::print_json(&result);
@@ -57,6 +70,13 @@ pub async fn run(BenchArgs { prefill, decode, depth, sampled, runs, profile, jso
         result.host_seconds_per_token * 1e6,
         result.dispatches_per_token,
     ))?;
+    if let Some(batch) = result.batch {
+        let rate = batch.decode_tokens_per_second;
+        let dispatches = batch.dispatches_per_step;
+        console::print(&format!(
+            "batch       {rate:.1} tokens/s of {sequences} sequences, {dispatches} dispatches a step\n"
+        ))?;
+    }
     if let Some(memory) = result.memory {
         let [peak, weights, cache] = [memory.peak_bytes, memory.weight_bytes, memory.cache_bytes].map(HumanBytes);
         console::print(&format!("memory      {peak} at most, for {weights} of weights and {cache} of cache\n"))?;

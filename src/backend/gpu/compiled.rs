@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use lanecast_ir::Bindings;
-use lanecast_kernels::{BufferId, Dispatch, DispatchLoad, Parameters};
+use lanecast_kernels::{BufferId, DispatchLoad, Parameters, VECTOR_TOKENS};
 use lanecast_plan::Program;
 use web_time::Instant;
 
@@ -32,21 +32,6 @@ struct ParameterBlock {
     /// These two are of the step that is being encoded. The grid is folded.
     load: DispatchLoad,
     grid: [u32; 2],
-}
-
-/// A dispatch that is ready to be encoded among those of other slots.
-pub struct Launch {
-    pipeline: Rc<Pipeline>,
-    bind_group: wgpu::BindGroup,
-    grid: [u32; 2],
-    pub work: u64,
-    pub serves_all_slots: bool,
-}
-
-impl Launch {
-    pub fn encode(&self, pass: &mut wgpu::ComputePass) {
-        launch(pass, &self.pipeline, &self.bind_group, self.grid);
-    }
 }
 
 fn launch(pass: &mut wgpu::ComputePass, pipeline: &Pipeline, bind_group: &wgpu::BindGroup, [x, y]: [u32; 2]) {
@@ -84,7 +69,7 @@ impl Compiled {
         &'a self,
         gpu: &Gpu,
         program: &Program,
-        buffer: impl Fn(&Dispatch, BufferId) -> wgpu::BufferBinding<'a>,
+        buffer: impl Fn(BufferId) -> &'a Buffer,
     ) -> Vec<wgpu::BindGroup> {
         let groups = program.dispatches.iter().zip(&self.steps).map(|(dispatch, (pipeline, block))| {
             let words = &self.blocks[*block].words;
@@ -93,7 +78,7 @@ impl Compiled {
                 offset: words.start as u64 * 4,
                 size: wgpu::BufferSize::new(words.len() as u64 * 4),
             };
-            let storage = dispatch.bindings.iter().map(|binding| buffer(dispatch, binding.buffer));
+            let storage = dispatch.bindings.iter().map(|binding| buffer(binding.buffer).as_entire_buffer_binding());
             let resources = [parameters].into_iter().chain(storage).map(wgpu::BindingResource::Buffer);
             let entries: Vec<_> =
                 resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
@@ -106,19 +91,25 @@ impl Compiled {
         groups.collect()
     }
 
-    /// Submits all but the last part of the step.
+    /// Takes the steps of some sequences through the first dispatches, one for each of `bind_groups`. It submits all
+    /// but the last part of that.
     pub fn encode(
         &mut self,
         gpu: &Gpu,
         encoder: &mut wgpu::CommandEncoder,
         program: &Program,
         bind_groups: &[wgpu::BindGroup],
-        at: Bindings,
+        at: &[Bindings],
     ) {
-        // One token of a model that fits a device is brief on it, so a decode step need not earn its budget.
+        // A few tokens of a model that fits a device are brief on it, so a decode step need not earn its budget.
         let ceiling = gpu.capabilities.work_limit;
-        let limit = if at.new == 1 && at.past > 0 { ceiling } else { gpu.budget.within(ceiling) };
-        let submissions = self.prepare(at, limit);
+        let is_decoding = at.iter().all(|at| at.past > 0 && at.new + at.seat.other_rows <= VECTOR_TOKENS);
+        let limit = if is_decoding { ceiling } else { gpu.budget.within(ceiling) };
+        self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
+        let loads = self.steps[..bind_groups.len()].iter().map(|&(_, block)| self.blocks[block].load);
+        let launched = loads.clone().filter(|load| load.groups > 0).count();
+        gpu.widest_batch_step.update(|widest| widest.max((at.len(), launched)));
+        let submissions = schedule(loads, limit);
         let early_work = submissions.iter().rev().skip(1).fold(0, |sum, it| it.work.saturating_add(sum));
         let start = (early_work > 0 && limit < ceiling).then(Instant::now);
         for (index, Submission { dispatches, groups, .. }) in submissions.into_iter().enumerate() {
@@ -141,7 +132,7 @@ impl Compiled {
             if let Some(profiler) = &mut *gpu.profiler.borrow_mut() {
                 for dispatch in dispatches {
                     let is_first_part = groups.as_ref().is_none_or(|groups| groups.start == 0);
-                    let whole = is_first_part.then(|| (groups_of(dispatch), program.dispatches[dispatch].bytes(at)));
+                    let whole = is_first_part.then(|| (groups_of(dispatch), program.dispatches[dispatch].bytes(at[0])));
                     launch(
                         &mut profiler.pass(&gpu.device, encoder, &program.dispatches[dispatch].name, whole),
                         dispatch,
@@ -159,40 +150,15 @@ impl Compiled {
             gpu.budget.time(&gpu.queue, early_work, start);
         }
     }
-
-    /// Writes the parameters of a step, and leaves it to the caller to encode.
-    pub fn launches(
-        &mut self,
-        gpu: &Gpu,
-        program: &Program,
-        bind_groups: &[wgpu::BindGroup],
-        at: Bindings,
-    ) -> Vec<Launch> {
-        self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
-        gpu.write(&self.uniforms, 0, bytemuck::cast_slice(&self.words));
-        let steps = self.steps.iter().zip(bind_groups).zip(&program.dispatches);
-        let launches = steps.map(|(((pipeline, block), bind_group), dispatch)| {
-            let ParameterBlock { load: DispatchLoad { groups, each, .. }, grid, .. } = self.blocks[*block];
-            let work = each.saturating_mul(groups.into());
-            let serves_all_slots = dispatch.serves_all_slots();
-            Launch { pipeline: pipeline.clone(), bind_group: bind_group.clone(), grid, work, serves_all_slots }
-        });
-        launches.collect()
-    }
-
-    fn prepare(&mut self, at: Bindings, work_limit: u64) -> Vec<Submission> {
-        self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
-        schedule(self.steps.iter().map(|&(_, block)| self.blocks[block].load), work_limit)
-    }
 }
 
 impl ParameterBlock {
-    fn write_whole(&mut self, at: Bindings, words: &mut [u32]) {
+    fn write_whole(&mut self, at: &[Bindings], words: &mut [u32]) {
         self.load = self.parameters.load(at);
         self.write(at, 0..self.load.groups, words);
     }
 
-    fn write(&mut self, at: Bindings, groups: Range<u32>, words: &mut [u32]) {
+    fn write(&mut self, at: &[Bindings], groups: Range<u32>, words: &mut [u32]) {
         self.grid = self.parameters.write(at, groups, &mut words[self.words.clone()]);
     }
 }

@@ -44,7 +44,7 @@ pub struct Gpu {
     pub ledger: Rc<Ledger>,
     pub(super) budget: Budget,
     pub(super) profiler: RefCell<Option<Profiler>>,
-    /// The most slots that have taken a step together, and the dispatches of that step.
+    /// The most slots that have taken a step together, and the most dispatches in such a step.
     pub widest_batch_step: Cell<(usize, usize)>,
     /// The first failure that no call was waiting for. After it, no result can be trusted.
     fault: Arc<OnceLock<Error>>,

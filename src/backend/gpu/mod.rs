@@ -1,7 +1,6 @@
 //! The wgpu backend: WebGPU in a browser; Vulkan, Metal, DX12 or CUDA natively.
 
 pub mod adapters;
-mod batch_step;
 #[cfg(target_arch = "wasm32")]
 pub mod browser;
 mod buffer;
@@ -14,6 +13,7 @@ mod pipelines;
 mod probe;
 mod profiler;
 mod readback;
+mod regions;
 mod replay;
 mod request;
 mod schedule;

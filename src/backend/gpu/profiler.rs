@@ -64,7 +64,7 @@ impl Profiler {
         for (set, first) in self.sets.iter().zip((0..count).step_by(QUERIES_IN_A_SET as usize)) {
             encoder.resolve_query_set(set, 0..QUERIES_IN_A_SET.min(count - first), &resolved, 8 * u64::from(first));
         }
-        let mut readback = Readback::new(gpu, 0);
+        let mut readback = Readback::default();
         readback.submit(gpu, encoder, [(&resolved, 0..8 * u64::from(count), Place::Host)].into_iter());
         Ok(readback.receive(gpu).await?.iter().flatten().flat_map(|data| data.values()).collect())
     }

@@ -1,11 +1,13 @@
 //! Brings outputs back through a ring of buffers, so that later steps run while earlier ones are read.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
 use futures::channel::oneshot;
 use lanecast_base::{Result, sort};
+use lanecast_kernels::VECTOR_TOKENS;
 
 use super::device::lost;
 use super::{Buffer, Gpu};
@@ -21,7 +23,7 @@ enum PendingOutput {
 }
 
 /// Where the outputs of a step go, once it has run.
-pub struct Copies(Vec<Copy>);
+pub struct Copies(Vec<Option<Copy>>);
 
 struct Copy {
     from: wgpu::Buffer,
@@ -36,21 +38,27 @@ pub struct Pending {
     outputs: Vec<PendingOutput>,
 }
 
+/// The buffers that no output is on its way through. All slots share them.
+#[derive(Clone, Default)]
+pub struct Staging(Rc<RefCell<Vec<Buffer>>>);
+
+#[derive(Default)]
 pub struct Readback {
-    idle: Vec<Buffer>,
+    staging: Staging,
     pending: VecDeque<Pending>,
 }
 
 impl Copies {
     pub fn encode(&self, encoder: &mut wgpu::CommandEncoder) {
-        for Copy { from, start, length, to, .. } in self.0.iter().filter(|copy| copy.length > 0) {
+        for Copy { from, start, length, to, .. } in self.0.iter().flatten().filter(|copy| copy.length > 0) {
             encoder.copy_buffer_to_buffer(from, *start, to, 0, *length);
         }
     }
 
     /// For when they have been submitted.
     pub fn map(self, submission: Option<wgpu::SubmissionIndex>) -> Pending {
-        let outputs = self.0.into_iter().map(|Copy { length, to, place, .. }| {
+        let outputs = self.0.into_iter().map(|copy| {
+            let Some(Copy { length, to, place, .. }) = copy else { return PendingOutput::Ready(Vec::new().into()) };
             if place == Place::Device {
                 return PendingOutput::Ready(Data::Device(Rc::new(to)));
             }
@@ -62,10 +70,39 @@ impl Copies {
     }
 }
 
+impl Staging {
+    /// With buffers for the tokens of that many steps.
+    pub fn new(gpu: &Gpu, steps: usize) -> Self {
+        Self(Rc::new((0..steps).map(|_| staging(gpu, 4 * VECTOR_TOKENS as u64)).collect::<Vec<_>>().into()))
+    }
+
+    pub fn copies<'a>(&self, gpu: &Gpu, outputs: impl Iterator<Item = (&'a Buffer, Range<u64>, Place)>) -> Copies {
+        let copies = outputs.map(|(buffer, range, place)| {
+            let length = range.end - range.start;
+            let to = match place {
+                Place::Host => self.take(gpu, length),
+                Place::Device => gpu.storage(length),
+                Place::Nowhere => return None,
+            };
+            Some(Copy { from: wgpu::Buffer::clone(buffer), start: range.start, length, to, place })
+        });
+        Copies(copies.collect())
+    }
+
+    /// The smallest idle buffer that is large enough. One that outputs have outgrown is dropped.
+    fn take(&self, gpu: &Gpu, bytes: u64) -> Buffer {
+        let idle = &mut *self.0.borrow_mut();
+        sort::by_key(idle, Buffer::size);
+        match idle.iter().position(|buffer| buffer.size() >= bytes) {
+            Some(index) => idle.remove(index),
+            None => staging(gpu, gpu.with_headroom(bytes, idle.pop().as_ref())),
+        }
+    }
+}
+
 impl Readback {
-    /// With buffers for that many tokens.
-    pub fn new(gpu: &Gpu, tokens: usize) -> Self {
-        Self { idle: (0..tokens).map(|_| staging(gpu, 16)).collect(), pending: VecDeque::new() }
+    pub fn new(staging: Staging) -> Self {
+        Self { staging, pending: VecDeque::new() }
     }
 
     /// Submits the encoder, with copies of `outputs` at its end.
@@ -75,32 +112,14 @@ impl Readback {
         mut encoder: wgpu::CommandEncoder,
         outputs: impl Iterator<Item = (&'a Buffer, Range<u64>, Place)>,
     ) {
-        let copies = self.copies(gpu, outputs);
+        let copies = self.staging.copies(gpu, outputs);
         copies.encode(&mut encoder);
         self.push(copies.map(gpu.queue.submit([encoder.finish()])));
-    }
-
-    pub fn copies<'a>(&mut self, gpu: &Gpu, outputs: impl Iterator<Item = (&'a Buffer, Range<u64>, Place)>) -> Copies {
-        let copies = outputs.map(|(buffer, range, place)| {
-            let length = range.end - range.start;
-            let to = if place == Place::Host { self.take(gpu, length) } else { gpu.storage(length) };
-            Copy { from: wgpu::Buffer::clone(buffer), start: range.start, length, to, place }
-        });
-        Copies(copies.collect())
     }
 
     pub fn push(&mut self, pending: Pending) {
         if !pending.outputs.is_empty() {
             self.pending.push_back(pending);
-        }
-    }
-
-    /// The smallest idle buffer that is large enough. One that outputs have outgrown is dropped.
-    fn take(&mut self, gpu: &Gpu, bytes: u64) -> Buffer {
-        sort::by_key(&mut self.idle, Buffer::size);
-        match self.idle.iter().position(|buffer| buffer.size() >= bytes) {
-            Some(index) => self.idle.remove(index),
-            None => staging(gpu, gpu.with_headroom(bytes, self.idle.pop().as_ref())),
         }
     }
 
@@ -114,7 +133,7 @@ impl Readback {
                     if let PendingOutput::Staged { staging, .. } =
                         std::mem::replace(output, PendingOutput::Ready(bytes.into()))
                     {
-                        self.idle.push(staging);
+                        self.staging.0.borrow_mut().push(staging);
                     }
                 }
                 Err(failure) => outcome = outcome.and(Err(failure)),

@@ -294,7 +294,12 @@ fn a_cache_that_only_windows_read_is_a_ring() {
         let case = KernelTest { tolerance: tolerance(storage), ..KernelTest::new(graph, &steps, &kernels) };
         let plan = Plan::new(&case.graph, Capabilities::plain(128 << 20), case.bounds()).unwrap();
         let bytes = |past| {
-            plan.persistent.caches().map(|it| plan.persistent.sizes[it].at(Bindings::step(0, past))).sum::<u64>()
+            plan.persistent
+                .caches
+                .values()
+                .map(|cache| cache.buffer)
+                .map(|it| plan.persistent.sizes[it].at(Bindings::step(0, past)))
+                .sum::<u64>()
         };
         assert!(bytes(PERIOD - 1) < bytes(PERIOD) && bytes(PERIOD) == bytes(100_000));
         // In f32 it holds two of the three heads.

@@ -20,7 +20,7 @@ use crate::{Backend, Device, Session, Step};
 /// Of each dispatch of a step.
 fn workgroups(graph: &Graph, at: Bindings) -> Vec<u32> {
     let plan = Plan::new(graph, Capabilities::plain(1 << 31), at).unwrap();
-    plan.programs.last().unwrap().dispatches.iter().map(|dispatch| dispatch.parameters.load(at).groups).collect()
+    plan.programs.last().unwrap().dispatches.iter().map(|dispatch| dispatch.parameters.load(&[at]).groups).collect()
 }
 
 fn matmuls(layers: usize, [rows, cols]: [usize; 2]) -> Graph {

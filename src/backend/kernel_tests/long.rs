@@ -170,6 +170,6 @@ fn a_sum_is_split_for_the_largest_size_that_its_plan_serves() {
     graph.outputs = vec![graph.over(x, &[1, 2], Reducer::Sum, Math::abs).unwrap()];
     let example = Bindings { free: [513; _], ..Bindings::step(1, 0) };
     let plan = Plan::new(&graph, Capabilities::plain(1 << 31), example).unwrap();
-    let workgroups = plan.programs[0].dispatches[0].parameters.load(example).groups;
+    let workgroups = plan.programs[0].dispatches[0].parameters.load(&[example]).groups;
     assert_eq!(64 * 4096 * 4096 / (256 * workgroups), 512);
 }

@@ -1,20 +1,16 @@
-use std::rc::Rc;
-
 use lanecast_cpu::MatMulMode;
 use lanecast_io::encoding::Conversion::{BF16, F16, F32};
 use lanecast_io::encoding::{Encoding, FORMATS, NBits, Zeros};
 use lanecast_io::weight::Weight;
 use lanecast_ir::Symbol::New;
-use lanecast_ir::session::TensorMap;
-use lanecast_ir::{Bindings, DType, Expr, Float, Gate, Graph, MatMul, Math, Op, Storage, Value, dims};
+use lanecast_ir::{DType, Expr, Float, Gate, Graph, MatMul, Math, Op, Storage, Value, dims};
 use lanecast_kernels::{MatVecShape, MatVecShapes};
-use lanecast_testing::{Spelled, TestGraph, error, format, run_step, uniform, weight};
-use pollster::block_on;
+use lanecast_testing::{Spelled, TestGraph, error, format, weight};
 
 use super::attention::cached;
 use super::{Adapter, KernelTest};
+use crate::Device;
 use crate::testing::load;
-use crate::{Backend, Device, Gpu, Level, Place, Step};
 
 /// A matmul on each path, and a lookup.
 fn case(weight: Weight, name: &str, gated: bool) -> KernelTest {
@@ -188,35 +184,6 @@ fn weights_in_f16_and_f32_lose_nothing_to_matrix_units() {
 /// Whole numbers with a peak of 127 in each unit, which lose nothing in int8.
 fn whole(x: Value) -> Expr {
     (Expr::index(1) % 32).equals(5).select(127.0, (x * 63.0).floor())
-}
-
-#[test]
-fn slots_share_a_matmul_in_integers() {
-    let graph = rounded(weight(Encoding::Q4_0, 70, 224, 3), whole, MatMul::default(), &[], &[]).graph;
-    let at = Bindings::step(1, 1);
-    let bounds = Bindings { slots: 3, ..Bindings::step(1, 4) };
-    let mut gpu = block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap();
-    gpu.capabilities.arithmetic.int8 = true;
-    let gpu = Rc::new(gpu);
-    let first = load(Device::on(gpu.clone()), &graph, bounds);
-    let others = [1, 2].map(|slot| block_on(first.forks()(slot)).unwrap());
-    let mut slots: Vec<_> = [first].into_iter().chain(others).collect();
-    let inputs = |slot: usize| {
-        let mut rng = fastrand::Rng::with_seed(slot as u64);
-        let mut random = |count| Vec::from_iter((0..count).map(|_| uniform(&mut rng)));
-        TensorMap::new().with("0", &random(224)).with("1", &random(2))
-    };
-    for (slot, session) in slots.iter_mut().enumerate() {
-        block_on(session.hold(Step { at, inputs: &inputs(slot), outputs: &[Place::Host] })).unwrap();
-    }
-    for (slot, session) in slots.iter_mut().enumerate() {
-        let got = block_on(session.receive()).unwrap().unwrap();
-        let want = run_step(&mut *load(Device::interpreter(), &graph, bounds), Bindings::step(1, 0), &inputs(slot), 1);
-        let [got, want] = [got, want].map(|it| Vec::from_iter(DType::F32.decode(it[0].bytes().unwrap())));
-        assert!(error(&got, &want) < 1e-5);
-    }
-    // Each slot has its map and its cache, and all share the rounding and the matmul.
-    assert_eq!(gpu.widest_batch_step.get(), (3, 3 * 2 + 2));
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //! values.
 
 mod attention;
+mod batch;
 mod counts;
 mod elementwise;
 mod epilogues;
@@ -108,13 +109,16 @@ impl KernelTest {
     }
 
     fn on_gpu(&self, adapter: Adapter) -> Box<dyn Session> {
+        self.on_gpu_within(adapter, self.bounds())
+    }
+
+    fn on_gpu_within(&self, adapter: Adapter, bounds: Bindings) -> Box<dyn Session> {
         let level = if adapter == Adapter::Baseline { Level::Baseline } else { Level::Full };
         let mut gpu = block_on(Gpu::open(Backend::Auto, level, false)).unwrap();
         gpu.pipelines.trusts_shaders = adapter == Adapter::Trusting;
         gpu.tuning.set(Tuning { shapes: self.shapes, ..Tuning::default() });
         let own = &mut gpu.capabilities;
         let graph = &self.graph;
-        let bounds = self.bounds();
         own.matrix_units = own.matrix_units.filter(|_| adapter == Adapter::MatrixUnits);
         let [matrix_units, int8, f16] =
             [Adapter::MatrixUnits, Adapter::Integers, Adapter::Halves].map(|it| it == adapter);

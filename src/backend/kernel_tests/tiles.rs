@@ -80,7 +80,7 @@ fn matmuls_on_the_largest_tiles() {
 /// The workgroups of the first dispatch, and the multiplications of each.
 fn load(graph: &Graph) -> (u32, u64) {
     let plan = Plan::new(graph, Capabilities::plain(1 << 31), Bindings::step(1, 0)).unwrap();
-    let load = plan.programs[0].dispatches[0].parameters.load(Bindings::step(1, 0));
+    let load = plan.programs[0].dispatches[0].parameters.load(&[Bindings::step(1, 0)]);
     (load.groups, load.each)
 }
 

@@ -115,7 +115,6 @@ impl FunctionBody<'_> {
     }
 
     pub fn computed(&self, result: ExprHandle) -> Result<String> {
-        let module = self.shader.module;
         Ok(match self.function.expressions[result] {
             Expression::Literal(value) => literal(value)?,
             Expression::Constant(handle) => format!("c{}", handle.index()),
@@ -123,9 +122,8 @@ impl FunctionBody<'_> {
             Expression::FunctionArgument(index) => format!("a{index}"),
             Expression::LocalVariable(handle) => format!("l{}", handle.index()),
             Expression::GlobalVariable(handle) => {
-                let is_storage = matches!(module.global_variables[handle].space, AddressSpace::Storage { .. });
                 let is_span = matches!(self.container(result), TypeInner::Array { size: ArraySize::Dynamic, .. });
-                format!("({}g{})", if is_storage && !is_span { "*" } else { "" }, handle.index())
+                format!("({}g{})", if self.shader.is_pointer(handle) && !is_span { "*" } else { "" }, handle.index())
             }
             Expression::Access { base, index } => self.element(base, &self.value(index)?)?,
             Expression::AccessIndex { base, index } => match self.container(base) {

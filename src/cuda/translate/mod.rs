@@ -99,7 +99,7 @@ impl ShaderWriter<'_> {
                             ("", format!("{{({}*){own}.address, u32({own}.bytes / {stride}u)}}", self.type_name(base)?))
                         }
                         // As a copy, it is known not to change with each store.
-                        _ if global.space == AddressSpace::Uniform => ("", format!("*({ty}*){own}.address")),
+                        _ if !self.is_pointer(handle) => ("", format!("*({ty}*){own}.address")),
                         _ => ("*", format!("({ty}*){own}.address")),
                     };
                     inside += &format!("{ty}{pointer} {name};\n");
@@ -120,6 +120,13 @@ impl ShaderWriter<'_> {
              extern \"C\" __global__ void __launch_bounds__({threads}) entry(Bindings bindings) {{\n\
              Shader shader;\n{start}shader.run({arguments});\n}}\n"
         ))
+    }
+
+    /// Whether a variable stays in its buffer. A copy of an array would lie in local memory, which is slower.
+    fn is_pointer(&self, variable: naga::Handle<naga::GlobalVariable>) -> bool {
+        let variable = &self.module.global_variables[variable];
+        let is_array = matches!(self.module.types[variable.ty].inner, TypeInner::Array { .. });
+        matches!(variable.space, AddressSpace::Storage { .. }) || variable.space == AddressSpace::Uniform && is_array
     }
 }
 

@@ -62,6 +62,10 @@ impl Matcher for llguidance::Matcher {
         Ok(self.compute_mask_or_eos().map_err(refusal)?.as_slice().to_vec())
     }
 
+    fn forced(&mut self) -> Result<Vec<u8>> {
+        Ok(self.compute_ff_bytes())
+    }
+
     fn consume(&mut self, token: u32) -> Result<()> {
         self.consume_token(token).map_err(refusal)
     }

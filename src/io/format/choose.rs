@@ -121,9 +121,18 @@ fn onnx_rank(path: &str, names: &str) -> usize {
 
 /// The vision encoder for the GGUF at `model`: one that is named for no other model, from its folder if possible.
 pub async fn mmproj_path(location: &Location, model: &str) -> Result<Option<String>> {
+    path_beside(location, model, is_mmproj).await
+}
+
+/// Likewise for its multi-token head.
+pub async fn mtp_path(location: &Location, model: &str) -> Result<Option<String>> {
+    path_beside(location, model, is_mtp).await
+}
+
+async fn path_beside(location: &Location, model: &str, is_wanted: fn(&str) -> bool) -> Result<Option<String>> {
     const TAGS: [&str; 4] = ["Q8_0", "F16", "BF16", "F32"];
     let mut paths = if location.can_list() { location.list().await? } else { Vec::new() };
-    paths.retain(|path| is_mmproj(path) && path.to_ascii_lowercase().ends_with(".gguf") && belongs(path, model));
+    paths.retain(|path| is_wanted(path) && path.to_ascii_lowercase().ends_with(".gguf") && belongs(path, model));
     let rank =
         |path: &String| (!model.starts_with(folder(path)), TAGS.iter().take_while(|tag| !has_tag(path, tag)).count());
     sort::by(&mut paths, Ord::cmp);
@@ -134,13 +143,18 @@ fn is_mmproj(path: &str) -> bool {
     file_name(path).to_ascii_lowercase().contains("mmproj")
 }
 
-/// Whether each word of an `mmproj`'s name is one of the model's, or says only what it is.
-fn belongs(mmproj: &str, model: &str) -> bool {
+fn is_mtp(path: &str) -> bool {
+    file_name(path).to_ascii_lowercase().starts_with("mtp-")
+}
+
+/// Whether each word of a further file's name is one of the model's, or says only what it is.
+fn belongs(further: &str, model: &str) -> bool {
     let words =
         |path: &str| file_name(path).to_ascii_lowercase().split(['-', '.']).map(String::from).collect::<Vec<_>>();
-    let is_plain = |word: &str| ["mmproj", "model", "gguf", "f16", "bf16", "f32", "fp16", "q8_0"].contains(&word);
+    let is_plain =
+        |word: &str| ["mmproj", "mtp", "model", "gguf", "f16", "bf16", "f32", "fp16", "q8_0"].contains(&word);
     let own = words(model);
-    words(mmproj).iter().all(|word| is_plain(word) || own.contains(word))
+    words(further).iter().all(|word| is_plain(word) || own.contains(word))
 }
 
 fn folder(path: &str) -> &str {
@@ -157,7 +171,7 @@ struct Candidates<'a> {
 impl<'a> Candidates<'a> {
     fn of(paths: &'a [String]) -> Self {
         let all = Self::among(paths, &|path| !is_mmproj(path));
-        let models = Self::among(paths, &|path| !is_mmproj(path) && !is_companion(path));
+        let models = Self::among(paths, &|path| !is_mmproj(path) && !is_mtp(path) && !is_companion(path));
         if models.all().is_empty() { all } else { models }
     }
 

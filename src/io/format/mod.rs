@@ -12,7 +12,7 @@ pub mod safetensors;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub use choose::mmproj_path;
+pub use choose::{mmproj_path, mtp_path};
 use lanecast_base::{Code, Error, Reporter, Result, bail, ensure, parts};
 
 use crate::source::{File, Location};

@@ -108,7 +108,7 @@ impl Cache {
         _ = self.write(path, data).await;
     }
 
-    async fn write(&self, path: &str, data: &[u8]) -> Result<()> {
+    pub(super) async fn write(&self, path: &str, data: &[u8]) -> Result<()> {
         self.store.put(path, &[data, &crc32(data).to_le_bytes()]).await
     }
 
@@ -130,6 +130,11 @@ impl Cache {
     /// One for each address.
     pub async fn folders(&self) -> Vec<String> {
         self.store.list(VERSION).await.into_iter().map(|(name, _)| format!("{VERSION}/{name}")).collect()
+    }
+
+    /// The names in a folder, each with its size if it is a blob.
+    pub(super) async fn list(&self, folder: &str) -> Vec<(String, u64)> {
+        self.store.list(folder).await
     }
 
     /// Each with its version, and its size without the checksum.

@@ -8,7 +8,7 @@ use lanecast_base::{Result, bail, ensure, error};
 use serde_json::Value as Json;
 
 use super::name::HubName;
-use super::{File, Folder, Host, MAX_TEXT, hub, url};
+use super::{File, Folder, Host, Identity, MAX_TEXT, hub, url};
 
 /// By the specification of Git LFS.
 const MAX_POINTER: u64 = 1024;
@@ -128,17 +128,29 @@ impl Location {
             .map_err(|cause| error!(InvalidModel, "{} is not valid JSON: {cause}", file.name()))
     }
 
+    fn places(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.joined)
+    }
+
+    fn opened_files(&self) -> Vec<Rc<dyn File>> {
+        self.places().flat_map(|place| place.opened.borrow().clone().into_values().flatten()).collect()
+    }
+
+    /// Of the model at `path`, with all the files that have been opened for it.
+    pub async fn identity(&self, path: &str) -> Result<Identity> {
+        Ok(Identity::new(self.require(path).await?.model(), self.opened_files()))
+    }
+
     /// Ends a load that went well. Only now does what it read replace earlier versions in the cache.
     pub async fn keep(&self) -> Result<()> {
-        let places = || std::iter::once(self).chain(&self.joined);
-        let files: Vec<_> = places().flat_map(|place| place.opened.borrow().clone().into_values().flatten()).collect();
+        let files = self.opened_files();
         for file in &files {
             file.verify().await?;
         }
         for file in &files {
             file.keep().await;
         }
-        for place in places() {
+        for place in self.places() {
             let used: Vec<_> = place.opened.borrow().keys().cloned().collect();
             place.folder.keep(&used).await;
         }

@@ -7,9 +7,11 @@ mod cache;
 mod catalog;
 mod http;
 mod hub;
+mod identity;
 mod location;
 mod memory;
 mod name;
+pub mod prefixes;
 mod reader;
 mod remote;
 mod retry;
@@ -21,9 +23,10 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 pub use cache::{Cache, Store, digest};
-pub use catalog::{CachedFile, CachedModel, cached_models, remove_cached};
+pub use catalog::{CachedFile, CachedModel, CachedPrefix, cached_models, remove_cached, remove_prefixes};
 pub use http::{Http, HttpRequest, HttpResponse, ResponseBody, STALL};
 pub use hub::HubOptions;
+pub use identity::Identity;
 use lanecast_base::{Reporter, Result, ensure, error};
 pub use location::{Location, has_tag, sibling};
 pub use memory::MemoryStore;
@@ -48,6 +51,16 @@ pub trait File {
     fn name(&self) -> &str;
 
     fn size(&self) -> u64;
+
+    /// The name that the cache lists its model under.
+    fn model(&self) -> String {
+        self.name().into()
+    }
+
+    /// Something that changes whenever its bytes do. Without one, those must be read to tell.
+    fn version(&self) -> Option<String> {
+        None
+    }
 
     /// Reads a range that lies within the file.
     async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>>;

@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 use super::ModelSource;
 use crate::native;
 use crate::openai::{Delta, Endpoint, Service};
-use crate::task::{FinishReason, GenerateOptions, LoadOptions, Wanted};
+use crate::task::{Draft, FinishReason, GenerateOptions, LoadOptions, Wanted};
 
 /// A model that answers conversations, from GGUF, safetensors or ONNX.
 ///
-/// It keeps the KV cache of its last conversation, so a call that goes on with that one computes only what is new.
+/// It keeps the KV caches of its last few conversations, so a call that goes on with one of them computes only what is new.
 pub struct ChatModel(Service);
 
 /// How a reply is generated. What is left out comes from the model's generation config.
@@ -76,7 +76,10 @@ impl ChatModel {
             let opened = source.open(&host).await?;
             opened.expect(Role::Generator)?;
             let mmproj = OptionFuture::from(source.mmproj.as_ref().map(|name| native::locate(name, &host)));
-            let opened = opened.with_mmproj(mmproj.await.transpose()?, Wanted::ALL).await?;
+            let mut opened = opened.with_mmproj(mmproj.await.transpose()?, Wanted::ALL).await?;
+            if let Some(name) = source.draft.as_ref().filter(|_| options.draft != Draft::Off) {
+                opened = opened.with_draft(native::locate(name, &host).await?).await?;
+            }
             // Calls cannot overlap.
             let options = LoadOptions { parallel: Some(1), ..options.clone() };
             Service::load(opened, native::public_name(&source.name), &options, host.store).await.map(Self)
@@ -155,6 +158,16 @@ impl ChatModel {
     pub fn request(&mut self, body: Value) -> Result<Value> {
         ensure!(body["stream"] != true, InvalidArgument, "stream: a request is answered whole; call `stream`");
         block_on(self.answer(body, drop))
+    }
+
+    /// Computes the KV cache of `messages` now, so that a later call whose messages start with them is quick. With
+    /// `store` it is also written to the cache folder, where a later load of the same model finds it. Returns whether
+    /// it was stored.
+    pub fn prefill(&mut self, messages: &[Message], store: bool) -> Result<bool> {
+        let body = json!({"messages": Value::from_iter(messages.iter().map(message_of)), "store": store});
+        block_on(async {
+            Ok(self.0.answer(self.0.prepare(Endpoint::Prefill, body, None).await?, drop).await?["stored"] == true)
+        })
     }
 
     async fn answer(&self, body: Value, emit: impl FnMut(Delta)) -> Result<Value> {

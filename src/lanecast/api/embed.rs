@@ -39,7 +39,7 @@ impl EmbeddingModel {
         for (index, text) in texts.into_iter().enumerate() {
             inputs.push(self.tokens(text.as_ref()).map_err(|error| error.within(format!("text {index}")))?);
         }
-        block_on(self.0.embed(&inputs, None, CacheScope::default()))
+        block_on(self.0.embed(&inputs, None, CacheScope::default(), &mut |_, _| {}))
     }
 
     fn tokens(&self, text: &str) -> Result<Vec<u32>> {

@@ -30,6 +30,7 @@ use crate::task::OpenModel;
 pub struct ModelSource {
     pub(super) name: OsString,
     pub(super) mmproj: Option<OsString>,
+    pub(super) draft: Option<OsString>,
     token: Option<String>,
     cache_dir: PathBuf,
     reporter: Reporter,
@@ -41,6 +42,7 @@ impl ModelSource {
         Self {
             name: name.as_ref().into(),
             mmproj: None,
+            draft: None,
             token: None,
             cache_dir: native::cache_dir(),
             reporter: Reporter::new(log_report),
@@ -51,6 +53,11 @@ impl ModelSource {
     /// beside it.
     pub fn mmproj(self, name: impl AsRef<OsStr>) -> Self {
         Self { mmproj: Some(name.as_ref().into()), ..self }
+    }
+
+    /// Names a smaller model with the same vocabulary, or Gemma 4's drafter, to propose tokens for a chat model.
+    pub fn draft(self, name: impl AsRef<OsStr>) -> Self {
+        Self { draft: Some(name.as_ref().into()), ..self }
     }
 
     /// Sends the Hub this token, and not `HF_TOKEN`.

@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
 use lanecast_base::{Code, Error, Result};
-use lanecast_io::source::{File, Folder, Location, Store};
+use lanecast_io::source::{File, Folder, Location, Store, prefixes};
 use tempfile::NamedTempFile;
 
 /// Names `path` in an error of the operating system.
@@ -26,10 +27,17 @@ pub fn draft(path: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))
 }
 
+/// What the cache lists a local model's prefixes under.
+pub fn listed_name(path: &Path) -> Result<String> {
+    let absolute = std::path::absolute(path).map_err(io_error(path))?;
+    Ok(absolute.components().collect::<PathBuf>().display().to_string())
+}
+
 pub fn locate(path: &Path) -> Result<Location> {
+    let model = listed_name(path)?;
     let location = |root: &Path, selector| {
         let name = root.display().to_string();
-        Location::new(Rc::new(LocalFolder { root: root.into(), name }), selector)
+        Location::new(Rc::new(LocalFolder { root: root.into(), name, model: model.clone() }), selector)
     };
     if path.is_dir() {
         return Ok(location(path, None));
@@ -47,6 +55,7 @@ pub fn locate(path: &Path) -> Result<Location> {
 struct LocalFolder {
     root: PathBuf,
     name: String,
+    model: String,
 }
 
 #[async_trait(?Send)]
@@ -61,8 +70,8 @@ impl Folder for LocalFolder {
             return Ok(None);
         }
         let file = fs::File::open(&path).map_err(io_error(&path))?;
-        let size = file.metadata().map_err(io_error(&path))?.len();
-        Ok(Some(Rc::new(LocalFile { name: path.display().to_string(), file, size })))
+        let metadata = file.metadata().map_err(io_error(&path))?;
+        Ok(Some(Rc::new(LocalFile { name: path.display().to_string(), model: self.model.clone(), file, metadata })))
     }
 
     /// Looks one folder down too, where repositories keep their ONNX exports.
@@ -84,8 +93,9 @@ impl Folder for LocalFolder {
 
 struct LocalFile {
     name: String,
+    model: String,
     file: fs::File,
-    size: u64,
+    metadata: fs::Metadata,
 }
 
 #[async_trait(?Send)]
@@ -95,7 +105,24 @@ impl File for LocalFile {
     }
 
     fn size(&self) -> u64 {
-        self.size
+        self.metadata.len()
+    }
+
+    fn model(&self) -> String {
+        self.model.clone()
+    }
+
+    /// A copy can keep the time of modification, but not that of the last change, or of creation.
+    fn version(&self) -> Option<String> {
+        let changed = cfg_select! {
+            unix => {{
+                use std::os::unix::fs::MetadataExt;
+                (self.metadata.ctime(), self.metadata.ctime_nsec())
+            }}
+            _ => self.metadata.created().ok()?,
+        };
+        let modified = self.metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos();
+        Some(format!("{} {modified} {changed:?}", self.size()))
     }
 
     async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {
@@ -106,6 +133,15 @@ impl File for LocalFile {
             .map_err(io_error(Path::new(&self.name)))?;
         Ok(data)
     }
+}
+
+/// A stored prefix has a conversation in it, which other users of the machine must not read.
+fn private_folders() -> fs::DirBuilder {
+    let mut builder = fs::DirBuilder::new();
+    builder.recursive(true);
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
 }
 
 pub struct DiskStore {
@@ -119,8 +155,13 @@ impl Store for DiskStore {
     }
 
     async fn put(&self, path: &str, parts: &[&[u8]]) -> Result<()> {
+        let is_private = path.starts_with(prefixes::ROOT);
         let path = self.root.join(path);
         let write = || -> io::Result<()> {
+            if is_private {
+                fs::create_dir_all(&self.root)?;
+                private_folders().create(self.root.join(prefixes::ROOT))?;
+            }
             fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
             let mut file = draft(&path)?;
             // So that no other process prunes it.

@@ -17,7 +17,7 @@ use lanecast_io::source::{Host, HubOptions, Location, Store};
 use url::Url;
 
 use disk::DiskStore;
-pub use disk::{draft, io_error};
+pub use disk::{draft, io_error, listed_name};
 
 /// With the Hub as the environment sets it.
 pub fn host(cache_dir: &Path, reporter: &Reporter) -> Host {

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use lanecast_io::source::prefixes;
+
 /// No entry takes as long to write.
 const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -20,7 +22,8 @@ struct CacheFile {
 /// It only saves room, so whatever cannot be read or removed stays.
 pub fn prune(root: &Path) {
     let kernels = paths(&root.join("cuda")).flat_map(|folder| paths(&folder)).filter_map(entry).collect();
-    let folders = paths(&root.join("v1")).chain([root.join("tuning"), root.join("tested")]);
+    let prefixes = paths(&root.join(prefixes::ROOT)).flat_map(|model| paths(&model));
+    let folders = paths(&root.join("v1")).chain(prefixes).chain([root.join("tuning"), root.join("tested")]);
     // By name first, since each start would otherwise ask for the metadata of every chunk.
     let drafts = folders.flat_map(|folder| paths(&folder)).filter(|path| is_draft(path));
     for draft in drafts.filter_map(entry).filter(is_abandoned) {

@@ -8,7 +8,7 @@ use lanecast_text::{CacheScope, Tokenizer, check_length};
 use serde_json::{Value, json};
 
 use super::fields::{Fields, HARMLESS, TextInput};
-use crate::task::Embedder;
+use crate::task::{Embedder, Progress};
 
 /// As OpenAI's.
 const MAX_INPUTS: usize = 2048;
@@ -41,7 +41,7 @@ impl EmbeddingRequest {
         Ok(Self { inputs: checked, dimensions, in_base64, scope })
     }
 
-    pub async fn run(self, embedder: &Embedder, name: &str) -> Result<Value> {
+    pub async fn run(self, embedder: &Embedder, name: &str, progress: Progress<'_>) -> Result<Value> {
         let entry = |(index, vector): (usize, Vec<f32>)| {
             let embedding = match self.in_base64 {
                 true => Value::from(STANDARD.encode(Vec::from_iter(vector.iter().flat_map(|x| x.to_le_bytes())))),
@@ -50,7 +50,12 @@ impl EmbeddingRequest {
             json!({"object": "embedding", "index": index, "embedding": embedding})
         };
         let data = Vec::from_iter(
-            embedder.embed(&self.inputs, self.dimensions, self.scope).await?.into_iter().enumerate().map(entry),
+            embedder
+                .embed(&self.inputs, self.dimensions, self.scope, progress)
+                .await?
+                .into_iter()
+                .enumerate()
+                .map(entry),
         );
         let tokens: usize = self.inputs.iter().map(Vec::len).sum();
         let mut response =

@@ -1,7 +1,10 @@
 //! What chat and completions share: the sampling fields, and the envelope around their choices.
 
+use std::cell::{Cell, RefCell};
+
+use futures::future::try_join_all;
 use futures_lite::future::yield_now;
-use lanecast_base::{Result, ensure};
+use lanecast_base::{Result, ensure, sort};
 use lanecast_text::{Prompt, ReplyForm, Tokenizer};
 use serde_json::{Value, json};
 
@@ -9,7 +12,7 @@ use super::chat::ChatChoice;
 use super::completions::TextChoice;
 use super::fields::Fields;
 use super::{fresh_id, fresh_number, now};
-use crate::task::{FinishReason, GenerateOptions, Logprob, Model, Piece};
+use crate::task::{Completion, FinishReason, GenerateOptions, Logprob, Model, Piece, Progress};
 
 /// In one request, over all its prompts.
 const MAX_CHOICES: usize = 128;
@@ -26,6 +29,14 @@ pub struct GenerationRequest {
     pub streams: bool,
     streams_usage: bool,
     prompts: Vec<Prompt>,
+}
+
+/// One that has been generated.
+struct Choice {
+    index: usize,
+    whole: Value,
+    completion: Completion,
+    reasoning_tokens: usize,
 }
 
 pub enum ChoiceKind {
@@ -93,7 +104,14 @@ impl GenerationRequest {
         Ok(self)
     }
 
-    pub async fn run(mut self, model: &Model, name: &str, emit: &mut dyn FnMut(Value)) -> Result<Value> {
+    /// The choices are generated together, as many at a time as the model allows. `progress` is that of the first prompt.
+    pub async fn run(
+        self,
+        model: &Model,
+        name: &str,
+        progress: Progress<'_>,
+        emit: &mut dyn FnMut(Value),
+    ) -> Result<Value> {
         let (prefix, of_whole, of_chunk) = match self.kind {
             ChoiceKind::Text => ("cmpl", "text_completion", "text_completion"),
             ChoiceKind::Chat { .. } => ("chatcmpl", "chat.completion", "chat.completion.chunk"),
@@ -101,45 +119,29 @@ impl GenerationRequest {
         let id = format!("{prefix}-{}", fresh_id());
         let created = now().as_secs();
         let envelope = |object: &str, choices: Vec<Value>| json!({"id": id, "object": object, "created": created, "model": name, "choices": choices});
-        let tokenizer = model.text.tokenizer()?;
-        let seed = self.options.seed;
-        let mut choices = Vec::new();
-        let mut prompt_tokens = 0;
-        let mut cached_tokens = 0;
-        let mut completion_tokens = 0;
-        let mut reasoning_tokens = 0;
-
-        for index in 0..self.prompts.len() * self.choices_per_prompt {
-            let prompt = &self.prompts[index / self.choices_per_prompt];
-            let repeat = index % self.choices_per_prompt;
-            self.options.seed = Some(seed.map_or(fresh_number() as i64, |seed| seed.wrapping_add(repeat as i64)));
-            let mut choice: Box<dyn ChoiceWriter> = match &self.kind {
-                ChoiceKind::Text => Box::new(TextChoice::new(tokenizer)),
-                ChoiceKind::Chat { form, parallel } => Box::new(ChatChoice::new(form, tokenizer, *parallel)),
-            };
-            // Reasoning comes first, so it has all tokens up to its last piece.
-            let mut pieces = 0;
-            let mut reasoning = 0;
-            let mut send = |updates: Vec<Value>| {
-                pieces += 1;
-                if updates.iter().any(|update| update["delta"]["reasoning_content"].is_string()) {
-                    reasoning = pieces;
-                }
-                for update in updates.into_iter().filter(|_| self.streams) {
-                    emit(envelope(of_chunk, vec![numbered(index, update)]));
-                }
-            };
-            let completion = model.generate(prompt, &self.options, |piece| send(choice.push(piece))).await?;
-            let (updates, whole) = choice.finish(completion.finish_reason);
-            send(updates);
-            choices.push(numbered(index, whole));
-            completion_tokens += completion.usage.completion_tokens;
-            reasoning_tokens += completion.usage.completion_tokens.min(reasoning);
-            if repeat == 0 {
-                prompt_tokens += completion.usage.prompt_tokens;
-                cached_tokens += completion.usage.cached_tokens;
+        let count = self.prompts.len() * self.choices_per_prompt;
+        let emit = RefCell::new(emit);
+        let progress = Cell::new(Some(progress));
+        let next = Cell::new(0);
+        let work = async || {
+            let mut done = Vec::new();
+            while next.get() < count {
+                let index = next.replace(next.get() + 1);
+                let send = |update| emit.borrow_mut()(envelope(of_chunk, vec![numbered(index, update)]));
+                done.push(self.choice(model, index, progress.take().unwrap_or(&mut |_, _| {}), &send).await?);
             }
-        }
+            Result::Ok(done)
+        };
+        let workers = try_join_all((0..model.parallel.min(count)).map(|_| work())).await?;
+        let mut choices: Vec<_> = workers.into_iter().flatten().collect();
+        sort::by_key(&mut choices, |choice| choice.index);
+        let total = |step: usize, count: fn(&Choice) -> usize| choices.iter().step_by(step).map(count).sum::<usize>();
+        let prompt_tokens = total(self.choices_per_prompt, |it| it.completion.usage.prompt_tokens);
+        let cached_tokens = total(self.choices_per_prompt, |it| it.completion.usage.cached_tokens);
+        let completion_tokens = total(1, |it| it.completion.usage.completion_tokens);
+        let reasoning_tokens = total(1, |it| it.reasoning_tokens);
+        let proposed = total(1, |it| it.completion.draft.proposed);
+        let accepted = total(1, |it| it.completion.draft.accepted);
 
         let with_usage = |mut response: Value| {
             response["usage"] = json!({
@@ -151,12 +153,47 @@ impl GenerationRequest {
             if reasoning_tokens > 0 {
                 response["usage"]["completion_tokens_details"] = json!({"reasoning_tokens": reasoning_tokens});
             }
+            if proposed > 0 {
+                response["draft"] = json!({"proposed": proposed, "accepted": accepted});
+            }
             response
         };
         if self.streams && self.streams_usage {
-            emit(with_usage(envelope(of_chunk, Vec::new())));
+            emit.borrow_mut()(with_usage(envelope(of_chunk, Vec::new())));
         }
-        Ok(with_usage(envelope(of_whole, choices)))
+        Ok(with_usage(envelope(of_whole, choices.into_iter().map(|it| numbered(it.index, it.whole)).collect())))
+    }
+
+    async fn choice(
+        &self,
+        model: &Model,
+        index: usize,
+        progress: Progress<'_>,
+        emit: &dyn Fn(Value),
+    ) -> Result<Choice> {
+        let tokenizer = model.text.tokenizer()?;
+        let repeat = (index % self.choices_per_prompt) as i64;
+        let seed = self.options.seed.map_or(fresh_number() as i64, |seed| seed.wrapping_add(repeat));
+        let options = GenerateOptions { seed: Some(seed), ..self.options.clone() };
+        let mut writer: Box<dyn ChoiceWriter> = match &self.kind {
+            ChoiceKind::Text => Box::new(TextChoice::new(tokenizer)),
+            ChoiceKind::Chat { form, parallel } => Box::new(ChatChoice::new(form, tokenizer, *parallel)),
+        };
+        // Reasoning comes first, so it has all tokens up to its last piece.
+        let mut pieces = 0;
+        let mut reasoning = 0;
+        let mut send = |updates: Vec<Value>| {
+            pieces += 1;
+            if updates.iter().any(|update| update["delta"]["reasoning_content"].is_string()) {
+                reasoning = pieces;
+            }
+            updates.into_iter().filter(|_| self.streams).for_each(emit);
+        };
+        let prompt = &self.prompts[index / self.choices_per_prompt];
+        let completion = model.generate(prompt, &options, progress, |piece| send(writer.push(piece))).await?;
+        let (updates, whole) = writer.finish(completion.finish_reason);
+        send(updates);
+        Ok(Choice { index, whole, reasoning_tokens: completion.usage.completion_tokens.min(reasoning), completion })
     }
 }
 

@@ -7,12 +7,13 @@ mod fields;
 mod generation;
 mod json;
 mod messages;
+mod prefill;
 #[cfg(feature = "native")]
 mod responses;
 mod speech;
 mod transcriptions;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
@@ -25,6 +26,7 @@ use lanecast_base::{Result, bail, parts};
 use lanecast_io::source::Store;
 use lanecast_media::audio::Upload;
 use lanecast_models::Role;
+use prefill::PrefillRequest;
 use serde_json::{Value, json};
 use speech::SpeechRequest;
 use transcriptions::TranscriptionRequest;
@@ -39,6 +41,7 @@ pub enum Endpoint {
     #[cfg(feature = "native")]
     Responses,
     Completions,
+    Prefill,
     Embeddings,
     Transcriptions,
     Translations,
@@ -68,6 +71,7 @@ enum Work<'a> {
     Generation(&'a Model, Box<GenerationRequest>),
     #[cfg(feature = "native")]
     Response(&'a Model, Box<responses::ResponseRequest>),
+    Prefill(&'a Model, Box<PrefillRequest>),
     Embedding(&'a Embedder, EmbeddingRequest),
     Transcription(&'a Transcriber, Box<TranscriptionRequest>),
     Synthesis(&'a Speaker, Box<SpeechRequest>),
@@ -88,6 +92,11 @@ pub enum Delivery {
 pub enum Delta {
     Json(Value),
     Audio(Vec<u8>),
+    /// How many of the prompt's tokens, or of the inputs to embed, are done. It comes whether or not the call streams.
+    Progress {
+        loaded: usize,
+        total: usize,
+    },
 }
 
 impl Delta {
@@ -95,6 +104,7 @@ impl Delta {
         match self {
             Self::Json(json) => json,
             Self::Audio(bytes) => json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(bytes)}),
+            Self::Progress { loaded, total } => json!({"progress": {"loaded": loaded, "total": total}}),
         }
     }
 }
@@ -103,7 +113,7 @@ impl PreparedRequest<'_> {
     pub fn delivery(&self) -> Delivery {
         match &self.0 {
             Work::Generation(_, generation) if generation.streams => Delivery::Events,
-            Work::Generation(..) | Work::Embedding(..) => Delivery::Whole,
+            Work::Generation(..) | Work::Prefill(..) | Work::Embedding(..) => Delivery::Whole,
             #[cfg(feature = "native")]
             Work::Response(_, response) => {
                 if response.streams {
@@ -159,6 +169,10 @@ impl Service {
             (Endpoint::Completions, Loaded::Generator(model)) => {
                 Work::Generation(model, completions::prepare(model, fields).await?.into())
             }
+            (Endpoint::Prefill, Loaded::Generator(model)) => Work::Prefill(
+                model,
+                parts::prefixes(async || PrefillRequest::prepare(model, fields).await).await?.into(),
+            ),
             (Endpoint::Embeddings, Loaded::Embedder(model)) => Work::Embedding(
                 model,
                 parts::embeddings(async || EmbeddingRequest::prepare(model, fields).await).await?,
@@ -181,14 +195,18 @@ impl Service {
     }
 
     /// Emits chunks if the call streams, and returns the whole response. Dropping the future cancels it.
-    pub async fn answer(&self, call: PreparedRequest<'_>, mut emit: impl FnMut(Delta)) -> Result<Value> {
-        let mut emit_json = |json| emit(Delta::Json(json));
+    pub async fn answer(&self, call: PreparedRequest<'_>, emit: impl FnMut(Delta)) -> Result<Value> {
+        let emit = RefCell::new(emit);
+        let mut emit = |delta| emit.borrow_mut()(delta);
+        let mut emit_json = move |json| emit(Delta::Json(json));
+        let progress = &mut move |loaded, total| emit(Delta::Progress { loaded, total });
         match call.0 {
-            Work::Generation(model, generation) => generation.run(model, &self.name, &mut emit_json).await,
+            Work::Generation(model, generation) => generation.run(model, &self.name, progress, &mut emit_json).await,
+            Work::Prefill(model, prefill) => parts::prefixes(async || prefill.run(model, progress).await).await,
             #[cfg(feature = "native")]
             Work::Response(model, response) => response.run(model, &self.name, &self.memory, &mut emit_json).await,
             Work::Embedding(model, embedding) => {
-                parts::embeddings(async || embedding.run(model, &self.name).await).await
+                parts::embeddings(async || embedding.run(model, &self.name, progress).await).await
             }
             Work::Transcription(model, transcription) => {
                 parts::speech(async || transcription.run(model, &mut emit_json).await).await
@@ -206,7 +224,7 @@ impl Service {
 impl Endpoint {
     fn refusal(self) -> &'static str {
         match self {
-            Self::Chat | Self::Completions => "cannot generate text",
+            Self::Chat | Self::Completions | Self::Prefill => "cannot generate text",
             #[cfg(feature = "native")]
             Self::Responses => Self::Chat.refusal(),
             Self::Embeddings => "makes no embeddings",

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use futures::future::try_join_all;
 use lanecast_backend::{AdapterInfo, Footprint, Gpu, KernelProfile, Tuning};
 use lanecast_base::{Result, ensure, sort};
 use lanecast_ir::Sampling;
@@ -11,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use web_time::Instant;
 
 use super::Model;
-use super::engine::Engine;
+use super::engine::{Engine, Reply, ReplySettings};
 
-const GREEDY: Sampling = Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
-const SAMPLED: Sampling = Sampling { temperature: 0.7, top_p: 0.95, ..GREEDY };
+const SAMPLED: Sampling = Sampling { temperature: 0.7, top_p: 0.95, ..Sampling::GREEDY };
 
 /// A profile is the mean of at most this many decode steps.
 const PROFILED_STEPS: usize = 16;
@@ -30,13 +30,23 @@ pub struct Workload {
     pub depth: usize,
     pub sampled: bool,
     pub runs: usize,
+    /// How many also decode together, if more than one.
+    pub sequences: usize,
     #[serde(skip_serializing)]
     pub profile: bool,
 }
 
 impl Default for Workload {
     fn default() -> Self {
-        Self { prefill_tokens: 512, decode_tokens: 128, depth: 0, sampled: false, runs: 1, profile: false }
+        Self {
+            prefill_tokens: 512,
+            decode_tokens: 128,
+            depth: 0,
+            sampled: false,
+            runs: 1,
+            sequences: 1,
+            profile: false,
+        }
     }
 }
 
@@ -57,9 +67,20 @@ pub struct Benchmark {
     /// How often each kernel is dispatched in one step.
     pub prefill_kernels: BTreeMap<String, usize>,
     pub decode_kernels: BTreeMap<String, usize>,
+    pub batch: Option<BatchBenchmark>,
     pub memory: Option<Footprint>,
     pub tuning: Option<Tuning>,
     pub profile: Option<Profile>,
+}
+
+/// Of several sequences that decode together.
+#[derive(Debug, Serialize)]
+pub struct BatchBenchmark {
+    /// Of all of them: the median of the runs.
+    pub decode_tokens_per_second: f64,
+    /// The dispatches that ran in the longest step of all sequences, and in that of one alone. Zero on the CPU.
+    pub dispatches_per_step: usize,
+    pub dispatches_per_step_of_one: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -88,7 +109,7 @@ struct Timed {
 
 impl Model {
     pub async fn bench(&mut self, workload: Workload) -> Result<Benchmark> {
-        let Workload { prefill_tokens, decode_tokens, depth, sampled, runs, profile } = workload;
+        let Workload { prefill_tokens, decode_tokens, depth, sampled, runs, sequences, profile } = workload;
         let tokens = depth.saturating_add(prefill_tokens.max(decode_tokens));
         let context = self.context();
         ensure!(runs > 0, InvalidArgument, "a benchmark needs at least one run");
@@ -100,8 +121,17 @@ impl Model {
         );
         let profiled = profile.then(|| Gpu::for_profile(self.placement.gpu.as_ref())).transpose()?;
 
-        let engine = &mut *self.slots.take(&Prompt::from_tokens(Vec::new())).await?;
-        let sampling = if sampled { SAMPLED } else { GREEDY };
+        let parallel = self.parallel;
+        ensure!(
+            (1..=parallel).contains(&sequences),
+            InvalidArgument,
+            "sequences is {sequences}; it must be from 1 to parallel, which is {parallel}"
+        );
+        self.slots.clear()?;
+        let mut slot = self.slots.take(&Prompt::from_tokens(Vec::new())).await?;
+        slot.admit_next();
+        let engine = &mut *slot;
+        let sampling = if sampled { SAMPLED } else { Sampling::GREEDY };
         let prefill = Trial { depth, new: prefill_tokens, generated: 1, sampling };
         let decode = Trial { depth, new: 1, generated: decode_tokens, sampling };
         engine.runner.session.warm().await?;
@@ -135,6 +165,10 @@ impl Model {
             profile = Some(Profile { bandwidth_bytes_per_second: bandwidth, prefill, decode });
         }
 
+        let mut batch = None;
+        if sequences > 1 && decode_tokens > 0 {
+            batch = Some(self.bench_batch(engine, decode, sequences, runs).await?);
+        }
         let tally = |new| {
             let mut counts = BTreeMap::new();
             engine.kernels(new).into_iter().for_each(|name| *counts.entry(name.into()).or_default() += 1);
@@ -151,9 +185,46 @@ impl Model {
             dispatches_per_token: engine.kernels(1).len(),
             prefill_kernels: tally(prefill_tokens),
             decode_kernels: tally(1),
+            batch,
             memory,
             tuning: self.placement.gpu.as_ref().map(|gpu| gpu.tuning.get()),
             profile,
+        })
+    }
+
+    async fn bench_batch(
+        &self,
+        first: &mut Engine,
+        trial: Trial,
+        sequences: usize,
+        runs: usize,
+    ) -> Result<BatchBenchmark> {
+        let mut others = Vec::new();
+        for _ in 1..sequences {
+            let mut slot = self.slots.take(&Prompt::from_tokens(Vec::new())).await?;
+            slot.admit_next();
+            others.push(slot);
+        }
+        let mut engines: Vec<_> = [first].into_iter().chain(others.iter_mut().map(|slot| &mut **slot)).collect();
+        let widest_step = || self.placement.gpu.as_ref().map_or(0, |gpu| gpu.widest_batch_step.take().1);
+        let mut rates = Vec::new();
+        let mut dispatches = [0; 2];
+        // One sequence alone comes first, and then a run that compiles the shaders.
+        for count in [1].into_iter().chain(std::iter::repeat_n(sequences, runs + 1)) {
+            for engine in &mut engines[..count] {
+                trial.fill(engine).await?;
+            }
+            widest_step();
+            let start = Instant::now();
+            try_join_all(engines[..count].iter_mut().map(|engine| trial.run(engine))).await?;
+            rates.push((count * trial.generated) as f64 / start.elapsed().as_secs_f64());
+            dispatches[usize::from(count > 1)] = widest_step();
+        }
+        let [dispatches_per_step_of_one, dispatches_per_step] = dispatches;
+        Ok(BatchBenchmark {
+            decode_tokens_per_second: median(&rates[2..]),
+            dispatches_per_step,
+            dispatches_per_step_of_one,
         })
     }
 }
@@ -169,15 +240,16 @@ impl Trial {
 
     /// Leaves just `depth` tokens in the cache.
     async fn fill(self, engine: &mut Engine) -> Result<()> {
-        engine.forget_from(self.depth);
+        engine.forget_from(self.depth)?;
         if self.depth == 0 { Ok(()) } else { Self { new: 0, generated: 1, ..self }.run(engine).await }
     }
 
     async fn run(self, engine: &mut Engine) -> Result<()> {
         let token = |position: usize| (position as u64 * 7919 % engine.vocabulary as u64) as u32;
         let prompt = Prompt::from_tokens((0..self.depth + self.new).map(token).collect());
-        let go_on = |_, _: &[f32]| ControlFlow::Continue(());
-        engine.run(&prompt, self.generated, self.sampling, false, None, go_on).await.map(drop)
+        let mut go_on = |_, _: &[f32]| ControlFlow::Continue(());
+        engine.begin(&prompt).await?;
+        engine.generate(&mut Reply::new(ReplySettings::plain(self.generated, self.sampling), &mut go_on)).await
     }
 }
 

@@ -1,35 +1,43 @@
 //! Drives a decoder on token ids. It keeps its last prompt and reply, so that the next prompt can reuse their cache.
 
 mod checkpoints;
+mod conversation;
+mod drafts;
 mod generator;
 mod graph;
+mod masks;
 mod multimodal;
+mod reply;
+mod snapshots;
 mod switches;
 #[cfg(test)]
 mod tests;
 
-use std::ops::{ControlFlow, Range};
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
 
-use lanecast_backend::{Device, Forks, Session};
+use lanecast_backend::{Device, Forks, TensorMap};
 use lanecast_base::Reporter;
-use lanecast_base::{Code, Result, bail, ensure};
-use lanecast_ir::names::{LOGITS, NEXT_TOKEN, SAMPLING, TOKENS};
-use lanecast_ir::{Bindings, Sampling};
+use lanecast_base::{Result, bail, ensure};
+use lanecast_ir::Bindings;
+use lanecast_ir::names::{DRAFTED, NEXT_TOKEN, TOKENS};
 use lanecast_models::Decoder;
 use lanecast_text::Prompt;
 
 use super::LoadOptions;
 use super::outline::Summary;
 use super::runner::{PromptChunk, Runner};
-use checkpoints::Checkpoints;
-pub use generator::Chooser;
+pub use conversation::Conversation;
+use drafts::Drafting;
+pub use drafts::{DraftCounts, DraftModel};
 use generator::TokenGenerator;
 pub use graph::prepare;
 use multimodal::Multimodal;
+pub use reply::{Chooser, Reply, ReplySettings};
 use switches::Switches;
 
 pub struct Engine {
-    /// Its `past` may be beyond the sequence, by the steps that were in flight at a stop.
     pub runner: Runner,
     /// Ids below this have an embedding.
     pub vocabulary: usize,
@@ -37,21 +45,21 @@ pub struct Engine {
     sequence: Sequence,
 }
 
-/// What the cache holds, and what a step needs to go on from there.
+/// What a step needs to go on from the cache.
 struct Sequence {
-    /// The last prompt, with its reply so far.
-    prompt: Prompt,
-    checkpoints: Checkpoints,
+    conversation: Rc<RefCell<Conversation>>,
     switches: Switches,
-    /// The switches that the cache was computed with.
-    flags: Vec<i32>,
     multimodal: Multimodal,
+    /// Shared with its forks.
+    drafting: Rc<Drafting>,
+    /// Whether a step has been given all of the sampler's inputs.
+    has_sampled: bool,
 }
 
 impl Sequence {
-    fn new(switches: Switches, multimodal: Multimodal, is_recurrent: bool) -> Self {
-        let prompt = Prompt::from_tokens(Vec::new());
-        Self { prompt, checkpoints: Checkpoints::new(is_recurrent), switches, flags: Vec::new(), multimodal }
+    fn new(runner: &Runner, switches: Switches, multimodal: Multimodal, drafting: Rc<Drafting>) -> Self {
+        let conversation = Rc::new(Conversation::new(drafting.is_recurrent, runner.past.clone()).into());
+        Self { conversation, switches, multimodal, drafting, has_sampled: false }
     }
 }
 
@@ -68,36 +76,39 @@ impl Engine {
         let (optimized, bounds) = prepare(decoder, options, device.hardware())?;
         let summary = Summary::of(&optimized);
         let graph = optimized.graph;
-        let sequence = Sequence::new(switches, Multimodal::of(&graph), graph::is_recurrent(&graph));
+        let multimodal = Multimodal::of(&graph);
+        let drafting = Drafting::new(&graph).into();
         let runner = Runner::new(&mut device, graph, bounds, reporter).await?;
+        let sequence = Sequence::new(&runner, switches, multimodal, drafting);
         Ok((Self { runner, vocabulary, logits_width, sequence }, summary))
     }
 
     /// Makes the engines of the other slots.
-    pub fn forks(&self) -> Forks<Self> {
-        let &Self { vocabulary, logits_width, .. } = self;
+    pub fn forks(&mut self) -> Result<Forks<Self>> {
+        let Self { vocabulary, logits_width, .. } = *self;
         let multimodal = self.sequence.multimodal;
-        let is_recurrent = self.sequence.checkpoints.is_recurrent;
-        let runners = self.runner.forks();
-        let switches = self.sequence.switches.forks();
-        Box::new(move |slot| {
+        let drafting = self.sequence.drafting.clone();
+        let runners = self.runner.forks()?;
+        let switches = self.sequence.switches.forks()?;
+        Ok(Box::new(move |slot| {
             let runner = runners(slot);
             let switches = switches(slot);
+            let drafting = drafting.clone();
             Box::pin(async move {
-                let sequence = Sequence::new(switches.await?, multimodal, is_recurrent);
-                Ok(Self { runner: runner.await?, vocabulary, logits_width, sequence })
+                let runner = runner.await?;
+                let sequence = Sequence::new(&runner, switches.await?, multimodal, drafting);
+                Ok(Self { runner, vocabulary, logits_width, sequence })
             })
-        })
+        }))
     }
 
-    /// How many of the prompt's first tokens are those of the last prompt and its reply.
-    pub fn shared_with(&self, prompt: &Prompt) -> usize {
-        let last = &self.sequence.prompt;
-        if prompt.scope != last.scope {
-            return 0;
-        }
-        let same_ids = last.tokens.iter().zip(&prompt.tokens).take_while(|(old, new)| old == new).count();
-        same_ids.min(last.attachments.shared_with(&prompt.attachments))
+    /// It and its forks ask that model for drafts.
+    pub fn draft_with(&self, model: Box<dyn DraftModel>) {
+        _ = self.sequence.drafting.model.set(model);
+    }
+
+    pub fn conversation(&self) -> Rc<RefCell<Conversation>> {
+        self.sequence.conversation.clone()
     }
 
     pub fn context(&self) -> usize {
@@ -114,74 +125,116 @@ impl Engine {
     }
 
     /// Makes the next prompt be computed from `position` on, even if the cache has more of it.
-    pub fn forget_from(&mut self, position: usize) {
-        self.sequence.checkpoints.rewind(&mut self.runner, position);
+    pub fn forget_from(&mut self, position: usize) -> Result<()> {
+        self.sequence.conversation.borrow_mut().checkpoints.rewind(&mut self.runner, position)
     }
 
-    /// Samples up to `budget` tokens after `prompt`, and hands each to `accept`, with its logits if those are wanted.
-    /// Returns how many of the prompt's tokens were cached. The future may be dropped at any point.
-    pub async fn run(
-        &mut self,
-        prompt: &Prompt,
-        budget: usize,
-        sampling: Sampling,
-        with_logits: bool,
-        mut chooser: Option<&mut dyn Chooser>,
-        mut accept: impl FnMut(u32, &[f32]) -> ControlFlow<()>,
-    ) -> Result<usize> {
+    /// Forgets all tokens, and leaves their room to the other slots.
+    pub fn clear(&mut self) -> Result<()> {
+        self.runner.session.slot()?.clear();
+        self.forget_from(0)
+    }
+
+    /// Makes `prompt` the conversation, and keeps what the cache has of it.
+    pub async fn begin(&mut self, prompt: &Prompt) -> Result<()> {
         check_prompt(&prompt.tokens, self.context(), self.vocabulary)?;
-        let budget = budget.min(self.context() - prompt.tokens.len());
-        if budget == 0 {
-            return Ok(0);
-        }
-        // No step takes in the last token.
-        let end = prompt.tokens.len() + budget - 1;
-        let outputs: &[_] = if with_logits || chooser.is_some() { &[NEXT_TOKEN, LOGITS] } else { &[NEXT_TOKEN] };
-        let reused = self.prefill(prompt.clone(), sampling, outputs).await?;
-        loop {
-            let mut generator =
-                TokenGenerator { sequence: &mut self.sequence, chooser: chooser.as_deref_mut(), accept: &mut accept };
-            let flow = self.runner.decode(end, outputs, &mut generator).await;
-            if flow.as_ref().is_err_and(|error| error.code == Code::NonFiniteLogits) {
-                self.forget_from(0);
-            }
-            if flow?.is_break() || self.runner.past == end {
-                return Ok(reused);
-            }
-            // A switch has flipped. Past LongRoPE's threshold all keys are others, so they are computed again.
-            self.prefill(self.sequence.prompt.clone(), sampling, outputs).await?;
-        }
+        self.rewind_for(prompt.clone()).await?;
+        self.sequence.conversation.borrow_mut().asked = prompt.tokens.len();
+        Ok(())
     }
 
-    /// Submits what the cache lacks of `prompt`, and at least its last token, whose logits are needed. Returns how
-    /// many tokens the cache had.
-    async fn prefill(&mut self, prompt: Prompt, sampling: Sampling, outputs: &[&str]) -> Result<usize> {
+    /// Generates the reply to the prompt that has begun, or the rest of it after an error. The future may be dropped
+    /// at any point.
+    pub async fn generate(&mut self, reply: &mut Reply<'_>) -> Result<()> {
+        let asked = self.sequence.conversation.borrow().asked;
+        let budget = reply.settings.budget.min(self.context() - asked);
+        // No step takes in the last token.
+        let end = asked + budget - 1;
+        while budget > 0 && !reply.has_ended {
+            self.prefill(reply).await?;
+            let outputs = reply.outputs();
+            let mut generator = TokenGenerator::new(&mut self.sequence, reply, self.logits_width, end);
+            if generator.take_forced(&self.runner)?.is_continue() {
+                _ = self.runner.decode(end, outputs, &mut generator).await?;
+            }
+            // Unless the reply has ended, a switch has flipped. Past LongRoPE's threshold all keys are others, so they
+            // are computed again.
+        }
+        Ok(())
+    }
+
+    /// Computes the prompt that has begun, and waits for that.
+    pub async fn compute(&mut self, reply: &mut Reply<'_>) -> Result<()> {
+        self.prefill(reply).await?;
+        self.runner.discard_results().await?;
+        reply.prompt_is_done(self.runner.past.get());
+        Ok(())
+    }
+
+    async fn rewind_for(&mut self, prompt: Prompt) -> Result<()> {
+        // A step that a cancelled reply has left behind must run before the states are taken back.
+        if !self.runner.is_idle() {
+            self.runner.discard_results().await?;
+        }
         let length = prompt.tokens.len();
         let flags = self.sequence.switches.at(Bindings::step(length, 0)).await?;
-        let shared = if flags == self.sequence.flags { self.shared_with(&prompt).min(length - 1) } else { 0 };
-        let Self { runner, sequence, .. } = self;
-        sequence.checkpoints.begin_prompt(runner, shared, length);
-        sequence.flags = flags;
-        sequence.prompt = prompt;
-        let reused = runner.past;
-        runner.prefill(length, outputs, |session, offered| sequence.chunk(session, offered, sampling)).await?;
-        Ok(reused)
+        let own = &mut *self.sequence.conversation.borrow_mut();
+        let shared = if flags == own.flags { own.shared_with(&prompt) } else { 0 };
+        own.checkpoints.begin_prompt(&mut self.runner, shared, length)?;
+        own.flags = flags;
+        own.prompt = prompt;
+        Ok(())
+    }
+
+    /// Submits what the cache lacks of the conversation, and at least its last token, whose logits are needed.
+    async fn prefill(&mut self, reply: &mut Reply<'_>) -> Result<()> {
+        if reply.cached.is_some() {
+            let so_far = self.sequence.conversation.borrow().prompt.clone();
+            self.rewind_for(so_far).await?;
+        }
+        let Self { runner, sequence, logits_width, .. } = self;
+        let length = sequence.conversation.borrow().prompt.tokens.len();
+        let mut done = runner.past.get();
+        reply.cached.get_or_insert(done);
+        let mut sampler = Some(reply.sampler_inputs(*logits_width, sequence.has_sampled));
+        let outputs = reply.outputs();
+        let chunk = |runner: &mut Runner, offered: Range<usize>| {
+            // A GPU is still at work on the chunk before this one.
+            let submitted = offered.start;
+            reply.prompt_is_at(if runner.session.most_in_flight() > 1 { done } else { submitted }, length);
+            done = submitted;
+            let mut chunk = sequence.chunk(runner, offered)?;
+            chunk.inputs.extend(sampler.take().unwrap_or_default());
+            Ok(chunk)
+        };
+        runner.prefill(length, outputs, chunk).await?;
+        sequence.has_sampled = true;
+        Ok(())
     }
 }
 
 impl Sequence {
-    /// The next step of the prompt. It ends early at a checkpoint, at an image's edge, or to spare waiting for shaders.
-    fn chunk(&mut self, session: &mut dyn Session, offered: Range<usize>, sampling: Sampling) -> PromptChunk {
-        let Prompt { tokens, attachments, .. } = &self.prompt;
+    /// The next step of known tokens. It ends early at a checkpoint, at an image's edge, or to spare waiting for
+    /// shaders.
+    fn chunk(&self, runner: &mut Runner, offered: Range<usize>) -> Result<PromptChunk> {
+        let Conversation { prompt, flags, checkpoints, .. } = &mut *self.conversation.borrow_mut();
+        let Prompt { tokens, attachments, .. } = prompt;
         let past = offered.start;
-        let checkpoint = self.checkpoints.before_chunk(session, past);
+        let checkpoint = checkpoints.before_chunk(runner.session.slot()?, past);
         let (edge, sees_ahead) = self.multimodal.next_edge(attachments, past);
-        let longest = if sees_ahead { usize::MAX } else { session.longest_step(tokens.len() - past) };
+        let longest = if sees_ahead { usize::MAX } else { runner.longest_step(tokens.len() - past) };
         let new = longest.min(offered.end.min(checkpoint).min(edge) - past);
         let at = Bindings { ahead: if sees_ahead { new } else { 0 }, ..Bindings::step(new, past) };
-        let mut inputs = switches::inputs(&self.flags).with(TOKENS, &tokens[past..past + new]);
+        let mut inputs = switches::inputs(flags);
+        inputs.extend(self.tokens(&tokens[past..past + new], 0));
         inputs.extend(self.multimodal.inputs(attachments, at));
-        PromptChunk { at, inputs: inputs.with(SAMPLING, &sampling.encode()), awaited: Some(NEXT_TOKEN) }
+        Ok(PromptChunk { at, inputs, awaited: Some(NEXT_TOKEN) })
+    }
+
+    /// The inputs for a step's tokens, of which the last few are `drafted`.
+    fn tokens(&self, tokens: &[u32], drafted: usize) -> TensorMap {
+        let inputs = TensorMap::new().with(TOKENS, tokens);
+        if self.drafting.head_depth > 0 { inputs.with(DRAFTED, &[drafted as i32]) } else { inputs }
     }
 }
 

@@ -8,12 +8,16 @@ use std::ops::ControlFlow;
 use chooser::HostChooser;
 use lanecast_base::{Result, bail, ensure};
 use lanecast_grammar::Grammar;
+use lanecast_ir::Penalties;
 use lanecast_text::{Prompt, TextStream, Tokenizer};
 pub use logprobs::*;
 use serde::Serialize;
 
-use super::engine::{Chooser, check_prompt};
-use super::{Constraint, GenerateOptions, Model};
+use super::engine::{Chooser, DraftCounts, Reply, ReplySettings, check_prompt};
+use super::{Constraint, GenerateOptions, Model, Progress};
+
+/// A bias that rules a token out. The sampler takes logits that are not finite for a sign of damage.
+const BAN: f32 = -1e30;
 
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -42,6 +46,7 @@ pub struct Completion {
     pub tokens: Vec<u32>,
     pub finish_reason: FinishReason,
     pub usage: Usage,
+    pub draft: DraftCounts,
 }
 
 /// What one token adds. Text that was held back comes in a last piece, with no logits or logprobs.
@@ -83,17 +88,42 @@ impl Model {
         check_prompt(&prompt.tokens, self.context(), self.vocabulary)
     }
 
-    /// Overlapping calls decode together, so each must be polled or dropped. Dropping one cancels it.
+    fn settings(&self, prompt: &Prompt, options: &GenerateOptions) -> Result<ReplySettings> {
+        let defaults = &self.text.defaults;
+        let window = defaults.penalty_window.filter(|_| options.repetition_penalty.is_none());
+        let penalties = Penalties {
+            repetition: options.repetition_penalty.or(defaults.repetition_penalty).unwrap_or(1.0) as f32,
+            window: window.unwrap_or(Penalties::WHOLE_SEQUENCE),
+            presence: options.presence_penalty.unwrap_or(0.0) as f32,
+            frequency: options.frequency_penalty.unwrap_or(0.0) as f32,
+            reply: prompt.tokens.len(),
+            ..Penalties::NONE
+        };
+        let asked = options.logit_bias.iter().map(|(&token, &bias)| (token, bias as f32));
+        let banned = defaults.suppress_tokens.iter().flatten().filter(|&&token| (token as usize) < self.logits_width);
+        Ok(ReplySettings {
+            budget: options.max_tokens.or(defaults.budget(prompt.tokens.len())).unwrap_or(usize::MAX),
+            sampling: options.sampling(defaults)?,
+            penalties,
+            bias: asked.chain(banned.map(|&token| (token, BAN))).collect(),
+            with_logits: options.logits || options.top_logprobs.is_some(),
+            drafts: self.drafts,
+        })
+    }
+
+    /// Overlapping calls decode together, so each must be polled or dropped. Dropping one cancels it. `progress` counts
+    /// the prompt's tokens.
     pub async fn generate(
         &self,
         prompt: &Prompt,
         options: &GenerateOptions,
+        progress: Progress<'_>,
         mut emit: impl FnMut(Piece),
     ) -> Result<Completion> {
         self.check(prompt, options)?;
         let defaults = &self.text.defaults;
-        let sampling = options.sampling(defaults)?;
-        let mut chooser = HostChooser::if_needed(&prompt.tokens, options, &self.text, sampling)?;
+        let settings = self.settings(prompt, options)?;
+        let mut chooser = HostChooser::if_needed(&prompt.tokens, options, &self.text, &settings, self.logits_width)?;
         let tokenizer = self.text.tokenizer().ok();
         let spell = if options.special_tokens { Tokenizer::bytes_or_name } else { Tokenizer::bytes };
         let stop = if options.stop.is_empty() && !options.ignore_eos { &defaults.stop_strings } else { &options.stop };
@@ -101,7 +131,7 @@ impl Model {
         let mut tokens = Vec::new();
         let mut finish_reason = FinishReason::Length;
 
-        let accept = |token, logits: &[f32]| {
+        let mut accept = |token, logits: &[f32]| {
             let is_end = !options.ignore_eos && self.text.end_tokens.contains(&token);
             if !is_end {
                 tokens.push(token);
@@ -117,14 +147,19 @@ impl Model {
             }
             ControlFlow::Continue(())
         };
-        let budget = options.max_tokens.or(defaults.budget(prompt.tokens.len())).unwrap_or(usize::MAX);
-        let with_logits = options.logits || options.top_logprobs.is_some();
-        let chooser = chooser.as_mut().map(|chooser| chooser as &mut dyn Chooser);
-        let cached_tokens =
-            self.slots.take(prompt).await?.run(prompt, budget, sampling, with_logits, chooser, accept).await?;
+        let mut reply = Reply::new(settings, &mut accept);
+        reply.chooser = chooser.as_mut().map(|chooser| chooser as &mut dyn Chooser);
+        reply.progress = Some(progress);
+        if reply.settings.budget > 0 && prompt.tokens.len() < self.context {
+            let mut slot = self.slots.take(prompt).await?;
+            self.prefixes.restore(&mut slot, prompt).await?;
+            slot.run(prompt, &mut reply).await?;
+        }
+        let cached_tokens = reply.cached.unwrap_or(0).min(prompt.tokens.len());
+        let draft = reply.counts;
         emit(Piece { text: stream.finish(), logits: &[], logprobs: None });
 
         let usage = Usage { prompt_tokens: prompt.tokens.len(), completion_tokens: tokens.len(), cached_tokens };
-        Ok(Completion { text: stream.into_text(), tokens, finish_reason, usage })
+        Ok(Completion { text: stream.into_text(), tokens, finish_reason, usage, draft })
     }
 }

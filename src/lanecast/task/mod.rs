@@ -1,6 +1,7 @@
 //! What a host calls: open a model, load it, then generate, embed, run or measure.
 
 mod bench;
+mod draft;
 mod embed;
 mod engine;
 mod generate;
@@ -9,6 +10,7 @@ mod media;
 mod onnx;
 mod options;
 mod outline;
+mod prefixes;
 mod repeats;
 mod runner;
 mod slots;
@@ -19,26 +21,33 @@ mod transcribe;
 use std::rc::Rc;
 
 pub use bench::{Benchmark, Workload};
+use draft::OpenDraft;
 pub use embed::Embedder;
+pub use engine::DraftCounts;
 use engine::Engine;
-use futures::future::join;
+use futures::future::{OptionFuture, join};
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
 use lanecast_backend::{AdapterInfo, Device, Gpu};
 use lanecast_base::{Code, Reporter, Result, ensure};
 use lanecast_io::format::{self, ModelFile};
 use lanecast_io::source::{Cache, Location, Store};
-use lanecast_models::{Decoder, Role};
+use lanecast_models::{Decoder, Head, Role};
 use lanecast_text::Text;
 use media::{MultimodalEncoders, OpenEncoders};
 pub use media::{Wanted, encode_audio, encode_image};
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
 pub use options::*;
 pub use outline::{Part, Summary};
+pub use prefixes::Prefilled;
+use prefixes::Prefixes;
 pub use repeats::repeats;
 use slots::Slots;
 pub use speak::{CHUNK_FRAMES, SPEECH_RATE, SpeakOptions, Speaker, Speech};
 pub use transcribe::{Dictation, Subtitles, Timing, TranscribeOptions, Transcriber, Transcript, Update};
+
+/// Hears how much of a long job is done, and of how much.
+pub type Progress<'a> = &'a mut dyn FnMut(usize, usize);
 
 /// A model whose header and tokenizer have been read, but no weights. A prompt can be checked now,
 /// before a long download.
@@ -48,6 +57,7 @@ pub struct OpenModel {
     encoders: OpenEncoders,
     /// Of a model that speaks.
     mmproj: Option<ModelFile>,
+    draft: Option<OpenDraft>,
     file: ModelFile,
     location: Location,
     reporter: Reporter,
@@ -57,6 +67,10 @@ pub struct Model {
     pub text: Text,
     pub summary: Summary,
     slots: Slots,
+    prefixes: Prefixes,
+    /// How many requests run at once.
+    pub parallel: usize,
+    drafts: bool,
     multimodal: MultimodalEncoders,
     /// The most tokens of an image that can see each other.
     longest_image: usize,
@@ -81,18 +95,23 @@ impl Placement {
 
 impl OpenModel {
     pub async fn open(location: Location, reporter: &Reporter) -> Result<Self> {
+        let file = format::open(&location, lanecast_models::is_known, reporter).await;
+        Self::of(forget_if_damaged(&location, file).await?, location, reporter).await
+    }
+
+    async fn of(file: ModelFile, location: Location, reporter: &Reporter) -> Result<Self> {
         let read = async {
-            let file = format::open(&location, lanecast_models::is_known, reporter).await?;
             let role = Role::of(&file, &location).await?;
             let (text, ()) = join(Text::of(&file, &location), lanecast_models::prefetch(&file, role)).await;
-            Ok((text?, role, file))
+            Ok((text?, role))
         };
-        let (text, role, file) = forget_if_damaged(&location, read.await).await?;
+        let (text, role) = forget_if_damaged(&location, read.await).await?;
         Ok(Self {
             text,
             role,
             encoders: OpenEncoders::default(),
             mmproj: None,
+            draft: None,
             file,
             location,
             reporter: reporter.clone(),
@@ -100,26 +119,41 @@ impl OpenModel {
     }
 
     /// `store` keeps what is tested and measured of the GPU.
-    pub async fn load(self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
+    pub async fn load(mut self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
         options.check()?;
         if self.role != Role::PooledDecoder {
             self.expect(Role::Generator)?;
         }
         ensure!(options.pooling.is_none(), InvalidArgument, "pooling is for embedders, and this model generates text");
+        ensure!(
+            options.memory_limit.is_none() || !matches!(self.draft, Some(OpenDraft::Model(_))),
+            InvalidArgument,
+            "a memory limit has room for one model, so it cannot go with a draft model"
+        );
+        self.find_draft(options).await;
+        let head = self.draft.as_ref().map_or(options.for_building().head, OpenDraft::head);
+        let is_named = self.draft.as_ref().is_some_and(OpenDraft::is_named);
         let input_embeddings = self.encoders.input_embeddings(&self.file);
-        let building = options.for_building();
-        let build = |input_embeddings| {
-            lanecast_models::decoder(
-                &self.file,
-                &self.location,
-                lanecast_models::Options { input_embeddings, ..building },
-            )
+        let build = |input_embeddings, head| {
+            let building = lanecast_models::Options { input_embeddings, head, ..options.for_building() };
+            lanecast_models::decoder(&self.file, &self.location, building)
         };
-        let built = async { build(input_embeddings.as_ref().map_err(Clone::clone)?.as_ref()).await };
+        let built = async {
+            let input_embeddings = input_embeddings.as_ref().map_err(Clone::clone)?.as_ref();
+            match build(input_embeddings, head).await {
+                // A head that nobody has asked for must not keep the model from loading.
+                Err(error) if !is_named && !matches!(head, Head::None) => {
+                    let decoder = build(input_embeddings, Head::None).await?;
+                    self.reporter.warn(format!("the model will draft without its head: {}", error.message));
+                    Ok(decoder)
+                }
+                built => built,
+            }
+        };
         let decoder = match built.await {
             // The files may be sound, and only the wrong pair. So the decoder alone tells whether it is damaged.
-            Err(error) if !matches!(input_embeddings, Ok(None)) => {
-                return forget_if_damaged(&self.location, build(None).await).await.and(Err(error));
+            Err(error) if is_named || !matches!(input_embeddings, Ok(None)) => {
+                return forget_if_damaged(&self.location, build(None, Head::None).await).await.and(Err(error));
             }
             built => forget_if_damaged(&self.location, built).await?,
         };
@@ -135,22 +169,30 @@ impl OpenModel {
     }
 
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
-        let Self { text, encoders, file, location, reporter, .. } = self;
+        let Self { text, encoders, draft, file, mut location, reporter, .. } = self;
+        let draft =
+            OptionFuture::from(draft.map(|draft| draft.build(options, &mut location))).await.transpose()?.flatten();
+        let path = file.path.clone();
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);
 
         let graph = options.quantized_decoder(&decoder)?;
         let device = options.open_device(&[&graph], store.clone(), &reporter).await?;
         let placement = Placement::of(&device);
-        device.tune(&graph, &Cache::new(store, reporter.clone())).await;
+        device.tune(&graph, &Cache::new(store.clone(), reporter.clone())).await;
         drop(graph);
         let wanted = options.context.unwrap_or(decoder.context);
         let beside = device.sibling();
-        let [own, for_vision, for_audio] = match encoders.weight_bytes() {
-            [0, 0] => [(); 3].map(|()| reporter.clone()),
-            [vision, audio] => reporter.parts([decoder.graph.weight_bytes(), vision, audio]),
-        };
+        let [vision, audio] = encoders.weight_bytes();
+        let [own, for_draft, for_vision, for_audio] =
+            match draft.as_ref().map_or(0, |it| it.decoder.graph.weight_bytes()) {
+                0 if vision + audio == 0 => [(); 4].map(|()| reporter.clone()),
+                of_draft => reporter.parts([decoder.graph.weight_bytes(), of_draft, vision, audio]),
+            };
         let (engine, summary) = Engine::load(decoder, device, options, &own).await?;
+        if let Some(draft) = draft {
+            engine.draft_with(draft.load(beside.sibling(), options, &for_draft).await?);
+        }
         let multimodal = encoders.load(&beside, options, [&for_vision, &for_audio]).await?;
         location.keep().await?;
         if engine.context() < wanted {
@@ -159,12 +201,21 @@ impl OpenModel {
                 engine.context()
             ));
         }
-        let context = engine.context();
-        let logits_width = engine.logits_width;
-        let vocabulary = engine.vocabulary;
-        let longest_image = engine.longest_image();
-        let slots = Slots::new(engine);
-        Ok(Model { text, placement, summary, slots, multimodal, longest_image, context, logits_width, vocabulary })
+        let identity = location.identity(&path).await?;
+        Ok(Model {
+            text,
+            summary,
+            prefixes: Prefixes::new(identity, options, placement.gpu.is_some(), store, reporter),
+            parallel: options.parallel(),
+            drafts: options.draft != Draft::Off,
+            multimodal,
+            longest_image: engine.longest_image(),
+            context: engine.context(),
+            logits_width: engine.logits_width,
+            vocabulary: engine.vocabulary,
+            slots: Slots::new(engine, options.parallel())?,
+            placement,
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use lanecast_io::encoding::Conversion;
 use lanecast_io::source::Store;
 use lanecast_ir::{Graph, Sampling, Storage};
 use lanecast_kernels::VECTOR_TOKENS;
+use lanecast_models::Head;
 pub use lanecast_models::encoder::Pooling;
 use lanecast_passes::{Hardware, Optimized, PassSettings};
 use lanecast_text::GenerationConfig;
@@ -78,6 +79,18 @@ impl KvCache {
     }
 }
 
+/// What proposes tokens for speculative decoding. A draft model is named with its model's source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[warn(missing_docs)]
+pub enum Draft {
+    /// The prompt and the reply so far, and the model's multi-token head if it has one.
+    #[default]
+    Auto,
+    /// Nothing: each step gives one token.
+    Off,
+}
+
 /// Where a model runs, and how much memory it takes.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -98,6 +111,8 @@ pub struct LoadOptions {
     /// How many of a service's requests can decode together.
     #[doc(hidden)]
     pub parallel: Option<usize>,
+    /// Whether replies are decoded speculatively where that is faster.
+    pub draft: Draft,
     /// How an embedder makes one vector of its tokens', in place of what its files say.
     pub pooling: Option<Pooling>,
     /// The optimizer's passes to turn off, by name, or `all`.
@@ -122,14 +137,14 @@ impl LoadOptions {
         );
         check_range("parallel", self.parallel, 1..=VECTOR_TOKENS)?;
         ensure!(
-            self.memory_limit.is_none() || self.slots() == 1,
+            self.memory_limit.is_none() || self.parallel() == 1,
             InvalidArgument,
             "a memory limit has room for the cache of one request, so parallel must be 1"
         );
         lanecast_passes::check_names(&self.disable_pass).and(lanecast_passes::check_names(&self.force_pass))
     }
 
-    pub(super) fn slots(&self) -> usize {
+    pub(super) fn parallel(&self) -> usize {
         self.parallel.unwrap_or(if self.memory_limit.is_some() { 1 } else { DEFAULT_PARALLEL })
     }
 
@@ -154,6 +169,7 @@ impl LoadOptions {
             context: self.context.unwrap_or(usize::MAX),
             logits: true,
             input_embeddings: None,
+            head: if self.draft == Draft::Off { Head::None } else { Head::Own },
         }
     }
 

@@ -1,14 +1,14 @@
 //! What every family starts from, and the parts of a decoder that they all share: its inputs, the loop over its
 //! layers, positions, the KV cache and the output layer.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{DType, Dim, Expr, Graph, Math, Symbol, dims, names};
+use lanecast_ir::{DType, Dim, Expr, Graph, Math, Op, Penalties, Sampling, Symbol, dims, names};
 use lanecast_nn::{self as nn, Angles, Attention, Heads, Keys, Normalizer, Rotary, Scope, StepPositions, Value};
 
 use super::LmOutputs;
-use crate::{Decoder, InputEmbeddings, Options};
+use crate::{Decoder, DraftHead, Head, InputEmbeddings, Options};
 
 /// No table of positions is longer.
 const MAX_POSITIONS: usize = 1 << 24;
@@ -18,6 +18,10 @@ pub struct CausalLm<'a> {
     pub keys: Keys<'a>,
     /// The scope that has `embed_tokens`, `layers` and `norm`.
     pub weights: Scope<'a>,
+    /// That of all the file's tensors.
+    pub root: Scope<'a>,
+    /// A drafter in files of its own, if one is wanted.
+    pub assistant: Option<&'a CausalLm<'a>>,
     pub layers: usize,
     pub width: usize,
     /// The longest sequence that it was made for.
@@ -26,6 +30,7 @@ pub struct CausalLm<'a> {
     is_tied: bool,
     options: Options<'a>,
     switches: RefCell<Graph>,
+    drafts: Cell<Option<DraftHead>>,
 }
 
 /// How M-RoPE shares out a head's pairs among time, height and width, with the usual `mrope_section`.
@@ -38,8 +43,7 @@ pub enum Axes {
 impl<'a> CausalLm<'a> {
     pub fn new(
         keys: Keys<'a>,
-        weights: Scope<'a>,
-        head: Scope<'a>,
+        [root, weights, head]: [Scope<'a>; 3],
         is_tied: bool,
         options: Options<'a>,
     ) -> Result<Self> {
@@ -56,7 +60,20 @@ impl<'a> CausalLm<'a> {
         let layers = keys.count("num_hidden_layers", u32::MAX as usize)?;
         let context = keys.count("max_position_embeddings", u32::MAX as usize)?;
         let width = keys.need("hidden_size")?;
-        Ok(Self { keys, weights, layers, width, context, head, is_tied, options, switches: RefCell::default() })
+        Ok(Self {
+            keys,
+            weights,
+            root,
+            assistant: None,
+            layers,
+            width,
+            context,
+            head,
+            is_tied,
+            options,
+            switches: RefCell::default(),
+            drafts: Cell::new(None),
+        })
     }
 
     pub fn trace(&self, build: fn(&CausalLm) -> Result<LmOutputs>) -> Result<Decoder> {
@@ -67,7 +84,7 @@ impl<'a> CausalLm<'a> {
         })?;
         // If it is unread, it is a copy of the embedding, or an embedder's.
         self.head.ignore("weight");
-        // The layers after the last predict further tokens.
+        // The layers after the last predict further tokens, and may not be wanted.
         let list = self.weights.at("layers");
         let end = self.layers.saturating_add(self.keys.or("num_nextn_predict_layers", 0)?).min(list.count());
         (self.layers..end).for_each(|index| list.index(index).ignore(""));
@@ -78,6 +95,7 @@ impl<'a> CausalLm<'a> {
             hidden: Some(hidden),
             context: self.context,
             switches: self.switches.take(),
+            head: self.drafts.get(),
         })
     }
 
@@ -88,7 +106,7 @@ impl<'a> CausalLm<'a> {
 
     /// The tokens' embeddings times `scale`, or those that an encoder gives in their place.
     pub fn embed(&self, scale: f32) -> Result<Value> {
-        let own = nn::embedding(&self.weights.at("embed_tokens"), self.tokens()?, self.width)?.scaled(scale);
+        let own = self.embed_ids(self.tokens()?)?.scaled(scale);
         let Some(given) = self.input_embeddings() else { return Ok(own) };
         let Self { width, layers, .. } = *self;
         let wide = given.width;
@@ -96,6 +114,37 @@ impl<'a> CausalLm<'a> {
         let are_there = given.layers.iter().all(|&layer| layer < layers);
         ensure!(are_there, InvalidModel, "the vision encoder has features for more than the decoder's {layers} layers");
         nn::map_to(DType::F32, self.given_or(given, 0, own.expr())?)
+    }
+
+    pub fn embed_ids(&self, ids: Value) -> Result<Value> {
+        nn::embedding(&self.weights.at("embed_tokens"), ids, self.width)
+    }
+
+    /// Whether a multi-token head among its own tensors is to be built.
+    pub fn wants_own_head(&self) -> bool {
+        matches!(self.options.head, Head::Own)
+    }
+
+    /// `[1, new]`: the token after each of a step's, which a multi-token head starts from.
+    pub fn following_tokens(&self) -> Result<Value> {
+        nn::input(names::FOLLOWING_TOKENS, DType::I32, &dims![1, Symbol::New])
+    }
+
+    /// `[1, rows]`: a head's guesses of the tokens `depth` after the following ones. It draws with the random numbers
+    /// that the sampler will have there, so that it is right whenever the two distributions are close.
+    pub fn guess(&self, logits: Value, depth: usize) -> Result<Value> {
+        let settings = nn::input(names::SAMPLING, DType::F32, &dims![Sampling::LENGTH + Penalties::LENGTH])?;
+        let settings = settings.slice(0, 0, Sampling::LENGTH)?;
+        // Logits that are not finite give a negative id.
+        nn::map(nn::op(Op::Sample { position: Dim::total() + depth }, &[logits, settings])?.unsqueeze(0)?.maximum(0))
+    }
+
+    /// Makes drafts of the guesses for each depth, as far as those are of scored tokens.
+    pub fn draft(&self, guesses: &[Value]) -> Result<()> {
+        let columns = guesses.iter().map(|&guess| scored(guess)?.transpose(&[1, 0]));
+        let drafts = nn::concat(&columns.collect::<Result<Vec<_>>>()?, 1)?.id();
+        self.drafts.set(Some(DraftHead { following: self.following_tokens()?.id(), drafts }));
+        Ok(())
     }
 
     /// What an encoder gives for some tokens, if the model has one.
@@ -120,11 +169,14 @@ impl<'a> CausalLm<'a> {
     /// Applies the last norm and the output layer.
     pub fn finish(&self, norm: Normalizer, x: Value) -> Result<LmOutputs> {
         let hidden = norm.apply(&self.weights.at("norm"), x)?;
+        Ok(LmOutputs { hidden, logits: self.logits(hidden)? })
+    }
+
+    pub fn logits(&self, hidden: Value) -> Result<Value> {
         let owner = if self.is_tied { &self.weights.at("embed_tokens") } else { &self.head };
         let [vocabulary, _] = owner.matrix_sizes("weight")?;
         let logits = nn::project(hidden, owner.matrix("weight", &[vocabulary, self.width])?)?;
-        let logits = self.head.optional("bias", &[vocabulary])?.map_or(logits, |bias| logits + bias);
-        Ok(LmOutputs { hidden, logits })
+        Ok(self.head.optional("bias", &[vocabulary])?.map_or(logits, |bias| logits + bias))
     }
 
     /// Causal attention with a KV cache. With a `window`, a token sees so many, itself included.
@@ -155,7 +207,8 @@ impl<'a> CausalLm<'a> {
         self.shifted_rope(rotary, Some(shift))
     }
 
-    fn shifted_rope(&self, rotary: &Rotary, shift: Option<Expr>) -> Result<Angles> {
+    /// `shift` is added to each position.
+    pub fn shifted_rope(&self, rotary: &Rotary, shift: Option<Expr>) -> Result<Angles> {
         let context = self.options.context.min(self.context).min(MAX_POSITIONS);
         rotary.step(&StepPositions { context, shift, is_longer_than: &|tokens| self.is_longer_than(tokens) })
     }
@@ -180,4 +233,9 @@ impl<'a> CausalLm<'a> {
         let all = nn::input(names::INPUT_EMBEDDINGS, DType::F32, &dims![1, Symbol::New, given.all()])?;
         Ok(is_given.select(all.slice(2, part * self.width, self.width)?, otherwise))
     }
+}
+
+/// The rows of `[1, tokens, ..]` whose logits are wanted.
+pub fn scored(x: Value) -> Result<Value> {
+    x.slice(1, x.size(1) - Symbol::Scored, Symbol::Scored)
 }

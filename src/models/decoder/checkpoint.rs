@@ -1,13 +1,14 @@
 //! Tells a file's family, and opens its keys and tensors for it.
 
 use lanecast_base::{Result, bail, ensure, sort};
-use lanecast_io::format::Tensors;
 use lanecast_io::format::gguf::{Gguf, required};
+use lanecast_io::format::{Content, Tensors};
 use lanecast_nn::{Defaults, Heads, Keys, Scope, Weights, gguf};
 use serde_json::Value as Json;
 
+use super::gemma4::ASSISTANT;
 use super::{CausalLm, DecoderFamily, FAMILIES};
-use crate::{Decoder, Options, VISION_PARTS, column_of};
+use crate::{Decoder, Head, Options, VISION_PARTS, column_of};
 
 const MODEL_TYPES: &[&[&str]] = &column_of!(FAMILIES.model_types);
 
@@ -46,26 +47,31 @@ pub async fn from_gguf(file: &Gguf, options: Options<'_>) -> Result<Decoder> {
         let known = list(|family| std::slice::from_ref(&family.architecture));
         bail!(UnsupportedArchitecture, "the architecture {architecture} is not supported; those that are: {known}");
     };
-    let mut keys = Keys::gguf(&file.metadata, architecture).with_defaults(family.defaults);
+    let mut keys = gguf_keys(file, family).await?;
+    // GGUF counts the layers that predict further tokens with the others.
+    let layers = keys.need::<usize>("num_hidden_layers")?.saturating_sub(keys.or("num_nextn_predict_layers", 0)?);
+    keys = keys.with("num_hidden_layers", layers.into());
+
+    let weights = Weights::new(family.architecture, file.tensors.clone(), true);
+    let root = weights.root().aliased(family.gguf_tensors);
+    let head = root.at("lm_head");
+    let is_tied = !options.logits || !head.has("weight");
+    build(family, &weights, CausalLm::new(keys, [root.clone(), root, head], is_tied, options)?, options).await
+}
+
+async fn gguf_keys<'a>(file: &'a Gguf, family: &DecoderFamily) -> Result<Keys<'a>> {
+    let mut keys = Keys::gguf(&file.metadata, family.architecture).with_defaults(family.defaults);
     for (key, name) in gguf::ROPE_TENSORS {
         let Some(factors) = file.tensors.get(&format!("{name}.weight")) else { continue };
         let is_list = matches!(factors.shape[..], [pairs] if pairs <= Heads::MAX as u64);
         ensure!(is_list, InvalidModel, "tensor {name}.weight has the shape {:?}", factors.shape);
         keys = keys.with(key, factors.weight.clone()?.floats(0..1).await?.into());
     }
-    // GGUF counts the layers that predict further tokens with the others.
-    let layers = keys.need::<usize>("num_hidden_layers")?.saturating_sub(keys.or("num_nextn_predict_layers", 0)?);
-    keys = keys.with("num_hidden_layers", layers.into());
     // It may have a count for each layer, which is zero in those without attention.
     if let Ok(Some(counts)) = keys.get::<Vec<usize>>("num_key_value_heads") {
         keys = keys.with("num_key_value_heads", counts.into_iter().max().into());
     }
-
-    let weights = Weights::new(family.architecture, file.tensors.clone(), true);
-    let root = weights.root().aliased(family.gguf_tensors);
-    let head = root.at("lm_head");
-    let is_tied = !options.logits || !head.has("weight");
-    build(family, &weights, CausalLm::new(keys, root, head, is_tied, options)?)
+    Ok(keys)
 }
 
 pub async fn from_safetensors(config: &Json, tensors: &Tensors, options: Options<'_>) -> Result<Decoder> {
@@ -94,17 +100,60 @@ pub async fn from_safetensors(config: &Json, tensors: &Tensors, options: Options
         Some(false) => false,
         None => !head.has("weight"),
     };
-    build(family, &weights, CausalLm::new(keys, trunk, head, is_tied, options)?)
+    build(family, &weights, CausalLm::new(keys, [root, trunk, head], is_tied, options)?, options).await
 }
 
-fn build(family: &DecoderFamily, weights: &Weights, model: CausalLm) -> Result<Decoder> {
-    let decoder = model.trace(family.build)?;
+async fn build(
+    family: &DecoderFamily,
+    weights: &Weights,
+    model: CausalLm<'_>,
+    options: Options<'_>,
+) -> Result<Decoder> {
+    let decoder = match options.head {
+        Head::Assistant(file, config) => with_assistant(family, model, &file.content, config, options).await?,
+        Head::None | Head::Own => model.trace(family.build)?,
+    };
     let is_other_part = |name: &str| {
         // Some versions of transformers saved a tower inside the decoder.
         let first = name.split('.').find(|step| !["model", "language_model"].contains(step));
         VISION_PARTS.iter().chain(OTHER_PARTS).any(|&part| Some(part) == first)
     };
     weights.check_all_read(&is_other_part).map(|()| decoder)
+}
+
+async fn with_assistant(
+    family: &DecoderFamily,
+    mut model: CausalLm<'_>,
+    content: &Content,
+    config: &Json,
+    options: Options<'_>,
+) -> Result<Decoder> {
+    let (keys, tensors) = match content {
+        Content::Gguf(file) => (gguf_keys(file, &ASSISTANT).await?, &file.tensors),
+        Content::Safetensors(tensors) => {
+            let keys = Keys::json("the drafter's config.json", text_config(config));
+            (keys.with_defaults(DEFAULTS).with_defaults(ASSISTANT.defaults), tensors)
+        }
+        Content::Onnx(_) => bail!(UnsupportedArchitecture, "Gemma 4's drafter cannot be an ONNX graph"),
+    };
+    let weights = Weights::new(ASSISTANT.architecture, tensors.clone(), keys.is_gguf());
+    let root = weights.root().aliased(if keys.is_gguf() { ASSISTANT.gguf_tensors } else { &[] });
+    let trunk = root.at(if keys.is_gguf() { "" } else { "model" });
+    let head = root.at("lm_head");
+    let is_tied = !head.has("weight");
+    let assistant = CausalLm::new(keys, [root, trunk, head], is_tied, Options { input_embeddings: None, ..options })?;
+    model.assistant = Some(&assistant);
+    let decoder = model.trace(family.build)?;
+    ensure!(
+        decoder.head.is_some(),
+        InvalidArgument,
+        "the draft model is a drafter for Gemma 4, and this is no Gemma 4"
+    );
+    // Its clusters of tokens only spare it a part of the output layer.
+    weights.check_all_read(&|name| {
+        name.starts_with("masked_emb") || name.contains("embed_tokens") || name.starts_with("rope_freqs")
+    })?;
+    Ok(decoder)
 }
 
 /// Whether both are there and differ, as far as their first rows tell.

@@ -243,6 +243,12 @@ impl SharedCaches {
         Ok(Self { first_sharing, value_norm, full: None, sliding: None })
     }
 
+    /// The keys and values for the layer at `index`, which has none of its own.
+    pub fn latest(&self, index: usize, window: Option<usize>) -> Result<[Value; 2]> {
+        let latest = if window.is_some() { self.sliding } else { self.full };
+        latest.ok_or_else(|| error!(InvalidModel, "layer {index} shares keys and values, but no layer like it has any"))
+    }
+
     /// The attention of the layer at `index`. If `values_are_keys`, it has no `v_proj`.
     pub fn attend(
         &mut self,
@@ -253,13 +259,11 @@ impl SharedCaches {
         values_are_keys: bool,
         x: Value,
     ) -> Result<Value> {
-        let latest = if window.is_some() { &mut self.sliding } else { &mut self.full };
         if index >= self.first_sharing {
             ["k_proj", "v_proj", "k_norm", "v_norm"].iter().for_each(|name| weights.ignore(name));
-            let unshared =
-                || error!(InvalidModel, "layer {index} shares keys and values, but no layer like it has any");
-            return attention.cross(weights, x, latest.ok_or_else(unshared)?);
+            return attention.cross(weights, x, self.latest(index, window)?);
         }
+        let latest = if window.is_some() { &mut self.sliding } else { &mut self.full };
         let heads = attention.heads();
         let q = attention.project_heads(&weights.at("q_proj"), x, heads.queries)?;
         let k = attention.project_heads(&weights.at("k_proj"), x, heads.keys)?;

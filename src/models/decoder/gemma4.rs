@@ -2,7 +2,7 @@
 //! caches, and wider heads in the layers without a window.
 
 use lanecast_base::Result;
-use lanecast_nn::{Activation, Heads, Keys, Normalizer, Rotary, Scope, Value};
+use lanecast_nn::{Activation, Heads, Keys, Normalizer, Rotary, Scope, Value, concat, linear_to};
 use serde_json::{Value as Json, json};
 
 use super::gemma3n::{PerLayerInputs, SharedCaches};
@@ -10,6 +10,9 @@ use super::layer_types::Windows;
 use super::{CausalLm, DecoderFamily, LmOutputs, gemma2};
 
 const BIDIRECTIONAL: &str = "use_bidirectional_attention";
+
+/// How many tokens its drafter guesses. Each costs a pass through that, and is less often right than the one before.
+const DRAFT_DEPTH: usize = 3;
 
 pub const GEMMA4: DecoderFamily = DecoderFamily {
     defaults: &[
@@ -24,6 +27,17 @@ pub const GEMMA4: DecoderFamily = DecoderFamily {
     ],
     gguf_tensors: gemma2::GGUF_TENSORS,
     ..DecoderFamily::new("gemma4", &["gemma4_text"], |model| build(model, model.keys.clone()))
+};
+
+/// No model in its own right.
+pub const ASSISTANT: DecoderFamily = DecoderFamily {
+    architecture: "gemma4-assistant",
+    gguf_tensors: &[
+        gemma2::GGUF_TENSORS[0],
+        ("pre_projection", "nextn.pre_projection"),
+        ("post_projection", "nextn.post_projection"),
+    ],
+    ..GEMMA4
 };
 
 /// It takes patches and samples without an encoder.
@@ -84,6 +98,10 @@ impl<'a> Config<'a> {
         if index + 1 == self.layers { Ok(None) } else { self.windows.of(index) }
     }
 
+    fn rotary(&self, window: Option<usize>, width: usize) -> Result<Rotary> {
+        if window.is_none() { Rotary::read(&self.keys, width) } else { Rotary::read_local(&self.keys, width) }
+    }
+
     fn heads(&self, index: usize, is_full: bool) -> Result<Heads> {
         let keys = &self.keys;
         let usual = Heads::read(keys)?;
@@ -128,7 +146,36 @@ fn build(model: &CausalLm, keys: Keys) -> Result<LmOutputs> {
         }
         Ok(x * weights.constant("layer_scalar", &[1])?)
     })?;
-    gemma2::finish(model, config.norm, x)
+    let outputs = gemma2::finish(model, config.norm, x)?;
+    model.assistant.map_or(Ok(()), |assistant| draft(model, assistant, &caches, outputs.hidden))?;
+    Ok(outputs)
+}
+
+/// The drafter, which transformers calls the assistant: a few narrow layers that have no keys and values of their own,
+/// and read the model's last. For each token it takes the one before it with the hidden state that gave that.
+fn draft(model: &CausalLm, assistant: &CausalLm, caches: &SharedCaches, mut hidden: Value) -> Result<()> {
+    let config = Config::read(assistant, assistant.keys.clone())?;
+    let project = |name, x, width| linear_to(&assistant.root.at(name), x, width);
+    let mut guesses = vec![model.following_tokens()?];
+    for depth in 1..=DRAFT_DEPTH {
+        let embedded = model.embed_ids(guesses[depth - 1])?.scaled((model.width as f32).sqrt());
+        let x = project("pre_projection", concat(&[embedded, hidden], 2)?, assistant.width)?;
+        let x = assistant.layers(x, &mut |weights, index, x| {
+            let window = config.window(index)?;
+            let memory = caches.latest(index, window)?;
+            let Heads { queries, width, .. } = config.heads(index, window.is_none())?;
+            let heads = Heads::new(queries, memory[0].size(1).fixed().unwrap_or(0), width)?;
+            // All its tokens stand at the position of the first.
+            let angles = model.shifted_rope(&config.rotary(window, width)?, Some(1.into()))?;
+            let attention = model.attention(heads, window).qk_norm(config.norm).rope(angles).scale(1.0);
+            let x = gemma2::layer(weights, config.norm, &mut |weights, x| attention.cross(weights, x, memory), x)?;
+            Ok(x * weights.constant("layer_scalar", &[1])?)
+        })?;
+        let outputs = gemma2::finish(assistant, config.norm, x)?;
+        hidden = project("post_projection", outputs.hidden, model.width)?;
+        guesses.push(model.guess(outputs.logits, depth)?);
+    }
+    model.draft(&guesses[1..])
 }
 
 fn attention(
@@ -142,11 +189,10 @@ fn attention(
     let window = config.window(index)?;
     let is_full = window.is_none();
     let heads = config.heads(index, is_full)?;
-    let read_rotary = if is_full { Rotary::read } else { Rotary::read_local };
     let attention = model
         .attention(heads, window)
         .qk_norm(config.norm)
-        .rope(model.rope(&read_rotary(&config.keys, heads.width)?)?)
+        .rope(model.rope(&config.rotary(window, heads.width)?)?)
         .scale(1.0)
         .sees_ahead(config.is_bidirectional && !is_full && model.input_embeddings().is_some());
     caches.attend(weights, &attention, index, window, is_full && config.values_are_keys, x)

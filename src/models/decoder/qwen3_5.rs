@@ -4,10 +4,10 @@
 use lanecast_base::Result;
 use lanecast_ir::Math;
 use lanecast_nn::{
-    Activation, Attention, Heads, Normalizer, Rotary, Scope, Value, gated_delta_net, gated_mlp, linear_to,
+    Activation, Attention, Heads, Normalizer, Rotary, Scope, Value, concat, gated_delta_net, gated_mlp, linear_to,
 };
 
-use super::causal_lm::Axes;
+use super::causal_lm::{Axes, scored};
 use super::layer_types::{LayerTypes, ends_period, period};
 use super::{CausalLm, DecoderFamily, LmOutputs};
 
@@ -22,7 +22,13 @@ pub const QWEN3_5: DecoderFamily = DecoderFamily {
         ("linear_key_head_dim", 128.0),
         ("linear_num_value_heads", 32.0),
     ],
-    gguf_tensors: &[("post_attention_layernorm", "post_attention_norm")],
+    gguf_tensors: &[
+        ("post_attention_layernorm", "post_attention_norm"),
+        ("nextn.fc", "nextn.eh_proj"),
+        ("nextn.pre_fc_norm_embedding", "nextn.enorm"),
+        ("nextn.pre_fc_norm_hidden", "nextn.hnorm"),
+        ("nextn.norm", "nextn.shared_head_norm"),
+    ],
     ..DecoderFamily::new("qwen35", &["qwen3_5_text"], build)
 };
 
@@ -50,14 +56,35 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
             keys.need("linear_key_head_dim")?,
         )?,
     };
-    let x = model.layers(model.embed(1.0)?, &mut |weights, index, x| layer(weights, &config, index, x))?;
-    model.finish(norm, x)
+    let x = model
+        .layers(model.embed(1.0)?, &mut |weights, index, x| layer(weights, &config, config.types.is_full(index)?, x))?;
+    let outputs = model.finish(norm, x)?;
+    if model.wants_own_head() {
+        multi_token_head(model, &config, outputs.hidden)?;
+    }
+    Ok(outputs)
 }
 
-fn layer(weights: &Scope, config: &Config, index: usize, x: Value) -> Result<Value> {
+/// One more layer, with a KV cache of its own, which takes each hidden state with the token that follows it, and
+/// predicts the one after that: <https://arxiv.org/abs/2412.19437>, section 2.2. GGUF counts it with the others.
+fn multi_token_head(model: &CausalLm, config: &Config, hidden: Value) -> Result<()> {
+    let in_gguf = model.weights.at("layers").index(model.layers);
+    let weights = if in_gguf.is_gguf() { in_gguf.at("nextn") } else { model.root.at("mtp") };
+    if !weights.has("fc") {
+        return Ok(());
+    }
+    let block = if in_gguf.is_gguf() { in_gguf } else { weights.at("layers.0") };
+    let norm = |name, x| config.norm.apply(&weights.at(name), x);
+    let embedded = norm("pre_fc_norm_embedding", model.embed_ids(model.following_tokens()?)?)?;
+    let both = concat(&[embedded, norm("pre_fc_norm_hidden", hidden)?], 2)?;
+    let x = layer(&block, config, true, linear_to(&weights.at("fc"), both, model.width)?)?;
+    model.draft(&[model.guess(model.logits(norm("norm", scored(x)?)?)?, 1)?])
+}
+
+fn layer(weights: &Scope, config: &Config, is_full: bool, x: Value) -> Result<Value> {
     let norm = |name, x| config.norm.apply(&weights.at(name), x);
     let normed = norm("input_layernorm", x)?;
-    let mixed = match config.types.is_full(index)? {
+    let mixed = match is_full {
         true => gated_attention(&weights.at("self_attn"), &config.attention, normed)?,
         false => gated_delta_net(&weights.at("linear_attn"), config.linear_heads, config.norm.epsilon(), normed)?,
     };

@@ -165,6 +165,25 @@ impl Tokenizer {
         self.for_grammars.get_or_init(build).as_deref().map_err(Clone::clone)
     }
 
+    /// The tokens that spell the start of `bytes` after the token `before`, as they would in a prompt. The last is left
+    /// out, since it may merge with what follows. There are none if `before` would merge with the first.
+    pub fn continuation(&self, before: Option<u32>, bytes: &[u8]) -> Vec<u32> {
+        let mut text = before.map(|id| self.bytes(id)).unwrap_or_default();
+        let mut rest = bytes.utf8_chunks().next().map_or(&[][..], |chunk| chunk.valid().as_bytes());
+        text.extend(rest);
+        let ids = str::from_utf8(&text).ok().and_then(|text| self.encode_plain(text).ok()).unwrap_or_default();
+        let mut found = Vec::new();
+        for &id in ids.iter().rev() {
+            let own = self.bytes(id);
+            let Some(shorter) = rest.strip_suffix(&own[..]).filter(|_| (1..=MAX_TOKEN).contains(&own.len())) else {
+                break;
+            };
+            rest = shorter;
+            found.push(id);
+        }
+        found.into_iter().skip(1).rev().filter(|_| rest.is_empty()).collect()
+    }
+
     /// As `bytes`, but a special token is its name.
     pub fn bytes_or_name(&self, id: u32) -> Vec<u8> {
         let bytes = self.bytes(id);

@@ -151,6 +151,7 @@ impl Responder {
                 Payload::Json { kind: json["type"].as_str().unwrap_or_default().into(), data: json.to_string() }
             }
             Delta::Audio(bytes) => Payload::Audio(bytes),
+            Delta::Progress { .. } => return,
         };
         let bytes = match &payload {
             Payload::Json { data, .. } => data.len(),

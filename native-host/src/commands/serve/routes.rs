@@ -43,6 +43,7 @@ pub fn router(name: String, queue: RequestQueue, max_body: u64, timeout: Duratio
         .route("/v1/chat/completions", answering(Endpoint::Chat))
         .route("/v1/responses", answering(Endpoint::Responses))
         .route("/v1/completions", answering(Endpoint::Completions))
+        .route("/v1/prefill", answering(Endpoint::Prefill))
         .route("/v1/embeddings", answering(Endpoint::Embeddings))
         .route("/v1/audio/transcriptions", answering(Endpoint::Transcriptions))
         .route("/v1/audio/translations", answering(Endpoint::Translations))

@@ -4,9 +4,10 @@ use async_trait::async_trait;
 use lanecast_base::Result;
 use lanecast_ir::Bindings;
 
-use super::{LoadedProgram, Replay};
+use super::Replay;
+use super::programs::{LoadedProgram, Programs};
 use crate::gpu::readback::Readback;
-use crate::{Data, Forks, Place, Session, Step};
+use crate::{Data, Place, Session, SlotSession, Step};
 
 /// A NaN, so that reading what was never written shows too.
 const SENTINEL: u32 = 0x7fc0_dead;
@@ -15,11 +16,13 @@ const MARGIN: u64 = 256;
 pub struct Guarded(Replay);
 
 impl Replay {
-    pub fn guarded(mut self) -> Guarded {
-        for (program, stage) in self.plan.programs.iter().zip(&mut self.stages) {
-            let largest = Bindings { new: program.max_new, ..self.plan.bounds };
-            let scratch = program.scratch.iter().map(|size| self.gpu.storage(size.at(largest) + MARGIN).into());
-            *stage = LoadedProgram { scratch: scratch.collect(), ..LoadedProgram::default() };
+    pub fn guarded(self) -> Guarded {
+        let Programs { gpu, plan, loaded, .. } = &*self.programs;
+        for (program, loaded) in plan.programs.iter().zip(loaded.borrow_mut().iter_mut()) {
+            let largest = program.bounds(plan.bounds);
+            *loaded = LoadedProgram::new(
+                program.scratch.iter().map(|it| gpu.storage(it.at(largest) + MARGIN).into()).collect(),
+            );
         }
         Guarded(self)
     }
@@ -39,35 +42,25 @@ impl Session for Guarded {
         self.0.kernels(new)
     }
 
-    fn shortest_past(&self) -> usize {
-        self.0.shortest_past()
-    }
-
-    fn save(&mut self, checkpoint: usize) {
-        self.0.save(checkpoint);
-    }
-
-    fn restore(&mut self, checkpoint: usize) {
-        self.0.restore(checkpoint);
-    }
-
-    fn forks(&self) -> Forks {
-        self.0.forks()
+    fn slot(&mut self) -> Result<&mut dyn SlotSession> {
+        self.0.slot()
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
         let at = step.at;
-        let gpu = self.0.gpu.clone();
-        let program = self.0.plan.program_for(step.at.new).unwrap();
-        let buffers = self.0.stages[program].scratch.clone();
+        let programs = self.0.programs.clone();
+        let gpu = programs.gpu.clone();
+        let program = programs.plan.program_for(step.at.new).unwrap();
+        let buffers = programs.loaded.borrow()[program].scratch.clone();
         for buffer in &buffers {
             gpu.write(buffer, 0, bytemuck::cast_slice(&vec![SENTINEL; buffer.size() as usize / 4]));
         }
         self.0.submit(step).await?;
 
-        let ends = self.0.plan.programs[program].scratch.iter().map(|size| size.exactly(at));
+        let program = &programs.plan.programs[program];
+        let ends = program.scratch.iter().map(|size| size.exactly(Bindings { slots: 1, ..program.step(at) }));
         let tails = buffers.iter().zip(ends).map(|(buffer, end)| (&**buffer, end..buffer.size(), Place::Host));
-        let mut readback = Readback::new(&gpu, 0);
+        let mut readback = Readback::default();
         readback.submit(&gpu, gpu.encoder(), tails);
         for tail in readback.receive(&gpu).await?.unwrap_or_default() {
             assert!(

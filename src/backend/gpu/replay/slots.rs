@@ -1,88 +1,181 @@
-//! Several replays of one plan, each a slot with its own caches and states.
+//! A replay as one of several slots: its steps join theirs, and its states can be copied.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::rc::{Rc, Weak};
+use std::ops::Range;
 
+use async_trait::async_trait;
 use futures::channel::oneshot;
-use lanecast_base::{Result, bail};
-use lanecast_plan::Plan;
+use lanecast_base::Result;
+use lanecast_ir::{Bindings, Seat};
 
-use super::{LoadedProgram, Replay, outputs_of};
-use crate::gpu::batch_step::{self, HeldStep};
-use crate::gpu::memory::PersistentMemory;
-use crate::gpu::{Buffer, Gpu};
-use crate::{Data, Step};
+use super::Replay;
+use super::programs::{Programs, SlotStep};
+use crate::gpu::memory::part;
+use crate::gpu::readback::{Pending, Readback};
+use crate::{Data, Forks, Place, Session, SlotSession, Step};
 
-/// What the slots have in common.
-pub struct SharedBySlots {
-    weights: HashMap<usize, Rc<Buffer>>,
-    /// Of each program, the first slot's scratch buffers that the others may use, while it keeps them. Only the steps
-    /// of a batch step run between each other.
-    scratch: Vec<Vec<Weak<Buffer>>>,
-    held: RefCell<Vec<HeldStep>>,
+pub struct HeldStep {
+    at: Bindings,
+    outputs: Vec<Place>,
+    submitted: oneshot::Sender<Pending>,
 }
 
-impl SharedBySlots {
-    pub(super) fn new(plan: &Plan, memory: &PersistentMemory, stages: &[LoadedProgram]) -> Self {
-        let scratch = stages.iter().enumerate().map(|(program, stage)| {
-            let shared = |(buffer, stride): (&Rc<Buffer>, Option<u64>)| match stride {
-                None if plan.batched == Some(program) => Weak::new(),
-                _ => Rc::downgrade(buffer),
-            };
-            stage.scratch.iter().zip(plan.programs[program].slot_strides()).map(shared).collect()
-        });
-        Self { weights: memory.weights(), scratch: scratch.collect(), held: RefCell::default() }
+impl Programs {
+    /// In as few steps as the programs allow. Whoever calls this has the turn, so no step is added meanwhile.
+    async fn run_held(&self) -> Result<()> {
+        while let Some((count, program)) = self.next_batch()? {
+            self.prepare(program).await?;
+            let batch: Vec<_> = self.held.borrow_mut().drain(..count).collect();
+            let steps: Vec<_> = batch.iter().map(HeldStep::step).collect();
+            let results = self.run(program, self.gpu.encoder(), &steps)?;
+            batch.into_iter().zip(results).for_each(|(step, pending)| _ = step.submitted.send(pending));
+        }
+        Ok(())
+    }
+
+    /// How many of the held steps one program takes, and which.
+    fn next_batch(&self) -> Result<Option<(usize, usize)>> {
+        let held = self.held.borrow();
+        let steps: Vec<_> = held.iter().map(HeldStep::step).collect();
+        let count = (2..=steps.len()).rev().find(|&count| self.program_for(&steps[..count]).is_ok()).unwrap_or(1);
+        steps.get(..count).map(|steps| Ok((count, self.program_for(steps)?))).transpose()
+    }
+}
+
+impl HeldStep {
+    fn step(&self) -> SlotStep<'_> {
+        SlotStep { at: self.at, outputs: &self.outputs }
     }
 }
 
 impl Replay {
-    pub(super) async fn fork(gpu: Rc<Gpu>, plan: Rc<Plan>, shared: Rc<SharedBySlots>, slot: usize) -> Result<Self> {
-        let memory =
-            PersistentMemory::new(&gpu, &plan, shared.weights.keys().copied().collect(), shared.weights.clone())
-                .await?;
-        let stages = shared.scratch.iter().map(|buffers| {
-            // An empty one grows when its program is prepared.
-            let scratch = buffers.iter().map(|buffer| buffer.upgrade().unwrap_or_else(|| gpu.storage(0).into()));
-            LoadedProgram { scratch: scratch.collect(), ..LoadedProgram::default() }
-        });
-        let stages = stages.collect();
-        Ok(Self::assemble(gpu, plan, shared, slot, memory, stages))
+    /// The buffer and the bytes of each of a slot's caches and recurrent states.
+    fn states(&self, slot: usize, tokens: usize) -> Vec<(usize, Range<u64>)> {
+        let Programs { plan, memory, .. } = &*self.programs;
+        let region = memory.region(slot);
+        let caches = plan.persistent.caches.values().map(|cache| (cache.buffer, part(cache, slot, region, tokens)));
+        caches.chain(plan.persistent.recurrent.values().map(|state| (state.buffer, state.part(slot)))).collect()
     }
 
-    /// Readies a step of the batched program, and leaves it for the next batch step.
-    pub(super) fn leave_for_batch_step(
-        &mut self,
-        index: usize,
-        Step { mut at, inputs, outputs }: Step<'_>,
-    ) -> Result<()> {
-        at.slots = self.slot + 1;
-        self.begin(at, inputs)?;
-        let Self { gpu, plan, memory, stages, readback, slot, .. } = self;
-        let LoadedProgram { compiled: Some(compiled), scratch, bind_groups: Some(bind_groups), rows, .. } =
-            &mut stages[index]
-        else {
-            bail!(Internal, "a program ran before it was ready");
-        };
-        for (name, data) in inputs.iter() {
-            let Data::Host(bytes) = data else { bail!(Internal, "a slot's inputs must be on the host") };
-            plan.persistent.inputs.get(name).inspect(|&&buffer| gpu.write(&memory.buffers[buffer], 0, bytes));
+    /// `direction` orders the buffers of each recurrent state and of its checkpoint as source and destination.
+    fn copy_states(&self, checkpoint: usize, direction: fn(usize, usize) -> [usize; 2]) {
+        let Programs { gpu, plan, memory, .. } = &*self.programs;
+        let buffers = memory.buffers();
+        let mut encoder = gpu.encoder();
+        for state in plan.persistent.recurrent.values() {
+            let [from, to] = direction(state.buffer, state.checkpoints[checkpoint]).map(|it| &buffers[it]);
+            let Range { start, end } = state.part(self.slot);
+            encoder.copy_buffer_to_buffer(from, start, to, start, end - start);
         }
-        let program = &plan.programs[index];
-        let launches = compiled.launches(gpu, program, bind_groups, at);
-        let copies = readback.copies(gpu, outputs_of(program, memory, scratch, rows, at, outputs));
+        gpu.queue.submit([encoder.finish()]);
+    }
+
+    fn set_written(&self, tokens: usize) {
+        self.programs.memory.regions.borrow_mut()[self.slot].written = tokens;
+    }
+}
+
+#[async_trait(?Send)]
+impl SlotSession for Replay {
+    fn forks(&self) -> Forks {
+        let programs = self.programs.clone();
+        Box::new(move |slot| {
+            let mut fork = Self::new(programs.clone(), slot);
+            Box::pin(async { fork.reserve(0).await.map(|()| Box::new(fork) as Box<dyn Session>) })
+        })
+    }
+
+    async fn hold(&mut self, step: Step<'_>) -> Result<()> {
+        self.release().await?;
+        let programs = self.programs.clone();
+        let _turn = programs.turn.lock().await;
+        let at = self.admit(step).await?;
+        self.begin(at, step.inputs, None)?;
         let (submitted, pending) = oneshot::channel();
-        self.shared.held.borrow_mut().push(HeldStep { slot: *slot, launches, copies, submitted });
+        programs.held.borrow_mut().push(HeldStep { at, outputs: step.outputs.into(), submitted });
         self.held = Some(pending);
         Ok(())
     }
 
-    /// Runs the batch step that has this slot's held step, unless another slot has done that.
-    pub(super) fn finish_batch_step(&mut self) {
-        let Some(mut pending) = self.held.take() else { return };
-        if self.shared.held.borrow().iter().any(|step| step.slot == self.slot) {
-            batch_step::run(&self.gpu, self.shared.held.take());
+    async fn release(&mut self) -> Result<()> {
+        let Some(pending) = &mut self.held else { return Ok(()) };
+        let mut outcome = Ok(());
+        if self.programs.held.borrow().iter().any(|step| step.at.seat.slot == self.slot) {
+            let _turn = self.programs.turn.lock().await;
+            outcome = self.programs.run_held().await;
+            // After a failure, the other slots try again without this one.
+            self.programs.held.borrow_mut().retain(|step| step.at.seat.slot != self.slot);
         }
-        pending.try_recv().into_iter().flatten().for_each(|pending| self.readback.push(pending));
+        let submitted = pending.try_recv().ok().flatten();
+        self.held = None;
+        submitted.map_or(outcome, |pending| {
+            self.readback.push(pending);
+            Ok(())
+        })
+    }
+
+    fn shortest_past(&self) -> usize {
+        self.programs.plan.persistent.rings.shortest_past(self.programs.memory.region(self.slot).written)
+    }
+
+    fn save(&mut self, checkpoint: usize) {
+        self.copy_states(checkpoint, |state, saved| [state, saved]);
+    }
+
+    fn restore(&mut self, checkpoint: usize) {
+        self.copy_states(checkpoint, |state, saved| [saved, state]);
+    }
+
+    fn clear(&mut self) {
+        self.programs.held.borrow_mut().retain(|step| step.at.seat.slot != self.slot);
+        self.programs.memory.regions.borrow_mut()[self.slot].used = 0;
+    }
+
+    async fn reserve(&mut self, tokens: usize) -> Result<()> {
+        let programs = &self.programs;
+        let _turn = programs.turn.lock().await;
+        let seat = Seat { slot: self.slot, ..Seat::default() };
+        programs.reserve(Bindings { seat, ..programs.plan.bounds }, tokens).await?;
+        programs.run_held().await
+    }
+
+    fn copy_slot(&mut self, from: usize, tokens: usize) {
+        let Programs { gpu, plan, memory, .. } = &*self.programs;
+        let mut encoder = gpu.encoder();
+        for ((buffer, source), (_, own)) in self.states(from, tokens).into_iter().zip(self.states(self.slot, tokens)) {
+            memory.copy_within(&mut encoder, buffer, source, own.start);
+        }
+        for state in plan.persistent.recurrent.values() {
+            for &buffer in &state.checkpoints {
+                memory.copy_within(&mut encoder, buffer, state.part(from), state.part(self.slot).start);
+            }
+        }
+        gpu.queue.submit([encoder.finish()]);
+        self.set_written(memory.region(from).written);
+    }
+
+    fn least_bytes(&self) -> usize {
+        let persistent = &self.programs.plan.persistent;
+        let rings = persistent.caches.values().map(|cache| cache.period.unwrap_or(0) * cache.token_bytes);
+        let states =
+            persistent.recurrent.values().map(|state| state.part(0).end as usize * (1 + state.checkpoints.len()));
+        rings.chain(states).fold(0, usize::saturating_add)
+    }
+
+    fn state_sizes(&self, tokens: usize) -> Vec<usize> {
+        self.states(self.slot, tokens).into_iter().map(|(_, bytes)| (bytes.end - bytes.start) as usize).collect()
+    }
+
+    async fn read_state(&mut self, index: usize, tokens: usize) -> Result<Vec<u8>> {
+        let Programs { gpu, memory, .. } = &*self.programs;
+        let (buffer, bytes) = self.states(self.slot, tokens).swap_remove(index);
+        let mut readback = Readback::default();
+        readback.submit(gpu, gpu.encoder(), [(&*memory.buffers()[buffer], bytes, Place::Host)].into_iter());
+        Ok(readback.receive(gpu).await?.iter().flatten().flat_map(Data::values::<u8>).collect())
+    }
+
+    fn write_state(&mut self, index: usize, tokens: usize, bytes: &[u8]) {
+        let (buffer, place) = self.states(self.slot, tokens).swap_remove(index);
+        self.programs.gpu.write(&self.programs.memory.buffers()[buffer], place.start, bytes);
+        self.set_written(tokens);
     }
 }

@@ -97,6 +97,15 @@ impl File for RemoteFile {
         self.origin.size().unwrap_or(0)
     }
 
+    fn model(&self) -> String {
+        self.origin.client.model.clone()
+    }
+
+    /// It is what the weight cache goes by.
+    fn version(&self) -> Option<String> {
+        Some(format!("{} {}", self.origin.path(0), self.size()))
+    }
+
     async fn read_within(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut data = Vec::with_capacity((range.end - range.start) as usize);
         for index in chunks_of(&range) {

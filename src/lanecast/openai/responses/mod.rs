@@ -91,7 +91,7 @@ impl ResponseRequest {
         send(json!({"type": "response.in_progress", "response": response}));
 
         let mut output = OutputItems::new(&mut send);
-        let chat = generation.run(model, name, &mut |chunk| output.push(&chunk["choices"][0])).await?;
+        let chat = generation.run(model, name, &mut |_, _| {}, &mut |chunk| output.push(&chunk["choices"][0])).await?;
         let is_cut = chat["choices"][0]["finish_reason"] == "length";
         let status = if is_cut { "incomplete" } else { "completed" };
         let mut items = output.finish(status);

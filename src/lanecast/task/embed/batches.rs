@@ -16,6 +16,7 @@ use lanecast_onnx::Check;
 use tokio::sync::Mutex;
 
 use crate::task::LoadOptions;
+use crate::task::Progress;
 use crate::task::traces::{Loader, SizedTraces, Sizes, Traceable, exact, symbolic};
 
 /// With the padding, unless one input has more. It bounds scratch memory and the wait for a cancellation.
@@ -49,7 +50,7 @@ impl Batches {
     }
 
     /// No input is empty or longer than the context.
-    pub async fn run(&self, inputs: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
+    pub async fn run(&self, inputs: &[Vec<u32>], progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
         let mut traces = self.traces.lock().await;
         let mut order: Vec<_> = (0..inputs.len()).collect();
         sort::by_key(&mut order, |&index| Reverse(inputs[index].len()));
@@ -63,6 +64,7 @@ impl Batches {
             for (&index, vector) in batch.iter().zip(pooled.chunks(self.width.get())) {
                 vectors[index] = vector.into();
             }
+            progress(inputs.len() - rest.len(), inputs.len());
         }
         Ok(vectors)
     }

@@ -8,10 +8,12 @@ use batches::Batches;
 use lanecast_base::{Result, bail, ensure, error};
 use lanecast_io::format::ModelFile;
 use lanecast_io::source::{Location, Store};
+use lanecast_models::Head;
 use lanecast_models::encoder::{EmbeddingRecipe, Pooling, TextEncoder};
 use lanecast_models::{Decoder, Role};
 use lanecast_text::{CacheScope, Prompt, Text, Tokenizer};
 
+use super::Progress;
 use super::engine::check_prompt;
 use super::{GenerateOptions, LoadOptions, Model, OpenModel, Placement, forget_if_damaged};
 
@@ -110,9 +112,8 @@ pub(super) async fn pooled_decoder(
     pooling: Option<Pooling>,
     options: &LoadOptions,
 ) -> Result<Decoder> {
-    let decoder =
-        lanecast_models::decoder(file, location, lanecast_models::Options { logits: false, ..options.for_building() })
-            .await?;
+    let building = lanecast_models::Options { logits: false, head: Head::None, ..options.for_building() };
+    let decoder = lanecast_models::decoder(file, location, building).await?;
     if let Some(pooling) = pooling.filter(|&pooling| pooling != Pooling::Last) {
         bail!(
             UnsupportedArchitecture,
@@ -145,20 +146,22 @@ impl Embedder {
         check_prompt(input, self.context, self.vocabulary)
     }
 
-    /// A vector for each input, cut to `dimensions` before it is normalized. Dropping the future cancels it.
+    /// A vector for each input, cut to `dimensions` before it is normalized. `progress` counts inputs. Dropping the future cancels it.
     pub async fn embed(
         &self,
         inputs: &[Vec<u32>],
         dimensions: Option<usize>,
         scope: CacheScope,
+        progress: Progress<'_>,
     ) -> Result<Vec<Vec<f32>>> {
         let width = self.width;
         let kept = dimensions.unwrap_or(self.width);
         ensure!((1..=width).contains(&kept), InvalidArgument, "dimensions is {kept}; it must be from 1 to {width}");
         inputs.iter().try_for_each(|input| self.check(input))?;
+        progress(0, inputs.len());
         let mut vectors = match &self.network {
-            Network::Encoder(_, batches) => batches.run(inputs).await?,
-            Network::Decoder(model) => last_states(model, inputs, scope).await?,
+            Network::Encoder(_, batches) => batches.run(inputs, progress).await?,
+            Network::Decoder(model) => last_states(model, inputs, scope, progress).await?,
         };
         for (index, vector) in vectors.iter_mut().enumerate() {
             ensure!(
@@ -178,7 +181,12 @@ impl Embedder {
 }
 
 /// Inputs that start alike, as with an instruction, share that part of the cache.
-async fn last_states(model: &Model, inputs: &[Vec<u32>], scope: CacheScope) -> Result<Vec<Vec<f32>>> {
+async fn last_states(
+    model: &Model,
+    inputs: &[Vec<u32>],
+    scope: CacheScope,
+    progress: Progress<'_>,
+) -> Result<Vec<Vec<f32>>> {
     let options = GenerateOptions {
         max_tokens: Some(1),
         temperature: Some(0.0),
@@ -187,9 +195,10 @@ async fn last_states(model: &Model, inputs: &[Vec<u32>], scope: CacheScope) -> R
         ..GenerateOptions::default()
     };
     let mut states = vec![Vec::new(); inputs.len()];
-    for (input, state) in inputs.iter().zip(&mut states) {
+    for (done, (input, state)) in (1..).zip(inputs.iter().zip(&mut states)) {
         let prompt = Prompt { scope, ..Prompt::from_tokens(input.clone()) };
-        model.generate(&prompt, &options, |piece| state.extend(piece.logits)).await?;
+        model.generate(&prompt, &options, &mut |_, _| {}, |piece| state.extend(piece.logits)).await?;
+        progress(done, inputs.len());
     }
     Ok(states)
 }

@@ -24,12 +24,12 @@ impl Switches {
         Ok(Self(Some(runner)))
     }
 
-    pub fn forks(&self) -> Forks<Self> {
-        let runners = self.0.as_ref().map(Runner::forks);
-        Box::new(move |slot| {
+    pub fn forks(&mut self) -> Result<Forks<Self>> {
+        let runners = self.0.as_mut().map(Runner::forks).transpose()?;
+        Ok(Box::new(move |slot| {
             let runner = OptionFuture::from(runners.as_ref().map(|runners| runners(slot)));
             Box::pin(async { runner.await.transpose().map(Self) })
-        })
+        }))
     }
 
     /// A flag for each.

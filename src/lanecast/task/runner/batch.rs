@@ -1,4 +1,4 @@
-//! Keeps the slots that are decoding in step, so that they share each pass over the weights.
+//! Keeps the slots that are at work in step, so that they share each pass over the weights.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -22,6 +22,10 @@ impl Batch {
         BatchMember(self.clone())
     }
 
+    pub fn members(&self) -> usize {
+        self.members.get()
+    }
+
     fn wake_if_complete(&self) {
         let mut waiting = self.waiting.borrow_mut();
         waiting.retain(|member| !member.is_canceled());
@@ -32,10 +36,6 @@ impl Batch {
 }
 
 impl BatchMember {
-    pub fn is_alone(&self) -> bool {
-        self.0.members.get() == 1
-    }
-
     /// Waits until every member has come here.
     pub async fn wait_for_others(&self) {
         let (sender, complete) = oneshot::channel();

@@ -1,5 +1,5 @@
 //! The generation loop of chat, Whisper and the speech models: `prefill` takes in a prompt, and `decode` goes on from
-//! it one position at a time.
+//! it, mostly one position at a time.
 //!
 //! A step leaves its token or frame on the device, where the next step reads it. So the host submits several steps
 //! before it reads the first result, and the GPU does not wait for it:
@@ -17,7 +17,7 @@ mod tests;
 
 use std::ops::{ControlFlow, Range};
 
-use lanecast_backend::{Session, Step, TensorMap};
+use lanecast_backend::{Step, TensorMap};
 use lanecast_base::Result;
 use lanecast_ir::Bindings;
 use web_time::Instant;
@@ -41,16 +41,32 @@ impl PromptChunk {
     }
 }
 
+/// What a generator wants to do next.
+pub enum Next {
+    Step {
+        at: Bindings,
+        /// Those that change.
+        inputs: TensorMap,
+        /// An output to read beside the usual ones.
+        also: Option<&'static str>,
+    },
+    /// A step should follow, but only after the next result.
+    Wait,
+    /// The loop ends once the steps in flight have been read, unless one of them takes the generator back.
+    End,
+}
+
+impl Next {
+    /// The step of the next position.
+    pub fn position(runner: &Runner, inputs: TensorMap) -> Self {
+        Self::Step { at: Bindings::step(1, runner.past.get()), inputs, also: None }
+    }
+}
+
 /// A task's part in `Runner::decode`: all that differs between chat, Whisper and the speech models.
 pub trait Generator {
-    /// The inputs that change in the decode step `at`. `None` ends the loop, once the steps in flight have been read.
-    async fn inputs(&mut self, _session: &mut dyn Session, _at: Bindings) -> Result<Option<TensorMap>> {
-        Ok(Some(TensorMap::new()))
-    }
-
-    /// False if a step's inputs follow from the result before it, as when the host chooses the tokens.
-    fn runs_ahead(&self) -> bool {
-        true
+    async fn next(&mut self, runner: &mut Runner) -> Result<Next> {
+        Ok(Next::position(runner, TensorMap::new()))
     }
 
     /// The host's work while the device computes the next result.
@@ -58,8 +74,8 @@ pub trait Generator {
         Ok(())
     }
 
-    /// Takes each result in order, and tells whether to stop.
-    async fn accept(&mut self, outputs: &TensorMap) -> Result<ControlFlow<()>>;
+    /// Takes each result in order, and tells whether to stop. It may take the runner back to an earlier position.
+    async fn accept(&mut self, runner: &mut Runner, outputs: &TensorMap) -> Result<ControlFlow<()>>;
 }
 
 impl Runner {
@@ -69,15 +85,17 @@ impl Runner {
         &mut self,
         end: usize,
         outputs: &[&str],
-        mut chunk: impl FnMut(&mut dyn Session, Range<usize>) -> PromptChunk,
+        mut chunk: impl FnMut(&mut Self, Range<usize>) -> Result<PromptChunk>,
     ) -> Result<()> {
         self.discard_results().await?;
-        while self.past < end {
-            let offered = self.past..end.min(self.past + self.bounds().new);
-            let PromptChunk { at, inputs, awaited } = chunk(&mut *self.session, offered);
+        let member = self.batch.join();
+        while self.past.get() < end {
+            let past = self.past.get();
+            let offered = past..end.min(past + self.bounds().new);
+            let PromptChunk { at, inputs, awaited } = chunk(self, offered)?;
             let is_last = at.past + at.new == end;
             let places = self.places(if is_last { outputs } else { awaited.as_slice() })?;
-            self.submit(Step { at, inputs: &inputs, outputs: &places }).await?;
+            self.submit_in_batch(Step { at, inputs: &inputs, outputs: &places }, &member).await?;
             if self.in_flight > 1 {
                 self.receive().await?;
             }
@@ -85,28 +103,38 @@ impl Runner {
         Ok(())
     }
 
-    /// Hands `generator` the result of the prompt, and then those of a step for each position before `end`. Returns
-    /// `Break` if that has stopped it.
+    /// Hands `generator` the result of the prompt, and then those of its steps, which go up to the position `end`.
+    /// Returns `Break` if that has stopped it.
     pub async fn decode(
         &mut self,
         end: usize,
         outputs: &[&str],
         generator: &mut impl Generator,
     ) -> Result<ControlFlow<()>> {
-        let outputs = &self.places(outputs)?;
         // The rest of the batch waits for a member, so it is one only while it has steps to submit.
-        let mut membership = (self.past < end).then(|| self.batch.join());
+        let mut membership = None;
         let mut last_arrival = None;
         loop {
-            let depth = if generator.runs_ahead() { self.pace.in_flight() } else { 1 };
-            while let Some(member) = membership.as_ref().filter(|_| self.in_flight < depth) {
-                let at = Bindings::step(1, self.past);
-                let inputs = generator.inputs(&mut *self.session, at).await?;
-                if let Some(inputs) = &inputs {
-                    self.submit_in_batch(Step { at, inputs, outputs }, member).await?;
+            while self.past.get() < end {
+                let member = membership.get_or_insert_with(|| self.batch.join());
+                if self.in_flight >= self.pace.in_flight() {
+                    break;
                 }
-                membership.take_if(|_| inputs.is_none() || self.past == end);
+                match generator.next(self).await? {
+                    Next::Step { at, inputs, also } => {
+                        // A result that the host has waited for tells nothing about the pace.
+                        last_arrival.take_if(|_| self.in_flight == 0);
+                        let outputs = &self.places(&[outputs, also.as_slice()].concat())?;
+                        self.submit_in_batch(Step { at, inputs: &inputs, outputs }, member).await?;
+                    }
+                    Next::Wait => break,
+                    Next::End => {
+                        membership = None;
+                        break;
+                    }
+                }
             }
+            membership.take_if(|_| self.past.get() >= end);
             if self.in_flight == 0 {
                 return Ok(ControlFlow::Continue(()));
             }
@@ -116,21 +144,20 @@ impl Runner {
             if let Some(before) = last_arrival.replace(now) {
                 self.pace.record(now - before);
             }
-            if generator.accept(&results).await?.is_break() {
+            if generator.accept(self, &results).await?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
     }
 
-    /// Holds the step until each slot that is decoding has one. They then run as one batch step.
+    /// Holds the step until each slot that is at work has one. They then run as one.
     async fn submit_in_batch(&mut self, step: Step<'_>, member: &BatchMember) -> Result<()> {
-        if member.is_alone() {
+        if self.is_alone() {
             return self.submit(step).await;
         }
-        self.session.hold(step).await?;
+        self.session.slot()?.hold(step).await?;
         self.count(step);
         member.wait_for_others().await;
-        self.session.release();
-        Ok(())
+        self.session.slot()?.release().await.inspect_err(|_| self.past.set(step.at.past))
     }
 }

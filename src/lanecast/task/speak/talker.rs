@@ -2,14 +2,14 @@
 
 use std::ops::{ControlFlow, Range};
 
-use lanecast_backend::{Session, TensorMap};
+use lanecast_backend::TensorMap;
 use lanecast_base::{Result, ensure};
+use lanecast_ir::Sampling;
 use lanecast_ir::names::SAMPLING;
-use lanecast_ir::{Bindings, Sampling};
 use lanecast_models::audio::speech::{FRAME, FrameKind, NOISE, ROWS, Row, Script, Synthesizer, Utterance, VOICE, code};
 
 use super::vocoder::Vocoder;
-use crate::task::runner::{Generator, PromptChunk, Runner};
+use crate::task::runner::{Generator, Next, PromptChunk, Runner};
 
 /// Speaks the utterances of one script. It is the speech models' part in the generation loop.
 pub struct Talker<'a> {
@@ -39,13 +39,13 @@ impl<'a> Talker<'a> {
 
     /// Takes in the script's opening. `voice` has a vector for each of its rows that takes one.
     pub async fn open(&self, runner: &mut Runner, voice: &[f32]) -> Result<()> {
-        runner.past = 0;
+        runner.past.set(0);
         self.prefill(runner, &self.script.opening, voice, self.first_inputs(), &[]).await
     }
 
     /// Each utterance follows the opening afresh.
     pub async fn speak(&mut self, runner: &mut Runner, utterance: &Utterance, max_frames: usize) -> Result<Spoken> {
-        runner.past = self.script.opening.len();
+        runner.past.set(self.script.opening.len());
         self.vocoder.restart();
         self.tail = utterance.tail;
         self.frames = 0;
@@ -55,7 +55,7 @@ impl<'a> Talker<'a> {
         inputs.extend(self.noise());
         self.prefill(runner, &utterance.rows, &[], inputs, &[FRAME]).await?;
         // The prompt's last step makes the first frame.
-        let end = self.model.context.min(runner.past + utterance.frames.min(max_frames) - 1);
+        let end = self.model.context.min(runner.past.get() + utterance.frames.min(max_frames) - 1);
         _ = runner.decode(end, &[FRAME], self).await?;
         // Steps that ran past the end drew noise too. How many did depends on timing, so their draws must not count.
         self.random = random_before;
@@ -75,15 +75,15 @@ impl<'a> Talker<'a> {
         mut inputs: TensorMap,
         outputs: &[&str],
     ) -> Result<()> {
-        let start = runner.past;
+        let start = runner.past.get();
         let width = self.model.width;
         let mut vectors = voice.chunks(width);
-        let chunk = |_: &mut dyn Session, positions: Range<usize>| {
+        let chunk = |_: &mut Runner, positions: Range<usize>| {
             let rows = &rows[positions.start - start..positions.end - start];
             let mut embeddings = vec![0.0; rows.len() * width];
             let for_voice = embeddings.chunks_mut(width).zip(rows).filter(|(_, row)| row.more == Row::VOICE);
             for_voice.zip(&mut vectors).for_each(|((embedding, _), vector)| embedding.copy_from_slice(vector));
-            PromptChunk::whole(positions, std::mem::take(&mut inputs).with(ROWS, rows).with(VOICE, &embeddings))
+            Ok(PromptChunk::whole(positions, std::mem::take(&mut inputs).with(ROWS, rows).with(VOICE, &embeddings)))
         };
         runner.prefill(start + rows.len(), outputs, chunk).await
     }
@@ -111,11 +111,11 @@ impl<'a> Talker<'a> {
 }
 
 impl Generator for Talker<'_> {
-    async fn inputs(&mut self, _: &mut dyn Session, _: Bindings) -> Result<Option<TensorMap>> {
-        Ok(Some(self.noise().with(ROWS, &[self.script.frame_row])))
+    async fn next(&mut self, runner: &mut Runner) -> Result<Next> {
+        Ok(Next::position(runner, self.noise().with(ROWS, &[self.script.frame_row])))
     }
 
-    async fn accept(&mut self, outputs: &TensorMap) -> Result<ControlFlow<()>> {
+    async fn accept(&mut self, _: &mut Runner, outputs: &TensorMap) -> Result<ControlFlow<()>> {
         let output: Vec<f32> = outputs.values(FRAME)?;
         // The sampler gives a negative code for logits that are not finite.
         let is_valid = |&value: &f32| value.is_finite() && (self.model.frame_kind == FrameKind::Latent || value >= 0.0);

@@ -18,7 +18,7 @@ pub struct Vocoder<'a> {
 impl Vocoder<'_> {
     /// The next frames do not continue the last ones.
     pub fn restart(&mut self) {
-        self.runner.past = 0;
+        self.runner.past.set(0);
     }
 
     pub async fn push(&mut self, frame: &[f32]) -> Result<()> {

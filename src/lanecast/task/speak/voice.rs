@@ -45,7 +45,7 @@ pub fn rows(encoder: &VoiceEncoder, samples: &[f32]) -> usize {
 pub async fn embed(runner: &mut Runner, encoder: &VoiceEncoder, samples: &[f32]) -> Result<Vec<f32>> {
     let mut embeddings = Vec::<f32>::new();
     if encoder.extractor.is_none() {
-        runner.past = 0;
+        runner.past.set(0);
         for mut chunk in samples.chunks(CHUNK_FRAMES * encoder.frame).map(<[f32]>::to_vec) {
             chunk.resize(CHUNK_FRAMES * encoder.frame, 0.0);
             embeddings.extend(runner.advance(&TensorMap::new().with(INPUT, &chunk)).await?.values::<f32>(OUTPUT)?);

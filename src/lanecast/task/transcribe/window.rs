@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use lanecast_backend::{Device, Place, Session, TensorMap};
+use lanecast_backend::{Device, Place, TensorMap};
 use lanecast_base::Reporter;
 use lanecast_base::{Result, ensure};
 use lanecast_ir::names::{LOGITS, NEXT_TOKEN, SAMPLING, TOKENS};
@@ -61,7 +61,7 @@ struct Attempt {
 }
 
 impl Generator for Attempt {
-    async fn accept(&mut self, outputs: &TensorMap) -> Result<ControlFlow<()>> {
+    async fn accept(&mut self, _: &mut Runner, outputs: &TensorMap) -> Result<ControlFlow<()>> {
         let token: i32 = outputs.values(NEXT_TOKEN)?[0];
         ensure!(token != NO_TOKEN, NonFiniteLogits, "Whisper's logits are not finite; its weights are damaged");
         self.total_logprob += outputs.values::<f32>(LOGPROB)?[0];
@@ -112,7 +112,7 @@ impl WindowTranscriber {
         let special = &model.special_tokens;
         let mut prompt = [&options.previous_text[..], &[special.start]].concat();
         let inputs = encoded.clone().with(BANS, &special.bans()).with(TIMED, &[i32::from(options.has_timestamps)]);
-        self.decoder.past = 0;
+        self.decoder.past.set(0);
         self.prefill(&prompt, inputs, 0.0, &[LOGITS]).await?;
         let logits: Vec<f32> = self.decoder.receive().await?.values(LOGITS)?;
         let logit = |token: &u32| logits[*token as usize];
@@ -143,8 +143,8 @@ impl WindowTranscriber {
     async fn prefill(&mut self, prompt: &[u32], inputs: TensorMap, temperature: f32, outputs: &[&str]) -> Result<()> {
         let sampling = Sampling { temperature, top_k: 0, top_p: 1.0, min_p: 0.0, seed: 0 };
         let mut inputs = inputs.with(SAMPLING, &sampling.encode());
-        let chunk = |_: &mut dyn Session, positions: Range<usize>| {
-            PromptChunk::whole(positions.clone(), std::mem::take(&mut inputs).with(TOKENS, &prompt[positions]))
+        let chunk = |_: &mut Runner, positions: Range<usize>| {
+            Ok(PromptChunk::whole(positions.clone(), std::mem::take(&mut inputs).with(TOKENS, &prompt[positions])))
         };
         self.decoder.prefill(prompt.len(), outputs, chunk).await
     }
@@ -158,7 +158,7 @@ impl WindowTranscriber {
         temperature: f32,
     ) -> Result<()> {
         let outputs = &[NEXT_TOKEN, LOGPROB];
-        self.decoder.past = cached.min(transcript.prompt.len() - 1);
+        self.decoder.past.set(cached.min(transcript.prompt.len() - 1));
         self.prefill(&transcript.prompt, TensorMap::new(), temperature, outputs).await?;
         let mut attempt = Attempt { end_token: model.special_tokens.end, ..Attempt::default() };
         transcript.has_ended = self.decoder.decode(model.context - 1, outputs, &mut attempt).await?.is_break();

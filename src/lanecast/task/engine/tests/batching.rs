@@ -12,14 +12,14 @@ use super::*;
 use crate::task::engine::Chooser;
 use crate::task::slots::Slots;
 
-struct Batcher {
-    slots: Slots,
+pub struct Batcher {
+    pub slots: Slots,
     layers: &'static [Mixer],
     gpu: Option<Rc<Gpu>>,
 }
 
 #[derive(Clone, Copy)]
-enum End {
+pub enum End {
     Budget,
     /// With steps in flight.
     Stop,
@@ -29,46 +29,61 @@ enum End {
     Chosen,
 }
 
-struct ByPosition;
+/// It holds the position of the next token.
+struct ByPosition(usize);
 
 impl Chooser for ByPosition {
-    fn prepare(&mut self) -> Result<()> {
-        Ok(())
+    fn allowed(&mut self) -> Result<&[u32]> {
+        Ok(&[])
     }
 
-    fn choose(&mut self, _: &[f32], position: usize) -> Result<u32> {
-        Ok((position * 7 % VOCABULARY) as u32)
+    fn forced(&mut self) -> Result<&[u32]> {
+        Ok(&[])
     }
-}
 
-fn prompt(seed: u64, length: usize) -> Vec<u32> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    [seed as u32].into_iter().chain(std::iter::repeat_with(|| rng.u32(..VOCABULARY as u32))).take(length).collect()
+    fn choose(&mut self, _: &[f32]) -> Result<u32> {
+        self.0 += 1;
+        Ok((self.0 * 7 % VOCABULARY) as u32)
+    }
 }
 
 impl Batcher {
-    fn new(layers: &'static [Mixer], backend: Backend) -> Self {
-        let device = open(backend);
+    pub fn new(layers: &'static [Mixer], backend: Backend) -> Self {
+        Self::on(layers, open(backend), 4)
+    }
+
+    fn on(layers: &'static [Mixer], device: Device, parallel: usize) -> Self {
         let gpu = device.gpu().cloned();
-        Self { slots: Slots::new(load_on(layers, device)), layers, gpu }
+        Self { slots: Slots::new(load_on(layers, device), parallel).unwrap(), layers, gpu }
+    }
+
+    /// The most sequences in a step since the last call, and the dispatches of that step.
+    fn widest_step(&self) -> (usize, usize) {
+        self.gpu.as_ref().unwrap().widest_batch_step.take()
     }
 
     /// Returns the prompt with its reply, and how many tokens were reused.
-    async fn reply(&self, prompt: Vec<u32>, count: usize, end: End) -> (Vec<u32>, usize) {
+    pub async fn reply(&self, prompt: Vec<u32>, count: usize, end: End) -> (Vec<u32>, usize) {
+        self.reply_in(0, prompt, count, end).await
+    }
+
+    pub async fn reply_in(&self, scope: u8, prompt: Vec<u32>, count: usize, end: End) -> (Vec<u32>, usize) {
         let mut tokens = prompt.clone();
         let rows = RefCell::new(Vec::new());
-        let mut chooser = ByPosition;
-        let accept = |token, logits: &[f32]| {
+        let mut chooser = ByPosition(prompt.len());
+        let mut accept = |token, logits: &[f32]| {
             tokens.push(token);
             rows.borrow_mut().push(scalars(logits));
             let stops = matches!(end, End::Stop) && rows.borrow().len() == count;
             if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         let budget = if matches!(end, End::Budget | End::Chosen) { count } else { usize::MAX };
-        let chooser = matches!(end, End::Chosen).then_some(&mut chooser as &mut dyn Chooser);
         let run = async {
-            let prompt = Prompt::from_tokens(prompt.clone());
-            self.slots.take(&prompt).await.unwrap().run(&prompt, budget, SAMPLING, true, chooser, accept).await.unwrap()
+            let prompt = Prompt { scope: [scope; _], ..Prompt::from_tokens(prompt.clone()) };
+            let mut reply = Reply::new(settings(budget), &mut accept);
+            reply.chooser = matches!(end, End::Chosen).then_some(&mut chooser as &mut dyn Chooser);
+            self.slots.take(&prompt).await.unwrap().run(&prompt, &mut reply).await.unwrap();
+            reply.cached.unwrap()
         };
         let cancel = async {
             while !matches!(end, End::Cancel) || rows.borrow().len() < count {
@@ -88,8 +103,7 @@ impl Batcher {
 
 #[test]
 fn requests_come_and_go_while_others_decode() {
-    let models = BACKENDS.into_iter().flat_map(|it| [PLAIN, WINDOWED, RECURRENT].map(|layers| (it, layers)));
-    for (backend, layers) in models {
+    for (backend, layers) in all_models() {
         let batcher = Batcher::new(layers, backend);
         let requests = [
             (20, 9, End::Cancel),
@@ -132,14 +146,41 @@ fn a_cache_grows_between_batch_steps() {
 }
 
 #[test]
-fn each_matmul_runs_once_for_all_slots() {
+fn eight_sequences_take_the_dispatches_of_one() {
+    for layers in [PLAIN, WINDOWED, RECURRENT, EXPERTS] {
+        let batcher = Batcher::on(layers, open(Backend::Auto), 8);
+        block_on(batcher.reply(prompt(9, 1), 20, End::Budget));
+        let (_, alone) = batcher.widest_step();
+        block_on(join_all((0..8).map(|seed| batcher.reply(prompt(seed, 1), 20, End::Budget))));
+        assert_eq!(batcher.widest_step(), (8, alone));
+    }
+}
+
+#[test]
+fn a_prompt_joins_the_steps_of_a_reply() {
     let batcher = Batcher::new(PLAIN, Backend::Auto);
-    block_on(join_all((0..4).map(|seed| batcher.reply(prompt(seed, 5), 20, End::Budget))));
-    let slot = block_on(batcher.slots.take(&Prompt::from_tokens(Vec::new()))).unwrap();
-    let (matmuls, others): (Vec<_>, Vec<_>) = slot.kernels(1).into_iter().partition(|it| it.starts_with("matvec"));
-    assert!(!matmuls.is_empty());
-    // Alone, a slot's matmul rotates its own result.
-    let rotations = matmuls.iter().filter(|it| it.ends_with("rotated")).count();
-    let expected = matmuls.len() + 4 * (others.len() + rotations);
-    assert_eq!(batcher.gpu.as_ref().unwrap().widest_batch_step.get(), (4, expected));
+    // The second request has no step but those of its prompt.
+    let requests = [(3, 30), (2 * CHUNK + 9, 1)];
+    block_on(join_all(
+        (0..).zip(requests).map(|(seed, (length, count))| batcher.reply(prompt(seed, length), count, End::Budget)),
+    ));
+    assert_eq!(batcher.widest_step().0, 2);
+}
+
+#[test]
+fn requests_make_way_where_the_cache_cannot_hold_all() {
+    let mut gpu = block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap();
+    // The keys of a head take 16 bytes a token, and the logits of a step 160.
+    gpu.capabilities.binding_limit = 1300 * 16;
+    let batcher = Batcher::on(PLAIN, Device::on(gpu.into()), 4);
+    let context = block_on(batcher.slots.take(&Prompt::from_tokens(Vec::new()))).unwrap().context();
+    assert_within(context, 1000..1300);
+    // Two fit at first and then outgrow the cache, and the third does not even fit beside them.
+    let lengths = [context / 2 - 20, context / 2 - 10, context - 100];
+    block_on(join_all((0..).zip(lengths).map(|(seed, length)| batcher.reply(prompt(seed, length), 60, End::Budget))));
+    assert_eq!(batcher.widest_step().0, 2);
+    // There is no room for a copy of the last conversation, so that one is cut.
+    block_on(batcher.reply(prompt(5, context - 100), 60, End::Budget));
+    let edited = [prompt(5, context - 200), prompt(6, 30)].concat();
+    assert_within(block_on(batcher.reply(edited, 5, End::Budget)).1, context - 200..context - 198);
 }

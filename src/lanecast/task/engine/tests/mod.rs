@@ -1,6 +1,8 @@
 //! A prompt that reuses a prefix must give the logits that the interpreter gives when it starts afresh.
 
 mod batching;
+mod prefixes;
+mod speculation;
 
 use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
@@ -20,8 +22,8 @@ use lanecast_testing::{Spelled, error, weight};
 use lanecast_text::Prompt;
 use pollster::block_on;
 
-use super::Engine;
 use super::graph::CHUNK;
+use super::{Engine, Reply, ReplySettings};
 use crate::task::LoadOptions;
 
 const VOCABULARY: usize = 40;
@@ -37,11 +39,55 @@ enum Mixer {
     Attention { before: Option<usize> },
     Convolution,
     Linear,
+    Experts,
 }
 
 const PLAIN: &[Mixer] = &[Mixer::Attention { before: None }];
 const WINDOWED: &[Mixer] = &[Mixer::Attention { before: Some(5) }, Mixer::Attention { before: Some(11) }];
 const RECURRENT: &[Mixer] = &[Mixer::Convolution, Mixer::Linear, Mixer::Attention { before: Some(5) }];
+
+const EXPERTS: &[Mixer] = &[Mixer::Attention { before: None }, Mixer::Experts];
+
+/// Each kind of layer on each backend.
+fn all_models() -> impl Iterator<Item = (Backend, &'static [Mixer])> {
+    BACKENDS.into_iter().flat_map(|backend| [PLAIN, WINDOWED, RECURRENT, EXPERTS].map(|layers| (backend, layers)))
+}
+
+fn settings(budget: usize) -> ReplySettings {
+    ReplySettings { with_logits: true, ..ReplySettings::plain(budget, SAMPLING) }
+}
+
+/// Its first token is the seed, so that prompts of different seeds share nothing.
+fn prompt(seed: u64, length: usize) -> Vec<u32> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    [seed as u32].into_iter().chain(std::iter::repeat_with(|| rng.u32(..VOCABULARY as u32))).take(length).collect()
+}
+
+impl Engine {
+    /// Returns how many of the prompt's tokens were cached.
+    async fn run(
+        &mut self,
+        tokens: &[u32],
+        settings: ReplySettings,
+        mut accept: impl FnMut(u32, &[f32]) -> ControlFlow<()>,
+    ) -> usize {
+        let mut reply = Reply::new(settings, &mut accept);
+        self.begin(&Prompt::from_tokens(tokens.into())).await.unwrap();
+        self.generate(&mut reply).await.unwrap();
+        reply.cached.unwrap()
+    }
+}
+
+fn experts(graph: &mut Graph, x: Value) -> Value {
+    const COUNT: usize = 4;
+    let tokens = graph.reshape(x, &dims![New, WIDTH]).unwrap();
+    let scores = graph.projection(tokens, Encoding::F32, COUNT);
+    let choices = graph.add(Op::Route { chosen: 2, normalized: true }, &[scores]).unwrap();
+    let tokens = graph.reshape(x, &dims![New, 1, WIDTH]).unwrap();
+    let results = graph.experts(tokens, choices, weight(Encoding::F32, COUNT * WIDTH, WIDTH, 9), false, None).unwrap();
+    let mixed = graph.mix(results, choices.port(1)).unwrap();
+    graph.reshape(mixed, &dims![1, New, WIDTH]).unwrap()
+}
 
 fn recurrent(graph: &mut Graph, shape: &[usize]) -> Value {
     let ty = Type { dtype: DType::F32, shape: shape.iter().map(|&size| size.into()).collect() };
@@ -71,6 +117,7 @@ fn mix(graph: &mut Graph, x: Value, layer: Mixer) -> Value {
             graph.updates.push(update);
             graph.slice(all, TOKEN_AXIS, 0, New).unwrap()
         }
+        Mixer::Experts => return experts(graph, x),
         // With no decay, every token leaves its mark for good.
         Mixer::Linear => {
             let (has_decay, has_beta, has_gates, squashes_beta, has_trail) = Default::default();
@@ -105,7 +152,8 @@ fn load_on(layers: &[Mixer], device: Device) -> Engine {
         stream = graph.plus(stream, mixed, false);
     }
     let logits = graph.projection(stream, Encoding::F32, VOCABULARY);
-    let decoder = Decoder { graph, tokens, logits, hidden: None, context: 4096, switches: Graph::default() };
+    let decoder =
+        Decoder { graph, tokens, logits, hidden: None, context: 4096, switches: Graph::default(), head: None };
     block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap().0
 }
 
@@ -117,7 +165,7 @@ fn fresh(layers: &[Mixer], tokens: &[u32]) -> Vec<Scalar> {
         row = scalars(logits);
         ControlFlow::Break(())
     };
-    block_on(engine.run(&Prompt::from_tokens(tokens.into()), 1, SAMPLING, true, None, accept)).unwrap();
+    block_on(engine.run(tokens, settings(1), accept));
     row
 }
 
@@ -161,9 +209,7 @@ impl TestChat {
             rows.push(scalars(logits));
             if rows.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
-        let reused =
-            block_on(self.engine.run(&Prompt::from_tokens(prompt.clone()), budget, SAMPLING, true, None, accept))
-                .unwrap();
+        let reused = block_on(self.engine.run(&prompt, settings(budget), accept));
         for row in [0, count - 1] {
             let error = error(&rows[row], &fresh(self.layers, &self.tokens[..prompt.len() + row]));
             assert!(error < 1e-4, "row {row} after {} tokens, of which {reused} were reused: {error}", prompt.len());
@@ -181,10 +227,7 @@ impl TestChat {
             ControlFlow::Continue(())
         };
         let run = async {
-            self.engine
-                .run(&Prompt::from_tokens(prompt.clone()), usize::MAX, SAMPLING, false, None, accept)
-                .await
-                .unwrap();
+            self.engine.run(&prompt, ReplySettings::plain(usize::MAX, SAMPLING), accept).await;
             panic!("it never paused");
         };
         let cancel = async {
@@ -229,7 +272,7 @@ fn a_ring_is_cut_as_far_as_it_reaches() {
         // The reply wraps around, and then a prompt does.
         assert_eq!(chat.say(SPARE).reply(20), 0);
         assert_eq!(chat.say(SPARE).reply(5), SPARE + 20);
-        let farthest = chat.engine.runner.past - SPARE;
+        let farthest = chat.engine.runner.past.get() - SPARE;
         assert_eq!(chat.rewrite(farthest, 9).reply_within(2, 2), farthest);
         // What the longer sequence overwrote stays lost. The interpreter has no rings.
         let kept = if backend == Backend::Cpu { farthest - 1 } else { 0 };

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use lanecast_backend::{Data, Forks};
+use lanecast_backend::{Data, Session};
 use pollster::block_on;
 
 use super::*;
@@ -30,14 +30,6 @@ impl Session for Recorder {
         Vec::new()
     }
 
-    fn save(&mut self, _: usize) {}
-
-    fn restore(&mut self, _: usize) {}
-
-    fn forks(&self) -> Forks {
-        unreachable!("there is one slot")
-    }
-
     async fn submit(&mut self, Step { at, outputs, .. }: Step<'_>) -> Result<()> {
         let end = at.past + at.new;
         self.log.borrow_mut().push(end.to_string());
@@ -57,21 +49,26 @@ struct Collector {
     accepted: Vec<usize>,
     stops_at: Option<usize>,
     has_no_inputs_at: Option<usize>,
+    goes_back_at: Option<usize>,
     waits: bool,
 }
 
 impl Generator for Collector {
-    async fn inputs(&mut self, _: &mut dyn Session, at: Bindings) -> Result<Option<TensorMap>> {
-        Ok((self.has_no_inputs_at != Some(at.past)).then(TensorMap::new))
+    async fn next(&mut self, runner: &mut Runner) -> Result<Next> {
+        Ok(match self.has_no_inputs_at == Some(runner.past.get()) {
+            true => Next::End,
+            false if self.waits && !runner.is_idle() => Next::Wait,
+            false => Next::position(runner, TensorMap::new()),
+        })
     }
 
-    fn runs_ahead(&self) -> bool {
-        !self.waits
-    }
-
-    async fn accept(&mut self, outputs: &TensorMap) -> Result<ControlFlow<()>> {
+    async fn accept(&mut self, runner: &mut Runner, outputs: &TensorMap) -> Result<ControlFlow<()>> {
         let end = outputs.values("end")?[0];
         self.accepted.push(end);
+        if self.goes_back_at.take_if(|&mut at| at == end).is_some() {
+            runner.abandon();
+            runner.past.set(end);
+        }
         Ok(if self.stops_at == Some(end) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 }
@@ -82,8 +79,8 @@ fn generate(awaited: Option<&'static str>, collectors: &mut [Collector]) -> Stri
     let session = Box::new(Recorder { log: log.clone(), results: VecDeque::new() });
     let mut runner = Runner::of(session, ["end".into()].into(), Rc::default());
     for collector in collectors {
-        runner.past = 0;
-        let chunk = |_: &mut dyn Session, all| PromptChunk { awaited, ..PromptChunk::whole(all, TensorMap::new()) };
+        runner.past.set(0);
+        let chunk = |_: &mut Runner, all| Ok(PromptChunk { awaited, ..PromptChunk::whole(all, TensorMap::new()) });
         block_on(runner.prefill(5, &["end"], chunk)).unwrap();
         let flow = block_on(runner.decode(9, &["end"], collector)).unwrap();
         assert_eq!(flow.is_break(), collector.stops_at.is_some());
@@ -111,4 +108,11 @@ fn the_next_prompt_discards_what_ran_past_a_stop() {
     let mut collectors = [stopping, running_out];
     assert_eq!(generate(None, &mut collectors), "2 4 5 6 7 . 8 . . . 2 4 5 6 . .");
     assert_eq!(collectors.map(|collector| collector.accepted), [[5, 6], [5, 6]]);
+}
+
+#[test]
+fn going_back_does_not_wait_for_the_abandoned_steps() {
+    let mut collectors = [Collector { goes_back_at: Some(7), ..Collector::default() }];
+    assert_eq!(generate(None, &mut collectors), "2 4 5 6 7 . 8 . 9 . 8 9 . . . .");
+    assert_eq!(collectors[0].accepted, [5, 6, 7, 8, 9]);
 }

@@ -1,14 +1,16 @@
-"""Requests that overlap decode together. src/lanecast/task/engine/tests/together.rs has the corner cases."""
+"""Requests that overlap decode together. src/lanecast/task/engine/tests/batching.rs has the corner cases."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import numpy as np
 import openai
 import pytest
 
 from support.families import COLUMNS, FAMILIES, VARIED, family
-from support.llama import error
+from support.llama import error, some_tokens
 from support.marks import only_full
+from support.protocol import Client
 from support.serve import serving
 
 F32_CACHE = ["--kv-cache", "f32"]
@@ -39,6 +41,25 @@ def test_overlapping_requests_get_the_probabilities_of_single_ones(lanecast, tmp
         starts = [0, 30, 11, 19]
         for start, got in zip(starts, pool.map(likeliest, starts), strict=True):
             np.testing.assert_allclose(got, single[start : start + COUNT], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_choices_decode_together_and_are_those_of_single_requests(tiny, backend):
+    request = {"prompt": some_tokens(40), "max_tokens": 16, "temperature": 1, "ignore_eos": True}
+    with serving(tiny, "--backend", backend, *F32_CACHE) as url:
+        chunks = Client(url).complete(**request, n=6, seed=5, stream=True)
+        singles = [Client(url).complete(**request, seed=5 + index)["choices"][0]["text"] for index in range(6)]
+    choices = [chunk["choices"][0] for chunk in chunks]
+    assert ["".join(it["text"] for it in choices if it["index"] == index) for index in range(6)] == singles
+    before_any_end = takewhile(lambda it: not it["finish_reason"], choices)
+    assert {it["index"] for it in before_any_end} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("name", ["llama", "onnx", "qwen3moe", "qwen35"])
+def test_eight_sequences_take_no_more_dispatches_than_one(lanecast, tmp_path, tiny, tiny_onnx, name):
+    model = {"llama": tiny, "onnx": tiny_onnx}.get(name) or family(name).write(tmp_path / "model")
+    batch = lanecast.json("bench", model, "-p", 0, "-n", 8, "--sequences", 8)["batch"]
+    assert 0 < batch["dispatches_per_step"] <= batch["dispatches_per_step_of_one"]
 
 
 @pytest.mark.parametrize(

@@ -40,12 +40,15 @@ def test_later_turns_reuse_a_prefix_and_get_the_same_probabilities(lanecast, tmp
         assert turn(first, 1)[0] == (0 if is_recurrent else first - 1)
 
         stop = next(text for text in spelled[20:] if text.isalnum() and text not in "".join(spelled[:20]))
-        reused, spelled = turn(first, 70, stop=stop)
+        # As another client, since the longer conversation above is still kept.
+        assert turn(first, 1, user="b")[0] == 0
+        reused, spelled = turn(first, 70, stop=stop, user="b")
         assert reused == first - (8 if is_recurrent else 1)
         stopped = first + len(spelled)
         assert first + 20 < stopped <= first + 40
         # With up to 32 steps in flight.
-        assert (max(first, stopped - 8 - 32) if is_recurrent else stopped) <= turn(stopped + 12, 3)[0] <= stopped
+        least = max(first, stopped - 8 - 32) if is_recurrent else stopped
+        assert least <= turn(stopped + 12, 3, user="b")[0] <= stopped
 
 
 def cached(client, path, text, **fields):

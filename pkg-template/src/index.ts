@@ -169,7 +169,12 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       takesImages,
       takesAudio,
       prefill: (body, call) =>
-        create(queue, 'prefill', call?.store === undefined ? body : { ...body, store: call.store }, call) as Promise<Prefilled>,
+        create(
+          queue,
+          'prefill',
+          call?.store === undefined ? body : { ...body, store: call.store },
+          call,
+        ) as Promise<Prefilled>,
       bench: async (workload, call) => {
         const json = toJson(workload ?? {});
         return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);

@@ -55,6 +55,8 @@ parts! {
     convolution,
     /// Running a graph that has doubles beside a GPU.
     doubles,
+    /// Draft models, and Gemma 4's drafter.
+    drafts,
     /// Storing a prefix, and reading one.
     prefixes,
     /// Listing the weight cache, and removing from it.

@@ -1,8 +1,9 @@
 //! The ops on floats, written as their definitions read.
 
+use half::{bf16, f16};
 use lanecast_base::sort;
 use lanecast_io::encoding::UNIT;
-use lanecast_ir::{AttentionForm, Bindings, DType, Extras, Norm, NormKind, Rope, Scalar, Storage};
+use lanecast_ir::{AttentionForm, Bindings, Extras, Norm, NormKind, Rope, Storage};
 use ndarray::{Array1, ArrayD, s};
 
 use super::fast::{add_scaled, dot};
@@ -10,8 +11,11 @@ use super::{Array, Floats};
 
 /// What comes back from a cache that `x` is put in.
 pub fn stored(x: &Floats, storage: Storage) -> Floats {
-    let Storage::Codes(bits) = storage else {
-        return x.mapv(|value| Scalar::from(value).cast(DType::F32, storage.dtype()).float()).into();
+    let bits = match storage {
+        Storage::F32 => return x.clone(),
+        Storage::F16 => return x.mapv(|value| f16::from_f32(value).to_f32()).into(),
+        Storage::BF16 => return x.mapv(|value| bf16::from_f32(value).to_f32()).into(),
+        Storage::Codes(bits) => bits,
     };
     let mut y = x.to_owned();
     let most = ((1 << (bits - 1)) - 1) as f32;
@@ -70,15 +74,17 @@ pub fn norm(x: &Floats, affine: &[&Floats], attrs: Norm) -> ArrayD<f32> {
 pub fn rope(x: &Floats, cos: &Floats, sin: &Floats, attrs: Rope) -> Option<ArrayD<f32>> {
     let &[batch, heads, tokens, _] = x.shape() else { return None };
     let angles = *cos.shape().last()?;
-    let mut y = x.to_owned();
+    let mut y = x.as_standard_layout().into_owned();
     let cos = cos.broadcast((batch, tokens, angles))?;
     let sin = sin.broadcast((batch, tokens, angles))?;
-    for ((batch, _, token), mut row) in ndarray::indices((batch, heads, tokens)).into_iter().zip(y.rows_mut()) {
-        let pairs = attrs.pairs(angles);
+    let pairs = attrs.pairs(angles);
+    let rows = y.as_slice_mut()?.chunks_exact_mut(x.shape()[3].max(1));
+    for ((batch, _, token), row) in ndarray::indices((batch, heads, tokens)).into_iter().zip(rows) {
+        let [cos, sin] = [&cos, &sin].map(|table| table.slice(s![batch, token, ..]));
         for pair in 0..pairs {
             let (first, second) = if attrs.interleaved { (2 * pair, 2 * pair + 1) } else { (pair, pair + pairs) };
             let turn = |own: usize, partner: f32| {
-                let at = [batch, token, if attrs.per_column { own } else { pair }];
+                let at = if attrs.per_column { own } else { pair };
                 row[own] * cos[at] + partner * sin[at]
             };
             (row[first], row[second]) = (turn(first, -row[second]), turn(second, row[first]));

@@ -15,6 +15,7 @@ from support.llama import Config, Weights
 from support.vocabulary import TEMPLATE, tiny_tokenizer
 
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
+ARCHITECTURES["gemma4-assistant"] = ARCHITECTURES["gemma4"]
 ADJACENT_PAIRS = ["mistral3", "smollm3", "granite", "granitehybrid"]
 NOT_TEXT = re.compile("vision|visual|multi_modal")
 NEXT_TOKEN_PARTS = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
@@ -49,7 +50,7 @@ def gguf_tensors(family: Family) -> Weights:
     names = gguf.get_tensor_name_map(ARCHITECTURES[architecture(family)], layer_count(config) + 1)
     tensors = dict(rope_factors(config))
     for name, weight in regrouped(config, text_weights(family)):
-        gguf_name = name if name.startswith("blk.") else names.get_name(name, (".weight", ".bias"))
+        gguf_name = name if name.startswith(("blk.", "nextn.")) else names.get_name(name, (".weight", ".bias"))
         assert gguf_name, name
         tensors[gguf_name] = transformed(family, name, weight)
     return tensors
@@ -59,7 +60,7 @@ def text_weights(family: Family) -> Weights:
     """Under the names by which the gguf package knows them."""
     extra = layer_count(family.text_config)
     renames = {r"language_model\.": "", "dt_bias": "dt_proj.bias", "layer_scalar": "layer_scalar.weight"}
-    renames |= {"sinks": "sinks.weight"}
+    renames |= {"sinks": "sinks.weight", "^(pre|post)_projection": r"nextn.\g<0>"}
     renames |= {r"^mtp\.layers\.0": f"model.layers.{extra}"}
     renames |= {rf"^mtp\.{old}": f"blk.{extra}.nextn.{new}" for old, new in NEXT_TOKEN_PARTS.items()}
     weights = {}

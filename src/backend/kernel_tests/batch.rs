@@ -90,6 +90,11 @@ fn a_batch_in_floats() {
 fn a_batch_with_rounded_activations() {
     check(block(Storage::Codes(8), None), Adapter::Integers, 2e-2, "int8");
     check(block(Storage::F16, Some(40)), Adapter::Halves, 5e-3, "halves");
+}
+
+#[test]
+#[ignore = "needs matrix units"]
+fn a_batch_on_matrix_units() {
     check(block(Storage::F16, None), Adapter::MatrixUnits, 5e-3, "attention_matrix");
 }
 

@@ -1,21 +1,20 @@
 //! Matmuls with a weight, fit for use: in SIMD, straight on the file's blocks, and natively on all cores.
 
+mod dots;
 mod floats;
 mod units;
 
 use std::ops::Range;
 
+use dots::{Activations, FEW_TOKENS};
 pub use floats::{add_scaled, dot};
-use lanecast_io::encoding::{Encoding, UNIT};
+use lanecast_io::encoding::Encoding;
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
-use units::{Activations, RowReader};
+use units::RowReader;
 
 use super::MatMulMode;
 use super::matrix::WeightMatrix;
-
-/// Up to this many tokens, each takes its own pass over a row. More share the work of decoding it.
-const FEW_TOKENS: usize = 4;
 
 /// The rows that are decoded at once, and that a thread takes at once.
 const PANEL: usize = 96;
@@ -45,12 +44,14 @@ fn by_rows(encoding: Encoding, data: &[u8], x: ArrayView2<f32>, matmul_mode: Mat
     let mut y = Array2::zeros((data.len() / row_bytes, tokens));
     let results = y.as_slice_mut().unwrap_or_default();
 
-    if let Some(dot) = reader.dot.filter(|_| matmul_mode == MatMulMode::Rounding && tokens <= FEW_TOKENS) {
-        let x: Vec<_> = x.as_chunks().0.iter().map(|unit| Activations::new(unit, reader.order)).collect();
+    if let Some(dots) = reader.dots.filter(|_| matmul_mode == MatMulMode::Rounding && tokens <= FEW_TOKENS) {
+        let dots = dots(tokens);
+        let x = Activations::new(x, tokens, reader.order);
         each_panel(data, row_bytes, results, tokens, &|panel, y| {
-            for (row, y) in panel.chunks_exact(row_bytes).zip(y.chunks_exact_mut(tokens)) {
-                y.iter_mut().zip(x.chunks_exact(cols / UNIT)).for_each(|(y, x)| *y = dot(encoding, row, x));
-            }
+            panel
+                .chunks_exact(row_bytes)
+                .zip(y.chunks_exact_mut(tokens))
+                .for_each(|(row, y)| dots(encoding, row, &x, y));
         });
         return y;
     }
@@ -61,7 +62,7 @@ fn by_rows(encoding: Encoding, data: &[u8], x: ArrayView2<f32>, matmul_mode: Mat
             let mut weights = vec![0.0; cols];
             for (row, y) in rows.zip(y.chunks_exact_mut(tokens)) {
                 (reader.decode)(encoding, row, &mut weights);
-                y.iter_mut().zip(x.chunks_exact(cols)).for_each(|(y, x)| *y = dot(&weights, x));
+                dots::of_floats(&weights, &x, y);
             }
             return;
         }

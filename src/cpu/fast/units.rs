@@ -12,10 +12,11 @@ use half::f16;
 use lanecast_io::encoding::{Encoding, NBits, UNIT};
 use wide::{f32x4, i16x8, i32x4, u16x8, u32x4};
 
+use super::dots::{self, Dots};
 use super::floats::{eight, four};
 
 /// The column in a unit of each lane of each of its four vectors.
-type LaneOrder = fn(usize, usize) -> usize;
+pub type LaneOrder = fn(usize, usize) -> usize;
 
 const IN_ORDER: LaneOrder = |vector, lane| 8 * vector + lane;
 /// The even bytes of a half, then its odd ones.
@@ -34,14 +35,13 @@ pub struct RowReader {
     /// Into the order of `reordered`.
     pub decode: fn(Encoding, &[u8], &mut [f32]),
     is_plain: bool,
-    pub dot: Option<Dot>,
+    /// For a number of tokens.
+    pub dots: Option<fn(usize) -> Dots>,
 }
-
-type Dot = fn(Encoding, &[u8], &[Activations]) -> f32;
 
 impl RowReader {
     pub fn of(encoding: Encoding, cols: usize) -> Self {
-        let plain = Self { order: IN_ORDER, decode: Encoding::decode_row, is_plain: true, dot: None };
+        let plain = Self { order: IN_ORDER, decode: Encoding::decode_row, is_plain: true, dots: None };
         match encoding {
             _ if !cols.is_multiple_of(UNIT) => plain,
             Encoding::BF16 => Self { decode: decode_floats::<true>, is_plain: false, ..plain },
@@ -63,7 +63,7 @@ impl RowReader {
     }
 
     fn by<F: Codes>(order: LaneOrder) -> Self {
-        Self { order, decode: decode::<F>, is_plain: false, dot: Some(dot::<F>) }
+        Self { order, decode: decode::<F>, is_plain: false, dots: Some(dots::best::<F>) }
     }
 
     /// As floats, a vector's even lanes come before its odd ones.
@@ -77,47 +77,15 @@ impl RowReader {
 }
 
 /// Each weight is `scale * code + offset`.
-struct Unit {
-    codes: [i16x8; 4],
-    scale: f32,
-    offset: f32,
+pub struct Unit {
+    pub codes: [i16x8; 4],
+    pub scale: f32,
+    pub offset: f32,
 }
 
-/// A unit of x, rounded to 16 bits.
-pub struct Activations {
-    codes: [i16x8; 4],
-    scale: f32,
-    sum: f32,
-}
-
-impl Activations {
-    pub fn new(x: &[f32; UNIT], order: LaneOrder) -> Self {
-        let quads: [f32x4; 8] = cast(*x);
-        let peak = quads.iter().fold(f32x4::ZERO, |peak, quad| peak.fast_max(quad.abs())).reduce_max();
-        let scale = peak / f32::from(i16::MAX);
-        let factor = if scale.is_normal() { scale.recip() } else { 0.0 };
-        let rounded: [i32; UNIT] = cast(quads.map(|quad| (quad * four(factor)).round_int()));
-        let codes: [i16; UNIT] = from_fn(|place| rounded[order(place / 8, place % 8)] as i16);
-        // What is not finite must stay so.
-        let poison = quads.iter().fold(f32x4::ZERO, |sum, &quad| sum + quad * f32x4::ZERO).reduce_add();
-        Self { codes: cast(codes), scale, sum: rounded.iter().sum::<i32>() as f32 * scale + poison }
-    }
-}
-
-trait Codes {
+pub trait Codes {
     /// Gives `visit` each unit of the row, with its own one of `others`.
     fn each<T>(encoding: Encoding, row: &[u8], others: impl ExactSizeIterator<Item = T>, visit: impl FnMut(Unit, T));
-}
-
-fn dot<F: Codes>(encoding: Encoding, row: &[u8], x: &[Activations]) -> f32 {
-    let mut sums = f32x4::ZERO;
-    let mut offsets = 0.0;
-    F::each(encoding, row, x.iter(), |Unit { codes: [a, b, c, d], scale, offset }, x| {
-        let matmul_mode = a.dot(x.codes[0]) + b.dot(x.codes[1]) + c.dot(x.codes[2]) + d.dot(x.codes[3]);
-        sums += matmul_mode.round_float() * four(scale * x.scale);
-        offsets += offset * x.sum;
-    });
-    sums.reduce_add() + offsets
 }
 
 fn decode<F: Codes>(encoding: Encoding, row: &[u8], out: &mut [f32]) {

@@ -2,8 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
-use futures::future::try_join_all;
-use futures_lite::future::yield_now;
+use futures::FutureExt;
+use futures_lite::future::{try_zip, yield_now};
 use lanecast_base::{Result, ensure, sort};
 use lanecast_text::{Prompt, ReplyForm, Tokenizer};
 use serde_json::{Value, json};
@@ -123,17 +123,23 @@ impl GenerationRequest {
         let emit = RefCell::new(emit);
         let progress = Cell::new(Some(progress));
         let next = Cell::new(0);
+        let done = RefCell::new(Vec::new());
         let work = async || {
-            let mut done = Vec::new();
             while next.get() < count {
                 let index = next.replace(next.get() + 1);
                 let send = |update| emit.borrow_mut()(envelope(of_chunk, vec![numbered(index, update)]));
-                done.push(self.choice(model, index, progress.take().unwrap_or(&mut |_, _| {}), &send).await?);
+                let choice = self.choice(model, index, progress.take().unwrap_or(&mut |_, _| {}), &send).await?;
+                done.borrow_mut().push(choice);
             }
-            Result::Ok(done)
+            Result::Ok(())
         };
-        let workers = try_join_all((0..model.parallel.min(count)).map(|_| work())).await?;
-        let mut choices: Vec<_> = workers.into_iter().flatten().collect();
+        // `try_join_all` would add a scheduler to the download.
+        let mut workers = work().boxed_local();
+        for _ in 1..model.parallel.min(count) {
+            workers = async { try_zip(workers, work().boxed_local()).await.map(drop) }.boxed_local();
+        }
+        workers.await?;
+        let mut choices = done.into_inner();
         sort::by_key(&mut choices, |choice| choice.index);
         let total = |step: usize, count: fn(&Choice) -> usize| choices.iter().step_by(step).map(count).sum::<usize>();
         let prompt_tokens = total(self.choices_per_prompt, |it| it.completion.usage.prompt_tokens);

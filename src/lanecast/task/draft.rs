@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use async_trait::async_trait;
 use lanecast_backend::Device;
-use lanecast_base::{Reporter, Result, ensure};
+use lanecast_base::{Reporter, Result, ensure, parts};
 use lanecast_io::format::{self, ModelFile};
 use lanecast_io::source::Location;
 use lanecast_models::{Decoder, Head, Role};
@@ -31,7 +31,11 @@ struct LoadedDraft(Mutex<Engine>);
 
 impl OpenModel {
     /// Makes the model at `location` propose tokens for this one.
-    pub async fn with_draft(mut self, location: Location) -> Result<Self> {
+    pub async fn with_draft(self, location: Location) -> Result<Self> {
+        parts::drafts(async || self.open_draft(location).await).await
+    }
+
+    async fn open_draft(mut self, location: Location) -> Result<Self> {
         self.expect(Role::Generator)?;
         let is_known =
             |config: &Value| lanecast_models::is_known(config) || lanecast_models::is_assistant_config(config);
@@ -43,13 +47,9 @@ impl OpenModel {
         }
         let other = Self::of(file, location, &self.reporter).await?;
         other.expect(Role::Generator)?;
-        ensure!(
-            have_same_tokens(&self.text, &other.text),
-            InvalidArgument,
-            "{} has another vocabulary than {}, so it cannot draft for it",
-            other.file.path,
-            self.file.path
-        );
+        let name = other.location.name();
+        let fits = have_same_tokens(&self.text, &other.text);
+        ensure!(fits, InvalidArgument, "the draft model in {name} has another vocabulary than the model");
         self.draft = Some(OpenDraft::Model(other.into()));
         Ok(self)
     }
@@ -98,9 +98,12 @@ impl OpenDraft {
 
 impl BuiltDraft {
     pub async fn load(self, device: Device, options: &LoadOptions, reporter: &Reporter) -> Result<Box<dyn DraftModel>> {
-        let (engine, _) = Engine::load(self.decoder, device, options, reporter).await?;
-        self.location.keep().await?;
-        Ok(Box::new(LoadedDraft(engine.into())))
+        parts::drafts(async || {
+            let (engine, _) = Engine::load(self.decoder, device, options, reporter).await?;
+            self.location.keep().await?;
+            Ok(Box::new(LoadedDraft(engine.into())) as _)
+        })
+        .await
     }
 }
 

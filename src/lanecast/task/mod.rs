@@ -25,11 +25,11 @@ use draft::OpenDraft;
 pub use embed::Embedder;
 pub use engine::DraftCounts;
 use engine::Engine;
-use futures::future::{OptionFuture, join};
+use futures::future::join;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
 use lanecast_backend::{AdapterInfo, Device, Gpu};
-use lanecast_base::{Code, Reporter, Result, ensure};
+use lanecast_base::{Code, Reporter, Result, ensure, parts};
 use lanecast_io::format::{self, ModelFile};
 use lanecast_io::source::{Cache, Location, Store};
 use lanecast_models::{Decoder, Head, Role};
@@ -170,8 +170,10 @@ impl OpenModel {
 
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
         let Self { text, encoders, draft, file, mut location, reporter, .. } = self;
-        let draft =
-            OptionFuture::from(draft.map(|draft| draft.build(options, &mut location))).await.transpose()?.flatten();
+        let draft = match draft {
+            Some(draft) => parts::drafts(async || draft.build(options, &mut location).await).await?,
+            None => None,
+        };
         let path = file.path.clone();
         // The vocabulary in a GGUF header is large, and wasm memory can only be reused, never returned.
         drop(file);

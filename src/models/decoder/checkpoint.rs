@@ -1,6 +1,6 @@
 //! Tells a file's family, and opens its keys and tensors for it.
 
-use lanecast_base::{Result, bail, ensure, sort};
+use lanecast_base::{Result, bail, ensure, parts, sort};
 use lanecast_io::format::gguf::{Gguf, required};
 use lanecast_io::format::{Content, Tensors};
 use lanecast_nn::{Defaults, Heads, Keys, Scope, Weights, gguf};
@@ -110,7 +110,9 @@ async fn build(
     options: Options<'_>,
 ) -> Result<Decoder> {
     let decoder = match options.head {
-        Head::Assistant(file, config) => with_assistant(family, model, &file.content, config, options).await?,
+        Head::Assistant(file, config) => {
+            parts::drafts(async || with_assistant(family, model, &file.content, config, options).await).await?
+        }
         Head::None | Head::Own => model.trace(family.build)?,
     };
     let is_other_part = |name: &str| {

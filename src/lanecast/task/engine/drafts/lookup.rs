@@ -4,7 +4,10 @@
 use super::{Guess, Mean};
 
 /// How often a guess is right at first, by the length of its match. The last is for all longer ones too.
-const PRIORS: [f32; 8] = [0.15, 0.3, 0.45, 0.6, 0.7, 0.75, 0.8, 0.88];
+const PRIORS: [f32; 8] = [0.15, 0.35, 0.55, 0.7, 0.78, 0.82, 0.86, 0.9];
+
+/// The same for short matches whose last token has occurred only once, as in a name or a number.
+const RARE_PRIORS: [f32; 3] = [0.4, 0.68, 0.8];
 
 /// As many guesses as a prior counts for.
 const PRIOR_WEIGHT: f32 = 4.0;
@@ -17,6 +20,7 @@ const NEARBY: usize = 12;
 
 pub struct Lookup {
     chances: [Mean; PRIORS.len()],
+    rare_chances: [Mean; RARE_PRIORS.len()],
     /// The best match, once it has been sought for the sequence as it is.
     found: Option<Option<Match>>,
     /// Where the last long match would have gone on.
@@ -29,37 +33,40 @@ struct Match {
     next: usize,
     /// Its length, or more if it is where a copy broke off.
     strength: usize,
+    is_rare: bool,
 }
 
 impl Default for Lookup {
     fn default() -> Self {
-        Self { chances: PRIORS.map(|prior| Mean::new(prior, PRIOR_WEIGHT)), found: None, source: 0 }
+        let mean = |prior| Mean::new(prior, PRIOR_WEIGHT);
+        Self { chances: PRIORS.map(mean), rare_chances: RARE_PRIORS.map(mean), found: None, source: 0 }
     }
 }
 
 impl Lookup {
     /// For the next `count` tokens, or none.
     pub fn guesses(&mut self, tokens: &[u32], count: usize) -> Vec<Guess> {
-        let Some(Match { next, strength }) = self.find(tokens) else { return Vec::new() };
+        let Some(Match { next, strength, is_rare }) = self.find(tokens) else { return Vec::new() };
         // A match may overlap the end, as when a few tokens repeat.
         let guesses = tokens[next..].iter().cycle().zip(strength..).take(count);
-        guesses.map(|(&token, strength)| Guess { token, chance: self.chance(strength).value }).collect()
+        guesses.map(|(&token, strength)| Guess { token, chance: self.chance(strength, is_rare).value }).collect()
     }
 
     /// Hears of the token that follows `tokens`, whether or not it was drafted.
     pub fn learn(&mut self, tokens: &[u32], token: u32) {
         let found = self.find(tokens);
         self.found = None;
-        let Some(Match { next, strength }) = found else { return };
+        let Some(Match { next, strength, is_rare }) = found else { return };
         let is_right = tokens[next] == token;
-        self.chance(strength).add(is_right.into());
+        self.chance(strength, is_rare).add(is_right.into());
         if is_right && strength >= 3 {
             self.source = next + 1;
         }
     }
 
-    fn chance(&mut self, strength: usize) -> &mut Mean {
-        &mut self.chances[strength.min(PRIORS.len()) - 1]
+    fn chance(&mut self, strength: usize, is_rare: bool) -> &mut Mean {
+        let rare = self.rare_chances.get_mut(strength - 1).filter(|_| is_rare);
+        rare.unwrap_or(&mut self.chances[strength.min(PRIORS.len()) - 1])
     }
 
     /// The longest match. Of equals, the nearest to the last copy, or else the latest.
@@ -68,11 +75,12 @@ impl Lookup {
         *self.found.get_or_insert_with(|| {
             let (&last, earlier) = tokens.split_last()?;
             let ends = (1..).zip(earlier).filter(|&(_, &token)| token == last);
+            let is_rare = ends.clone().nth(1).is_none();
             let matches = ends.map(|(next, _)| {
                 let pairs = tokens[..next].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH);
                 let length = pairs.take_while(|(a, b)| a == b).count();
                 let is_nearby = source > 0 && (source..source + NEARBY).contains(&next);
-                Match { next, strength: length + 2 * usize::from(is_nearby) }
+                Match { next, strength: length + 2 * usize::from(is_nearby), is_rare }
             });
             let distance =
                 |found: &Match| if source > 0 { found.next.abs_diff(source) } else { tokens.len() - found.next };

@@ -143,6 +143,10 @@ fn load(layers: &[Mixer], backend: Backend) -> Engine {
 }
 
 fn load_on(layers: &[Mixer], device: Device) -> Engine {
+    load_decoder(decoder(layers), device)
+}
+
+fn decoder(layers: &[Mixer]) -> Decoder {
     let mut graph = Graph::default();
     let tokens = graph.input(TOKENS, DType::I32, dims![1, New]).unwrap();
     let table = graph.matrix(weight(Encoding::F32, VOCABULARY, WIDTH, 0), DType::F32).unwrap();
@@ -152,8 +156,10 @@ fn load_on(layers: &[Mixer], device: Device) -> Engine {
         stream = graph.plus(stream, mixed, false);
     }
     let logits = graph.projection(stream, Encoding::F32, VOCABULARY);
-    let decoder =
-        Decoder { graph, tokens, logits, hidden: None, context: 4096, switches: Graph::default(), head: None };
+    Decoder { graph, tokens, logits, hidden: Some(stream), context: 4096, switches: Graph::default(), head: None }
+}
+
+fn load_decoder(decoder: Decoder, device: Device) -> Engine {
     block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap().0
 }
 

@@ -3,7 +3,10 @@
 use async_trait::async_trait;
 use lanecast_backend::{draw, rule_out};
 use lanecast_base::Result;
-use lanecast_ir::Penalties;
+use lanecast_ir::Symbol::Scored;
+use lanecast_ir::names::{FOLLOWING_TOKENS, SAMPLING as SETTINGS};
+use lanecast_ir::{Dim, Penalties};
+use lanecast_models::DraftHead;
 
 use super::*;
 use crate::task::engine::drafts::Costs;
@@ -22,7 +25,10 @@ struct Answer {
 }
 
 fn with_costs(layers: &[Mixer], backend: Backend, latency: f32) -> Engine {
-    let mut engine = load(layers, backend);
+    fix_costs(load(layers, backend), backend, latency)
+}
+
+fn fix_costs(mut engine: Engine, backend: Backend, latency: f32) -> Engine {
     engine.runner.fix_steps_in_flight(if backend == Backend::Cpu { 1 } else { 6 });
     engine.sequence.drafting.costs.replace(Costs::fixed(latency, 0.05));
     engine.sequence.drafting.is_untimed.set(true);
@@ -135,6 +141,42 @@ fn a_draft_model_changes_nothing() {
         let got = answer(&mut engine, &first, settings, LENGTH, None);
         assert_same(&got, &wanted);
         assert!(got.counts.accepted > LENGTH / 2 && got.counts.proposed > got.counts.accepted, "{:?}", got.counts);
+    }
+}
+
+/// As Qwen3.5's, the head is one more layer with a cache of its own.
+fn with_head(layers: &[Mixer]) -> Decoder {
+    let mut decoder = decoder(layers);
+    let graph = &mut decoder.graph;
+    let following = graph.input(FOLLOWING_TOKENS, DType::I32, dims![1, New]).unwrap();
+    let table = graph.matrix(weight(Encoding::F32, VOCABULARY, WIDTH, 0), DType::F32).unwrap();
+    let embedded = graph.add(Op::Gather, &[table, following]).unwrap();
+    let both = graph.plus(embedded, decoder.hidden.unwrap(), false);
+    let mixed = mix(graph, both, PLAIN[0]);
+    let scored = graph.slice(mixed, 1, Dim::from(New) - Scored, Scored).unwrap();
+    let logits = graph.projection(scored, Encoding::F32, VOCABULARY);
+    let settings = graph.input(SETTINGS, DType::F32, dims![Sampling::LENGTH + Penalties::LENGTH]).unwrap();
+    let settings = graph.slice(settings, 0, 0, Sampling::LENGTH).unwrap();
+    let guesses = graph.add(Op::Sample { position: Dim::total() + 1 }, &[logits, settings]).unwrap();
+    let drafts = graph.reshape(guesses, &dims![Scored, 1]).unwrap();
+    Decoder { head: Some(DraftHead { following, drafts }), ..decoder }
+}
+
+#[test]
+fn a_head_changes_nothing_and_guesses_alike_on_both_backends() {
+    // The head draws with the sampler's random numbers, so at this temperature it is often right.
+    let settings = ReplySettings { sampling: Sampling { temperature: 5.0, ..SAMPLING }, ..drafting(LENGTH) };
+    for layers in [PLAIN, RECURRENT] {
+        let first = prompt(0, 40);
+        let wanted = plain(layers, &first, &settings, LENGTH, None);
+        let [on_cpu, on_gpu] = BACKENDS.map(|backend| {
+            let mut engine = fix_costs(load_decoder(with_head(layers), open(backend)), Backend::Cpu, 0.0);
+            let got = answer(&mut engine, &first, settings.clone(), LENGTH, None);
+            assert_same(&got, &wanted);
+            (got.counts.proposed, got.counts.accepted)
+        });
+        assert_eq!(on_gpu, on_cpu);
+        assert!(on_cpu.0 > on_cpu.1 && on_cpu.1 > LENGTH / 5, "{on_cpu:?}");
     }
 }
 

@@ -74,7 +74,8 @@ def test_a_token_reads_each_weight_and_the_cache_once(lanecast, tmp_path):
     assert "attention_tile" in [kernel["kernel"] for kernel in result["profile"]["prefill"]]
 
     memory = result["memory"]
-    assert memory["cache_bytes"] == cache // 131 * 150
+    # The penalties keep each token's id, and a buffer has whole multiples of 16 bytes.
+    assert memory["cache_bytes"] == cache // 131 * 150 + 4 * 152
     assert memory["peak_bytes"] - memory["scratch_bytes"] <= 1.1 * (memory["weight_bytes"] + memory["cache_bytes"])
     assert result["tuning"]["measured"] != result["software"]
 

@@ -130,8 +130,8 @@ def test_only_the_caches_grow_with_the_context(lanecast, tmp_path):
     config = TINY | {"max_position_embeddings": 32_768}
     model = write_gguf(tmp_path / "model.gguf", config, random_weights(config))
     short, long = (lanecast.json("inspect", model, "--baseline", "--context", size)["needs"] for size in (4096, 32_768))
-    # Two layers of keys and values, in two heads of 16 halves.
-    assert long["other_bytes"] - short["other_bytes"] == (32_768 - 4096) * 2 * 2 * 2 * 16 * 2
+    # Two layers of keys and values, in two heads of 16 halves, and the token's id.
+    assert long["other_bytes"] - short["other_bytes"] == (32_768 - 4096) * (2 * 2 * 2 * 16 * 2 + 4)
 
 
 def test_gguf_version_2(lanecast, tiny_gguf):

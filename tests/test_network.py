@@ -340,5 +340,5 @@ def test_listing_and_removing_in_a_page(page, server, tiny_gguf):
     return [empty, held, freed, await cache.list(), await failure(cache.remove('a/b'))];
     """
     url, size = f"{server.url}/tiny.gguf", tiny_gguf.stat().st_size
-    held = [{"model": url, "bytes": size, "files": [{"url": url, "bytes": size, "size": size}]}]
+    held = [{"model": url, "bytes": size, "files": [{"url": url, "bytes": size, "size": size}], "prefixes": []}]
     assert run(page, script) == [[], held, size, [], "NOT_FOUND: a/b is not in the cache"]

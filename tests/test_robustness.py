@@ -175,7 +175,7 @@ def test_a_full_device_refuses_before_the_weights_and_a_cache_that_cannot_grow_l
 def test_a_memory_limit_lowers_the_context_or_refuses_before_the_weights(lanecast, page, server, site):
     config = TINY | {"vocab_size": 70_001, "max_position_embeddings": 32_768}
     write_gguf(site / "big.gguf", config, weights := random_weights(config))
-    bench = ["bench", f"{server.url}/big.gguf", "-p", 0, "-n", 1, "--memory-limit"]
+    bench = ["bench", f"{server.url}/big.gguf", "-p", 0, "-n", 1, "--draft", "off", "--memory-limit"]
     lanecast.fails("OUT_OF_MEMORY", r"needs 2\d{7} bytes.*limit is 10485760", *bench, "10MiB")
     outcome = run(page, "return failure(loadOnGpu('/big.gguf', { memoryLimit: 10e6 }))")
     assert re.match(r"OUT_OF_MEMORY: .*needs 2\d{7} bytes.*limit is 10000000", outcome)

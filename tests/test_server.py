@@ -211,19 +211,15 @@ def test_a_client_that_leaves_frees_its_slot(strict, stream):
     assert ask(strict, COMPLETIONS, SHORT).status == 200
 
 
-def test_clients_that_take_turns_each_keep_a_lane(model):
+def test_eight_clients_that_take_turns_each_keep_their_conversation(model):
     def cached(user):
-        usage = json.loads(ask(url, COMPLETIONS, SHORT | {"prompt": QUESTION, "user": user}).body)["usage"]
+        usage = json.loads(ask(url, COMPLETIONS, SHORT | {"prompt": [5] * 30, "user": user}).body)["usage"]
         return usage["prompt_tokens_details"]["cached_tokens"]
 
     with serving(model, *CPU) as url:
-        # An overlap makes the second lane.
-        with closing(send(url, COMPLETIONS, ENDLESS)):
-            await_requests(url, 1)
-            cached("a")
-        await_requests(url, 0)
-        whole = len(tiny_tokenizer().encode(QUESTION).ids) - 1
-        assert [cached(user) for user in "bcbcdc"] == [0, 0, whole, whole, 0, whole]
+        assert [cached(user) for user in "abcdefgh" * 2] == [0] * 8 + [29] * 8
+        # A ninth takes the place of the one that has been idle longest.
+        assert [cached(user) for user in "aiab"] == [29, 0, 29, 0]
 
 
 def test_a_body_past_the_limit_is_refused(strict):

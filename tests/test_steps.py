@@ -16,7 +16,7 @@ DISPATCHES = 21
 # Attention over few keys has nothing to merge, in either layer.
 LAUNCHES = DISPATCHES - 2
 GENERATE = """
-const model = await loadOnGpu('/tiny.gguf', { worker: false });
+const model = await loadOnGpu('/tiny.gguf', { worker: false, draft: 'off' });
 await model.bench({ prefill: 20, decode: 0, runs: 1 });
 const generate = (max_tokens) =>
   model.chat.completions.create(ask('hi', { max_tokens, temperature: 1, ignore_eos: true }));

@@ -93,8 +93,9 @@ def test_steps_on_the_browsers_own_engine(page, site):
       const model = await load(url, { backend: 'cpu' });
       const seen = [];
       for (const prompt of prompts) {
-        await model.completions.create({ prompt: [1509], max_tokens: 1 });
-        const reply = await model.completions.create({ prompt, max_tokens: 1, temperature: 0, logprobs: 1 });
+        // As another client each time, so that the whole prompt is computed.
+        const request = { prompt, max_tokens: 1, temperature: 0, logprobs: 1, user: `${seen.length}` };
+        const reply = await model.completions.create(request);
         seen.push(reply.choices[0].logprobs.token_logprobs[0]);
       }
       outcomes.push([seen[0] === seen[1], seen[0] === seen[2]]);

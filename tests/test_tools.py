@@ -242,6 +242,8 @@ HELD += ["gptoss", "glm4_7", "minicpm5", "kimi_k2", "nemotron_nano", "deepseek_v
 def test_a_required_or_named_call_meets_its_schema(tmp_path, family):
     named = {"type": "function", "function": {"name": "book"}}
     with babbling(tmp_path, family) as (client, fields):
+        # It may make one call after another.
+        fields["max_tokens"] = 1500
         for seed, choice in enumerate([named, "required"] * 4):
             _, text, calls, reason = reply_to(client, tools=STRICT, tool_choice=choice, seed=seed, **fields)
             assert (text, reason) == ("", "tool_calls")

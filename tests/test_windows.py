@@ -11,6 +11,8 @@ from support.safetensors_model import write_safetensors
 # The window's past, the longest step, and the slack.
 RING = WINDOWED["sliding_window"] - 1 + 512 + 128
 # Two layers of keys and values, in two heads of 16.
+# The penalties count the ids of all tokens, whatever the window.
+ID_BYTES = 4
 TOKEN_BYTES = {"f32": 8 * 16 * 4, "f16": 8 * 16 * 2, "bf16": 8 * 16 * 2, "q8_0": 8 * 36, "q4_0": 8 * 20}
 
 
@@ -31,9 +33,9 @@ def test_the_cache_and_what_a_token_reads_stop_growing(lanecast, windowed):
     def bench(depth):
         result = lanecast.json("bench", windowed, "-p", 0, "-n", 1, "--depth", depth, "--profile")
         (attention,) = (kernel for kernel in result["profile"]["decode"] if "attention_vector" in kernel["kernel"])
-        return result["memory"]["cache_bytes"] / TOKEN_BYTES["f16"], attention["bytes"]
+        return (result["memory"]["cache_bytes"] - ID_BYTES * (depth + 1)) / TOKEN_BYTES["f16"], attention["bytes"]
 
-    (short, read), long = bench(99), bench(1100)
+    (short, read), long = bench(99), bench(1099)
     assert (short, long) == (100, (RING, read))
 
 
@@ -49,7 +51,7 @@ def test_the_memory_needed_follows_the_window_and_not_the_context(lanecast, cach
         needs(lanecast, window, "--context", context, "--kv-cache", cache)["other_bytes"]
         for window, context in [(9, 32_768), (41, 1000)]
     )
-    assert wide - narrow == 32 * TOKEN_BYTES[cache]
+    assert wide - narrow == 32 * TOKEN_BYTES[cache] - (32_768 - 1000) * ID_BYTES
 
 
 def test_a_memory_limit_that_holds_the_ring_leaves_the_whole_context(lanecast):
@@ -64,8 +66,8 @@ def test_an_onnx_decoder_has_rings_too(lanecast, tmp_path, half):
     # Past the threshold its position tables reach 1,024 tokens.
     style = Style(attention={"local_window_size": 9}, threshold=900, half=half)
     model = write_onnx(tmp_path / "model.onnx", style)
-    memory = lanecast.json("bench", model, "-p", 0, "-n", 1, "--depth", 700)["memory"]
-    assert memory["cache_bytes"] == RING * TOKEN_BYTES["f16"]
+    memory = lanecast.json("bench", model, "-p", 0, "-n", 1, "--depth", 699)["memory"]
+    assert memory["cache_bytes"] == RING * TOKEN_BYTES["f16"] + 700 * ID_BYTES
 
 
 # Keys and values, times the layers that see all tokens and have a cache of their own, times their heads' width.
@@ -73,7 +75,7 @@ def test_an_onnx_decoder_has_rings_too(lanecast, tmp_path, half):
 def test_only_the_global_layers_of_a_gemma_grow(lanecast, tmp_path, name, floats):
     model = family(name).write(tmp_path / "model")
     short, long = (lanecast.json("inspect", model, "--context", size)["needs"]["other_bytes"] for size in (1000, 2000))
-    assert long - short == 1000 * floats * 2
+    assert long - short == 1000 * (floats * 2 + ID_BYTES)
 
 
 def test_a_ring_that_layers_share_equals_the_interpreter_s_whole_cache(lanecast, tmp_path):

@@ -9,6 +9,7 @@ const ANY_JOB = 1_600_000;
 const GRAMMAR = 'wasm/grammar_bg.wasm';
 const MULTIMODAL = ['decoders', 'multimodal', 'convolution'];
 const RARE_ONNX = ['operators', 'convolution', 'doubles'];
+const ON_REQUEST = ['graphemes', 'drafts', 'prefixes'];
 
 /** @param {string[]} parts */
 const load = (...parts) => ['index.js', 'worker.js', ...['bg', ...parts].map((part) => `wasm/lanecast_${part}.wasm`)];
@@ -26,10 +27,10 @@ const JOBS = [
   { name: 'embeddings from ONNX', files: load('onnx', 'embeddings') },
   { name: 'speech', files: load('safetensors', 'speech', 'convolution') },
   { name: 'a JSON schema alone', files: [GRAMMAR] },
-  { name: 'chat from ONNX with all it may need', files: [...load('onnx', 'graphemes', ...RARE_ONNX), GRAMMAR] },
+  { name: 'chat from ONNX with all it may need', files: [...load('onnx', ...ON_REQUEST, ...RARE_ONNX), GRAMMAR] },
   {
     name: 'chat with images or sound and all it may need',
-    files: [...load('safetensors', 'gguf', 'graphemes', ...MULTIMODAL), GRAMMAR],
+    files: [...load('safetensors', 'gguf', ...ON_REQUEST, ...MULTIMODAL), GRAMMAR],
   },
   { name: 'lanecast/onnx', files: onnx(), budget: 700_000 },
   { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX) },

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use futures::channel::oneshot;
-use lanecast_base::{Result, sort};
+use lanecast_base::Result;
 use lanecast_kernels::VECTOR_TOKENS;
 
 use super::device::lost;
@@ -92,11 +92,12 @@ impl Staging {
     /// The smallest idle buffer that is large enough. One that outputs have outgrown is dropped.
     fn take(&self, gpu: &Gpu, bytes: u64) -> Buffer {
         let idle = &mut *self.0.borrow_mut();
-        sort::by_key(idle, Buffer::size);
-        match idle.iter().position(|buffer| buffer.size() >= bytes) {
-            Some(index) => idle.remove(index),
-            None => staging(gpu, gpu.with_headroom(bytes, idle.pop().as_ref())),
+        let fitting = (0..idle.len()).filter(|&index| idle[index].size() >= bytes);
+        if let Some(index) = fitting.min_by_key(|&index| idle[index].size()) {
+            return idle.swap_remove(index);
         }
+        let largest = (0..idle.len()).max_by_key(|&index| idle[index].size()).map(|index| idle.swap_remove(index));
+        staging(gpu, gpu.with_headroom(bytes, largest.as_ref()))
     }
 }
 

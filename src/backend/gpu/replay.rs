@@ -116,7 +116,7 @@ impl Replay {
     fn run(&mut self, program: usize, step: SlotStep<'_>, inputs: &TensorMap) -> Result<()> {
         let mut encoder = self.programs.gpu.encoder();
         self.begin(step.at, inputs, Some(&mut encoder))?;
-        self.programs.run(program, encoder, &[step])?.into_iter().for_each(|pending| self.readback.push(pending));
+        self.programs.run(program, encoder, &[step])?.for_each(|pending| self.readback.push(pending));
         Ok(())
     }
 }
@@ -166,7 +166,7 @@ impl Session for Replay {
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.release().await?;
+        self.submit_held().await?;
         let programs = self.programs.clone();
         let _turn = programs.turn.lock().await;
         let own = SlotStep { at: self.admit(step).await?, outputs: step.outputs };
@@ -179,7 +179,7 @@ impl Session for Replay {
     }
 
     async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
-        self.release().await?;
+        self.submit_held().await?;
         self.readback.receive(&self.programs.gpu).await
     }
 

@@ -1,5 +1,6 @@
+use lanecast_ir::Symbol::New;
 use lanecast_ir::session::TensorMap;
-use lanecast_ir::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Sampling, dims};
+use lanecast_ir::{Bindings, DType, Dim, Graph, NO_TOKEN, Op, Penalties, Sampling, dims};
 use lanecast_testing::{TestGraph, uniform};
 
 use super::{Adapter, KernelTest, load, run_step};
@@ -102,5 +103,49 @@ fn greedy_takes_the_first_of_equals_and_no_logit_may_be_infinite() {
             logits[777] = bad;
             assert_eq!([GREEDY, ALL].map(|sampling| draw(&mut *session, &logits, sampling, 0)), [NO_TOKEN; 2]);
         }
+    }
+}
+
+#[test]
+fn the_gpu_penalizes_several_rows_as_the_interpreter_does() {
+    const VOCABULARY: usize = 601;
+    let mut graph = Graph::default();
+    let inputs = [
+        graph.floats(dims![1, New, VOCABULARY]),
+        graph.floats(dims![Sampling::LENGTH + Penalties::LENGTH]),
+        graph.test_input(DType::I32, dims![1, New]),
+        graph.floats(dims![VOCABULARY]),
+        graph.test_input(DType::I32, dims![VOCABULARY.div_ceil(32)]),
+    ];
+    graph.outputs = vec![graph.add(Op::Sample { position: Dim::total() }, &inputs).unwrap()];
+    let bounds = Bindings::step(8, 1000);
+    let on_gpu = |adapter| KernelTest::new(graph.clone(), &[(bounds.new, bounds.past)], &[]).on_gpu(adapter);
+    let mut sessions =
+        [load(Device::interpreter(), &graph, bounds), on_gpu(Adapter::Subgroups), on_gpu(Adapter::Baseline)];
+    let none = Penalties::NONE;
+    let cases = [
+        none,
+        Penalties { repetition: 2.0, window: 20, ..none },
+        Penalties { repetition: 0.5, ..none },
+        Penalties { presence: 1.0, frequency: -0.3, reply: 7, ..none },
+        Penalties { is_biased: true, ..none },
+        Penalties { is_masked: true, ..none },
+    ];
+    let mut rng = fastrand::Rng::with_seed(3);
+    let mut past = 0;
+    // The sequence grows past one token for each thread, and is cut back now and then.
+    for (round, penalties) in cases.iter().cycle().take(120).enumerate() {
+        let new = rng.usize(1..=8);
+        let mut floats = |count| Vec::from_iter((0..count).map(|_| uniform(&mut rng)));
+        let inputs = TensorMap::new()
+            .with("0", &floats(new * VOCABULARY))
+            .with("1", &[&GREEDY.encode()[..], &penalties.encode()].concat())
+            .with("3", &floats(VOCABULARY))
+            .with("2", &Vec::from_iter((0..new).map(|_| rng.u32(..VOCABULARY as u32))))
+            .with("4", &Vec::from_iter((0..VOCABULARY.div_ceil(32)).map(|_| rng.u32(..))));
+        let at = Bindings::step(new, past);
+        let tokens = sessions.each_mut().map(|session| run_step(&mut **session, at, &inputs, 1)[0].values::<i32>());
+        assert!(tokens.iter().all(|own| *own == tokens[0]), "{penalties:?} at {at:?}: {tokens:?}");
+        past += if round % 5 == 4 { 1 } else { new };
     }
 }

@@ -63,7 +63,8 @@ impl Matcher for llguidance::Matcher {
     }
 
     fn forced(&mut self) -> Result<Vec<u8>> {
-        Ok(self.compute_ff_bytes())
+        // The parser keeps what it has forced, and would then find no mask if that has a special token.
+        Ok(self.clone().compute_ff_bytes())
     }
 
     fn consume(&mut self, token: u32) -> Result<()> {

@@ -174,7 +174,7 @@ impl Model {
             engine.kernels(new).into_iter().for_each(|name| *counts.entry(name.into()).or_default() += 1);
             counts
         };
-        Ok(Benchmark {
+        let benchmark = Benchmark {
             adapter: self.placement.adapter.clone(),
             workload,
             prefill_tokens_per_second: median(&prefill_runs),
@@ -189,7 +189,10 @@ impl Model {
             memory,
             tuning: self.placement.gpu.as_ref().map(|gpu| gpu.tuning.get()),
             profile,
-        })
+        };
+        // Its tokens are of no use to any chat.
+        drop(slot);
+        self.slots.clear().map(|()| benchmark)
     }
 
     async fn bench_batch(

@@ -1,7 +1,7 @@
 //! Gemma 4: <https://ai.google.dev/gemma/docs/core>. It has Gemma 2's layer, Gemma 3n's per-layer embeddings and shared
 //! caches, and wider heads in the layers without a window.
 
-use lanecast_base::Result;
+use lanecast_base::{Result, bail};
 use lanecast_nn::{Activation, Heads, Keys, Normalizer, Rotary, Scope, Value, concat, linear_to};
 use serde_json::{Value as Json, json};
 
@@ -37,6 +37,7 @@ pub const ASSISTANT: DecoderFamily = DecoderFamily {
         ("pre_projection", "nextn.pre_projection"),
         ("post_projection", "nextn.post_projection"),
     ],
+    build: |_| bail!(Internal, "a drafter is built with its model"),
     ..GEMMA4
 };
 

@@ -141,7 +141,12 @@ impl Programs {
     }
 
     /// Submits the steps as one, after what the encoder has. Returns the outputs of each.
-    pub fn run(&self, index: usize, mut encoder: wgpu::CommandEncoder, steps: &[SlotStep]) -> Result<Vec<Pending>> {
+    pub fn run(
+        &self,
+        index: usize,
+        mut encoder: wgpu::CommandEncoder,
+        steps: &[SlotStep],
+    ) -> Result<impl Iterator<Item = Pending> + use<>> {
         let Self { gpu, plan, memory, staging, .. } = self;
         let program = &plan.programs[index];
         let LoadedProgram { compiled: Some(compiled), scratch, bind_groups: Some(bind_groups), .. } =
@@ -179,7 +184,7 @@ impl Programs {
         });
         let copies: Vec<_> = copies.collect();
         let submission = gpu.queue.submit([encoder.finish()]);
-        Ok(copies.into_iter().map(|copies| copies.map(submission.clone())).collect())
+        Ok(copies.into_iter().map(move |copies| copies.map(submission.clone())))
     }
 
     /// Each step as the program computes it, with its place among the others.

@@ -48,6 +48,24 @@ impl HeldStep {
 }
 
 impl Replay {
+    /// Runs the step that it holds, if any, with those of the other slots.
+    pub(super) async fn submit_held(&mut self) -> Result<()> {
+        let Some(pending) = &mut self.held else { return Ok(()) };
+        let mut outcome = Ok(());
+        if self.programs.held.borrow().iter().any(|step| step.at.seat.slot == self.slot) {
+            let _turn = self.programs.turn.lock().await;
+            outcome = self.programs.run_held().await;
+            // After a failure, the other slots try again without this one.
+            self.programs.held.borrow_mut().retain(|step| step.at.seat.slot != self.slot);
+        }
+        let submitted = pending.try_recv().ok().flatten();
+        self.held = None;
+        submitted.map_or(outcome, |pending| {
+            self.readback.push(pending);
+            Ok(())
+        })
+    }
+
     /// The buffer and the bytes of each of a slot's caches and recurrent states.
     fn states(&self, slot: usize, tokens: usize) -> Vec<(usize, Range<u64>)> {
         let Programs { plan, memory, .. } = &*self.programs;
@@ -85,7 +103,7 @@ impl SlotSession for Replay {
     }
 
     async fn hold(&mut self, step: Step<'_>) -> Result<()> {
-        self.release().await?;
+        self.submit_held().await?;
         let programs = self.programs.clone();
         let _turn = programs.turn.lock().await;
         let at = self.admit(step).await?;
@@ -97,20 +115,7 @@ impl SlotSession for Replay {
     }
 
     async fn release(&mut self) -> Result<()> {
-        let Some(pending) = &mut self.held else { return Ok(()) };
-        let mut outcome = Ok(());
-        if self.programs.held.borrow().iter().any(|step| step.at.seat.slot == self.slot) {
-            let _turn = self.programs.turn.lock().await;
-            outcome = self.programs.run_held().await;
-            // After a failure, the other slots try again without this one.
-            self.programs.held.borrow_mut().retain(|step| step.at.seat.slot != self.slot);
-        }
-        let submitted = pending.try_recv().ok().flatten();
-        self.held = None;
-        submitted.map_or(outcome, |pending| {
-            self.readback.push(pending);
-            Ok(())
-        })
+        self.submit_held().await
     }
 
     fn shortest_past(&self) -> usize {

@@ -9,7 +9,7 @@ use lanecast_kernels::VECTOR_TOKENS;
 use lanecast_models::{Decoder, DraftHead};
 use lanecast_passes::{Hardware, Optimized};
 
-use crate::task::LoadOptions;
+use crate::task::{Draft, LoadOptions};
 
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
 pub const CHUNK: usize = 512;
@@ -24,7 +24,7 @@ const MAX_EXACT: usize = 1 << 24;
 pub fn prepare(decoder: Decoder, options: &LoadOptions, hardware: Hardware) -> Result<(Optimized, Bindings)> {
     let limits = [options.context, decoder.graph.positions, Some(decoder.context)];
     let context = limits.into_iter().flatten().fold(MAX_EXACT, usize::min);
-    let scores_all = decoder.graph.shape(decoder.logits).contains(&Symbol::New.into());
+    let scores_all = options.draft != Draft::Off && decoder.graph.shape(decoder.logits).contains(&Symbol::New.into());
     let optimized = options.optimize(with_sampling(decoder)?, hardware)?;
     let may_look_ahead = optimized.graph.nodes().iter().any(|node| may_look_ahead(&optimized.graph, node));
     let new = if may_look_ahead { 1 } else { CHUNK.min(context) };

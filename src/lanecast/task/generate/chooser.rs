@@ -71,14 +71,23 @@ impl<'a> HostChooser<'a> {
 
     /// What the grammar forces, in the tokens that a prompt would have for it.
     fn spell_forced(&mut self) -> Result<Vec<u32>> {
-        let bytes = self.matcher.as_mut().map(|matcher| matcher.forced()).transpose()?.unwrap_or_default();
-        if bytes.len() < 2 {
+        if !self.all_allowed_start_alike()? {
             return Ok(Vec::new());
         }
+        let bytes = self.matcher.as_mut().map(|matcher| matcher.forced()).transpose()?.unwrap_or_default();
         let before = self.sequence[self.penalties.reply..].last().copied();
         let tokens = self.text.tokenizer()?.continuation(before, &bytes).into_iter();
         let is_text = |token: &u32| (*token as usize) < self.logits_width && !self.text.end_tokens.contains(token);
         Ok(tokens.take_while(is_text).collect())
+    }
+
+    /// Only then can anything be forced. Asking the grammar costs a copy of its parser, and this mostly ends at once.
+    fn all_allowed_start_alike(&mut self) -> Result<bool> {
+        let text = self.text;
+        let words = (0..).step_by(32).zip(self.allowed()?).filter(|&(_, &bits)| bits != 0);
+        let ids = words.flat_map(|(first, &bits)| (first..first + 32).filter(move |id| bits >> (id % 32) & 1 == 1));
+        let mut starts = ids.map(|id| text.tokenizer().ok()?.bytes(id).first().copied());
+        Ok(starts.next().is_some_and(|first| first.is_some() && starts.all(|start| start == first)))
     }
 }
 

@@ -43,4 +43,4 @@ GOODS = ["apples", "nails", "blankets", "candles", "maps", "ropes", "lamps"]
 
 def document(tokens: int) -> str:
     """An inventory of about so many tokens."""
-    return " ".join(f"Crate {it} holds {it * 37 % 90 + 10} {GOODS[it % 7]}." for it in range(tokens // 12))
+    return " ".join(f"Crate {it} holds {it * 37 % 90 + 10} {GOODS[it % 7]}." for it in range(round(tokens / 11.6)))

@@ -131,9 +131,10 @@ def batch(found: Options, model: str, flags: list[str]) -> None:
     result = native.parse(native.execute([*command, "--json"], found.timeout))
     own = result["batch"]
     ratio = own["decode_tokens_per_second"] / result["decode_tokens_per_second"]
+    counts = f"; {own['dispatches_per_step']} dispatches a step against {own['dispatches_per_step_of_one']}"
     print(
-        f"{model} on {result['adapter']}, 8 sequences against one: {ratio:.2f} times the tokens a second; "
-        f"{own['dispatches_per_step']} dispatches a step against {own['dispatches_per_step_of_one']}"
+        f"{model} on {result['adapter']}, 8 sequences against one: {ratio:.2f} times the tokens a second"
+        + (counts if result["backend"] != "cpu" else "")
     )
 
 
@@ -155,10 +156,11 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--quantize", default="q4_0")
+    parser.add_argument("--quantize", default="none")
+    parser.add_argument("--runs", default="3")
     parser.add_argument("--page-model", type=Path, help="the GGUF for the late readbacks")
     arguments, others = parser.parse_known_args()
-    found = options.parse(others)
+    found = options.parse([*others, "--runs", arguments.runs])
     flags = ["--backend", arguments.backend, "--quantize", arguments.quantize]
     with tempfile.TemporaryDirectory() as cache:
         # The stored prefixes must not stay in the user's cache.

@@ -1,5 +1,7 @@
 """Penalties, logit bias and logprobs, against numpy on the reference Llama's logits."""
 
+import json
+
 import numpy as np
 import openai
 import pytest
@@ -117,5 +119,8 @@ def test_a_value_out_of_range_is_refused(chat, fields, cause):
 def test_the_host_draws_what_the_gpu_does(lanecast, tiny):
     arguments = ["complete", tiny, "--tokens", "5,6", "--max-tokens", 40, "--ignore-eos", "--kv-cache", "f32"]
     arguments += ["--seed", 7, "--temperature", 1.1, "--top-k", 100, "--top-p", 0.8, "--min-p", 0.01]
-    # A penalty that is too small to change a logit still takes the host's path.
-    assert lanecast.json(*arguments, "--presence-penalty", 1e-20) == lanecast.json(*arguments)
+    arguments += ["--repetition-penalty", 1.2, "--frequency-penalty", 0.3]
+    on_gpu = lanecast.json(*arguments)
+    # A ban that never applies still takes the host's path.
+    (tiny / "generation_config.json").write_text(json.dumps({"no_repeat_ngram_size": 1000}))
+    assert lanecast.json(*arguments) == on_gpu

@@ -228,11 +228,15 @@ def test_a_sentencepiece_reply_validates(tiny, words):
             validate(reply.message.content, schema)
 
 
-def test_chat_takes_a_schema_file(lanecast, tiny):
+def test_chat_takes_a_schema_file(lanecast, tmp_path):
+    # Most real vocabularies fill the words of a mask exactly.
+    config = TINY | {"vocab_size": 320}
+    model = write_safetensors(tmp_path / "model", config, random_weights(config))
     schema, file = record(a=DIGIT, b=SHORT), lanecast.folder / "schema.json"
-    arguments = ["chat", tiny, "--prompt", "hi", "--seed", 0, "--json-schema", file]
+    arguments = ["chat", model, "--prompt", "hi", "--seed", 0, "--json-schema", file]
     file.write_text(json.dumps(schema))
-    validate(lanecast.output(*arguments), schema)
+    validate(reply := lanecast.output(*arguments, "--kv-cache", "f32"), schema)
+    assert lanecast.output(*arguments, "--kv-cache", "f32", "--backend", "cpu") == reply
     assert "cannot be used with" in lanecast.run(*arguments, "--ignore-eos").stderr
     file.write_text(json.dumps({"not": schema}))
     lanecast.fails("UNSUPPORTED_SCHEMA", re.escape('"not"'), *arguments, "--backend", "cpu")

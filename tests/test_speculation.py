@@ -24,7 +24,8 @@ EXACT = ["--temperature", 0, "--kv-cache", "f32", "--ignore-eos"]
 
 def complete(lanecast, model, prompt, count, *options):
     tokens = ",".join(map(str, prompt))
-    return lanecast.json("complete", model, "--tokens", tokens, "--max-tokens", count, *EXACT, *options)
+    arguments = ["complete", model, "--tokens", tokens, "--max-tokens", count, *EXACT, *options]
+    return json.loads(lanecast.output(*arguments, "--json"))
 
 
 def write(case, path, form):

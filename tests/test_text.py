@@ -120,12 +120,11 @@ def test_chat_applies_the_template(lanecast, request, model):
     prompt = tiny_tokenizer().encode(chat_text(("system", "Be brief"), ("user", "{{ hi }} é"))).ids
     tokens = greedy(prompt, 20)
     text = tiny_tokenizer().decode(tokens)
-    assert lanecast.json(*arguments, "--max-tokens", 20, *GREEDY, "--draft", "off") == {
+    assert lanecast.json(*arguments, "--max-tokens", 20, *GREEDY) == {
         "text": text,
         "tokens": tokens,
         "finish_reason": "length",
         "usage": {"prompt_tokens": len(prompt), "completion_tokens": 20},
-        "draft": {"proposed": 0, "accepted": 0},
     }
     assert lanecast.output(*arguments, "--max-tokens", 20, *GREEDY) == text + "\n"
 
@@ -170,7 +169,7 @@ def test_samples_stay_within_the_filter(lanecast, tiny, option, value):
 
 def test_a_seed_repeats_a_reply_on_every_backend(lanecast, tiny):
     def sample(*options):
-        return lanecast.json("complete", tiny, "--tokens", 5, "--max-tokens", 30, "--kv-cache", "f32", *options)["tokens"]
+        return lanecast.json("complete", tiny, "--tokens", 5, "--max-tokens", 30, "--kv-cache", "f32", *options)
 
     assert sample("--seed", 7) == sample("--seed", 7, "--backend", "cpu") != sample("--seed", 8)
     assert sample() != sample()

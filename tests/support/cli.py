@@ -71,7 +71,11 @@ class Lanecast:
         return result.stdout
 
     def json(self, *args: object) -> Any:
-        return json.loads(self.output(*args, *([] if args[0] == "tokenize" else ["--json"])))
+        """A reply comes without its counts of drafts, which depend on timing."""
+        result = json.loads(self.output(*args, *([] if args[0] == "tokenize" else ["--json"])))
+        if args[0] in ("chat", "complete"):
+            del result["draft"]
+        return result
 
     def fails(self, code: str, cause: str, *args: object, status: int = 1) -> None:
         result = self.run(*args)

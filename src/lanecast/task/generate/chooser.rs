@@ -94,7 +94,10 @@ impl<'a> HostChooser<'a> {
 impl Chooser for HostChooser<'_> {
     fn allowed(&mut self) -> Result<&[u32]> {
         if let (None, Some(matcher)) = (&self.allowed, &mut self.matcher) {
-            self.allowed = Some(matcher.mask()?);
+            // llguidance has a bit more than there are tokens.
+            let mut mask = matcher.mask()?;
+            mask.resize(self.logits_width.div_ceil(32), 0);
+            self.allowed = Some(mask);
         }
         Ok(self.allowed.as_deref().unwrap_or_default())
     }

@@ -14,6 +14,7 @@ from support.whisper import write_whisper
 
 CHAT = "await model.chat.completions.create({ messages: [{ role: 'user', content: 'hi' }], max_tokens: 2 });"
 EMBED = "await model.embeddings.create({ input: 'hi' });"
+PREFILL = "await model.prefill({ messages: [{ role: 'user', content: 'hi' }] });"
 BENCH = "await model.bench({ prefill: 2, decode: 2, runs: 1 });"
 
 
@@ -28,12 +29,13 @@ def fetched(server):
         ("/tiny.gguf", CHAT, ["decoders", "gguf"]),
         ("/owner/tiny/model.safetensors", CHAT, ["decoders", "safetensors"]),
         ("/tiny.gguf", BENCH, ["decoders", "diagnostics", "gguf"]),
+        ("/tiny.gguf", PREFILL, ["decoders", "gguf", "prefixes"]),
         ("/export/onnx/model.onnx", CHAT, ["onnx"]),
         ("/bert/model.safetensors", EMBED, ["embeddings", "safetensors"]),
         ("/qwen/model.safetensors", CHAT, ["decoders", "multimodal", "safetensors"]),
         ("/whisper/model.safetensors", "", ["convolution", "safetensors", "speech"]),
     ],
-    ids=["gguf", "safetensors", "bench", "onnx", "embeddings", "vision", "speech"],
+    ids=["gguf", "safetensors", "bench", "prefill", "onnx", "embeddings", "vision", "speech"],
 )
 def test_a_job_fetches_its_own_parts_once(page, server, site, url, use, parts):
     write_encoder(site / "bert")

@@ -54,8 +54,8 @@ def test_a_step_creates_nothing_and_leaves_wasm_three_times_a_dispatch(page):
     counts = Counter(calls)
     assert {name for name in counts if name.startswith("create")} == {"createCommandEncoder"}
     assert counts["beginComputePass"] == counts["submit"] == counts["mapAsync"] == 10
-    # The prompt's step has two more.
-    assert counts["dispatchWorkgroups"] == 10 * LAUNCHES + 2
+    # The prompt's step rotates apart in each layer, and copies the last positions of its sequences side by side.
+    assert counts["dispatchWorkgroups"] == 10 * LAUNCHES + 2 + 1
     # The first step also writes the prompt and the settings.
     assert counts["writeBuffer"] == 10 + 2
     assert calls[: calls.index("getMappedRange")].count("submit") == 4

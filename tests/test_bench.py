@@ -71,7 +71,10 @@ def test_a_token_reads_each_weight_and_the_cache_once(lanecast, tmp_path):
     times = [kernel["gpu_seconds"] for kernel in kernels]
     assert times == sorted(times, reverse=True)
     assert kernels[0]["bandwidth_share"] == pytest.approx(kernels[0]["bytes"] / times[0] / bandwidth)
-    assert "attention_tile" in [kernel["kernel"] for kernel in result["profile"]["prefill"]]
+    prefill = {kernel["kernel"] for kernel in result["profile"]["prefill"]}
+    assert "attention_tile" in prefill
+    # One sequence needs no shaders for batches, so its prompt's last position takes those of a decode step.
+    assert {"matvec.q4_0", "matvec.gated.q4_0"} <= prefill
 
     memory = result["memory"]
     # The penalties keep each token's id, and a buffer has whole multiples of 16 bytes.

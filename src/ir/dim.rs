@@ -51,6 +51,8 @@ pub struct Bindings {
     pub run: u32,
     pub scored: usize,
     pub slots: usize,
+    /// Of a session's bounds: that its slots never share a step, so that it needs no kernels for batches.
+    pub takes_turns: bool,
     pub seat: Seat,
 }
 

@@ -6,7 +6,7 @@
 //! counted without a GPU.
 //!
 //! A decoder has several programs over the same weights and KV caches: for one token, for a few, and for prompts. All
-//! but the first also take the tokens of several sequences at once. Any other graph has one program.
+//! but the first can also take the tokens of several sequences at once. Any other graph has one program.
 
 mod caches;
 mod lower;
@@ -136,6 +136,7 @@ impl Plan {
         lengths.dedup();
         // The kernels of these ops index their buffers themselves.
         let may_batch = !graph.nodes().iter().any(|node| matches!(*node.op, Op::Scatter(_) | Op::Suppress));
+        let slots = if may_batch && !wanted.takes_turns { wanted.slots } else { 1 };
         let target = |new: usize, slots: usize| {
             let is_decoding = (2..=VECTOR_TOKENS).contains(&new) && wanted.slots.max(wanted.scored) > 1;
             let offered = if is_decoding { Arithmetic::default() } else { capabilities.arithmetic };
@@ -154,7 +155,6 @@ impl Plan {
         };
         let mut programs = Vec::new();
         for new in lengths {
-            let slots = if may_batch { wanted.slots } else { 1 };
             programs.extend(match lower::program(graph, target(new, slots), &mut persistent)? {
                 None => lower::program(graph, target(new, 1), &mut persistent)?,
                 batched => batched,

@@ -29,7 +29,8 @@ pub fn prepare(decoder: Decoder, options: &LoadOptions, hardware: Hardware) -> R
     let may_look_ahead = optimized.graph.nodes().iter().any(|node| may_look_ahead(&optimized.graph, node));
     let new = if may_look_ahead { 1 } else { CHUNK.min(context) };
     let scored = if scores_all { VECTOR_TOKENS.min(new) } else { 1 };
-    Ok((optimized, Bindings { scored, slots: SLOTS, ..Bindings::step(new, context) }))
+    let takes_turns = options.parallel() == 1;
+    Ok((optimized, Bindings { scored, slots: SLOTS, takes_turns, ..Bindings::step(new, context) }))
 }
 
 /// Ids below this have an embedding.

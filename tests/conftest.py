@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from support.browser import launch
+from support.browser import launch, navigate
 from support.cli import ROOT, Lanecast
 from support.gguf_model import write_gguf
 from support.hub import download
@@ -94,7 +94,7 @@ def page(browser, app):
     errors = []
     with browser.new_page() as page:
         page.on("pageerror", lambda error: errors.append(error))
-        page.goto(app)
+        navigate(page, app)
         yield page
     assert errors == []
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support import llama
-from support.browser import COMPILE, DEVICES, SLOW_ANSWERS, run, saved_shaders
+from support.browser import COMPILE, DEVICES, SLOW_ANSWERS, navigate, run, saved_shaders
 from support.cli import ROOT
 from support.gguf_model import read_weights, write_gguf
 from support.llama import TINY, WIDE, random_weights
@@ -263,7 +263,7 @@ def test_a_browser_without_an_adapter_or_without_webgpu(browser_without_gpu, app
     warnings = []
     with browser_without_gpu.new_page() as page:
         page.on("console", lambda message: warnings.append(message.text))
-        page.goto(app)
+        navigate(page, app)
         for options, problem in [({}, "NO_ADAPTER"), ({"worker": False}, "NO_WEBGPU")]:
             found = run(page, "return probe()")
             assert (found["backend"], found["gpu"], [it["code"] for it in found["problems"]]) == (

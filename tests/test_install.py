@@ -8,7 +8,7 @@ import shutil
 import onnx
 import pytest
 
-from support.browser import launch_extension, run
+from support.browser import launch_extension, navigate, run
 from support.cli import ROOT
 from support.graphs import parse
 from support.llama import TINY, random_weights
@@ -49,7 +49,7 @@ def visit(browser, url, job):
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(error))
         page.on("worker", lambda worker: workers.append(worker.url))
-        page.goto(url)
+        navigate(page, url)
         # Not `wait_for_function`, which a strict policy forbids.
         ready = "for (let at = 0; !globalThis.answer && at < 600; at++) await new Promise((go) => setTimeout(go, 100))"
         result = page.evaluate(f"async (job) => {{ {ready}; return answer(job); }}", job)

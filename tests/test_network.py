@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 from support import llama
-from support.browser import run
+from support.browser import navigate, run
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.marks import only_full
@@ -285,7 +285,7 @@ def test_two_tabs_at_once_share_the_download(browser, app, host):
     with browser.new_context() as context:
         tabs = [context.new_page() for _ in range(2)]
         for tab in tabs:
-            tab.goto(app)
+            navigate(tab, app)
             run(tab, f"{ANSWER} globalThis.reply = answer(model);", model=host.model)
         assert [tab.evaluate("reply") for tab in tabs] == [expected()] * 2
     assert host.starts(".gguf") == [0, 0, CHUNK, 2 * CHUNK]

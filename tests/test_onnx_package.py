@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.browser import WATCH, launch, run_onnx, run_session
+from support.browser import WATCH, launch, navigate, run_onnx, run_session
 from support.cli import ROOT
 from support.graphs import assert_same, parse, reference
 from support.node_cases import known_gaps, node_cases
@@ -59,7 +59,7 @@ def test_a_page_for_onnxruntime_web_needs_only_its_import_changed(page, site, se
     for package in ["onnxruntime-web/webgpu", "lanecast/onnx"]:
         (site / "main.js").write_text(script.replace("from 'onnxruntime-web/webgpu'", f"from '{package}'"))
         server.seen.clear()
-        page.goto(f"{server.url}/index.html")
+        navigate(page, f"{server.url}/index.html")
         reports.append(json.loads(page.locator("output:not(:empty)").inner_text(timeout=60_000)))
         modules = {seen.path.split("/")[1] for seen in server.downloads(".wasm")}
         assert modules == {"app" if package == "lanecast/onnx" else "onnxruntime-web"}
@@ -398,7 +398,7 @@ def test_without_webgpu_the_cpu_stands_in_if_it_may(playwright, app, site):
     with launch(playwright, webgpu=False) as browser:
         page = browser.new_page()
         page.on("console", lambda message: warnings.append(message.text))
-        page.goto(app)
+        navigate(page, app)
         assert_same(run_session(page, url, [feeds], executionProviders=["webgpu", "wasm"])[0], reference(model, feeds))
         script = "return failure(ort.InferenceSession.create(url, { executionProviders: ['webgpu'] }));"
         assert run_onnx(page, script, url=url).startswith("NO_ADAPTER: ")

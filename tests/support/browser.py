@@ -139,6 +139,11 @@ def launch_extension(playwright: Playwright, folder: Path, profile: Path) -> Bro
     return playwright.chromium.launch_persistent_context(profile, executable_path=chromium(), args=flags)
 
 
+def navigate(page: Page, url: str) -> None:
+    """A new page waits for the shaders that the last one left compiling, which can pass Playwright's 30 s."""
+    page.goto(url, timeout=TIMEOUT * 1000)
+
+
 def run(page: Page, script: str, **values: Any) -> Any:
     """Runs the body of an async function that sees `values` and what `PRELUDE` defines."""
     function = f"async ({{ {', '.join(values)} }}) => {{ {PRELUDE} {script}\n}}"

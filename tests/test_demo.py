@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support import audio, encoders, llama
-from support.browser import MICROPHONE, navigate
+from support.browser import MICROPHONE
 from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.server import CHUNK
@@ -31,7 +31,7 @@ def open_demo(browser, app):
         page.on("console", lambda it: it.type == "error" and "status of 404" not in it.text and errors.append(it.text))
         page.on("pageerror", lambda error: errors.append(error))
         page.set_default_timeout(PATIENCE)
-        navigate(page, app)
+        page.goto(app)
         expect(page.locator("#problems")).to_contain_text("run on the CPU")
         yield page
     assert errors == []

@@ -1,4 +1,4 @@
-"""Real-time factors of whisper-tiny and Kokoro in Chromium, beside onnxruntime-web's.
+"""Real-time factors of whisper-tiny and Kokoro on the GPU in Chromium, beside onnxruntime-web's.
 
 After scripts/build, with espeak-ng and ffmpeg installed: python -m bench.speech [OPTIONS]
 It downloads the real weights. onnxruntime-web is given Whisper's features; lanecast's time includes making them.
@@ -66,15 +66,14 @@ MODELS = {"whisper": whisper_jobs, "kokoro": kokoro_jobs}
 def main() -> None:
     parser = ArgumentParser("python -m bench.speech", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--cpu", action="store_true", help="one thread of the CPU, instead of the GPU")
     parser.add_argument("--runs", type=options.at_least(1), default=3, help="samples for each figure")
     parser.add_argument("--timeout", type=options.at_least(1), default=600, help="seconds for one engine on one model")
     own = parser.parse_args()
     found = options.parse([])
-    usual = {"module": "speech", "cpu": own.cpu, "runs": own.runs, "shards": []}
-    peer = f"onnxruntime-web/{'wasm' if own.cpu else 'webgpu'}"
+    usual = {"module": "speech", "runs": own.runs, "shards": []}
+    peer = "onnxruntime-web/webgpu"
     found.timeout = own.timeout
-    has_gpu = not own.cpu and native.has_gpu(found)
+    has_gpu = native.has_gpu(found)
     with tempfile.TemporaryDirectory() as folder, browser.chromium(found, Path(folder), has_gpu) as chromium:
         for model in own.models:
             for engine, job in MODELS[model](Path(folder), peer).items():

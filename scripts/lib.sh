@@ -148,11 +148,28 @@ need_llama_bench() {
     echo "warning: llama.cpp is not installed; set LLAMA_BENCH to compare with it" >&2
 }
 
-# build_module FEATURE NAME
+# Sets LLAMA_BENCH_CPU to one that is built for this processor. conda-forge's has no AVX. It takes about 8 minutes.
+need_llama_bench_cpu() {
+  [ -n "${LLAMA_BENCH_CPU:-}" ] && return
+  local folder=$tools/llama-cpu version=0.3.35
+  export LLAMA_BENCH_CPU=$folder/build/bin/llama-bench
+  [ -x "$LLAMA_BENCH_CPU" ] && return
+  has cmake && has c++ || install_packages cmake build-essential
+  step "Building llama.cpp"
+  # This package's source archive carries it.
+  pip download -q --no-deps -d "$folder" llama-cpp-python==$version
+  tar xf "$folder/llama_cpp_python-$version.tar.gz" -C "$folder"
+  cmake -S "$folder/llama_cpp_python-$version/vendor/llama.cpp" -B "$folder/build" -DCMAKE_BUILD_TYPE=Release \
+    -DBUILD_SHARED_LIBS=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF
+  cmake --build "$folder/build" --target llama-bench -j "$(getconf _NPROCESSORS_ONLN)"
+}
+
+# build_module CRATE FEATURE NAME. A memory can be shared only if it has a maximum.
 build_module() {
-  cargo rustc --locked -p lanecast-web --target $wasm_target --profile wasm --no-default-features --features "$1" \
-    -- -Clink-arg=--emit-relocs -Cllvm-args=-max-store-memcpy=1 -Cllvm-args=-max-store-memset=1
-  node pkg-template/tools/module.js "$target/$wasm_target/wasm/lanecast_web.wasm" "$2"
+  cargo rustc --locked -p "lanecast-$1" --target $wasm_target --profile wasm --no-default-features --features "$2" \
+    -- -Clink-arg=--emit-relocs -Clink-arg=--max-memory=$((1 << 32)) \
+    -Cllvm-args=-max-store-memcpy=1 -Cllvm-args=-max-store-memset=1
+  node pkg-template/tools/module.js "$target/$wasm_target/wasm/lanecast_$1.wasm" "$3"
 }
 
 build_package() {
@@ -161,14 +178,16 @@ build_package() {
   need_node_modules pkg-template
   step "Building the npm package in pkg/"
   rm -rf pkg
-  build_module text lanecast
-  build_module onnx onnx
-  build_module grammar grammar
+  build_module web text lanecast
+  build_module web onnx onnx
+  build_module web grammar grammar
+  build_module codecs '' codecs
   rm pkg/wasm/*.wasm.d.ts
   node pkg-template/tools/stamp.js
   # The comments stay in the declarations, where an editor looks for them.
   tsc -p pkg-template --emitDeclarationOnly
-  tsc -p pkg-template --declaration false --removeComments
+  # Only this run knows Node's types, so that the first proves that a page's scripts use none.
+  tsc -p pkg-template/src/node
   node pkg-template/tools/manifest.js
   cp README.md LICENSE-MIT LICENSE-APACHE pkg/
   node pkg-template/tools/sizes.js

@@ -18,7 +18,11 @@ function input({ name, type, dims }) {
 async function plain(job) {
   const { Tensor } = await library(job);
   const session = await open(job);
-  const tensors = ports(session.inputMetadata).map((port) => [port.name, new Tensor(input(port), port.dims)]);
+  /** @type {Record<string, ['float32', number[], number[]]> | undefined} */
+  const given = job.feeds && (await (await fetch(new URL(job.feeds, job.url))).json());
+  const tensors = given
+    ? Object.entries(given).map(([name, parts]) => [name, new Tensor(...parts)])
+    : ports(session.inputMetadata).map((port) => [port.name, new Tensor(input(port), port.dims)]);
   const feeds = Object.fromEntries(tensors);
   return async () => /** @type {Float32Array} */ (Object.values(await session.run(feeds))[0]?.data);
 }

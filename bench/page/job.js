@@ -12,7 +12,8 @@
  * @property {number} depth Tokens in the cache before decoding starts.
  * @property {number} context
  * @property {boolean} [capture] Turns onnxruntime-web's graph capture on.
- * @property {boolean} [cpu] Runs on one thread of the CPU.
+ * @property {number} [cpu] Runs on that many threads of the CPU.
+ * @property {string} [feeds] A file beside the model, with the type, the data and the sizes of each input.
  * @property {number} [delay] Milliseconds to add to each readback.
  * @property {string} [library] What to import for onnxruntime-web's API.
  */

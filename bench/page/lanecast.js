@@ -5,7 +5,7 @@ import { GREETING, milliseconds, text } from './job.js';
 /** @param {Job} job */
 async function open({ url, context, cpu, delay }) {
   const { load } = await import('lanecast');
-  return load(url, { context, backend: cpu ? 'cpu' : 'webgpu', worker: !delay });
+  return load(url, { context, backend: cpu ? 'cpu' : 'webgpu', threads: cpu, worker: !delay });
 }
 
 /** @param {Job} job */

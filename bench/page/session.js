@@ -22,11 +22,7 @@ export const library = (job) => import(job.library ?? 'onnxruntime-web/webgpu');
  */
 export async function open(job, options, locate = async (url) => url) {
   const ort = await library(job);
-  if (job.cpu) {
-    ort.env.wasm.numThreads = 1;
-    // lanecast/onnx takes a GPU if it finds one, whatever the provider.
-    Reflect.deleteProperty(Navigator.prototype, 'gpu');
-  }
+  if (job.cpu) ort.env.wasm.numThreads = job.cpu;
   const files = job.shards.map(async (path) => ({ path, data: await locate(new URL(path, job.url).href) }));
   return ort.InferenceSession.create(await locate(job.url), {
     // Given as a string, the provider is not told of graph capture.

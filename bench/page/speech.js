@@ -21,7 +21,7 @@ const floats = async (job, name) => new Float32Array(await (await fetch(beside(j
 /** @param {Job} job */
 export async function transcribe(job) {
   const { load } = await import('lanecast');
-  const model = await load(job.url, { backend: job.cpu ? 'cpu' : 'webgpu' });
+  const model = await load(job.url, { backend: job.cpu ? 'cpu' : 'webgpu', threads: job.cpu });
   const file = await floats(job, 'samples');
   let text = '';
   const run = async () => ({ text } = await model.audio.transcriptions.create({ file, language: 'en' }));

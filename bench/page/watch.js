@@ -89,8 +89,8 @@ function watchWorkers() {
      * @param {WorkerOptions} [options]
      */
     constructor(url, options) {
-      // Emscripten's threads share their parent's memory, and may be too busy to answer.
-      const watched = options?.type === 'module' && !options.name?.startsWith('em-pthread');
+      // Threads share their parent's memory, and may be too busy to answer.
+      const watched = options?.type === 'module' && !/^(em-pthread|lanecast-thread)/.test(options.name ?? '');
       const imports = [import.meta.url, new URL(url, location.href)].map((it) => `import ${JSON.stringify(it)};`);
       super(watched ? URL.createObjectURL(new Blob(imports, { type: 'text/javascript' })) : url, options);
       if (watched) workers.add(this);

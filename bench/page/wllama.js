@@ -9,7 +9,7 @@ const SAMPLED = { temperature: 0.7, top_p: 0.95, top_k: 0, min_p: 0 };
 async function open({ url, context, cpu }) {
   const { Wllama } = await import('@wllama/wllama');
   const wllama = new Wllama({ default: '/peers/@wllama/wllama/esm/wasm/wllama.wasm' });
-  const device = cpu ? { n_gpu_layers: 0, n_threads: 1 } : { flash_attn: true };
+  const device = cpu ? { n_gpu_layers: 0, n_threads: cpu } : { flash_attn: true };
   await wllama.loadModelFromUrl(url, { n_ctx: context, n_batch: 512, n_ubatch: 512, n_parallel: 1, ...device });
   return wllama;
 }

@@ -2,7 +2,6 @@
 
 import type { Benchmark } from './bench-types.js';
 import type { Inspection } from './inspection.js';
-import type { DiskFolder } from './node.js';
 
 export interface Adapter {
   /** Its name, where the browser tells it. */
@@ -23,6 +22,13 @@ export interface Loaded {
 
 export type Report =
   { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'detail' | 'warning'; message: string };
+
+/** On Node's disk. */
+export interface DiskFolder {
+  root: string;
+  /** The model's file, if that was named. */
+  selector?: string;
+}
 
 export type Source = string | Blob[] | DiskFolder;
 

@@ -1,7 +1,7 @@
 import { speak, transcribe } from './audio.js';
 import type { Audio, SpeechRequest, TranscriptionRequest } from './audio-types.js';
 import type { Benchmark, Workload } from './bench-types.js';
-import type { Adapter, Engine, Report, Source } from './engine.js';
+import type { Adapter, Engine, Report, Source, Sources } from './engine.js';
 import { invalid, toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import { toJson } from './json.js';
@@ -84,8 +84,10 @@ export interface LoadOptions {
   hfEndpoint?: string;
   /** Sent to the Hub only. */
   hfToken?: string;
-  /** `false` runs the engine in the calling context, as happens anyway in Node and in a service worker. */
+  /** `false` runs the engine in the calling context, as happens anyway in a service worker. */
   worker?: boolean;
+  /** The most threads of the `cpu` backend. Default: one for each core, up to 16. A page needs cross-origin isolation for more than one. */
+  threads?: number;
   /** Bytes of weights loaded so far, from the network or the cache. */
   onProgress?: (progress: { loaded: number; total: number }) => void;
   /** Aborts the load. What has been downloaded stays in the cache. */
@@ -122,13 +124,13 @@ export interface Model {
 
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
-  const { worker, onProgress, signal, hfEndpoint, hfToken, mmproj, draft, ...others } = options ?? {};
+  const { worker, onProgress, signal, hfEndpoint, hfToken, threads, mmproj, draft, ...others } = options ?? {};
   const namesDraft = draft != null && draft !== 'auto' && draft !== 'off';
   const engineOptions = { ...others, draft: namesDraft ? undefined : draft };
-  const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, options: engineOptions });
   const onReport = (report: Report): void => {
     if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
-    else console[report.kind === 'note' ? 'info' : 'warn'](`lanecast: ${report.message}`);
+    else if (report.kind === 'warning') console.warn(`lanecast: ${report.message}`);
+    else if (report.kind === 'note' && !node) console.info(`lanecast: ${report.message}`);
   };
 
   let engine: Engine | undefined;
@@ -138,10 +140,10 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       mmproj: mmproj ? toSource(mmproj) : (mmproj ?? undefined),
       draft: namesDraft ? toSource(draft) : undefined,
     };
-    engine =
-      worker === false || typeof Worker === 'undefined' || Object.values(sources).some(isFolder)
-        ? new WasmEngine()
-        : new WorkerEngine();
+    // A server with no GPU is nothing to warn of.
+    if (node && (others.backend ?? 'auto') === 'auto' && !others.baseline && !(await node.hasGpu())) engineOptions.backend = 'cpu';
+    const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, threads, options: engineOptions });
+    engine = (worker === false ? undefined : inWorker(sources, engineOptions.backend !== 'cpu')) ?? new WasmEngine();
     const { adapter, context, takesImages, takesAudio } = await engine.load(
       sources,
       request,
@@ -188,8 +190,10 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
   }
 }
 
-/** It cannot be sent to a worker, and some runtimes have both those and Node's modules. */
-const isFolder = (source: unknown): boolean => typeof source === 'object' && !Array.isArray(source);
+function inWorker(sources: Sources, mayUseGpu: boolean): Engine | undefined {
+  if (node) return node.startEngine(sources, mayUseGpu);
+  return typeof Worker === 'undefined' ? undefined : new WorkerEngine();
+}
 
 function toSource(model: ModelSource): Source {
   if (model instanceof URL || (typeof model === 'string' && model !== '')) {

@@ -1,16 +1,21 @@
-// What the text module imports to have the browser decode an image.
+// What the text module imports to have an image decoded.
+
+import { node, type Pixels } from './node.js';
+
+type Decoded = ImageBitmap | (Pixels & { close(): void });
 
 /** Safari has no canvas of over 2^24 pixels, and a photograph is not copied whole. */
 const STRIP = 1 << 22;
 
-export async function decodeImage(file: Uint8Array<ArrayBuffer>): Promise<ImageBitmap> {
-  if (typeof createImageBitmap === 'undefined') throw new Error('only a browser has a decoder for it');
+export async function decodeImage(file: Uint8Array<ArrayBuffer>): Promise<Decoded> {
+  if (node) return { ...(await node.decodeImage(file)), close() {} };
   // Processors turn an image upright, and ignore its colour profile.
   return createImageBitmap(new Blob([file]), { colorSpaceConversion: 'none' });
 }
 
 /** As RGB, on white. */
-export function readPixels(bitmap: ImageBitmap): Uint8Array {
+export function readPixels(bitmap: Decoded): Uint8Array {
+  if ('rgb' in bitmap) return bitmap.rgb;
   const { width, height } = bitmap;
   const rows = Math.min(height, Math.floor(STRIP / width));
   const context = new OffscreenCanvas(width, rows).getContext('2d', { willReadFrequently: true });

@@ -12,7 +12,7 @@ export type Call =
 /** The answer to a `pull`: bytes, neither at the file's end, or why it cannot be read. */
 export type Piece = { kind: 'piece'; bytes?: Uint8Array; problem?: string };
 
-export type ToWorker = { id: number } & (Call | Piece | { kind: 'abort' });
+export type ToWorker<Own> = Own | Piece | { kind: 'abort' };
 
 export type Answer =
   | { kind: 'update'; value: unknown }

@@ -1,34 +1,16 @@
 import type { Benchmark } from './bench-types.js';
 import type { Engine, Loaded, Pull, Report, Sources } from './engine.js';
-import { disposed, toError } from './error.js';
+import { disposed } from './error.js';
 import type { Inspection } from './inspection.js';
-import { onAbort } from './signals.js';
-import { starter } from './starter.js';
+import { abortable } from './signals.js';
+import { canShare, starter } from './starter.js';
 import init, * as wasm from './wasm/lanecast.js';
 
-const start = starter(init, () => new URL('./wasm/lanecast_bg.wasm', import.meta.url));
+const start = starter(init, () => new URL('./wasm/lanecast_bg.wasm', import.meta.url), canShare);
 
 export async function started(): Promise<typeof wasm> {
   await start();
   return wasm;
-}
-
-/** Gives `call` the signal as a promise, which is what the module can wait for. */
-async function abortable<T>(signal: AbortSignal, call: (cancel: Promise<void>) => Promise<T>): Promise<T> {
-  let settle = (): void => {};
-  const cancel = new Promise<void>((resolve) => {
-    settle = resolve;
-  });
-  const stopListening = onAbort(signal, settle);
-  try {
-    return await call(cancel);
-  } catch (thrown) {
-    throw toError(thrown);
-  } finally {
-    stopListening();
-    // The module holds on to its callbacks until the promise settles.
-    settle();
-  }
 }
 
 /** Runs the wasm module in the calling context. */

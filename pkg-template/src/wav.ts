@@ -1,8 +1,9 @@
 // Makes WAV of any sound, which is all that the engine decodes in a page.
 
 import type { AudioSource } from './audio-types.js';
-import { invalid, LanecastError, toError } from './error.js';
+import { aborted, invalid, LanecastError, toError } from './error.js';
 import { fetched, isAddress } from './files.js';
+import { node } from './node.js';
 
 /** Integers, floats, and the extensible header that may have either. */
 const PLAIN_FORMATS = [1, 3, 0xfffe];
@@ -39,7 +40,7 @@ async function isPlain(file: Blob): Promise<boolean> {
   return /^(RIFF|RF64)/.test(text) && (format < 8 || PLAIN_FORMATS.includes(kind));
 }
 
-/** What the browser decodes is resampled to `rate`. Without Web Audio, the engine gets the file as it is. */
+/** What is decoded here is resampled to `rate`. A worker has no decoder, so there the engine gets the file as it is. */
 export async function toWav(source: AudioSource, rate: number, signal: AbortSignal | undefined): Promise<Blob> {
   if (source instanceof Float32Array) return new Blob([header(16000), source.slice()]);
   if (typeof AudioBuffer !== 'undefined' && source instanceof AudioBuffer) return fromBuffer(source);
@@ -48,9 +49,13 @@ export async function toWav(source: AudioSource, rate: number, signal: AbortSign
   if (!(file instanceof Blob))
     throw invalid('audio is a Blob, an address, the bytes of a file, an AudioBuffer or a Float32Array');
   try {
-    if (file.size === 0 || typeof OfflineAudioContext === 'undefined' || (await isPlain(file))) return file;
+    if (file.size === 0 || (await isPlain(file))) return file;
+    if (node) return new Blob([header(rate), await node.decodeSound(file, rate, signal)]);
+    if (typeof OfflineAudioContext === 'undefined') return file;
     return fromBuffer(await new OfflineAudioContext(1, 1, rate).decodeAudioData(await file.arrayBuffer()));
   } catch (thrown) {
-    throw new LanecastError('INVALID_AUDIO', `the audio cannot be decoded: ${toError(thrown).message}`);
+    if (signal?.aborted) throw aborted();
+    const cause = toError(thrown).message;
+    throw new LanecastError('INVALID_AUDIO', /^the audio/.test(cause) ? cause : `the audio cannot be decoded: ${cause}`);
   }
 }

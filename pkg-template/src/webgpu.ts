@@ -1,6 +1,6 @@
 // What the wasm modules need of WebGPU and wgpu has no call for. src/web/webgpu.rs imports these.
 
-const isFirefox = (): boolean => navigator.userAgent.includes('Firefox');
+const isFirefox = (): boolean => `${navigator.userAgent}`.includes('Firefox');
 
 /** Runs `call` with one method replaced. That is synchronous, so no other code sees the replacement. */
 function replacing<T extends object, K extends keyof T>(owner: T, name: K, method: T[K], call: () => void): void {
@@ -53,5 +53,5 @@ export function adoptPipeline(device: GPUDevice, pipeline: GPUComputePipeline, c
  * awaited, until `clearInterval` is called with what this returns.
  */
 export function startNudging(device: GPUDevice): number {
-  return isFirefox() ? setInterval(() => device.queue.submit([]), 1) : 0;
+  return isFirefox() ? Number(setInterval(() => device.queue.submit([]), 1)) : 0;
 }

@@ -5,6 +5,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import binaryen from 'binaryen';
 import { storeDifferences } from './differences.js';
 import { findParts } from './reach.js';
+import { relax } from './relax.js';
 import { prune, reorder, shortenImports, tidy } from './shrink.js';
 import { split } from './split.js';
 import { withoutRelocations } from './writer.js';
@@ -16,7 +17,7 @@ const scriptFile = `${FOLDER}/${name}.js`;
 const linked = readFileSync(path);
 
 mkdirSync(FOLDER, { recursive: true });
-writeFileSync(file, withoutRelocations(linked));
+writeFileSync(file, withoutRelocations(relax(linked)));
 const options = ['--target', 'web', '--omit-default-module-path', '--remove-producers-section'];
 execFileSync('wasm-bindgen', [...options, '--out-dir', FOLDER, '--out-name', name, file], { stdio: 'inherit' });
 

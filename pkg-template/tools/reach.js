@@ -27,13 +27,18 @@ const REFERS_TO = new Map([
 /** llguidance exports an interface for C. */
 export const UNUSED_EXPORT = /^llg_/;
 
+/** The parts that a thread's worker has without the main module. Their constants go with the part that calls them. */
+const FOR_THREADS = ['simd', 'relaxed'];
+const THREADS_CALLER = 'cpu';
+
 /** In either of Rust's ways of mangling names. */
 const SPLIT_POINT = /^_(?:ZN|RI)\w*?13lanecast_base5parts\d+([a-z]+).*11split_point/;
 
 /**
  * A function, or a constant or static. `bytes` are a view of the module's.
  * @typedef {{ bytes: Buffer, address?: number, part?: string, calls: Item[], refers: Item[] }} Item
- * @typedef {{ slots: Set<number>, bytes: Set<number> }} Part Entries of the function table, and addresses of constants.
+ * @typedef {{ slots: Set<number>, bytes: Set<number>, alone?: Set<number> }} Part Entries of the function table, and
+ *   addresses of constants. One that must work `alone` also has those entries that the main module has too.
  */
 
 /**
@@ -192,8 +197,12 @@ export function findParts(module, pruned) {
   const used = new Set(main);
   for (const name of new Set(bodies.flatMap(({ part }) => part ?? []))) {
     const all = reachable(bodies.flatMap(({ part, refers }) => (part === name ? refers : [])));
-    parts.set(name, without(all, main));
+    parts.set(name, { ...without(all, main), alone: FOR_THREADS.includes(name) ? without(all, new Set()).slots : undefined });
     for (const own of all) used.add(own);
+  }
+  for (const { bytes } of [...parts.values()].filter(({ alone }) => alone)) {
+    for (const address of bytes) parts.get(THREADS_CALLER).bytes.add(address);
+    bytes.clear();
   }
   return { parts, unused: without(new Set([...bodies, ...data]), used), constants: data };
 }

@@ -2,7 +2,9 @@
 
 const HEADER_BYTES = 8;
 
-export const SECTION = { custom: 0, import: 2, export: 7, element: 9, code: 10, data: 11, dataCount: 12 };
+export const SECTION = { custom: 0, import: 2, memory: 5, export: 7, element: 9, code: 10, data: 11, dataCount: 12 };
+
+const KIND = { function: 0, table: 1, memory: 2, global: 3 };
 
 export class Reader {
   at = 0;
@@ -80,9 +82,38 @@ export function functionBodies(module) {
   return code.vector(() => code.sized());
 }
 
+/**
+ * Each import's kind, and where in the module its type starts.
+ * @param {Buffer} module
+ */
+function imports(module) {
+  const found = sections(module).find(({ id }) => id === SECTION.import);
+  const reader = new Reader(found?.content ?? Buffer.of(0));
+  return reader.vector(() => {
+    reader.sized();
+    reader.sized();
+    const kind = reader.number();
+    const at = reader.bytes.byteOffset - module.byteOffset + reader.at;
+    if (kind === KIND.table || kind === KIND.global) reader.number();
+    const flags = reader.number();
+    // Limits are a least size, and perhaps a greatest.
+    if (kind === KIND.table || kind === KIND.memory) for (let left = flags & 1; left >= 0; left--) reader.number();
+    return { kind, at };
+  });
+}
+
 /** @param {Buffer} module */
 export function importedFunctions(module) {
-  return WebAssembly.Module.imports(new WebAssembly.Module(module)).filter(({ kind }) => kind === 'function').length;
+  return imports(module).filter(({ kind }) => kind === KIND.function).length;
+}
+
+/**
+ * Where the flags of its one memory are.
+ * @param {Buffer} module
+ */
+export function memoryFlags(module) {
+  const imported = imports(module).find(({ kind }) => kind === KIND.memory);
+  return imported?.at ?? section(module, SECTION.memory).bytes.byteOffset - module.byteOffset + 1;
 }
 
 /**

@@ -9,6 +9,7 @@ const ANY_JOB = 1_600_000;
 const GRAMMAR = 'wasm/grammar_bg.wasm';
 const MULTIMODAL = ['decoders', 'multimodal', 'convolution'];
 const RARE_ONNX = ['operators', 'convolution', 'doubles'];
+const CPU = ['cpu', 'relaxed'];
 const ON_REQUEST = ['graphemes', 'drafts', 'prefixes'];
 
 /** @param {string[]} parts */
@@ -20,6 +21,7 @@ const onnx = (...parts) => ['onnx/index.js', ...['bg', ...parts].map((part) => `
 const JOBS = [
   { name: 'chat from GGUF', files: load('gguf', 'decoders', 'graphemes'), budget: CHAT },
   { name: 'chat from safetensors', files: load('safetensors', 'decoders', 'graphemes'), budget: CHAT },
+  { name: 'chat from safetensors on the CPU', files: [...load('safetensors', 'decoders', 'graphemes', ...CPU), 'thread.js'] },
   { name: 'chat from ONNX', files: load('onnx') },
   { name: 'chat with images or sound', files: load('safetensors', ...MULTIMODAL) },
   { name: 'embeddings', files: load('safetensors', 'embeddings') },
@@ -33,7 +35,8 @@ const JOBS = [
     files: [...load('safetensors', 'gguf', ...ON_REQUEST, ...MULTIMODAL), GRAMMAR],
   },
   { name: 'lanecast/onnx', files: onnx(), budget: 700_000 },
-  { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX) },
+  { name: 'lanecast/onnx on the CPU', files: [...onnx(...CPU), 'thread.js'] },
+  { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX, ...CPU) },
   { name: 'lanecast/check', files: ['check.js', 'wasm/onnx_bg.wasm', 'wasm/onnx_diagnostics.wasm'] },
 ];
 

@@ -12,6 +12,10 @@ const MAIN = 'main';
 /** A gap between constants that costs less to repeat than a new segment does. */
 const SHORT_GAP = 24;
 
+/** pkg-template/src/thread.ts gives a thread its own of the first of each: the functions, and the stack pointer. */
+const tableName = (/** @type {number} */ index) => `table${index || ''}`;
+const globalName = (/** @type {number} */ index) => (index ? `global${index}` : 'stack');
+
 /** @typedef {import('./reach.js').Part} Part */
 
 /**
@@ -62,18 +66,19 @@ function dropUnused(module) {
 function extract(whole, part, inMain, importName) {
   const module = binaryen.readBinary(whole);
   for (const { name } of exportsOf(module)) module.removeExport(name);
-  keepSlots(module, (slot) => part.slots.has(slot));
-  for (const { name } of tables(module)) module.addTableImport(name, MAIN, `table${name}`);
-  for (const { name, type, mutable } of globals(module))
-    module.addGlobalImport(name, MAIN, `global${name}`, type, mutable);
+  keepSlots(module, (slot) => (part.alone ?? part.slots).has(slot));
+  for (const [index, { name }] of tables(module).entries()) module.addTableImport(name, MAIN, tableName(index));
+  for (const [index, { name, type, mutable }] of globals(module).entries())
+    module.addGlobalImport(name, MAIN, globalName(index), type, mutable);
   module.addMemoryImport('0', MAIN, 'memory');
-  const shared = functions(module).filter(({ name }) => inMain.has(name));
+  const shared = functions(module).filter(({ name }) => inMain.has(name) && !part.alone);
   for (const { name, params, results } of shared) {
     module.removeFunction(name);
     module.addFunctionImport(name, MAIN, name, params, results);
   }
   dropUnused(module);
-  for (const { name, params, results } of functions(module).filter(({ name }) => inMain.has(name))) {
+  for (const { name, params, results } of functions(module).filter((info) => info.module)) {
+    if (part.alone) throw new Error(`a thread's part calls the script's ${name}`);
     module.addFunctionImport(name, MAIN, importName(name), params, results);
   }
 
@@ -92,8 +97,8 @@ function extract(whole, part, inMain, importName) {
 export function split(whole, parts, unused) {
   const main = binaryen.readBinary(whole);
   const leftOut = [...parts.values(), unused];
-  for (const { name } of tables(main)) main.addTableExport(name, `table${name}`);
-  for (const { name } of globals(main)) main.addGlobalExport(name, `global${name}`);
+  for (const [index, { name }] of tables(main).entries()) main.addTableExport(name, tableName(index));
+  for (const [index, { name }] of globals(main).entries()) main.addGlobalExport(name, globalName(index));
   keepSlots(main, (slot) => !leftOut.some(({ slots }) => slots.has(slot)));
 
   // Only the main module gets the scripts' functions, so it keeps them all for its parts.

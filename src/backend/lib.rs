@@ -1,4 +1,4 @@
-//! Runs graphs: on a GPU by replaying a plan, or on the CPU by interpreting them.
+//! Runs graphs: on a GPU, on the CPU, or in the interpreter.
 
 mod check;
 mod gpu;
@@ -13,13 +13,16 @@ use std::fmt;
 use std::rc::Rc;
 
 pub use check::{CheckOutcome, DeviceCheck, check_device};
-pub use cpu::{draw, penalize, rule_out};
 pub use gpu::adapters::offer_cuda;
 #[cfg(target_arch = "wasm32")]
 pub use gpu::browser;
 pub use gpu::{Buffer, ForeignBuffer, Gpu, KernelProfile, Level, Tuning};
 use lanecast_base::{Code, Reporter, Result, parts};
-use lanecast_cpu as cpu;
+use lanecast_cpu::Cpu;
+#[cfg(target_arch = "wasm32")]
+pub use lanecast_cpu::threads;
+use lanecast_interpreter::Interpreter;
+pub use lanecast_interpreter::{draw, penalize, rule_out};
 use lanecast_io::source::{Cache, Store};
 pub use lanecast_ir::session::{CHECKPOINTS, Data, Footprint, Forks, Place, Session, SlotSession, Step, TensorMap};
 use lanecast_ir::{Bindings, Graph};
@@ -73,7 +76,8 @@ pub async fn adapters(reporter: &Reporter) -> Vec<AdapterInfo> {
 
 /// Where a model runs, with those of its weights that are there. Sessions keep what they need of it.
 pub enum Device {
-    Cpu(cpu::MatMulMode, cpu::CpuWeights),
+    Cpu(Cpu),
+    Interpreter(lanecast_interpreter::Weights),
     /// With no test if it is a software adapter.
     Gpu(Rc<Gpu>, gpu::GpuWeights, Option<Rc<SelfTest>>),
 }
@@ -139,12 +143,12 @@ impl Device {
     }
 
     pub fn cpu() -> Self {
-        Self::Cpu(cpu::MatMulMode::Fast, Default::default())
+        Self::Cpu(Cpu::default())
     }
 
     /// The reference for all else.
     pub fn interpreter() -> Self {
-        Self::Cpu(cpu::MatMulMode::Plain, Default::default())
+        Self::Interpreter(Default::default())
     }
 
     /// It is not tested.
@@ -155,14 +159,15 @@ impl Device {
     /// The same device for another graph, whose weights then stay no longer than its sessions.
     pub fn sibling(&self) -> Self {
         match self {
-            Self::Cpu(mode, _) => Self::Cpu(*mode, Default::default()),
+            Self::Cpu(cpu) => Self::Cpu(cpu.sibling()),
+            Self::Interpreter(_) => Self::interpreter(),
             Self::Gpu(gpu, _, test) => Self::Gpu(gpu.clone(), Default::default(), test.clone()),
         }
     }
 
     pub fn info(&self) -> AdapterInfo {
         match self {
-            Self::Cpu(..) => {
+            Self::Cpu(_) | Self::Interpreter(_) => {
                 AdapterInfo { adapter: "CPU".into(), backend: Backend::Cpu, software: false, subgroups: false }
             }
             Self::Gpu(gpu, ..) => gpu.info.clone(),
@@ -185,9 +190,8 @@ impl Device {
 
     async fn load_untested(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
         Ok(match self {
-            Self::Cpu(mode, weights) => {
-                Box::new(cpu::Interpreter::load(graph, wanted, *mode, weights, reporter).await?)
-            }
+            Self::Cpu(cpu) => cpu.load(graph, wanted, reporter).await?,
+            Self::Interpreter(weights) => Box::new(Interpreter::load(graph, wanted, weights, reporter).await?),
             Self::Gpu(gpu, weights, _) if graph.has_doubles() => {
                 parts::doubles(async || staged::load(gpu, graph, wanted, weights, reporter).await).await?
             }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use lanecast_base::{Reporter, Result, error, sort};
 use lanecast_ir::{Bindings, DType, DeclaredInputs, Dim, Graph, Name, Value};
 
-use super::cpu::{Interpreter, MatMulMode};
+use super::Interpreter;
 use super::gpu::{GpuWeights, Replay};
 use super::{Data, Gpu, Place, Session, Step, TensorMap};
 
@@ -88,7 +88,7 @@ pub async fn load(
 }
 
 async fn interpret(graph: Graph, bounds: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
-    Ok(Box::new(Interpreter::load(graph, bounds, MatMulMode::Fast, &mut Default::default(), reporter).await?))
+    Ok(Box::new(Interpreter::load(graph, bounds, &mut Default::default(), reporter).await?))
 }
 
 /// For each node, the first stage of its processor that has all of its inputs.

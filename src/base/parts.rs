@@ -51,7 +51,12 @@ parts! {
     multimodal,
     /// Transcription and speech synthesis.
     speech,
-    /// Convolution on the CPU.
+    /// The CPU backend, but for its kernels.
+    cpu,
+    /// Those, without and with relaxed SIMD. A thread's worker has nothing else of the module.
+    simd,
+    relaxed,
+    /// Convolution in the interpreter.
     convolution,
     /// Running a graph that has doubles beside a GPU.
     doubles,

@@ -1,28 +1,69 @@
-//! The interpreter as a session, and as one of several slots.
+//! A model as a session, and as one of several slots.
+//!
+//! A step changes nothing but cache positions past its `past` until it has run to its end. So one that is cut short can
+//! be forgotten, or run again.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use half::f16;
-use lanecast_base::{Reporter, Result, bail, sort};
-use lanecast_ir::session::{Data, Forks, Session, SlotSession, Step};
-use lanecast_ir::{Bindings, DType, Graph, Op, Storage};
+use lanecast_base::{Error, Result, bail, sort};
+use lanecast_ir::session::{Data, Forks, Place, Session, SlotSession, Step};
+use lanecast_ir::{Bindings, DType, Name, Op, Storage};
+use lanecast_simd::{FEW_TOKENS, Tensor};
+use tokio::sync::Mutex;
 
-use super::batch::{self, SlotStep};
-use super::{Array, CpuWeights, Evaluator, Floats, MatMulMode, States};
+use crate::lower::{self, Constants, Ending, Plan};
+use crate::memory::{Buffer, Pool, elements};
+use crate::model::Model;
+use crate::plan::Executor;
+use crate::states::{States, copy_tokens};
 
-pub struct Interpreter {
+/// The multiply-adds of a prompt's step, which other requests wait for, and the fewest tokens that keep a tile busy.
+const STEP_WORK: u64 = 1 << 34;
+const LEAST_STEP: usize = 48;
+
+pub struct CpuSession {
     slot: usize,
     bounds: Bindings,
-    shared: Rc<Slots>,
+    shared: Rc<Shared>,
 }
 
-struct Slots {
-    evaluators: RefCell<Vec<Evaluator>>,
-    held: RefCell<Vec<SlotStep>>,
-    /// Of a step that another slot has run.
-    failures: RefCell<Vec<(usize, lanecast_base::Error)>>,
+struct Shared {
+    model: Model,
+    sequences: RefCell<Vec<Sequence>>,
+    /// They stay here until they have run.
+    held: RefCell<Vec<Held>>,
+    steps: Cell<u64>,
+    machine: Mutex<Machine>,
+}
+
+#[derive(Default)]
+pub struct Sequence {
+    /// Each with the bytes that it was given.
+    pub inputs: HashMap<Name, (Buffer, usize)>,
+    pub states: States,
+    finished: VecDeque<Vec<Data>>,
+    /// Of a step that another slot has run, or of a call that could not tell.
+    failure: Option<Error>,
+}
+
+/// One sequence's share of a step. Its sequence has its inputs.
+#[derive(Clone)]
+pub struct Held {
+    number: u64,
+    pub slot: usize,
+    pub at: Bindings,
+    pub outputs: Vec<Place>,
+}
+
+struct Machine {
+    executor: Executor,
+    pool: Pool,
+    constants: Constants,
+    /// If it can be replayed.
+    last: Option<(Held, Plan)>,
 }
 
 /// A cache or a recurrent state, as it is stored.
@@ -33,50 +74,104 @@ struct StateLayout {
     shape: Vec<usize>,
 }
 
-impl Interpreter {
-    /// Adds to `weights` what they lack.
-    pub async fn load(
-        graph: Graph,
-        bounds: Bindings,
-        matmul_mode: MatMulMode,
-        weights: &mut CpuWeights,
-        reporter: &Reporter,
-    ) -> Result<Self> {
-        let evaluators = vec![Evaluator::load(graph, matmul_mode, weights, reporter).await?].into();
-        Ok(Self {
-            slot: 0,
-            bounds,
-            shared: Slots { evaluators, held: RefCell::default(), failures: RefCell::default() }.into(),
-        })
-    }
-
-    fn own(&self) -> RefMut<'_, Evaluator> {
-        RefMut::map(self.shared.evaluators.borrow_mut(), |all| &mut all[self.slot])
-    }
-
-    fn begin(&self, Step { at, inputs, outputs }: Step<'_>) -> Result<SlotStep> {
-        let own = &mut *self.own();
-        for (name, data) in inputs.iter() {
-            own.graph.declared_inputs().check(name)?;
-            let Data::Host(bytes) = data else { bail!(InvalidArgument, "the cpu backend cannot read a GPU buffer") };
-            own.inputs.insert(name.clone(), (bytes.clone(), None));
+impl Sequence {
+    fn feed(&mut self, name: &Name, bytes: &[u8]) -> Result<()> {
+        match self.inputs.get_mut(name).filter(|(buffer, _)| buffer.size() >= bytes.len()) {
+            Some((buffer, size)) => {
+                buffer.bytes_mut()[..bytes.len()].copy_from_slice(bytes);
+                *size = bytes.len();
+            }
+            None => _ = self.inputs.insert(name.clone(), (Buffer::of(bytes)?, bytes.len())),
         }
-        Ok(SlotStep { slot: self.slot, at, outputs: outputs.into() })
+        Ok(())
     }
 
-    fn run_held(&self) {
-        let steps = self.shared.held.take();
-        if !steps.is_empty()
-            && let Err(error) = batch::run(&mut self.shared.evaluators.borrow_mut(), &steps)
-        {
-            self.shared.failures.borrow_mut().extend(steps.iter().map(|step| (step.slot, error.clone())));
+    fn finish(&mut self, ending: &Ending) -> Result<()> {
+        // SAFETY: the plan has run, and its ending's tensors are dense.
+        let bytes = |tensor: &Tensor| -> &[u8] { unsafe { elements(tensor) } };
+        if !ending.outputs.is_empty() {
+            let outputs = ending.outputs.iter().map(|output| output.as_ref().map_or(&[][..], bytes).to_vec().into());
+            self.finished.push_back(outputs.collect());
         }
+        if let Some((name, drawn)) = &ending.drawn {
+            self.feed(name, bytes(drawn).rchunks(size_of::<i32>()).next().unwrap_or_default())?;
+        }
+        ending.caches.iter().try_for_each(|(index, all)| self.states.write_cache(*index, all))?;
+        ending.recurrent.iter().try_for_each(|(index, state)| self.states.write_recurrent(*index, bytes(state)))
+    }
+}
+
+impl Shared {
+    /// Runs all the held steps as one, until none of those that `is_awaited` is left.
+    async fn run(&self, is_awaited: impl Fn(&Held) -> bool) {
+        while self.held.borrow().iter().any(&is_awaited) {
+            let machine = &mut *self.machine.lock().await;
+            let mut steps = self.held.borrow().clone();
+            if !self.model.can_batch {
+                steps = steps.into_iter().filter(&is_awaited).take(1).collect();
+            }
+            let is_among = |all: &[Held], step: &Held| all.iter().any(|other| other.number == step.number);
+            let is_wanted = || steps.iter().all(|step| is_among(&self.held.borrow(), step));
+            if !steps.iter().any(&is_awaited) {
+                return;
+            }
+            match self.run_once(machine, &steps, &is_wanted).await {
+                Ok(false) => continue,
+                Ok(true) => {}
+                Err(error) => {
+                    let sequences = &mut *self.sequences.borrow_mut();
+                    steps.iter().for_each(|step| sequences[step.slot].failure = Some(error.clone()));
+                }
+            }
+            self.held.borrow_mut().retain(|step| !is_among(&steps, step));
+        }
+    }
+
+    /// False if one of the steps was withdrawn meanwhile.
+    async fn run_once(&self, machine: &mut Machine, steps: &[Held], is_wanted: &dyn Fn() -> bool) -> Result<bool> {
+        let Machine { executor, pool, constants, last } = machine;
+        let serves = |(old, plan): &(Held, Plan)| {
+            matches!(steps, [step] if (step.slot, &step.outputs) == (old.slot, &old.outputs)
+                && Bindings { run: step.at.run, ..old.at } == step.at
+                && plan.reads(&self.sequences.borrow()[step.slot]))
+        };
+        let plan = match last.take().filter(serves) {
+            Some((_, plan)) => plan,
+            None => lower::plan(&self.model, steps, &mut self.sequences.borrow_mut(), pool, constants)?,
+        };
+        if !(constants.compute(executor, is_wanted).await? && executor.run(&plan.actions, is_wanted).await?) {
+            return Ok(false);
+        }
+        let sequences = &mut *self.sequences.borrow_mut();
+        steps.iter().zip(&plan.endings).try_for_each(|(step, ending)| sequences[step.slot].finish(ending))?;
+        if let ([step], true) = (steps, self.model.is_stateless) {
+            *last = Some((step.clone(), plan));
+        }
+        Ok(true)
+    }
+}
+
+impl CpuSession {
+    pub fn new(model: Model, bounds: Bindings) -> Self {
+        let executor = Executor::new(model.isa);
+        let machine = Mutex::new(Machine { executor, pool: Pool::default(), constants: Constants::default(), last: None });
+        let sequences = vec![Sequence::default()].into();
+        let shared = Shared { model, sequences, held: RefCell::default(), steps: 0.into(), machine };
+        Self { slot: 0, bounds, shared: shared.into() }
+    }
+
+    fn own<T>(&self, work: impl FnOnce(&mut Sequence) -> T) -> T {
+        work(&mut self.shared.sequences.borrow_mut()[self.slot])
+    }
+
+    /// For a change that cannot fail now. The next step does.
+    fn change(&self, work: impl FnOnce(&mut Sequence) -> Result<()>) {
+        self.own(|own| own.failure = work(own).err().or(own.failure.take()));
     }
 
     /// The sampler's history comes after these.
     fn layouts(&self, tokens: usize) -> Vec<StateLayout> {
-        let graph = self.own().graph.clone();
-        let layouts = graph.nodes().iter().filter_map(|node| {
+        let layouts = self.shared.model.graph.nodes().iter().filter_map(|node| {
             let (index, is_cache, dtype) = match *node.op {
                 Op::State { index, storage: Storage::F16, .. } => (index, true, DType::F16),
                 Op::State { index, .. } => (index, true, DType::F32),
@@ -92,8 +187,17 @@ impl Interpreter {
     }
 }
 
+/// Takes a step back when it is dropped, if that has not run.
+struct Submitted<'a>(&'a mut CpuSession);
+
+impl Drop for Submitted<'_> {
+    fn drop(&mut self) {
+        self.0.withdraw();
+    }
+}
+
 #[async_trait(?Send)]
-impl Session for Interpreter {
+impl Session for CpuSession {
     fn bounds(&self) -> Bindings {
         self.bounds
     }
@@ -102,21 +206,27 @@ impl Session for Interpreter {
         1
     }
 
+    fn longest_step(&self, left: usize) -> usize {
+        let most = (STEP_WORK / self.shared.model.token_work.max(1)).clamp(LEAST_STEP as u64, 1 << 16) as usize;
+        let most = most / LEAST_STEP * LEAST_STEP;
+        // A few tokens would take other kernels, and round otherwise.
+        if left <= most + FEW_TOKENS { left } else { most }
+    }
+
     fn kernels(&self, _new: usize) -> Vec<&str> {
         Vec::new()
     }
 
     async fn submit(&mut self, step: Step<'_>) -> Result<()> {
-        self.release().await?;
-        let step = self.begin(step)?;
-        batch::run(&mut self.shared.evaluators.borrow_mut(), &[step])
+        self.hold(step).await?;
+        Submitted(self).0.release().await
     }
 
     async fn receive(&mut self) -> Result<Option<Vec<Data>>> {
         self.release().await?;
         // Gives the caller a chance to cancel between steps.
         futures_lite::future::yield_now().await;
-        Ok(self.own().finished.pop_front())
+        Ok(self.own(|own| own.finished.pop_front()))
     }
 
     fn slot(&mut self) -> Result<&mut dyn SlotSession> {
@@ -125,65 +235,62 @@ impl Session for Interpreter {
 }
 
 #[async_trait(?Send)]
-impl SlotSession for Interpreter {
+impl SlotSession for CpuSession {
     fn forks(&self) -> Forks {
         let bounds = self.bounds;
         let shared = self.shared.clone();
         Box::new(move |slot| {
-            let mut evaluators = shared.evaluators.borrow_mut();
-            while evaluators.len() <= slot {
-                let fork = evaluators[0].fork();
-                evaluators.push(fork);
-            }
+            let mut sequences = shared.sequences.borrow_mut();
+            let count = sequences.len().max(slot + 1);
+            sequences.resize_with(count, Sequence::default);
             let fork: Box<dyn Session> = Box::new(Self { slot, bounds, shared: shared.clone() });
             Box::pin(async { Ok(fork) })
         })
     }
 
-    async fn hold(&mut self, step: Step<'_>) -> Result<()> {
+    async fn hold(&mut self, Step { at, inputs, outputs }: Step<'_>) -> Result<()> {
         self.release().await?;
-        let step = self.begin(step)?;
-        self.shared.held.borrow_mut().push(step);
+        for (name, data) in inputs.iter() {
+            self.shared.model.graph.declared_inputs().check(name)?;
+            let Some(bytes) = data.bytes() else { bail!(InvalidArgument, "the cpu backend cannot read a GPU buffer") };
+            self.own(|own| own.feed(name, bytes))?;
+        }
+        let number = self.shared.steps.replace(self.shared.steps.get() + 1);
+        self.shared.held.borrow_mut().push(Held { number, slot: self.slot, at, outputs: outputs.into() });
         Ok(())
     }
 
     async fn release(&mut self) -> Result<()> {
-        if self.shared.held.borrow().iter().any(|step| step.slot == self.slot) {
-            self.run_held();
-        }
-        let failure = self.shared.failures.borrow_mut().extract_if(.., |(slot, _)| *slot == self.slot).next();
-        failure.map_or(Ok(()), |(_, error)| Err(error))
+        self.shared.run(|step| step.slot == self.slot).await;
+        self.own(|own| own.failure.take()).map_or(Ok(()), Err)
+    }
+
+    fn withdraw(&mut self) -> bool {
+        self.shared.held.borrow_mut().extract_if(.., |step| step.slot == self.slot).count() > 0
     }
 
     fn save(&mut self, checkpoint: usize) {
-        let states = &mut self.own().states;
-        states.checkpoints[checkpoint] = states.recurrent.clone();
+        self.own(|own| own.states.checkpoints[checkpoint] = own.states.recurrent.clone());
     }
 
     fn restore(&mut self, checkpoint: usize) {
-        let states = &mut self.own().states;
-        states.recurrent = states.checkpoints[checkpoint].clone();
+        self.own(|own| own.states.recurrent = own.states.checkpoints[checkpoint].clone());
     }
 
     fn clear(&mut self) {
-        self.shared.held.borrow_mut().retain(|step| step.slot != self.slot);
-        self.own().states = States::default();
+        self.withdraw();
+        self.own(|own| own.states = States::default());
     }
 
     async fn reserve(&mut self, _tokens: usize) -> Result<()> {
-        self.run_held();
+        self.shared.run(|_| true).await;
         Ok(())
     }
 
     fn copy_slot(&mut self, from: usize, tokens: usize) {
-        let evaluators = &mut *self.shared.evaluators.borrow_mut();
-        let States { caches, recurrent, checkpoints, history } = &evaluators[from].states;
-        evaluators[self.slot].states = States {
-            caches: caches.prefix(tokens),
-            recurrent: recurrent.clone(),
-            checkpoints: checkpoints.clone(),
-            history: history.clone(),
-        };
+        let mut copy = States::default();
+        let copied = self.shared.sequences.borrow()[from].states.copy_to(&mut copy, tokens);
+        self.change(|own| copied.map(|()| own.states = copy));
     }
 
     fn state_sizes(&self, tokens: usize) -> Vec<usize> {
@@ -193,33 +300,32 @@ impl SlotSession for Interpreter {
 
     async fn read_state(&mut self, index: usize, tokens: usize) -> Result<Vec<u8>> {
         let layout = self.layouts(tokens).into_iter().nth(index);
-        let states = &self.own().states;
-        let Some(StateLayout { index, is_cache, dtype, shape }) = layout else {
-            return Ok(states.history.iter().take(tokens).flat_map(|token| token.to_le_bytes()).collect());
-        };
-        let array = if is_cache {
-            Some(Array::Floats(states.caches.copy(index, &shape)))
-        } else {
-            states.recurrent.get(&index).cloned()
-        };
-        Ok(array.map(|array| dtype.encode(array.scalars())).unwrap_or_default())
+        self.own(|Sequence { states, .. }| match layout {
+            None => Ok(states.history.borrow().iter().take(tokens).flat_map(|token| token.to_le_bytes()).collect()),
+            Some(StateLayout { index, is_cache: false, .. }) => {
+                Ok(states.recurrent.get(&index).map(|state| state.bytes().to_vec()).unwrap_or_default())
+            }
+            Some(StateLayout { index, dtype, shape, .. }) => {
+                let mut floats = vec![0f32; shape.iter().product()];
+                copy_tokens(&states.cache(index, &shape)?, &Tensor::dense(floats.as_mut_ptr().cast(), DType::F32, &shape));
+                Ok(dtype.encode(floats.into_iter().map(Into::into)))
+            }
+        })
     }
 
     fn write_state(&mut self, index: usize, tokens: usize, bytes: &[u8]) {
         let layout = self.layouts(tokens).into_iter().nth(index);
-        let states = &mut self.own().states;
-        match layout {
-            None => states.history = bytemuck::pod_collect_to_vec(bytes),
-            Some(StateLayout { index, is_cache: false, dtype, shape }) => {
-                states.recurrent.extend(Array::collect(dtype, &shape, dtype.decode(bytes)).map(|array| (index, array)));
+        self.change(|Sequence { states, .. }| match layout {
+            None => {
+                states.history.replace(bytemuck::pod_collect_to_vec(bytes));
+                Ok(())
             }
+            Some(StateLayout { index, is_cache: false, .. }) => states.write_recurrent(index, bytes),
             Some(StateLayout { index, dtype, shape, .. }) => {
-                let values = match dtype {
-                    DType::F16 => bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
-                    _ => bytemuck::pod_collect_to_vec(bytes),
-                };
-                states.caches.replace(index, Floats::from_shape_vec(shape, values).unwrap_or_default());
+                let mut floats: Vec<f32> = dtype.decode(bytes).map(|value| value.float()).collect();
+                floats.resize(shape.iter().product(), 0.0);
+                states.write_cache(index, &Tensor::dense(floats.as_mut_ptr().cast(), DType::F32, &shape))
             }
-        }
+        });
     }
 }

@@ -110,6 +110,37 @@ impl LinearAttention {
     }
 }
 
+/// As in ONNX, with its default activations and its order of the gates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    Lstm,
+    /// With `linear_before_reset`, as torch has it.
+    Gru,
+}
+
+impl Cell {
+    pub fn gates(self) -> usize {
+        if self == Self::Lstm { 4 } else { 3 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Recurrence {
+    pub cell: Cell,
+    /// Whether the first direction goes backwards. A second always does.
+    pub is_reversed: bool,
+}
+
+impl Recurrence {
+    /// One workgroup does all of a step, which for a wider state is slower than a matmul.
+    pub const MAX_HIDDEN: usize = 512;
+
+    #[inline]
+    pub fn is_backwards(self, direction: usize) -> bool {
+        self.is_reversed || direction == 1
+    }
+}
+
 /// Output `o` meets input `o * stride + tap * dilation - padding` on each of three spatial axes.
 /// If `transposed`, the two trade places.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -20,6 +20,7 @@ mod fold;
 mod formula;
 mod guards;
 mod infer;
+mod loops;
 pub mod names;
 mod op;
 mod ports;
@@ -35,7 +36,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
-pub use attributes::{AttentionForm, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Rope, WithEpilogue};
+pub use attributes::{AttentionForm, Cell, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Recurrence, Rope, WithEpilogue};
 pub use dim::{Bindings, Dim, Seat, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};
@@ -47,6 +48,7 @@ pub use guards::Guards;
 pub use infer::broadcast;
 use lanecast_base::{Result, ensure};
 use lanecast_io::weight::Weight;
+pub use loops::Loop;
 pub use op::{Number, Numbers, Op, Storage, TOKEN_AXIS, Type, View};
 pub use ports::{DeclaredInputs, Name};
 pub use sampling::{NO_TOKEN, Penalties, Sampling};
@@ -54,7 +56,7 @@ use smallvec::SmallVec;
 pub use table::{HostOperand, HostSlice};
 
 /// In parts of about 50 bytes: a node has 16, and one for each input, step of its formula or element of its literal.
-/// A small file can ask for any number of them, since loops and recurrences are unrolled.
+/// A small file can ask for any number of them, since some loops are unrolled.
 const MAX_PARTS: usize = 1 << 24;
 const NODE_PARTS: usize = 16;
 
@@ -72,6 +74,16 @@ pub struct Node {
     pub inputs: SmallVec<[Value; 3]>,
     pub outputs: Rc<[Type]>,
     op_hash: u64,
+}
+
+impl Node {
+    /// Whether it reads the number of the run, as the random ops do.
+    pub fn differs_by_run(&self) -> bool {
+        let formulas = self.op.formula().into_iter().chain(self.op.without_epilogue().formula());
+        let has_run = |step: &FormulaStep| matches!(&step.term, Term::Size(dim) if dim.has(Symbol::Run));
+        formulas.flat_map(Formula::steps).any(has_run)
+            || matches!(&*self.op, Op::Literal { values, .. } if values.iter().flat_map(Number::dim).any(|it| it.has(Symbol::Run)))
+    }
 }
 
 impl Hash for Node {

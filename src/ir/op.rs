@@ -6,7 +6,7 @@ use lanecast_io::weight::Weight;
 use ndarray::{ArcArray, IxDyn};
 
 use super::{
-    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Reducer, Rope,
+    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Recurrence, Reducer, Rope,
     Scalar, WithEpilogue,
 };
 
@@ -225,6 +225,22 @@ pub enum Op {
     /// `q, k, v` as above, the state `[batch, heads, k's width, v's width]` and the optional inputs, to the
     /// result and the new state. Neighbouring heads share a head of whichever has fewer.
     LinearAttention(LinearAttention),
+    /// `x, weights, bias, states, lengths` to the hidden state of each step, `[steps, directions, batch, hidden]`, and the
+    /// last states. `x` is what the inputs add to the gates, `[steps, batch, directions, gates * hidden]`, and the next
+    /// two are what the hidden state adds: `[directions, hidden, gates * hidden]` and `[directions, gates * hidden]`.
+    /// `states` is `[1 or 2, directions, batch, hidden]`. Past its length, an I32, a row keeps its state and gives zeros.
+    Recurrence(Recurrence),
+    /// In the first trip of a loop its input, and after that what the loop's `Repeat` has been given for it. See `loops`.
+    Carried {
+        id: usize,
+        index: usize,
+    },
+    /// `carried.., next.., collected..`, with that many of each of the first two, to the last carried values and a stack
+    /// of each collected one. The first that is carried counts the trips.
+    Repeat {
+        trips: Dim,
+        carried: usize,
+    },
     /// `logits, settings, tokens?`: draws a token from each row of logits. The last is the one at `position`, and is
     /// also written over the first of `tokens`, where the next step finds it. See `Sampling`.
     ///
@@ -242,6 +258,10 @@ impl Op {
             Self::WithEpilogue(fused) => Some(&fused.formula),
             _ => None,
         }
+    }
+
+    pub fn without_epilogue(&self) -> &Self {
+        if let Self::WithEpilogue(fused) = self { &fused.op } else { self }
     }
 
     /// Whether it can be the op of a `WithEpilogue`.

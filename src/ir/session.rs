@@ -133,6 +133,11 @@ pub trait SlotSession {
     /// Runs the held step, and with it those of the other slots, unless one of them has done so.
     async fn release(&mut self) -> Result<()>;
 
+    /// Takes the held step back, if it has not run and the device can spare itself the work. Tells whether it did.
+    fn withdraw(&mut self) -> bool {
+        false
+    }
+
     /// A step may have a shorter past than the one before it, but none below this, other than zero.
     fn shortest_past(&self) -> usize {
         0

@@ -1,8 +1,11 @@
 //! Walks an ONNX graph once, for inputs of given shapes, and leaves a flat graph of the IR.
 //!
-//! Functions are inlined, a branch is chosen and loops are unrolled. When an op needs the elements
+//! Functions are inlined, a branch is chosen, and a loop is unrolled unless it can be `rolled`.
+//! When an op needs the elements
 //! of a value on the host, and they do not follow from shapes and constants, an `Evaluator` runs
 //! the graph so far, and the op is lowered again.
+
+mod rolled;
 
 use std::collections::HashMap;
 
@@ -11,7 +14,7 @@ use lanecast_base::{Error, Result, bail, ensure, error};
 use lanecast_io::format::onnx::{self, Attribute, FunctionProto, MAX_NESTING, NodeProto, Opsets};
 use lanecast_ir::{DType, Dim, Graph, Numbers, Value};
 
-use super::call::{Call, Check, Flow, ImportState, LoopFlow, Operand, Repeated};
+use super::call::{Call, Check, Flow, ImportState, LoopFlow, Operand, Repeated, Trip};
 use super::{OnnxFile, ops};
 
 /// Ends loops and functions that multiply without adding to the graph, which has a limit of its own. A node or a
@@ -59,6 +62,7 @@ pub struct Importer<'a> {
     scopes: Vec<HashMap<&'a str, Operand>>,
     /// What each loop that has been entered holds between its trips.
     loops: Vec<Repeated>,
+    is_rolling: bool,
     work: usize,
     readbacks: usize,
 }
@@ -75,7 +79,7 @@ impl<'a> Importer<'a> {
             calls: 0,
             entropy,
         };
-        Self { shared, evaluator, scopes: Vec::new(), loops: Vec::new(), work: 0, readbacks: 0 }
+        Self { shared, evaluator, scopes: Vec::new(), loops: Vec::new(), is_rolling: false, work: 0, readbacks: 0 }
     }
 
     /// `inputs` has a value for each input of the model, or `None` to take its default.
@@ -259,6 +263,7 @@ impl<'a> Importer<'a> {
         };
         let looping = self.loops.iter().flat_map(|held| held.carried.iter().chain(held.collected.iter().flatten()));
         live.extend(self.scopes.iter().flat_map(HashMap::values).chain(looping).flat_map(Operand::values));
+        live.extend(self.loops.iter().flat_map(|held| &held.stacks));
         let elements = evaluator.evaluate(graph, wanted, &live, checks).await?;
         let work = live.len() + 2 * elements.len();
         known.insert(wanted, elements);
@@ -270,11 +275,15 @@ impl<'a> Importer<'a> {
         for mut repeat in repeats {
             let collected = repeat.body.outputs.len().checked_sub(repeat.carried.len() + usize::from(repeat.is_loop));
             let collected = collected.ok_or_else(|| error!(InvalidModel, "its body has too few outputs"))?;
+            if let Some(rolled) = self.rolled(&repeat, frame).await {
+                self.loops.push(rolled);
+                continue;
+            }
             let carried = std::mem::take(&mut repeat.carried);
-            self.loops.push(Repeated { carried, collected: vec![Vec::new(); collected], examples: Vec::new() });
+            self.loops.push(Repeated { carried, collected: vec![Vec::new(); collected], ..Repeated::default() });
             let own = self.loops.len() - 1;
             for trip in 0..repeat.trips {
-                let (goes_on, carried, collected) = self.trip(&repeat, own, trip, frame).await?;
+                let (goes_on, carried, collected) = self.trip(&repeat, self.loops[own].carried.clone(), Trip::Known(trip), frame).await?;
                 self.spend(collected.iter().map(|operand| CALL + 2 * operand.values().len()).sum())?;
                 self.loops[own].carried = carried;
                 self.loops[own].collected.iter_mut().zip(collected).for_each(|(list, operand)| list.push(operand));
@@ -293,17 +302,19 @@ impl<'a> Importer<'a> {
     async fn trip(
         &mut self,
         repeat: &LoopFlow<'a>,
-        own: usize,
-        trip: usize,
+        carried: Vec<Operand>,
+        trip: Trip,
         frame: GraphFrame<'_, 'a>,
     ) -> Result<(Option<Operand>, Vec<Operand>, Vec<Operand>)> {
         self.count_call()?;
         let graph = &mut self.shared.graph;
-        let carried = self.loops[own].carried.clone();
         let mut inputs = Vec::new();
         let carried_count = carried.len();
         if repeat.is_loop {
-            inputs.push(Operand::Value(graph.numbers(DType::I64, &[], [Dim::from(trip)])?));
+            inputs.push(Operand::Value(match trip {
+                Trip::Known(trip) => graph.numbers(DType::I64, &[], [Dim::from(trip)])?,
+                Trip::Counted(trip) => graph.cast(trip, DType::I64)?,
+            }));
             inputs.push(Operand::Value(graph.numbers(DType::Bool, &[], [Dim::ONE])?));
         }
         inputs.extend(carried);
@@ -328,7 +339,7 @@ impl<'a> Importer<'a> {
     async fn rehearse(&mut self, repeat: &LoopFlow<'a>, own: usize, frame: GraphFrame<'_, 'a>) -> Vec<Operand> {
         let evaluator = self.evaluator.take();
         let checks = self.shared.checks.len();
-        let outcome = self.trip(repeat, own, 0, frame).await;
+        let outcome = self.trip(repeat, self.loops[own].carried.clone(), Trip::Known(0), frame).await;
         self.evaluator = evaluator;
         self.shared.checks.truncate(checks);
         self.loops.truncate(own + 1);

@@ -9,6 +9,7 @@
 //! but the first can also take the tokens of several sequences at once. Any other graph has one program.
 
 mod caches;
+mod loops;
 mod lower;
 mod matmul;
 mod persistent;
@@ -19,7 +20,7 @@ mod slots;
 mod states;
 mod tensors;
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use lanecast_base::{Result, ensure, error};
 use lanecast_ir::{Bindings, Dim, Graph, Op, Seat};
@@ -89,6 +90,12 @@ impl BufferSize {
     }
 }
 
+/// Dispatches that run again and again.
+pub struct Repeat {
+    pub dispatches: Range<usize>,
+    pub trips: Dim,
+}
+
 pub struct Program {
     /// The most tokens in a step that it serves, of all sequences together.
     pub max_new: usize,
@@ -97,6 +104,8 @@ pub struct Program {
     /// Whether it serves several sequences at once.
     pub is_batched: bool,
     pub dispatches: Vec<Dispatch>,
+    /// In their order.
+    pub repeats: Vec<Repeat>,
     /// The dispatches from this one on serve only the output `names::DRAFT`.
     pub drafting_from: usize,
     pub scratch: Vec<BufferSize>,
@@ -108,6 +117,19 @@ impl Program {
     /// Its largest step within those bounds.
     pub fn bounds(&self, bounds: Bindings) -> Bindings {
         self.step(Bindings { new: bounds.new.min(self.max_new), ..bounds })
+    }
+
+    /// The first `count` dispatches, each as often as it runs.
+    pub fn sequence(&self, count: usize, at: Bindings) -> Vec<usize> {
+        let mut sequence = Vec::with_capacity(count);
+        let mut next = 0;
+        for Repeat { dispatches, trips } in &self.repeats {
+            sequence.extend(next..dispatches.start);
+            (0..trips.at(at)).for_each(|_| sequence.extend(dispatches.clone()));
+            next = dispatches.end;
+        }
+        sequence.extend(next..count);
+        sequence
     }
 
     /// What it computes when it is asked for that step.
@@ -134,8 +156,9 @@ impl Plan {
         let has_half_activations = rounding::has_half_activations(graph);
         let mut lengths = [1, VECTOR_TOKENS, MATRIX_TOKENS - 1, wanted.new].map(|new| wanted.new.min(new)).to_vec();
         lengths.dedup();
-        // The kernels of these ops index their buffers themselves.
-        let may_batch = !graph.nodes().iter().any(|node| matches!(*node.op, Op::Scatter(_) | Op::Suppress));
+        // The kernels of these ops index their buffers themselves, or run as often as one sequence needs.
+        let is_alone = |op: &Op| matches!(op, Op::Scatter(_) | Op::Suppress | Op::Repeat { .. } | Op::Recurrence(_));
+        let may_batch = !graph.nodes().iter().any(|node| is_alone(&node.op));
         let slots = if may_batch && !wanted.takes_turns { wanted.slots } else { 1 };
         let target = |new: usize, slots: usize| {
             let is_decoding = (2..=VECTOR_TOKENS).contains(&new) && wanted.slots.max(wanted.scored) > 1;

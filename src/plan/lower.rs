@@ -33,10 +33,10 @@ pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers
     if lowering.is_batched() && !lowering.serve_slots() {
         return Ok(None);
     }
-    let Lowering { dispatches, scratch, .. } = lowering;
+    let Lowering { dispatches, repeats, scratch, .. } = lowering;
     let Bindings { new: max_new, scored, slots, .. } = target.bounds;
     let mut program =
-        Program { max_new, scores_all: scored > 1, is_batched: slots > 1, dispatches, drafting_from, scratch, outputs };
+        Program { max_new, scores_all: scored > 1, is_batched: slots > 1, dispatches, repeats, drafting_from, scratch, outputs };
     scratch::share(&mut program, target.bounds);
     Ok(Some(program))
 }
@@ -44,7 +44,8 @@ pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers
 impl Lowering<'_> {
     fn nodes(&mut self, is_wanted: &dyn Fn(usize) -> bool) -> Result<()> {
         let mut sources = HashSet::new();
-        for (index, node) in self.graph.nodes().iter().enumerate().filter(|&(index, _)| is_wanted(index)) {
+        for index in self.graph.order().into_iter().filter(|&index| is_wanted(index)) {
+            let node = &self.graph.nodes()[index];
             let first = self.dispatches.len();
             let tensors = match self.on_caches(node)? {
                 Some(tensors) => tensors,
@@ -144,6 +145,9 @@ impl Lowering<'_> {
                 y
             }
             Op::LinearAttention(attrs) => return self.linear_attention(inputs, attrs, outputs),
+            Op::Recurrence(attrs) => return Ok(self.recurrence(*attrs, inputs, ty)),
+            Op::Carried { .. } => self.carried(inputs[0]),
+            Op::Repeat { trips, carried } => return Ok(self.repeat(trips, *carried, inputs, outputs)),
             Op::State { .. } | Op::Append | Op::RopeAppend { .. } | Op::Attention(_) => {
                 bail!(Internal, "{op:?} is lowered with the caches")
             }

@@ -10,7 +10,10 @@ pub fn share(program: &mut Program, bounds: Bindings) {
     let index = |buffer: BufferId| if let BufferId::Scratch(index) = buffer { Some(index) } else { None };
     let own = std::mem::take(&mut program.scratch);
     let mut last_use = vec![0; own.len()];
-    for (step, dispatch) in program.dispatches.iter().enumerate() {
+    // All of a loop counts as one step, since its values are needed again in the next trip.
+    let mut steps = Vec::from_iter(0..program.dispatches.len());
+    program.repeats.iter().for_each(|repeat| steps[repeat.dispatches.clone()].fill(repeat.dispatches.start));
+    for (&step, dispatch) in steps.iter().zip(&program.dispatches) {
         dispatch.bindings.iter().filter_map(|binding| index(binding.buffer)).for_each(|value| last_use[value] = step);
     }
     program.outputs.iter().filter_map(|output| index(output.buffer)).for_each(|value| last_use[value] = usize::MAX);
@@ -32,7 +35,7 @@ pub fn share(program: &mut Program, bounds: Bindings) {
             home
         }));
     };
-    for (step, dispatch) in program.dispatches.iter_mut().enumerate() {
+    for (&step, dispatch) in steps.iter().zip(&mut program.dispatches) {
         dispatch.bindings.iter_mut().for_each(|binding| assign(&mut binding.buffer, step));
     }
     program.outputs.iter_mut().for_each(|output| assign(&mut output.buffer, 0));

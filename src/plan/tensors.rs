@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use lanecast_ir::{DType, Dim, Formula, Graph, Op, Type, Value, View, dims};
 use lanecast_kernels::{BufferId, Dispatch, Target, TensorView};
 
-use super::{BufferSize, PersistentBuffers};
+use super::{BufferSize, PersistentBuffers, Repeat};
 
 pub struct Lowering<'a> {
     pub graph: &'a Graph,
@@ -16,6 +16,9 @@ pub struct Lowering<'a> {
     /// The tokens of each expert, for the choices that have been grouped.
     pub groups: HashMap<Value, TensorView>,
     pub dispatches: Vec<Dispatch>,
+    pub repeats: Vec<Repeat>,
+    /// The first dispatch of the loop that is being written.
+    pub body_start: usize,
     pub scratch: Vec<BufferSize>,
 }
 
@@ -28,6 +31,8 @@ impl<'a> Lowering<'a> {
             tensors: HashMap::new(),
             groups: HashMap::new(),
             dispatches: Vec::new(),
+            repeats: Vec::new(),
+            body_start: 0,
             scratch: Vec::new(),
         }
     }

@@ -37,7 +37,8 @@ impl Http for Fetch {
             // A browser may quote the address, with its secrets.
             let url = request.public_url();
             let cause = describe(&thrown).replace(&request.url, &url);
-            error!(Network, "{url} cannot be reached, or does not allow this origin (CORS): {cause}")
+            let or_else = if super::node::node().is_some() { "" } else { ", or does not allow this origin (CORS)" };
+            error!(Network, "{url} cannot be reached{or_else}: {cause}")
         })
     }
 

@@ -26,7 +26,7 @@ pub fn locate(list: &JsValue) -> Result<Location> {
     Ok(Location::new(Rc::new(Selection(files)), only))
 }
 
-pub async fn read_blob(blob: &Blob) -> Result<Vec<u8>, JsValue> {
+async fn read_blob(blob: &Blob) -> Result<Vec<u8>, JsValue> {
     Ok(Uint8Array::new(&settled::<JsValue>(blob.array_buffer()).await?).to_vec())
 }
 

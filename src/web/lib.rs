@@ -14,11 +14,13 @@ mod grammar;
 mod grammar_exports;
 #[cfg(feature = "onnx")]
 mod onnx;
-mod opfs;
+mod node;
 mod parts;
 mod pixels;
+mod store;
 #[cfg(feature = "text")]
 mod text;
+mod threads;
 mod unicode;
 mod webgpu;
 
@@ -37,8 +39,9 @@ use wasm_bindgen_futures::JsFuture;
 #[cfg(any(feature = "text", feature = "onnx"))]
 #[wasm_bindgen(start, private)]
 fn start() {
-    lanecast_base::parts::FETCH.provide(|name| Box::pin(parts::fetch(name)));
+    lanecast_base::parts::FETCH.provide(|name| Box::pin(async { parts::fetch(name).await.map(drop) }));
     lanecast_backend::browser::BROWSER.provide(&webgpu::WebGpu);
+    lanecast_backend::threads::WORKERS.provide(&threads::WebWorkers);
     #[cfg(feature = "text")]
     {
         lanecast_text::unicode::UNICODE.provide(unicode::UNICODE);
@@ -48,7 +51,7 @@ fn start() {
 }
 
 fn host(hub: HubOptions, reporter: &Reporter) -> Host {
-    Host { http: Rc::new(fetch::Fetch), store: Rc::new(opfs::Opfs), hub, reporter: reporter.clone() }
+    Host { http: Rc::new(fetch::Fetch), store: Rc::new(store::WeightCache), hub, reporter: reporter.clone() }
 }
 
 fn reporter(on_report: Function) -> Reporter {
@@ -89,6 +92,11 @@ impl From<Thrown> for JsValue {
 /// The result of a promise whose type the web platform guarantees.
 async fn settled<T: JsCast>(promise: Promise) -> Result<T, JsValue> {
     JsFuture::from(promise).await.map(JsCast::unchecked_into)
+}
+
+/// Of an `Error`.
+fn message(thrown: JsValue) -> String {
+    thrown.unchecked_into::<js_sys::Error>().message().as_string().unwrap_or_default()
 }
 
 fn describe(thrown: &JsValue) -> String {

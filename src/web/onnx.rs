@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 
-use js_sys::{Array, Function, Uint8Array};
+use js_sys::{Array, Function, Promise, Uint8Array};
 use lanecast::internal::{CheckOutcome, Data, HubOptions, Location, OnnxModel, OnnxSession, Place, Reporter};
 use lanecast::{Backend, LoadOptions, Tensor};
 use lanecast_backend::{Buffer, Device, ForeignBuffer};
@@ -12,6 +13,7 @@ use lanecast_base::{Result, error};
 use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
+use super::threads::{ASKED, sharing_the_thread, unless};
 use super::{Throws, describe, files, host, json_of, parse, reporter, to_js};
 
 thread_local! {
@@ -49,6 +51,7 @@ extern "C" {
 #[serde(rename_all = "camelCase")]
 struct SessionRequest {
     free_dimension_overrides: HashMap<String, u64>,
+    threads: Option<NonZeroUsize>,
     #[serde(deserialize_with = "lanecast_io::format::config::nested")]
     options: Option<LoadOptions>,
 }
@@ -56,7 +59,7 @@ struct SessionRequest {
 /// Opens the shared device, and returns the browser's object for it.
 #[wasm_bindgen(js_name = openDevice)]
 pub async fn open_device(on_report: Function) -> Throws<JsValue> {
-    let shared = Device::shared(Rc::new(super::opfs::Opfs), &reporter(on_report)).await?;
+    let shared = Device::shared(Rc::new(super::store::WeightCache), &reporter(on_report)).await?;
     let device = shared.gpu().and_then(|gpu| gpu.device.as_webgpu()).map(JsValue::from).unwrap_or_default();
     GPU.set(Some(shared));
     Ok(device)
@@ -76,26 +79,35 @@ pub async fn check_device(baseline: bool, only: String, on_report: Function, on_
 }
 
 #[wasm_bindgen]
-pub struct SessionHandle(OnnxSession);
+pub struct SessionHandle {
+    session: OnnxSession,
+    is_on_cpu: bool,
+}
 
-/// A source is an absolute URL or a blob. Unless the backend is `cpu`, `openDevice` comes first.
+/// A source is an absolute URL or a blob. Unless the backend is `cpu`, `openDevice` comes first. Settling
+/// `cancel` stops a call.
 #[wasm_bindgen]
 pub async fn create(
     source: JsValue,
     external: Vec<ExternalFile>,
     request: String,
     on_report: Function,
+    cancel: Promise,
 ) -> Throws<SessionHandle> {
-    let SessionRequest { free_dimension_overrides, options } = parse(&request)?;
+    let SessionRequest { free_dimension_overrides, threads, options } = parse(&request)?;
     let reporter = reporter(on_report);
     let options = options.unwrap_or_default();
-    let mut location = locate(source, &reporter).await?;
-    for file in external {
-        location.substitute(&file.path(), locate(file.source(), &reporter).await?);
-    }
-    let model = OnnxModel::open(location, &free_dimension_overrides, &reporter).await?;
+    ASKED.set(threads);
+    let open = async {
+        let mut location = locate(source, &reporter).await?;
+        for file in external {
+            location.substitute(&file.path(), locate(file.source(), &reporter).await?);
+        }
+        OnnxModel::open(location, &free_dimension_overrides, &reporter).await
+    };
+    let model = unless(cancel, open).await?;
     let gpu = GPU.with_borrow(|gpu| gpu.as_ref().map(Device::sibling)).filter(|_| options.backend != Backend::Cpu);
-    Ok(SessionHandle(model.start_on(gpu.unwrap_or_else(Device::cpu), &options)))
+    Ok(SessionHandle { is_on_cpu: gpu.is_none(), session: model.start_on(gpu.unwrap_or_else(Device::cpu), &options) })
 }
 
 async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {
@@ -109,17 +121,18 @@ async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {
 #[wasm_bindgen]
 impl SessionHandle {
     pub fn ports(&self) -> JsValue {
-        to_js(&self.0.ports)
+        to_js(&self.session.ports)
     }
 
-    pub async fn prepare(&mut self, fetches: String) -> Throws<()> {
-        Ok(self.0.prepare(&json_of::<Vec<(String, Place)>>(&fetches)?).await?)
+    pub async fn prepare(&mut self, fetches: String, cancel: Promise) -> Throws<()> {
+        Ok(unless(cancel, self.session.prepare(&json_of::<Vec<(String, Place)>>(&fetches)?)).await?)
     }
 
     /// For each fetch its type, its shape, and its bytes or a `GPUBuffer` that is now the caller's.
-    pub async fn run(&mut self, feeds: Vec<Feed>, fetches: String) -> Throws<Array> {
+    pub async fn run(&mut self, feeds: Vec<Feed>, fetches: String, cancel: Promise) -> Throws<Array> {
         let feeds = feeds.iter().map(|feed| Ok((feed.name(), tensor(feed)?))).collect::<Result<_>>()?;
-        let outputs = self.0.run(feeds, &json_of::<Vec<(String, Place)>>(&fetches)?).await?;
+        let fetches = json_of::<Vec<(String, Place)>>(&fetches)?;
+        let outputs = unless(cancel, sharing_the_thread(self.is_on_cpu, self.session.run(feeds, &fetches))).await?;
         Ok(outputs
             .into_iter()
             .map(|output| Array::of3(&to_js(&output.dtype), &to_js(&output.shape), &hand_over(output.data)))

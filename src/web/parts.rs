@@ -12,8 +12,9 @@ extern "C" {
     async fn fetch_part(name: &str, exports: JsValue) -> Result<JsValue, JsValue>;
 }
 
-pub async fn fetch(name: &str) -> Result<()> {
-    fetch_part(name, wasm_bindgen::exports()).await.map(drop).map_err(|thrown| unavailable(&thrown))
+/// Gives its `WebAssembly.Module`.
+pub async fn fetch(name: &str) -> Result<JsValue> {
+    fetch_part(name, wasm_bindgen::exports()).await.map_err(|thrown| unavailable(&thrown))
 }
 
 /// From the `LanecastError` of a module that did not load.

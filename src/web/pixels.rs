@@ -1,10 +1,10 @@
-//! Has the browser decode an image.
+//! Has the browser, or in Node the module of codecs, decode an image.
 
 use js_sys::Uint8Array;
 use lanecast_media::image::{Image, check_size};
 use wasm_bindgen::prelude::*;
 
-use super::describe;
+use super::message;
 
 // The path is that of pkg-template/src/pixels.ts, from where the module's own script lies.
 #[wasm_bindgen(raw_module = "../pixels.js")]
@@ -31,9 +31,9 @@ extern "C" {
 }
 
 pub async fn decode(file: &[u8]) -> Result<Image, String> {
-    let bitmap: Bitmap = decode_image(file.into()).await.map_err(|thrown| describe(&thrown))?.unchecked_into();
+    let bitmap: Bitmap = decode_image(file.into()).await.map_err(message)?.unchecked_into();
     let size = [bitmap.height(), bitmap.width()];
-    let rgb = check_size(size[1], size[0]).and_then(|()| read_pixels(&bitmap).map_err(|thrown| describe(&thrown)));
+    let rgb = check_size(size[1], size[0]).and_then(|()| read_pixels(&bitmap).map_err(message));
     bitmap.close();
     Ok(Image { size, pixels: bytemuck::cast_vec(rgb?) })
 }

@@ -1,12 +1,8 @@
 //! The exports of the module behind `lanecast`.
 
-use std::future::{Future, poll_fn};
-use std::pin::pin;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
-use std::task::Poll;
-use std::time::Duration;
 
-use futures::future::{Either, select};
 use futures::{StreamExt, stream};
 use js_sys::{Function, Promise, Uint8Array};
 use lanecast::LoadOptions;
@@ -19,9 +15,9 @@ use lanecast_base::{Result, error, parts};
 use serde::{Deserialize, Serialize};
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
-use web_time::Instant;
 
-use super::opfs::Opfs;
+use super::store::WeightCache;
+use super::threads::{ASKED, sharing_the_thread, unless};
 use super::{Throws, describe, disk, files, host, parse, reporter, to_js};
 
 #[derive(Deserialize)]
@@ -31,6 +27,7 @@ struct LoadRequest {
     base_url: String,
     hf_endpoint: Option<String>,
     hf_token: Option<String>,
+    threads: Option<NonZeroUsize>,
     #[serde(deserialize_with = "lanecast_io::format::config::nested")]
     options: Option<LoadOptions>,
 }
@@ -74,6 +71,7 @@ pub async fn load(
     let mut request: LoadRequest = parse(&request)?;
     let options = request.options.take().unwrap_or_default();
     options.check()?;
+    ASKED.set(request.threads);
     let reporter = reporter(on_report);
     let name = source.as_string().unwrap_or("local".into());
     let load = async {
@@ -86,7 +84,7 @@ pub async fn load(
         if draft.is_truthy() {
             opened = opened.with_draft(locate(draft, &request, &reporter).await?).await?;
         }
-        Service::load(opened, name, &options, Rc::new(Opfs)).await
+        Service::load(opened, name, &options, Rc::new(WeightCache)).await
     };
     Ok(ModelHandle(unless(cancel, load).await?))
 }
@@ -168,15 +166,15 @@ impl ModelHandle {
 
 #[wasm_bindgen(js_name = listCache)]
 pub async fn list_cache() -> Throws<JsValue> {
-    Ok(parts::catalog(async || Ok(to_js(&cached_models(Rc::new(Opfs)).await))).await?)
+    Ok(parts::catalog(async || Ok(to_js(&cached_models(Rc::new(WeightCache)).await))).await?)
 }
 
 #[wasm_bindgen(js_name = removeFromCache)]
 pub async fn remove_from_cache(model: String, only_prefixes: bool, base_url: String) -> Throws<f64> {
     let model = absolute(model, &base_url)?;
     let remove = async || match only_prefixes {
-        true => remove_prefixes(Rc::new(Opfs), &model).await,
-        false => remove_cached(Rc::new(Opfs), &model).await,
+        true => remove_prefixes(Rc::new(WeightCache), &model).await,
+        false => remove_cached(Rc::new(WeightCache), &model).await,
     };
     Ok(parts::catalog(remove).await? as f64)
 }
@@ -197,7 +195,7 @@ async fn locate(source: JsValue, request: &LoadRequest, reporter: &Reporter) -> 
     let location = match source.as_string() {
         Some(model) => Location::remote(&absolute(model, &request.base_url)?, &host).await?,
         None if source.is_array() => files::locate(&source)?,
-        None => disk::locate(source.unchecked_into()),
+        None => disk::locate(source.unchecked_into())?,
     };
     Ok(location.with_hub(host))
 }
@@ -210,28 +208,4 @@ fn upload(pull: Function) -> Upload {
         Ok(bytes.dyn_ref::<Uint8Array>().map(|bytes| (bytes.to_vec(), pull)))
     };
     stream::try_unfold(pull, next).boxed_local()
-}
-
-async fn unless<T>(cancel: Promise, work: impl Future<Output = Result<T>>) -> Result<T> {
-    match select(JsFuture::from(cancel), pin!(work)).await {
-        Either::Left(_) => Err(error!(Aborted, "the call was aborted")),
-        Either::Right((outcome, _)) => outcome,
-    }
-}
-
-/// The CPU backend never waits for the browser, so without these pauses no event would be handled.
-async fn sharing_the_thread<T>(is_on_cpu: bool, work: impl Future<Output = T>) -> T {
-    const TURN: Duration = Duration::from_millis(100);
-    let mut work = pin!(work);
-    loop {
-        let resumed = Instant::now();
-        let turn = poll_fn(|context| match !is_on_cpu || resumed.elapsed() < TURN {
-            true => work.as_mut().poll(context).map(Some),
-            false => Poll::Ready(None),
-        });
-        if let Some(outcome) = turn.await {
-            return outcome;
-        }
-        gloo::timers::future::TimeoutFuture::new(0).await;
-    }
 }

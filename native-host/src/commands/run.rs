@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::Args;
 use lanecast::Result;
@@ -22,11 +23,14 @@ pub struct RunArgs {
     /// Run it once more, and show the GPU time and the bytes of each kernel
     #[arg(long)]
     profile: bool,
+    /// Then run it this many times more, and show how long each took
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    runs: usize,
     #[command(flatten)]
     pub load: LoadArgs,
 }
 
-pub async fn run(RunArgs { input, output_dir, profile, load }: RunArgs) -> Result<()> {
+pub async fn run(RunArgs { input, output_dir, profile, runs, load }: RunArgs) -> Result<()> {
     let feeds = input.into_iter().map(|(name, path)| Ok((name, npy::read(&path)?))).collect::<Result<Vec<_>>>()?;
     let reporter = console::reporter();
     let model = OnnxModel::open(host::locate(&load.model, &reporter).await?, &HashMap::new(), &reporter).await?;
@@ -40,6 +44,11 @@ pub async fn run(RunArgs { input, output_dir, profile, load }: RunArgs) -> Resul
         let data = tensor.data.bytes().unwrap_or_default();
         npy::NpyOutput::create(&path)?.write(tensor.dtype, &tensor.shape, data)?;
         console::print(&format!("{}  {}{:?}  {name:?}\n", path.display(), tensor.dtype, tensor.shape))?;
+    }
+    for _ in 0..runs {
+        let start = Instant::now();
+        session.run(feeds.clone(), &fetches).await?;
+        console::print(&format!("{:.3} ms\n", start.elapsed().as_secs_f64() * 1e3))?;
     }
     if profile {
         let (bandwidth, kernels) = session.profile(feeds, &fetches).await?;

@@ -1,9 +1,9 @@
 import { toError } from '../error.js';
-import { starter } from '../starter.js';
+import { canShare, starter } from '../starter.js';
 import init, { openDevice } from '../wasm/onnx.js';
 import { onReport } from './log.js';
 
-export const start = starter(init, () => new URL('../wasm/onnx_bg.wasm', import.meta.url));
+export const start = starter(init, () => new URL('../wasm/onnx_bg.wasm', import.meta.url), canShare);
 
 let opening: Promise<GPUDevice> | undefined;
 let opened: GPUDevice | undefined;

@@ -9,7 +9,10 @@ export interface Env extends Ignored {
   /** From `error` up, warnings stay off the console. At `verbose`, it tells how long optimizing takes. */
   logLevel?: LogLevel | undefined;
   readonly versions: Readonly<Record<string, string>>;
-  readonly wasm: Ignored;
+  readonly wasm: Ignored & {
+    /** The most threads on the CPU, if it is set before the first session there. 0 is the default: one for each core. */
+    numThreads?: number | undefined;
+  };
   readonly webgl: Ignored;
   readonly webgpu: Ignored & {
     /** Await it. As in onnxruntime-web, it is the device itself once a session exists. */

@@ -1,9 +1,12 @@
-import { invalid, LanecastError, toError } from '../error.js';
+import { aborted, invalid, LanecastError, toError } from '../error.js';
 import { toJson } from '../json.js';
-import * as wasm from '../wasm/onnx.js';
-import { sharedDevice, start } from './device.js';
+import { node } from '../node.js';
+import { onAbort } from '../signals.js';
+import { sharedDevice } from './device.js';
+import { env } from './env.js';
+import { type Handle, openerForCpu, openHere, type Port, type Signal } from './handle.js';
 import { onReport, warn } from './log.js';
-import { type FileType, toSource } from './sources.js';
+import type { FileType } from './sources.js';
 import { isTensor, type Tensor, type TensorLike } from './tensor.js';
 import { type Feed, fill, type Output, toFeed, toTensor } from './transfer.js';
 
@@ -11,15 +14,21 @@ type OutputLocation = 'cpu' | 'cpu-pinned' | 'gpu-buffer';
 
 export declare namespace InferenceSession {
   interface SessionOptions {
-    /** Only tells whether the CPU may stand in for a missing GPU: it may not if this lists `webgpu` alone. */
+    /** With only `wasm` or `cpu`, the CPU is used, and with only `webgpu` the GPU. Otherwise the GPU, if there is one. */
     executionProviders?: readonly (string | { readonly name: string; [option: string]: unknown })[];
     externalData?: readonly (string | { path: string; data: FileType })[];
     freeDimensionOverrides?: Readonly<Record<string, number>>;
     preferredOutputLocation?: OutputLocation | Readonly<Record<string, OutputLocation>>;
     graphOptimizationLevel?: 'disabled' | 'basic' | 'extended' | 'layout' | 'all';
+    /** Aborts the load. */
+    signal?: AbortSignal;
     [ignored: string]: unknown;
   }
-  type RunOptions = Record<string, unknown>;
+  interface RunOptions {
+    /** Ends the run, which then fails with `ABORTED`. */
+    signal?: AbortSignal;
+    [ignored: string]: unknown;
+  }
   type OnnxValueMapType = Readonly<Record<string, Tensor>>;
   type FeedsType = Readonly<Record<string, TensorLike>>;
   type FetchesType = readonly string[] | Readonly<Record<string, TensorLike | null>>;
@@ -33,28 +42,20 @@ export declare namespace InferenceSession {
   }
 }
 
-interface Port {
-  name: string;
-  type: Tensor.Type;
-  shape: (number | string)[] | null;
-  optional: boolean;
-}
-
 function metadata(ports: Port[]): InferenceSession.ValueMetadata[] {
   const required = ports.filter((port) => !port.optional);
   return required.map(({ name, type, shape }) => ({ name, isTensor: true, type, shape: shape ?? [] }));
 }
 
 /** Undefined means the CPU. */
-async function chooseDevice({
-  executionProviders = [],
-}: InferenceSession.SessionOptions): Promise<GPUDevice | undefined> {
+async function chooseDevice({ executionProviders = [] }: InferenceSession.SessionOptions): Promise<GPUDevice | undefined> {
+  const names = executionProviders.map((provider) => (typeof provider === 'string' ? provider : provider.name));
+  const isOnly = (...some: string[]): boolean => names.length > 0 && names.every((name) => some.includes(name));
+  if (isOnly('wasm', 'cpu') || (node && !isOnly('webgpu') && !(await node.hasGpu()))) return undefined;
   try {
     return await sharedDevice();
   } catch (thrown) {
-    const names = executionProviders.map((provider) => (typeof provider === 'string' ? provider : provider.name));
-    if (toError(thrown).code !== 'NO_ADAPTER' || (names.length > 0 && names.every((name) => name === 'webgpu')))
-      throw thrown;
+    if (toError(thrown).code !== 'NO_ADAPTER' || isOnly('webgpu')) throw thrown;
     warn('there is no GPU to use, so the model runs on the CPU, which is far slower');
     return undefined;
   }
@@ -72,15 +73,15 @@ export class InferenceSession {
   readonly outputNames: readonly string[];
   readonly inputMetadata: readonly InferenceSession.ValueMetadata[];
   readonly outputMetadata: readonly InferenceSession.ValueMetadata[];
-  readonly #session: wasm.SessionHandle;
+  readonly #session: Handle;
   readonly #device: GPUDevice | undefined;
   /** The outputs that stay on the GPU unless a run says otherwise. */
   readonly #staying = new Set<string>();
   #last: Promise<unknown> = Promise.resolve();
   #released = false;
 
-  private constructor(session: wasm.SessionHandle, device: GPUDevice | undefined) {
-    const ports: { inputs: Port[]; outputs: Port[] } = session.ports();
+  private constructor(session: Handle, device: GPUDevice | undefined) {
+    const { ports } = session;
     this.inputMetadata = metadata(ports.inputs);
     this.outputMetadata = metadata(ports.outputs);
     this.inputNames = this.inputMetadata.map(({ name }) => name);
@@ -101,23 +102,23 @@ export class InferenceSession {
     try {
       const [offset, length] = rest.filter((argument) => typeof argument === 'number');
       const options: InferenceSession.SessionOptions = Object(rest.find((argument) => typeof argument === 'object'));
-      const files = (options.externalData ?? []).map(async (file) => {
-        const { path, data } = typeof file === 'string' ? { path: file, data: file } : file;
-        return { path: String(path), source: await toSource(data) };
-      });
+      const external = (options.externalData ?? []).map((file) =>
+        typeof file === 'string' ? { path: file, data: file } : { path: String(file.path), data: file.data },
+      );
       const part = offset === undefined ? model : new Uint8Array(model as ArrayBufferLike, offset, length);
-      const [source, external] = await Promise.all([toSource(part), Promise.all(files), start()]);
       const device = await chooseDevice(options);
       const request = toJson({
         freeDimensionOverrides: overrides(options),
+        threads: env.wasm.numThreads || undefined,
         options: {
           backend: device ? 'webgpu' : 'cpu',
           disablePass: options.graphOptimizationLevel === 'disabled' ? ['all'] : [],
         },
       });
-      created = new InferenceSession(await wasm.create(source, external, request, onReport), device);
+      const open = device ? openHere : openerForCpu;
+      created = new InferenceSession(await open(part, external, request, onReport, options.signal), device);
       created.#prefer(options.preferredOutputLocation ?? 'cpu');
-      await created.#session.prepare(created.#places(created.#fetches(undefined)));
+      await created.#session.prepare(created.#places(created.#fetches(undefined)), options.signal);
       return created;
     } catch (thrown) {
       await created?.release();
@@ -132,16 +133,21 @@ export class InferenceSession {
     fetches: InferenceSession.FetchesType,
     options?: InferenceSession.RunOptions,
   ): Promise<InferenceSession.ReturnType>;
-  async run(feeds: InferenceSession.FeedsType, second?: unknown): Promise<InferenceSession.ReturnType> {
+  async run(feeds: InferenceSession.FeedsType, second?: unknown, third?: unknown): Promise<InferenceSession.ReturnType> {
     if (this.#released) throw new LanecastError('DISPOSED', 'the session has been released');
     if (typeof feeds !== 'object' || feeds === null || isTensor(feeds) || Array.isArray(feeds)) {
       throw invalid(`the feeds must be an object with a Tensor for each of ${JSON.stringify(this.inputNames)}`);
     }
     const fed = Object.entries(feeds).map(([name, tensor]) => toFeed(name, tensor, this.#device));
     const fetches = this.#fetches(second);
-    const result = this.#last.then(() => this.#execute(fed, fetches));
+    const { signal: given } = Object(third ?? second);
+    const signal = given instanceof AbortSignal ? given : undefined;
+    const result = this.#last.then(() => this.#execute(fed, fetches, signal));
     this.#last = result.catch(() => {});
-    return result;
+    // It fails at once, even while it waits for its turn.
+    return new Promise((resolve, reject) => {
+      result.then(resolve, reject).finally(onAbort(signal, () => reject(aborted())));
+    });
   }
 
   /** Lets the runs that have been asked for finish. Outputs on the GPU outlive it. */
@@ -157,9 +163,10 @@ export class InferenceSession {
   /** Does nothing. */
   endProfiling(): void {}
 
-  async #execute(feeds: Feed[], fetches: Map<string, TensorLike | null>): Promise<InferenceSession.ReturnType> {
+  async #execute(feeds: Feed[], fetches: Map<string, TensorLike | null>, signal: Signal): Promise<InferenceSession.ReturnType> {
     try {
-      const outputs: Output[] = await this.#session.run(feeds, this.#places(fetches));
+      if (signal?.aborted) throw aborted();
+      const outputs = await this.#session.run(feeds, this.#places(fetches), signal);
       const tensors = [...fetches].map(async ([name, target], index) => {
         const tensor = toTensor(outputs[index] as Output, this.#device);
         return [name, target ? await fill(name, target, tensor, this.#device) : tensor];

@@ -21,7 +21,7 @@ async function resolve(address: string | URL): Promise<string | Blob> {
   const url = new URL(address, base);
   if (url.protocol === 'http:' || url.protocol === 'https:') return url.href;
   try {
-    return await (node && url.protocol === 'file:' ? node.open(url) : (await fetch(url)).blob());
+    return node && url.protocol === 'file:' ? node.open(url) : await (await fetch(url)).blob();
   } catch (cause) {
     throw new LanecastError('NOT_FOUND', `a ${url.protocol} URL cannot be read: ${cause}`);
   }

@@ -106,7 +106,8 @@ impl Compiled {
         let is_decoding = at.iter().all(|at| at.past > 0 && at.new + at.seat.other_rows <= VECTOR_TOKENS);
         let limit = if is_decoding { ceiling } else { gpu.budget.within(ceiling) };
         self.blocks.iter_mut().for_each(|block| block.write_whole(at, &mut self.words));
-        let loads = self.steps[..bind_groups.len()].iter().map(|&(_, block)| self.blocks[block].load);
+        let sequence = program.sequence(bind_groups.len(), at[0]);
+        let loads = sequence.iter().map(|&dispatch| self.blocks[self.steps[dispatch].1].load);
         let launched = loads.clone().filter(|load| load.groups > 0).count();
         gpu.widest_batch_step.update(|widest| widest.max((at.len(), launched)));
         let submissions = schedule(loads, limit);
@@ -117,7 +118,7 @@ impl Compiled {
                 gpu.queue.submit([std::mem::replace(encoder, gpu.encoder()).finish()]);
             }
             // A dispatch that runs in parts has its block written for each, and then as it was.
-            let cut = groups.as_ref().map(|_| self.steps[dispatches.start].1);
+            let cut = groups.as_ref().map(|_| self.steps[sequence[dispatches.start]].1);
             if let Some((block, groups)) = cut.zip(groups.clone()) {
                 self.blocks[block].write(at, groups, &mut self.words);
             }
@@ -128,7 +129,7 @@ impl Compiled {
                 launch(pass, pipeline, &bind_groups[dispatch], self.blocks[*block].grid);
             };
             let groups_of = |dispatch: usize| self.blocks[self.steps[dispatch].1].load.groups;
-            let dispatches = dispatches.filter(|&dispatch| groups_of(dispatch) > 0);
+            let dispatches = sequence[dispatches].iter().copied().filter(|&dispatch| groups_of(dispatch) > 0);
             if let Some(profiler) = &mut *gpu.profiler.borrow_mut() {
                 for dispatch in dispatches {
                     let is_first_part = groups.as_ref().is_none_or(|groups| groups.start == 0);

@@ -15,6 +15,9 @@ const START: u64 = 1 << 31;
 /// Watchdogs allow a second or two. The rest is for kernels that are slower than those that were timed.
 const TARGET: Duration = Duration::from_millis(125);
 
+/// However little each does, it takes some microseconds.
+const MAX_DISPATCHES: usize = 4096;
+
 /// How much work a device is trusted with in one submission. It grows as the device shows its speed.
 pub struct Budget {
     start: u64,
@@ -63,7 +66,7 @@ pub fn schedule(loads: impl Iterator<Item = DispatchLoad>, limit: u64) -> Vec<Su
     let mut spent = 0u64;
     for (index, DispatchLoad { groups, each, rounds }) in loads.enumerate() {
         let work = each.saturating_mul(groups.into());
-        if spent.saturating_add(work) > limit || rounds > 1 {
+        if spent.saturating_add(work) > limit || rounds > 1 || open.len() == MAX_DISPATCHES {
             submissions.extend((!open.is_empty()).then_some(Submission {
                 dispatches: open,
                 groups: None,

@@ -10,11 +10,11 @@ use pollster::block_on;
 use super::{Adapter, KernelTest, load, run_step};
 use crate::{Data, Device, Place, Step, TensorMap};
 
-const WIDTH: usize = 128;
-const CONTEXT: usize = 400;
+pub const WIDTH: usize = 128;
+pub const CONTEXT: usize = 400;
 
 /// An attention block with its residual, and a last row whose width is no multiple of four.
-fn block(storage: Storage, before: Option<usize>) -> Graph {
+pub fn block(storage: Storage, before: Option<usize>) -> Graph {
     let mut graph = Graph::default();
     let x = graph.floats(dims![1, New, WIDTH]);
     let linear = |graph: &mut Graph, x, rows, seed| {
@@ -48,7 +48,7 @@ fn block(storage: Storage, before: Option<usize>) -> Graph {
 }
 
 /// Each round has the new tokens of each slot. Together they take each of the programs.
-const ROUNDS: [[usize; 3]; 6] = [[140, 1, 9], [1, 70, 1], [1, 1, 1], [3, 1, 4], [1, 20, 1], [0, 1, 1]];
+pub const ROUNDS: [[usize; 3]; 6] = [[140, 1, 9], [1, 70, 1], [1, 1, 1], [3, 1, 4], [1, 20, 1], [0, 1, 1]];
 
 fn check(graph: Graph, adapter: Adapter, tolerance: f32, kernel: &str) {
     let bounds = Bindings { slots: 3, ..Bindings::step(160, CONTEXT) };

@@ -172,14 +172,18 @@ fn an_input_that_was_never_given_is_an_error() {
 }
 
 #[test]
-fn the_interpreter_does_not_fill_up_a_short_input() {
+fn the_cpu_does_not_fill_up_a_short_input() {
     let mut graph = Graph::default();
     let x = graph.floats(dims![4]);
     graph.outputs = vec![graph.node(x + 1.0)];
     let at = Bindings::default();
-    let mut session = load(Device::interpreter(), &graph, at);
-    let failure = block_on(session.submit(Step { at, inputs: &zeros(3), outputs: &[Place::Host] })).unwrap_err();
-    assert_eq!(failure.message, r#"input "0" has 3 of its 4 elements"#);
+    for device in [Device::interpreter(), Device::cpu()] {
+        let mut session = load(device, &graph, at);
+        // The second would replay the first's plan.
+        run_step(&mut *session, at, &zeros(4), 1);
+        let failure = block_on(session.submit(Step { at, inputs: &zeros(3), outputs: &[Place::Host] })).unwrap_err();
+        assert_eq!(failure.message, r#"input "0" has 3 of its 4 elements"#);
+    }
 }
 
 #[test]
@@ -191,7 +195,7 @@ fn a_missing_or_unknown_input_is_refused() {
     let graph = graph.rebuild(&Default::default()).unwrap();
     let at = Bindings::default();
     let gpu = block_on(Gpu::open(Backend::Auto, Level::Full, false)).unwrap();
-    for device in [Device::interpreter(), Device::on(gpu.into())] {
+    for device in [Device::interpreter(), Device::cpu(), Device::on(gpu.into())] {
         let mut session = load(device, &graph, at);
         let unread = TensorMap::new().with("unread", &[0f32]);
         let complete = unread.clone().with("x", &[2f32]);

@@ -1,16 +1,13 @@
-use lanecast_cpu::MatMulMode;
 use lanecast_io::encoding::Conversion::{BF16, F16, F32};
 use lanecast_io::encoding::{Encoding, FORMATS, NBits, Zeros};
 use lanecast_io::weight::Weight;
 use lanecast_ir::Symbol::New;
 use lanecast_ir::{DType, Expr, Float, Gate, Graph, MatMul, Math, Op, Storage, Value, dims};
 use lanecast_kernels::{MatVecShape, MatVecShapes};
-use lanecast_testing::{Spelled, TestGraph, error, format, weight};
+use lanecast_testing::{Spelled, TestGraph, format, weight};
 
 use super::attention::cached;
 use super::{Adapter, KernelTest};
-use crate::Device;
-use crate::testing::load;
 
 /// A matmul on each path, and a lookup.
 fn case(weight: Weight, name: &str, gated: bool) -> KernelTest {
@@ -287,23 +284,4 @@ fn the_input_may_be_an_unaligned_view() {
     let x = graph.slice(wide, 1, 3, 64).unwrap();
     graph.outputs = vec![graph.project(x, weight(Encoding::Q4_0, 5, 64, 5)).unwrap()];
     KernelTest::new(graph, &[(2, 0), (11, 0)], &["matbatch.q4_0", "matmul.q4_0"]).check();
-}
-
-#[test]
-fn the_cpu_backend_multiplies_as_the_interpreter_does() {
-    let nibbles = [(32, F32, Zeros::Constant(8)), (64, F16, Zeros::Packed), (128, BF16, Zeros::Floats(F16))]
-        .map(|(block, scales, zeros)| NBits { bits: 4, block, padded: true, signed: false, scales, zeros });
-    let floats = [Encoding::F32, Encoding::F16, Encoding::BF16].into_iter().flat_map(|it| [(it, 37), (it, 512)]);
-    let blocks = FORMATS.into_iter().map(Encoding::Blocks).chain(nibbles.map(Encoding::NBits));
-    for (index, (encoding, cols)) in floats.chain(blocks.map(|it| (it, 512))).enumerate() {
-        // Over two panels of rows, and enough for threads.
-        let case = case(weight(encoding, 202, cols, 3), "", index % 2 == 0);
-        let run = |mode| case.run(&mut *load(Device::Cpu(mode, Default::default()), &case.graph, case.bounds()));
-        let want = run(MatMulMode::Plain);
-        for (mode, bound) in [(MatMulMode::Fast, 1e-5), (MatMulMode::Rounding, 1e-4)] {
-            for (got, want) in run(mode).iter().zip(&want) {
-                assert!(error(got, want) <= bound, "{encoding:?} is off by {}", error(got, want));
-            }
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! Each kernel against the CPU interpreter, on odd shapes. The interpreter itself is checked
+//! Each kernel of the GPU, and of the CPU in each instruction set, against the interpreter, on odd shapes. The interpreter itself is checked
 //! against transformers, onnxruntime and gguf in `tests/`.
 //!
 //! Every shader met here is also validated with naga and translated to CUDA, MSL and HLSL. If `LANECAST_SHADERS` names
@@ -8,6 +8,7 @@
 mod attention;
 mod batch;
 mod counts;
+mod cpu;
 mod elementwise;
 mod epilogues;
 mod experts;
@@ -28,7 +29,8 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use lanecast_base::Reporter;
-use lanecast_ir::{Bindings, Graph, Scalar};
+use lanecast_cpu::{Cpu, Isa};
+use lanecast_ir::{Bindings, Graph, Node, Op, Scalar, Storage};
 use lanecast_kernels::{Arithmetic, MatVecShapes, MatrixUnits};
 use lanecast_plan::{Capabilities, Plan};
 use lanecast_testing::{bounds, error, run, run_step};
@@ -94,17 +96,29 @@ impl KernelTest {
 
     fn check(&self) {
         let expected = self.run(&mut *load(Device::interpreter(), &self.graph, self.bounds()));
+        // With a narrow cache, the CPU always rounds the activations of quantized weights, to 16 bits at least.
+        let is_narrow = |node: &Node| matches!(*node.op, Op::State { storage, .. } if storage != Storage::F32);
+        let rounding = if self.graph.nodes().iter().any(is_narrow) { 1e-4 } else { 0.0 };
+        for isa in Isa::all() {
+            let mut session = load(Device::Cpu(Cpu::with(isa)), &self.graph, self.bounds());
+            self.compare(&mut *session, &expected, self.tolerance.max(rounding), isa.name);
+        }
+        if std::env::var_os("ONLY_CPU").is_some() { return; }
         for &adapter in &self.adapters {
             let mut session = self.on_gpu(adapter);
             let used = self.steps.iter().flat_map(|&(new, _)| session.kernels(new));
             let used: BTreeSet<_> = used.map(|name| name.replace(".subgroups", "")).collect();
             assert_eq!(used, self.kernels.iter().cloned().collect());
-            for (index, (got, want)) in self.run(&mut *session).iter().zip(&expected).enumerate() {
-                let error = error(got, want);
-                let output = self.graph.ty(self.graph.outputs[index % self.graph.outputs.len()]);
-                let step = self.steps[index / self.graph.outputs.len()];
-                assert!(error <= self.tolerance, "{used:?}, {output:?}, step {step:?}, {adapter:?}: off by {error}");
-            }
+            self.compare(&mut *session, &expected, self.tolerance, &format!("{used:?}, {adapter:?}"));
+        }
+    }
+
+    fn compare(&self, session: &mut dyn Session, expected: &[Vec<Scalar>], tolerance: f32, name: &str) {
+        for (index, (got, want)) in self.run(session).iter().zip(expected).enumerate() {
+            let error = error(got, want);
+            let output = self.graph.ty(self.graph.outputs[index % self.graph.outputs.len()]);
+            let step = self.steps[index / self.graph.outputs.len()];
+            assert!(error <= tolerance, "{name}, {output:?}, step {step:?}: off by {error}");
         }
     }
 

@@ -47,10 +47,11 @@ fn is_draft(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(".tmp"))
 }
 
-/// A writer locks its draft before the first byte, and the lock goes with its process.
+/// A writer locks its draft before the first byte, and the lock goes with its process. Node cannot, and says so.
 fn is_abandoned(CacheFile { age, size, path }: &CacheFile) -> bool {
     let is_unlocked = || File::open(path).is_ok_and(|file| file.try_lock().is_ok());
-    is_draft(path) && (*age > DRAFT_LIFETIME || (*size > 0 && is_unlocked()))
+    let can_lock = path.extension().is_none_or(|it| it != "unlocked");
+    is_draft(path) && (*age > DRAFT_LIFETIME || (can_lock && *size > 0 && is_unlocked()))
 }
 
 fn paths(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

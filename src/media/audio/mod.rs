@@ -1,8 +1,8 @@
 //! Audio: decoding a file as it arrives, resampling it, and the log-mel features that models take.
 
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
 mod codec;
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
 mod compressed;
 mod features;
 mod mel;
@@ -39,7 +39,7 @@ pub struct Recording {
 
 enum AnyDecoder {
     Wav(wav::WavDecoder),
-    #[cfg(not(target_arch = "wasm32"))]
+    #[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
     Compressed(Box<compressed::CompressedDecoder>),
 }
 
@@ -110,13 +110,13 @@ impl AnyDecoder {
     async fn open(bytes: &mut ByteStream) -> Result<Self> {
         match wav::WavDecoder::open(bytes).await? {
             Some(decoder) => Ok(Self::Wav(decoder)),
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
             None => Ok(Self::Compressed(compressed::CompressedDecoder::open(bytes).await?.into())),
-            // The package has a page's Web Audio turn all else into WAV first.
-            #[cfg(target_arch = "wasm32")]
+            // The package has a page's Web Audio, or Node's codecs, turn all else into WAV first.
+            #[cfg(all(target_arch = "wasm32", not(feature = "codecs")))]
             None => Err(error!(
                 InvalidAudio,
-                "the audio is not a WAV of integers or floats, and only a page can decode other kinds"
+                "the audio is not a WAV of integers or floats, and a worker cannot decode other kinds"
             )),
         }
     }
@@ -125,7 +125,7 @@ impl AnyDecoder {
     async fn read(&mut self, bytes: &mut ByteStream) -> Result<Option<Decoded>> {
         match self {
             Self::Wav(decoder) => decoder.read(bytes).await,
-            #[cfg(not(target_arch = "wasm32"))]
+            #[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
             Self::Compressed(decoder) => decoder.read(bytes).await,
         }
     }
@@ -143,7 +143,7 @@ impl ByteStream {
         Ok(&self.arrived[self.taken..])
     }
 
-    #[cfg(not(target_arch = "wasm32"))]
+    #[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
     fn take_all(&mut self) -> Vec<u8> {
         self.arrived.drain(..std::mem::take(&mut self.taken));
         std::mem::take(&mut self.arrived)

@@ -5,12 +5,11 @@ use std::io::Cursor;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, Rgba};
-use zenavif_parse::AvifParser;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::{Image, MAX_PIXELS, avif, check_size};
+use super::{Image, MAX_PIXELS, check_size};
 
 const UNKNOWN: &str = "it is not PNG, JPEG, WebP, AVIF, GIF, BMP or TIFF";
 const PNG_END: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
@@ -22,10 +21,10 @@ pub async fn decode(file: &[u8]) -> DecodeResult<Image> {
         Ok(ImageFormat::Jpeg) => jpeg(file)?,
         // Pillow and browsers do not miss its last chunk, and a second one is never read.
         Ok(ImageFormat::Png) => other(&[file, PNG_END].concat(), ImageFormat::Png)?,
-        Ok(ImageFormat::Avif) => avif::decode(&AvifParser::from_bytes(file)?)?,
+        Ok(ImageFormat::Avif) => avif(file, None)?,
         Ok(format) if format.reading_enabled() => other(file, format)?,
         // `image` knows only one of AVIF's brands.
-        _ => avif::decode(&AvifParser::from_bytes(file).map_err(|_| UNKNOWN)?)?,
+        _ => avif(file, Some(UNKNOWN))?,
     };
     let size = [image.height(), image.width()].map(|side| side as usize);
     let pixels = match image.has_alpha() {
@@ -33,6 +32,19 @@ pub async fn decode(file: &[u8]) -> DecodeResult<Image> {
         false => bytemuck::cast_slice_box(image.into_rgb8().into_raw().into_boxed_slice()).into_vec(),
     };
     Ok(Image { size, pixels })
+}
+
+/// `problem` is what to say if it is none.
+#[cfg(not(target_arch = "wasm32"))]
+fn avif(file: &[u8], problem: Option<&str>) -> DecodeResult<DynamicImage> {
+    let parsed = zenavif_parse::AvifParser::from_bytes(file);
+    super::avif::decode(&parsed.map_err(|cause| problem.map_or(cause.to_string(), String::from))?)
+}
+
+/// Its decoder needs a C library and threads.
+#[cfg(target_arch = "wasm32")]
+fn avif(_: &[u8], _: Option<&str>) -> DecodeResult<DynamicImage> {
+    Err("it is not PNG, JPEG, WebP, GIF, BMP or TIFF".into())
 }
 
 fn on_white(&Rgba([red, green, blue, alpha]): &Rgba<u8>) -> [u8; 3] {

@@ -2,10 +2,12 @@
 
 #[cfg(not(target_arch = "wasm32"))]
 mod avif;
-#[cfg(not(target_arch = "wasm32"))]
+#[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
 mod decode;
 mod resize;
 
+#[cfg(any(not(target_arch = "wasm32"), feature = "codecs"))]
+pub use decode::decode as decode_file;
 use futures::future::LocalBoxFuture;
 use lanecast_base::{Result, error};
 pub use resize::Filter;

@@ -11,7 +11,7 @@ pub use either::Either;
 use lanecast_base::{Error, Result, bail, ensure, error};
 use lanecast_io::format::onnx::{Attribute, NodeProto, TensorProto};
 use lanecast_ir::{DType, Dim, Expr, Graph, Math, Number, Numbers, Reducer, Scalar, Value};
-pub use operand::{Flow, LoopFlow, Operand, Repeated, dtype};
+pub use operand::{Flow, LoopFlow, Operand, Repeated, Trip, dtype};
 
 use super::OnnxFile;
 

@@ -107,7 +107,15 @@ pub struct Flow<'a> {
 }
 
 pub type Finish<'a> = dyn FnOnce(&mut Graph, Vec<Repeated>) -> Result<Vec<Operand>> + 'a;
-pub type Slices = dyn Fn(&mut Graph, usize) -> Result<Vec<Value>>;
+pub type Slices = dyn Fn(&mut Graph, Trip) -> Result<Vec<Value>>;
+
+#[derive(Clone, Copy)]
+pub enum Trip {
+    /// Of a loop that is unrolled.
+    Known(usize),
+    /// An I32.
+    Counted(Value),
+}
 
 /// A body takes what is carried and then a trip's slices. It gives what is carried on, and then
 /// what is collected.
@@ -120,10 +128,13 @@ pub struct LoopFlow<'a> {
     pub slices: Box<Slices>,
 }
 
+#[derive(Default)]
 pub struct Repeated {
     pub carried: Vec<Operand>,
     /// For each such output, its value in each trip.
     pub collected: Vec<Vec<Operand>>,
+    /// In place of those, if the loop was not unrolled: each with its trips along a new first axis.
+    pub stacks: Vec<Value>,
     /// After no trip: what one would have collected, if that could be told.
     pub examples: Vec<Operand>,
 }

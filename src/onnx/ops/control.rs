@@ -2,20 +2,20 @@
 
 use std::collections::HashSet;
 
-use lanecast_base::{Result, ensure, error};
+use lanecast_base::{Result, bail, ensure, error};
 use lanecast_io::format::onnx::{self, ValueInfo};
-use lanecast_ir::{Dim, Graph, Value};
+use lanecast_ir::{Dim, Expr, Graph, Value};
 
 use super::scatter::zeros;
 use super::sequence::items;
 use super::{Operator, standard};
-use crate::call::{Call, Either, Flow, LoopFlow, Operand, Outputs, Repeated, axis, dtype, fixed, known};
+use crate::call::{Call, Either, Flow, LoopFlow, Operand, Outputs, Repeated, Trip, axis, dtype, fixed, known};
 
 pub const OPS: &[Operator] = &[
     standard("If", branch)
         .note("A condition that depends on data costs a readback, unless both branches are constants"),
-    standard("Loop", repeat_while).note("Unrolled. A condition that depends on data costs a readback each trip"),
-    standard("Scan", scan).note("Unrolled. In opset 8, not `sequence_lens`"),
+    standard("Loop", repeat_while).note("A condition that depends on data costs a readback each trip"),
+    standard("Scan", scan).note("In opset 8, not `sequence_lens`"),
     standard("SequenceMap", sequence_map),
 ];
 
@@ -88,6 +88,13 @@ fn stacks(
     run: &Repeated,
     backwards: impl Fn(usize) -> bool,
 ) -> Result<Vec<Value>> {
+    if !run.stacks.is_empty() {
+        let in_order = |(index, &stack): (usize, &Value)| {
+            let trips = graph.shape(stack)[0].clone();
+            if backwards(index) { graph.strided(stack, 0, &trips - 1, -1, trips) } else { Ok(stack) }
+        };
+        return run.stacks.iter().enumerate().map(in_order).collect();
+    }
     let ports = &body.outputs[body.outputs.len() - run.collected.len()..];
     let stacks = run.collected.iter().zip(ports).enumerate().map(|(index, (trips, port))| {
         let mut trips = values(graph, trips.clone())?;
@@ -148,10 +155,15 @@ fn scan(call: &mut Call) -> Outputs {
         );
         let trips = fixed(lengths[0])?;
         let carried = own.into_iter().map(Operand::Value).collect();
-        let slices = Box::new(move |graph: &mut Graph, trip: usize| {
-            let slice = |&(source, backwards): &(Value, bool)| match trips {
-                0 => zeros(graph, graph.dtype(source), &graph.sizes(source)[1..]),
-                _ => graph.pick(source, 0, if backwards { trips - 1 - trip } else { trip }),
+        let slices = Box::new(move |graph: &mut Graph, trip: Trip| {
+            let slice = |&(source, backwards): &(Value, bool)| match trip {
+                _ if trips == 0 => zeros(graph, graph.dtype(source), &graph.sizes(source)[1..]),
+                Trip::Known(trip) => graph.pick(source, 0, if backwards { trips - 1 - trip } else { trip }),
+                Trip::Counted(trip) => {
+                    let shape = &graph.sizes(source)[1..];
+                    let own = if backwards { -trip + Dim::from(trips - 1) } else { trip.into() };
+                    graph.tabulate(graph.dtype(source), shape, source.at([vec![own], Expr::position(shape.len())].concat()))
+                }
             };
             sources.iter().map(slice).collect()
         });
@@ -185,7 +197,8 @@ fn sequence_map(call: &mut Call) -> Outputs {
         sources.push(if is_sequence { items(call, input)? } else { vec![call.value(input)?; trips] });
     }
     ensure!(sources.iter().all(|source| source.len() == trips), InvalidModel, "its sequences differ in length");
-    let slices = Box::new(move |_: &mut Graph, trip: usize| {
+    let slices = Box::new(move |_: &mut Graph, trip: Trip| {
+        let Trip::Known(trip) = trip else { bail!(UnsupportedOp, "a sequence's tensors may differ in shape") };
         Ok(sources.iter().filter_map(|source| source.get(trip).copied()).collect())
     });
     follow(call, vec![LoopFlow { slices, ..LoopFlow::new(body, trips) }], |graph, mut runs| {

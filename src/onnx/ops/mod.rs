@@ -9,6 +9,7 @@ mod conv;
 mod einsum;
 mod elementwise;
 mod experts;
+mod fourier;
 mod gather;
 mod generate;
 mod grouped_attention;

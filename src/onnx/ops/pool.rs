@@ -7,7 +7,7 @@ use super::reduce::SAME;
 use super::scatter::{place, zeros};
 use super::window::{SlidingWindow, WindowOp, outputs};
 use super::{Operator, standard};
-use crate::call::{Call, Outputs, many, one};
+use crate::call::{Call, Outputs, many, one, quotient};
 
 pub const OPS: &[Operator] = &[
     standard("MaxPool", max_pool),
@@ -33,13 +33,20 @@ struct Pool {
 impl Pool {
     fn new(call: &mut Call) -> Result<Self> {
         let x = call.value(0)?;
-        let taps = call.sizes("kernel_shape")?.unwrap_or_default();
+        let mut taps = call.sizes("kernel_shape")?.unwrap_or_default();
         let input = call.shape(x, 3)?;
         let windows = SlidingWindow::sliding(call, &input[2..], &taps, WindowOp::Pool)?;
         let mut source = Expr::position(input.len());
         let mut inside = Expr::from(1);
         for (axis, window) in windows.iter().enumerate() {
-            source[2 + axis] = window.source(&source[2 + axis], Expr::index(input.len() + axis));
+            let mut tap = Expr::index(input.len() + axis);
+            // A window that is longer than the input starts at its first tap that is not padding.
+            if !call.at_most(&window.extent(), &(&window.input + window.dilation - 1))? {
+                taps[axis] = quotient(&(&window.input + window.dilation - 1), window.dilation)?;
+                tap = tap + window.taps_below(&source[2 + axis], Dim::ZERO);
+                inside = inside & tap.less(&window.taps);
+            }
+            source[2 + axis] = window.source(&source[2 + axis], tap);
             inside = inside & source[2 + axis].within(&window.input);
         }
         Ok(Self { x, shape: [&input[..2], &outputs(&windows)].concat(), windows, taps, source, inside })

@@ -1,8 +1,8 @@
-//! RNN, GRU and LSTM, unrolled. The inputs of all steps are projected in one matmul; a step then
-//! takes a matmul with the state and a map or two.
+//! RNN, GRU and LSTM. The inputs of all steps are projected in one matmul. The usual LSTM and GRU are then one op, and
+//! any other cell is a loop whose body is a matmul with the state and a map or two.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{Dim, Expr, Graph, Math, Value, dims};
+use lanecast_ir::{self as ir, DType, Dim, Expr, Graph, Math, Op, Recurrence, Value, dims};
 
 use super::activation::ActivationFn;
 use super::matmul::matmul;
@@ -20,8 +20,8 @@ pub const OPS: &[Operator] = &[
     microsoft("DynamicQuantizeLSTM", |call| lstm(call, true)),
 ];
 
-/// Of all its directions together. The graph's own limit would refuse more only after building much of it.
-const MAX_STEPS: usize = 1 << 16;
+/// A loop takes no doubles, so those are unrolled. The graph's own limit would refuse more only after building much of it.
+const MAX_UNROLLED: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
 enum CellKind {
@@ -119,68 +119,114 @@ fn recurrent(call: &mut Call, kind: CellKind) -> Outputs {
     }
     let peepholes = if state_count == 2 { call.optional(7)? } else { None };
     peepholes.map(|peepholes| call.expect_shape(peepholes, "P", &dims![directions, hidden * 3])).transpose()?;
-    let activations = activations(call, defaults, directions)?;
+    let (activations, are_default) = activations(call, defaults, directions)?;
     let clip = call.float("clip")?;
-    let steps = fixed(steps)?;
-    ensure!(steps > 0, InvalidModel, "its sequence is empty");
-    let most = MAX_STEPS / directions;
-    ensure!(steps <= most, OutOfMemory, "it is unrolled, and its {steps} steps are more than the limit of {most}");
+    ensure!(call.at_most(&Dim::ONE, steps)?, InvalidModel, "its sequence is empty");
+    let is_reversed = direction == "reverse";
+    let fused = match kind {
+        CellKind::Lstm { coupled: false, is_quantized: false } => Some(ir::Cell::Lstm),
+        CellKind::Gru { resets_late: true } => Some(ir::Cell::Gru),
+        _ => None,
+    };
+    let is_usual = are_default && clip.is_none() && peepholes.is_none() && dtype != DType::F64;
+    let fits = (1..=Recurrence::MAX_HIDDEN).contains(&fixed(hidden)?);
 
     let graph = &mut *call.graph;
-    let mut results = vec![Vec::new(); 1 + state_count];
-    for index in 0..directions {
-        let cell = Cell {
-            kind,
-            hidden: hidden.clone(),
-            projected: CellWeights::pick(graph, weights, quantizations[0], index)?.multiply(graph, x)?,
-            recurrence: CellWeights::pick(graph, recurrences, quantizations[1], index)?,
-            bias: graph.pick(bias, 0, index)?,
-            peepholes: peepholes.map(|all| graph.pick(all, 0, index)).transpose()?,
-            lengths,
-            activations: activations[index * defaults.len()..].to_vec(),
-            clip,
-        };
-        let states = initial.iter().map(|&all| graph.pick(all, 0, index)).collect::<Result<_>>()?;
-        let outputs = cell.run(graph, states, steps, index == 1 || direction == "reverse")?;
-        results.iter_mut().zip(outputs).for_each(|(list, output)| list.push(output));
+    let mut outputs = match fused.filter(|_| is_usual && fits) {
+        Some(cell) => as_one_op(graph, Recurrence { cell, is_reversed }, [x, weights, recurrences, bias], &initial, lengths)?,
+        None => {
+            let mut results = vec![Vec::new(); 1 + state_count];
+            for index in 0..directions {
+                let cell = Cell {
+                    kind,
+                    hidden: hidden.clone(),
+                    projected: CellWeights::pick(graph, weights, quantizations[0], index)?.multiply(graph, x)?,
+                    recurrence: CellWeights::pick(graph, recurrences, quantizations[1], index)?,
+                    bias: graph.pick(bias, 0, index)?,
+                    peepholes: peepholes.map(|all| graph.pick(all, 0, index)).transpose()?,
+                    lengths,
+                    activations: activations[index * defaults.len()..].to_vec(),
+                    clip,
+                };
+                let states = initial.iter().map(|&all| graph.pick(all, 0, index)).collect::<Result<_>>()?;
+                let outputs = cell.run(graph, states, steps, index == 1 || is_reversed)?;
+                results.iter_mut().zip(outputs).for_each(|(list, output)| list.push(output));
+            }
+            results.iter().enumerate().map(|(index, all)| graph.stack(all, usize::from(index == 0))).collect::<Result<_>>()?
+        }
+    };
+    if batch_first {
+        outputs[0] = graph.move_axis(outputs[0], 2, 0)?;
     }
-    let y = graph.stack(&results.remove(0), 1)?;
-    let mut outputs = vec![if batch_first { graph.move_axis(y, 2, 0)? } else { y }];
-    for states in results {
-        outputs.push(graph.stack(&states, 0).and_then(|all| swap(graph, all))?);
+    for state in &mut outputs[1..] {
+        if let Some(lengths) = lengths {
+            *state = graph.map_to(dtype, lengths.at([Expr::index(1)]).select(*state, 0))?;
+        }
+        *state = swap(graph, *state)?;
     }
     many(outputs)
 }
 
-/// Those of all directions. Each that has parameters takes the next from the lists.
-fn activations(call: &mut Call, defaults: &[&str], directions: usize) -> Result<Vec<ActivationFn>> {
+/// Returns the output of every step, and then the last states, of all directions.
+fn as_one_op(
+    graph: &mut Graph,
+    attrs: Recurrence,
+    [x, weights, recurrences, bias]: [Value; 4],
+    initial: &[Value],
+    lengths: Option<Value>,
+) -> Result<Vec<Value>> {
+    let ([steps, batch, width], [directions, gates, _]) = (&graph.sizes(x)[..], &graph.sizes(weights)[..]) else {
+        unreachable!("the shapes have been checked")
+    };
+    let weights = graph.reshape(weights, &dims![directions * gates, width])?;
+    let projected = graph.add(Op::MatMul(Default::default()), &[x, weights])?;
+    let projected = graph.reshape(projected, &dims![steps, batch, directions, gates])?;
+    let [own_bias, state_bias] = [graph.slice(bias, 1, 0, gates)?, graph.slice(bias, 1, gates, gates)?];
+    let inputs = [
+        graph.map(projected + own_bias)?,
+        graph.transpose(recurrences, &[0, 2, 1])?,
+        state_bias,
+        graph.stack(initial, 0)?,
+        graph.tabulate(DType::I32, &dims![batch], lengths.map_or(Expr::from(steps), Expr::from))?,
+    ];
+    let y = graph.add(Op::Recurrence(attrs), &inputs)?;
+    [Ok(y)].into_iter().chain((0..initial.len()).map(|index| graph.pick(y.port(1), 0, index))).collect()
+}
+
+/// Those of all directions, and whether they are the defaults. Each that has parameters takes the next from the lists.
+fn activations(call: &mut Call, defaults: &[&str], directions: usize) -> Result<(Vec<ActivationFn>, bool)> {
     let names: Vec<&str> = call
         .texts("activations")?
         .map_or(defaults.repeat(directions), |names| names.iter().map(String::as_str).collect());
     ensure!(names.len() >= defaults.len() * directions, InvalidModel, "its activations {names:?} are too few");
     let mut lists =
         [call.floats("activation_alpha")?, call.floats("activation_beta")?].map(|list| list.unwrap_or_default().iter());
-    names.iter().map(|name| ActivationFn::named(name, |index| Ok(lists[index].next().copied()))).collect()
+    let all = names.iter().map(|name| ActivationFn::named(name, |index| Ok(lists[index].next().copied())));
+    Ok((all.collect::<Result<_>>()?, names.starts_with(&defaults.repeat(directions))))
 }
 
 impl Cell {
     /// Returns the output of every step, `[steps, batch, hidden]`, and then the last states.
-    fn run(&self, graph: &mut Graph, mut states: Vec<Value>, steps: usize, backwards: bool) -> Result<Vec<Value>> {
-        let mut outputs = Vec::new();
-        for step in (0..steps).map(|step| if backwards { steps - 1 - step } else { step }) {
-            states = self.step(graph, &states, &Dim::from(step).into())?;
-            outputs.push(states[0]);
-        }
-        if backwards {
-            outputs.reverse();
-        }
-        let mut y = graph.stack(&outputs, 0)?;
-        if let Some(lengths) = self.lengths {
-            y = graph.map_to(graph.dtype(y), Expr::index(0).less(lengths.at([Expr::index(1)])).select(y, 0))?;
-            for state in &mut states {
-                *state = graph.map_to(graph.dtype(y), lengths.at([Expr::index(0)]).select(*state, 0))?;
+    fn run(&self, graph: &mut Graph, mut states: Vec<Value>, steps: &Dim, backwards: bool) -> Result<Vec<Value>> {
+        let step_of = |count: Expr| if backwards { -count + (steps - 1) } else { count };
+        let y = if graph.dtype(states[0]) == DType::F64 {
+            let steps = fixed(steps)?;
+            ensure!(steps <= MAX_UNROLLED, OutOfMemory, "in float64, its {steps} steps are more than the limit of {MAX_UNROLLED}");
+            let mut outputs = Vec::new();
+            for count in 0..steps {
+                states = self.step(graph, &states, &step_of(Dim::from(count).into()))?;
+                outputs.push(states[0]);
             }
-        }
+            graph.stack(&outputs, 0)?
+        } else {
+            let own = graph.begin_loop(&states)?;
+            let next = self.step(graph, own.carried(), &step_of(own.trip().into()))?;
+            states = graph.end_loop(own, steps.clone(), &next, &next[..1])?;
+            states.remove(next.len())
+        };
+        let element = y.at([step_of(Expr::index(0)), Expr::index(1), Expr::index(2)]);
+        let within = |lengths: Value| Expr::index(0).less(lengths.at([Expr::index(1)])).select(&element, 0);
+        let y = graph.tabulate(graph.dtype(y), &graph.sizes(y), self.lengths.map_or(element.clone(), within))?;
         Ok([vec![y], states].concat())
     }
 

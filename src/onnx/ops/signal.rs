@@ -1,87 +1,22 @@
-//! Fourier transforms, as sums: their cost grows with the square of the length.
+//! Spectra, and the windows and filters that go with them.
 
 use std::f64::consts::TAU;
 
-use lanecast_base::{Result, ensure};
-use lanecast_ir::{DType, Dim, Expr, Graph, Math, Reducer, Value, dims};
+use lanecast_base::ensure;
+use lanecast_ir::{DType, Dim, Expr, Math, dims};
 
-use super::matmul::matmul;
+use super::fourier::Transform;
 use super::{Operator, standard};
 use crate::call::{Call, Outputs, axis, fixed, one, quotient};
 
 pub const OPS: &[Operator] = &[
-    standard("DFT", dft).note("A matrix product, not an FFT"),
-    standard("STFT", stft).note("A matrix product, not an FFT"),
+    standard("DFT", dft),
+    standard("STFT", stft),
     standard("HannWindow", |call| window(call, [0.5, 0.5, 0.0])),
     standard("HammingWindow", hamming),
     standard("BlackmanWindow", |call| window(call, [0.42, 0.5, 0.08])),
     standard("MelWeightMatrix", mel_weights),
 ];
-
-/// Up to this length the matrix is stored, and the matmul is tiled.
-const LONGEST_STORED: usize = 2048;
-
-#[derive(Clone, Copy)]
-struct Transform {
-    length: usize,
-    inverse: bool,
-    /// The spectrum is that of a real signal, and has only its first half.
-    onesided: bool,
-}
-
-impl Transform {
-    /// `x` is `[.., samples, parts]`, with one part or with a real and an imaginary one.
-    fn apply(self, graph: &mut Graph, x: Value) -> Result<Value> {
-        let mut shape = graph.sizes(x);
-        let half = self.length / 2 + 1;
-        let (inputs, outputs, result_parts) = match (self.onesided, self.inverse) {
-            (true, true) => (half, self.length, 1),
-            (true, false) => (self.length, half, 2),
-            _ => (self.length, self.length, 2),
-        };
-        let own = shape.split_off(shape.len() - 2);
-        let last = shape.len();
-        let used = fixed(&own[0])?.min(inputs);
-        let parts = fixed(&own[1])?;
-        ensure!(
-            self.length > 0 && (1..=2).contains(&parts),
-            InvalidModel,
-            "it cannot transform {own:?} at a length of {}",
-            self.length
-        );
-        let x = graph.slice(x, last, 0, used)?;
-        let result = [shape.clone(), dims![outputs, result_parts]].concat();
-        let real = graph.dtype(x).real();
-        if self.length > LONGEST_STORED {
-            let at = Expr::position(last + 4);
-            let term =
-                x.at([&at[..last], &at[last + 2..]].concat()) * self.entry(real, &at[last + 2..], &at[last..last + 2]);
-            return graph.reduce(Reducer::Sum, graph.dtype(x), [&result, &dims![used, parts]], term);
-        }
-        let at = Expr::position(4);
-        let matrix =
-            graph.tabulate(real, &dims![used, parts, outputs, result_parts], self.entry(real, &at[..2], &at[2..]))?;
-        let matrix = graph.reshape(matrix, &dims![used * parts, outputs * result_parts])?;
-        let rows = graph.reshape(x, &[shape, dims![used * parts]].concat())?;
-        let y = matmul(graph, rows, matrix)?;
-        graph.reshape(y, &result)
-    }
-
-    /// What one part of an input sample adds to one part of an output. Each is `[sample, part]`.
-    fn entry(self, real: DType, from: &[Expr], to: &[Expr]) -> Expr {
-        let length = &Dim::from(self.length);
-        // In quarters of a sample's turn, exactly: the imaginary unit is a quarter turn.
-        let turn = from[0].cast(DType::I64) * &to[0] % length * if self.inverse { 4 } else { -4 };
-        let turn = (turn + (&from[1] - &to[1]) * length).modulo(length * 4);
-        // Folded into the first quadrant as a sine, so that the zeros of the cosine are exact.
-        let cosine = (((turn - length * 2).abs() - length).cast(real) * Expr::precise(TAU / 4.0) / length).sin();
-        match (self.inverse, self.onesided) {
-            (false, _) => cosine,
-            (true, false) => cosine / length,
-            (true, true) => cosine / length * (from[0].equals(0) | (&from[0] * 2).equals(length)).select(1, 2),
-        }
-    }
-}
 
 fn dft(call: &mut Call) -> Outputs {
     let x = call.value(0)?;

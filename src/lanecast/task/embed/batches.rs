@@ -33,7 +33,7 @@ const KEPT_TRACES: usize = 6;
 
 pub struct Batches {
     encoder: TextEncoder,
-    /// Overlapping calls take turns.
+    /// Overlapping calls take turns, batch by batch.
     traces: Mutex<SizedTraces>,
     /// Only a graph tells these two.
     pub vocabulary: Cell<usize>,
@@ -51,7 +51,6 @@ impl Batches {
 
     /// No input is empty or longer than the context.
     pub async fn run(&self, inputs: &[Vec<u32>], progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
-        let mut traces = self.traces.lock().await;
         let mut order: Vec<_> = (0..inputs.len()).collect();
         sort::by_key(&mut order, |&index| Reverse(inputs[index].len()));
         let mut vectors = vec![Vec::new(); inputs.len()];
@@ -60,7 +59,7 @@ impl Batches {
             let batch;
             (batch, rest) = rest.split_at(rows_to_take(rest.iter().map(|&index| inputs[index].len())));
             let rows: Vec<_> = batch.iter().map(|&index| &inputs[index][..]).collect();
-            let pooled = self.run_batch(&mut traces, &rows).await?;
+            let pooled = self.run_batch(&rows).await?;
             for (&index, vector) in batch.iter().zip(pooled.chunks(self.width.get())) {
                 vectors[index] = vector.into();
             }
@@ -70,13 +69,13 @@ impl Batches {
     }
 
     /// The first row is the longest.
-    async fn run_batch(&self, traces: &mut SizedTraces, rows: &[&[u32]]) -> Result<Vec<f32>> {
+    async fn run_batch(&self, rows: &[&[u32]]) -> Result<Vec<f32>> {
         let columns = self.columns(rows[0].len());
         let padded = rows.iter().flat_map(|row| row.iter().copied().chain(std::iter::repeat(0)).take(columns));
         let tokens: Vec<_> = padded.collect();
         let lengths: Vec<_> = rows.iter().map(|row| row.len() as u32).collect();
         let inputs = TensorMap::new().with(names::TOKENS, &tokens).with(LENGTHS, &lengths);
-        traces.run(self, [rows.len(), columns], &inputs).await
+        self.traces.lock().await.run(self, [rows.len(), columns], &inputs).await
     }
 
     fn columns(&self, longest: usize) -> usize {

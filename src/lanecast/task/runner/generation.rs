@@ -157,7 +157,23 @@ impl Runner {
         }
         self.session.slot()?.hold(step).await?;
         self.count(step);
+        let held = HeldStep { runner: self, step };
         member.wait_for_others().await;
-        self.session.slot()?.release().await.inspect_err(|_| self.past.set(step.at.past))
+        held.runner.session.slot()?.release().await.inspect_err(|_| held.runner.past.set(step.at.past))
+    }
+}
+
+/// A cancellation takes the step back, if the device has not run it.
+struct HeldStep<'a> {
+    runner: &'a mut Runner,
+    step: Step<'a>,
+}
+
+impl Drop for HeldStep<'_> {
+    fn drop(&mut self) {
+        if self.runner.session.slot().is_ok_and(|slot| slot.withdraw()) {
+            self.runner.past.set(self.step.at.past);
+            self.runner.in_flight -= usize::from(!self.step.outputs.is_empty());
+        }
     }
 }

@@ -163,9 +163,9 @@ fn load_decoder(decoder: Decoder, device: Device) -> Engine {
     block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap().0
 }
 
-/// The logits after `tokens`, from an interpreter that has seen nothing else.
+/// The logits after `tokens`, from an engine that has seen nothing else.
 fn fresh(layers: &[Mixer], tokens: &[u32]) -> Vec<Scalar> {
-    let mut engine = load_on(layers, Device::interpreter());
+    let mut engine = load_on(layers, Device::cpu());
     let mut row = Vec::new();
     let accept = |_, logits: &[f32]| {
         row = scalars(logits);

@@ -59,7 +59,7 @@ fn answer(
 
 fn plain(layers: &[Mixer], prompt: &[u32], settings: &ReplySettings, count: usize, chooser: Option<Grammar>) -> Answer {
     let settings = ReplySettings { drafts: false, with_logits: true, ..settings.clone() };
-    answer(&mut load_on(layers, Device::interpreter()), prompt, settings, count, chooser)
+    answer(&mut load_on(layers, Device::cpu()), prompt, settings, count, chooser)
 }
 
 #[track_caller]

@@ -43,8 +43,8 @@ TOKENS = 128
 PROMPT, REPLY = 512, 128
 # In a page the peers are too slow for more.
 PAGE_REPLY = 32
-# Dynamic quantization turns a last bit of difference into a whole step.
-AGREEMENT = 0.05
+# With native onnxruntime. Dynamic quantization turns a last bit into a whole step, so its own wasm is 0.15 from it.
+AGREEMENT, INT8_AGREEMENT = 1e-3, 0.3
 
 
 @dataclass
@@ -125,7 +125,8 @@ class Bench:
         want = onnxruntime.InferenceSession(path, settings).run(None, feeds)[0].ravel()
 
         def check(got: NDArray[Any]) -> None:
-            if not (error := np.linalg.norm(got.ravel() - want) / np.linalg.norm(want)) <= AGREEMENT:
+            error = np.linalg.norm(got.ravel() - want) / np.linalg.norm(want)
+            if not error <= (INT8_AGREEMENT if "int8" in name else AGREEMENT):
                 raise Problem(f"its output is off by {error:.2g}")
 
         def in_page(job: dict[str, Any]) -> list[float]:

@@ -40,7 +40,8 @@ pub fn decode_image(file: &[u8]) -> Result<Pixels, JsError> {
 
 #[wasm_bindgen(js_name = decodeSound)]
 pub fn decode_sound(file: &[u8], rate: usize) -> Result<Vec<f32>, JsError> {
-    let samples = at_once(async { Recording::decode(file, rate, MOST_SAMPLES).await.map_err(|it| it.message.clone()) })?;
+    let samples =
+        at_once(async { Recording::decode(file, rate, MOST_SAMPLES).await.map_err(|it| it.message.clone()) })?;
     if samples.len() > MOST_SAMPLES {
         return Err(JsError::new(&format!("it has over {MOST_SAMPLES} samples; convert it to WAV, or cut it")));
     }

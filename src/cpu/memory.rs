@@ -72,7 +72,9 @@ pub fn bytes_for(dtype: DType, shape: &[usize]) -> u64 {
 /// # Safety
 /// Its buffer is alive, and no other slice of it is written meanwhile.
 pub unsafe fn elements<'a, T>(tensor: &Tensor) -> &'a mut [T] {
-    unsafe { std::slice::from_raw_parts_mut(tensor.first.cast(), tensor.count() * tensor.dtype.bytes() / size_of::<T>()) }
+    unsafe {
+        std::slice::from_raw_parts_mut(tensor.first.cast(), tensor.count() * tensor.dtype.bytes() / size_of::<T>())
+    }
 }
 
 /// The buffers of a plan's intermediate values. The next plan takes them over.

@@ -87,9 +87,12 @@ impl Model {
             nodes.push(Facts { weights, last_use, only_drafts, is_constant });
         }
         let ops = || graph.nodes().iter().map(|node| node.op.without_epilogue());
-        let is_borrowed = |node: &Node| matches!(node.op.without_epilogue(), Op::Conv(_)) && !can_convolve(&graph, node);
+        let is_borrowed =
+            |node: &Node| matches!(node.op.without_epilogue(), Op::Conv(_)) && !can_convolve(&graph, node);
         let token_work = forms.iter().flatten().map(|(weight, form)| match form {
-            Form::Matrices { count, parity } => weight.rows as u64 * weight.cols as u64 / (count << parity.iter().len()) as u64,
+            Form::Matrices { count, parity } => {
+                weight.rows as u64 * weight.cols as u64 / (count << parity.iter().len()) as u64
+            }
             _ => 0,
         });
         Ok(Self {
@@ -98,7 +101,8 @@ impl Model {
                 Op::State { storage, .. } if storage != Storage::F32 => Some(storage),
                 _ => None,
             }),
-            is_stateless: graph.updates.is_empty() && !graph.nodes().iter().any(|it| it.differs_by_run() || matches!(*it.op, Op::Sample { .. })),
+            is_stateless: graph.updates.is_empty()
+                && !graph.nodes().iter().any(|it| it.differs_by_run() || matches!(*it.op, Op::Sample { .. })),
             token_work: token_work.sum(),
             order: graph.order(),
             can_batch: !ops().any(|op| matches!(op, Op::Repeat { .. })),
@@ -140,7 +144,9 @@ pub fn span(graph: &Graph, value: Value) -> Span {
         return Span::Bytes;
     }
     let map = graph.base(value);
-    let Op::Map { formula, .. } = graph.op(map) else { return if dtype == DType::I16 { Span::Shorts } else { Span::Any } };
+    let Op::Map { formula, .. } = graph.op(map) else {
+        return if dtype == DType::I16 { Span::Shorts } else { Span::Any };
+    };
     let steps = formula.steps();
     let is_byte = |step: usize| match steps[step].term {
         Term::Element(input) | Term::Load(input, _) => graph.dtype(graph.inputs(map)[input]).bytes() == 1,

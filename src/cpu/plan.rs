@@ -20,7 +20,10 @@ pub enum Action {
     /// On the calling thread. It may give jobs that depend on what it has read.
     Host(Box<dyn Fn() -> Result<Vec<Job>>>),
     /// Goes back to that action, until those from there have run that often.
-    Repeat { from: usize, trips: usize },
+    Repeat {
+        from: usize,
+        trips: usize,
+    },
 }
 
 pub struct Executor {

@@ -154,7 +154,8 @@ impl Shared {
 impl CpuSession {
     pub fn new(model: Model, bounds: Bindings) -> Self {
         let executor = Executor::new(model.isa);
-        let machine = Mutex::new(Machine { executor, pool: Pool::default(), constants: Constants::default(), last: None });
+        let machine =
+            Mutex::new(Machine { executor, pool: Pool::default(), constants: Constants::default(), last: None });
         let sequences = vec![Sequence::default()].into();
         let shared = Shared { model, sequences, held: RefCell::default(), steps: 0.into(), machine };
         Self { slot: 0, bounds, shared: shared.into() }
@@ -307,7 +308,10 @@ impl SlotSession for CpuSession {
             }
             Some(StateLayout { index, dtype, shape, .. }) => {
                 let mut floats = vec![0f32; shape.iter().product()];
-                copy_tokens(&states.cache(index, &shape)?, &Tensor::dense(floats.as_mut_ptr().cast(), DType::F32, &shape));
+                copy_tokens(
+                    &states.cache(index, &shape)?,
+                    &Tensor::dense(floats.as_mut_ptr().cast(), DType::F32, &shape),
+                );
                 Ok(dtype.encode(floats.into_iter().map(Into::into)))
             }
         })

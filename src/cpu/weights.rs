@@ -92,7 +92,16 @@ pub async fn load(wanted: &[(Weight, Form)], lanes: usize, loaded: &mut Loaded, 
     for (weight, forms) in missing {
         let stored = forms.into_iter().map(|form| {
             let (packing, rows, bytes, total) = measure(weight, form, lanes);
-            Ok((form, Stored { buffer: Buffer::new(total)?, packing, rows, bytes: bytes as usize, bears_int8: weight.encoding.bears_int8() }))
+            Ok((
+                form,
+                Stored {
+                    buffer: Buffer::new(total)?,
+                    packing,
+                    rows,
+                    bytes: bytes as usize,
+                    bears_int8: weight.encoding.bears_int8(),
+                },
+            ))
         });
         all.push(stored.collect::<Result<Vec<_>>>()?);
         ranges.push((weight, 0..weight.rows));
@@ -119,7 +128,9 @@ impl Stored {
         match (form, self.packing) {
             (Form::Bytes { is_signed, .. }, Packing::Panels(panels)) => {
                 let (all, totals) = all.split_at_mut(self.bytes);
-                rows.for_each(|(step, row)| panels.write_step(step, row, is_signed, all, bytemuck::cast_slice_mut(totals)));
+                rows.for_each(|(step, row)| {
+                    panels.write_step(step, row, is_signed, all, bytemuck::cast_slice_mut(totals))
+                });
             }
             (Form::Matrices { parity, .. }, packing) => {
                 for (index, row) in rows.filter(|(index, _)| parity.is_none_or(|parity| index % 2 == parity)) {

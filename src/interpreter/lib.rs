@@ -74,7 +74,14 @@ impl Plain {
     }
 
     /// `dtypes` are those of the first input and of the result, and `shape` is the result's.
-    pub fn apply(self, op: &Op, args: &[Array], dtypes: [DType; 2], shape: &[usize], at: Bindings) -> Option<Vec<Array>> {
+    pub fn apply(
+        self,
+        op: &Op,
+        args: &[Array],
+        dtypes: [DType; 2],
+        shape: &[usize],
+        at: Bindings,
+    ) -> Option<Vec<Array>> {
         let size = |dim: &Dim| dim.at(at).max(0) as usize;
         let [input, dtype] = dtypes;
         let result = match (op, args) {
@@ -88,7 +95,9 @@ impl Plain {
             (Op::Scatter(reducer), [data, at, updates]) => elements::scatter(*reducer, dtype, [data, at, updates])?,
             (Op::Sort { descending }, [x]) => elements::sort(*descending, input, x)?,
             (Op::Suppress, _) => elements::suppress(args.first_chunk()?.each_ref())?,
-            (Op::Route { chosen, normalized }, [scores]) => return ops::route(scores.floats()?, *chosen, *normalized, shape),
+            (Op::Route { chosen, normalized }, [scores]) => {
+                return ops::route(scores.floats()?, *chosen, *normalized, shape);
+            }
             (Op::Recurrence(attrs), _) => return recurrence::run(*attrs, args, shape),
             (Op::BatchMatMul, _) => matmul::batch_matmul(dtype, args, shape)?,
             (Op::Conv(attrs), _) => self.convolution?(attrs, at, dtype, args, shape)?,
@@ -101,7 +110,8 @@ impl Plain {
 impl Evaluator {
     /// Adds to `weights` what they lack.
     async fn load(graph: Graph, weights: &mut Weights, reporter: &Reporter) -> Result<Self> {
-        let plain = Plain::new(graph.nodes().iter().any(|node| matches!(node.op.without_epilogue(), Op::Conv(_)))).await?;
+        let plain =
+            Plain::new(graph.nodes().iter().any(|node| matches!(node.op.without_epilogue(), Op::Conv(_)))).await?;
         let mut missing = HashMap::new();
         for node in graph.nodes() {
             if let Op::Constant { weight, .. } = &*node.op {
@@ -148,7 +158,8 @@ impl Evaluator {
         for index in graph.order().into_iter().filter(|&index| drafts || !self.only_drafts[index]).collect::<Vec<_>>() {
             match *graph.nodes()[index].op {
                 Op::Repeat { ref trips, carried } => {
-                    values[index] = self.repeat(index, (trips.at(at), carried), &std::mem::take(&mut body), &mut values, at)?;
+                    values[index] =
+                        self.repeat(index, (trips.at(at), carried), &std::mem::take(&mut body), &mut values, at)?;
                 }
                 Op::Carried { .. } => self.node(index, &mut values, at)?,
                 _ if loops[index].is_some() => body.push(index),
@@ -182,7 +193,10 @@ impl Evaluator {
             body.iter().try_for_each(|&index| self.node(index, values, at))?;
             let given = node.inputs[count..].iter().map(|&value| self.array(value, values, at));
             let given = given.collect::<Result<Vec<_>>>()?;
-            node.inputs[..count].iter().zip(&given).for_each(|(carried, next)| values[carried.node] = vec![next.clone()]);
+            node.inputs[..count]
+                .iter()
+                .zip(&given)
+                .for_each(|(carried, next)| values[carried.node] = vec![next.clone()]);
             collected.iter_mut().zip(&given[count..]).for_each(|(all, own)| all.extend(own.scalars()));
         }
         let stacks = node.outputs[count..].iter().zip(collected).flat_map(|(ty, all)| {

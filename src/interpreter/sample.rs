@@ -36,7 +36,13 @@ pub fn rows(args: &[Array], position: usize, past: usize, history: &mut Vec<u32>
 }
 
 /// A token for each row of `width` logits. The last is the one at `position`.
-pub fn draw_rows(logits: &[f32], width: usize, settings: &[f32], position: usize, history: Option<History>) -> Option<Vec<i32>> {
+pub fn draw_rows(
+    logits: &[f32],
+    width: usize,
+    settings: &[f32],
+    position: usize,
+    history: Option<History>,
+) -> Option<Vec<i32>> {
     let (sampling, penalties) = settings.split_at(Sampling::LENGTH);
     let rows = logits.chunks(width);
     let first = position + 1 - rows.len();

@@ -147,7 +147,12 @@ impl Dim {
         self.products.iter().any(|(symbols, _)| symbols.contains(&symbol))
     }
 
+    #[inline]
     pub fn at(&self, bindings: Bindings) -> i64 {
+        if self.products.is_empty() { self.constant } else { self.with_symbols_at(&bindings) }
+    }
+
+    fn with_symbols_at(&self, bindings: &Bindings) -> i64 {
         let value = |symbol: &Symbol| match symbol {
             Symbol::New => bindings.new as i64,
             Symbol::Past => bindings.past as i64,

@@ -46,6 +46,7 @@ impl fmt::Display for DType {
 }
 
 impl DType {
+    #[inline]
     pub fn bytes(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 => 1,
@@ -55,15 +56,18 @@ impl DType {
         }
     }
 
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
     }
 
+    #[inline]
     pub fn is_signed(self) -> bool {
         self.is_float() || matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// Baseline WGSL has only 32-bit words.
+    #[inline]
     pub fn widened(self) -> Self {
         match self {
             Self::F16 | Self::BF16 => Self::F32,

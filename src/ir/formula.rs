@@ -56,6 +56,7 @@ impl Formula {
         })
     }
 
+    #[inline(always)]
     pub fn steps(&self) -> &[FormulaStep] {
         &self.0
     }

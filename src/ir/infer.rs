@@ -3,8 +3,8 @@
 use lanecast_base::{Result, bail, ensure, error};
 
 use super::{
-    AttentionForm, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Penalties, Recurrence, Reducer, Rope,
-    Sampling, TOKEN_AXIS, Term, Type, Value, View, dims,
+    AttentionForm, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Penalties, Recurrence, Reducer,
+    Rope, Sampling, TOKEN_AXIS, Term, Type, Value, View, dims,
 };
 
 const MAX_RANK: usize = 12;
@@ -105,9 +105,13 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
         }
         (Op::Attention(attrs), [q, k, v, extras @ ..]) => vec![attention(attrs, [q, k, v], extras)?],
         (Op::LinearAttention(attrs), [_, _, _, _, ..]) => linear_attention(attrs, &types)?,
-        (Op::Recurrence(attrs), &[x, weights, bias, states, lengths]) => recurrence(*attrs, [x, weights, bias, states, lengths])?,
+        (Op::Recurrence(attrs), &[x, weights, bias, states, lengths]) => {
+            recurrence(*attrs, [x, weights, bias, states, lengths])?
+        }
         (Op::Carried { .. }, [initial]) => vec![(*initial).clone()],
-        (Op::Repeat { trips, carried }, _) if graph.is_size(trips) && types[..*carried] == types[*carried..2 * carried] => {
+        (Op::Repeat { trips, carried }, _)
+            if graph.is_size(trips) && types[..*carried] == types[*carried..2 * carried] =>
+        {
             let stacks = types[2 * carried..].iter().map(|ty| ty.with([&dims![trips], &ty.shape[..]].concat()));
             types[..*carried].iter().map(|&ty| ty.clone()).chain(stacks).collect()
         }
@@ -357,9 +361,16 @@ fn recurrence(attrs: Recurrence, types @ [x, weights, bias, states, lengths]: [&
     let gates = attrs.cell.gates();
     let outputs = match (&x.shape[..], states.width()) {
         ([steps, batch, directions, width], Some(hidden @ ..=Recurrence::MAX_HIDDEN)) => {
-            let shapes = [dims![directions, hidden, width], dims![directions, width], dims![gates - 2, directions, batch, hidden]];
+            let shapes = [
+                dims![directions, hidden, width],
+                dims![directions, width],
+                dims![gates - 2, directions, batch, hidden],
+            ];
             let fits = *width == Dim::from(gates * hidden)
-                && [weights, bias, states].iter().zip(shapes).all(|(ty, shape)| ty.shape == shape && ty.dtype.is_float())
+                && [weights, bias, states]
+                    .iter()
+                    .zip(shapes)
+                    .all(|(ty, shape)| ty.shape == shape && ty.dtype.is_float())
                 && *lengths == Type { dtype: DType::I32, shape: dims![batch] };
             fits.then(|| vec![states.with(dims![steps, directions, batch, hidden]), states.clone()])
         }

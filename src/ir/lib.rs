@@ -36,7 +36,9 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
-pub use attributes::{AttentionForm, Cell, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Recurrence, Rope, WithEpilogue};
+pub use attributes::{
+    AttentionForm, Cell, Conv, Extras, Gate, LinearAttention, MatMul, Norm, NormKind, Recurrence, Rope, WithEpilogue,
+};
 pub use dim::{Bindings, Dim, Seat, Symbol};
 pub use dtype::{DType, Float, Scalar};
 pub use expr::{Binary, Expr, Math, Term, Unary};

@@ -6,8 +6,8 @@ use lanecast_io::weight::Weight;
 use ndarray::{ArcArray, IxDyn};
 
 use super::{
-    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Recurrence, Reducer, Rope,
-    Scalar, WithEpilogue,
+    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Recurrence,
+    Reducer, Rope, Scalar, WithEpilogue,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]

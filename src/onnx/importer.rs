@@ -283,7 +283,8 @@ impl<'a> Importer<'a> {
             self.loops.push(Repeated { carried, collected: vec![Vec::new(); collected], ..Repeated::default() });
             let own = self.loops.len() - 1;
             for trip in 0..repeat.trips {
-                let (goes_on, carried, collected) = self.trip(&repeat, self.loops[own].carried.clone(), Trip::Known(trip), frame).await?;
+                let (goes_on, carried, collected) =
+                    self.trip(&repeat, self.loops[own].carried.clone(), Trip::Known(trip), frame).await?;
                 self.spend(collected.iter().map(|operand| CALL + 2 * operand.values().len()).sum())?;
                 self.loops[own].carried = carried;
                 self.loops[own].collected.iter_mut().zip(collected).for_each(|(list, operand)| list.push(operand));

@@ -35,8 +35,16 @@ pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers
     }
     let Lowering { dispatches, repeats, scratch, .. } = lowering;
     let Bindings { new: max_new, scored, slots, .. } = target.bounds;
-    let mut program =
-        Program { max_new, scores_all: scored > 1, is_batched: slots > 1, dispatches, repeats, drafting_from, scratch, outputs };
+    let mut program = Program {
+        max_new,
+        scores_all: scored > 1,
+        is_batched: slots > 1,
+        dispatches,
+        repeats,
+        drafting_from,
+        scratch,
+        outputs,
+    };
     scratch::share(&mut program, target.bounds);
     Ok(Some(program))
 }

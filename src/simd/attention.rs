@@ -76,7 +76,8 @@ impl Attention {
         let shared = [batch, head / (q.size(1) / k.size(1))];
         let by_head = |all: &Option<Tensor>| all.as_ref().map(|all| all.at::<f32, 1>([head]).read());
         let sink = by_head(&self.extras.sinks).unwrap_or(f32::NEG_INFINITY);
-        let head = Head { batch, head, keys: k.at(shared), values: v.at(shared), sink, slope: by_head(&self.extras.slopes) };
+        let head =
+            Head { batch, head, keys: k.at(shared), values: v.at(shared), sink, slope: by_head(&self.extras.slopes) };
         match self.queries_per_task() {
             1 => self.one::<V>(head, block, scratch.cast()),
             most => self.many::<V>(head, block * most..q.size(2).min((block + 1) * most), scratch.cast()),
@@ -167,7 +168,8 @@ impl Attention {
                 for index in 0..count {
                     let value = head.values.offset((piece.start + index) as isize * v.stride(2)).add(col);
                     for part in 0..4 {
-                        own[part] = V::broadcast(scores.add(index)).mul_add(V::load(value.add(part * V::LANES)), own[part]);
+                        own[part] =
+                            V::broadcast(scores.add(index)).mul_add(V::load(value.add(part * V::LANES)), own[part]);
                     }
                 }
                 for part in 0..4 {
@@ -176,7 +178,8 @@ impl Attention {
             }
         }
         let factor = V::float(if mass == 0.0 { 0.0 } else { mass.recip() });
-        fill!(V, self.out.at::<f32, 3>([head.batch, head.head, query]), value_width, |at| V::load(sums.add(at)) * factor);
+        fill!(V, self.out.at::<f32, 3>([head.batch, head.head, query]), value_width, |at| V::load(sums.add(at))
+            * factor);
     }
 
     /// A panel of queries, with a lane for each. Keys and values are the left factors, so they need no packing.
@@ -196,7 +199,8 @@ impl Attention {
             let row = q.at::<f32, 3>([head.batch, head.head, query]);
             (0..q.width()).for_each(|col| panel.add(col * lanes + lane).write(*row.add(col)));
             let (position, seen) = self.reach(head.batch, query);
-            [reaches[0][lane], reaches[1][lane], reaches[2][lane]] = [position as i32, seen.start as i32, seen.end as i32];
+            [reaches[0][lane], reaches[1][lane], reaches[2][lane]] =
+                [position as i32, seen.start as i32, seen.end as i32];
             by_any = by_any.start.min(seen.start)..by_any.end.max(seen.end);
             by_all = by_all.start.max(seen.start)..by_all.end.min(seen.end);
             if let Some(mask) = &self.extras.mask {
@@ -209,7 +213,7 @@ impl Attention {
         for piece in pieces(by_any) {
             let first = head.keys.offset(piece.start as isize * k.stride(2)).cast();
             let keys = Left { first, row: k.stride(2), step: 1, rows: piece.len() };
-            let all = Sums { first: scores.cast(), pitch: lanes, continues: false };
+            let all = Sums::new(scores, lanes);
             tile::across::<V, Floats>(keys, (panel.cast(), 0), lanes, q.width(), all);
             for side in 0..2 {
                 let lane = side * V::LANES;
@@ -230,7 +234,9 @@ impl Attention {
                     }
                     if !by_all.contains(&key) {
                         let hidden = V::float(f32::NEG_INFINITY);
-                        score = own.int_less(V::load(start)).select(hidden, own.int_less(V::load(end)).select(score, hidden));
+                        score = own
+                            .int_less(V::load(start))
+                            .select(hidden, own.int_less(V::load(end)).select(score, hidden));
                     }
                     top = top.at_least(score);
                     score.store(place);
@@ -252,11 +258,14 @@ impl Attention {
             }
             let first = head.values.offset(piece.start as isize * v.stride(2)).cast();
             let values = Left { first, row: 1, step: v.stride(2), rows: v.width() };
-            let all = Sums { first: sums.cast(), pitch: lanes, continues: true };
+            let all = Sums { continues: true, ..Sums::new(sums, lanes) };
             tile::across::<V, Floats>(values, (scores.cast(), 0), lanes, piece.len(), all);
         }
         for side in 0..2 {
-            masses[side].equal(V::zero()).select(V::zero(), V::float(1.0) / masses[side]).store(scores.add(side * V::LANES));
+            masses[side]
+                .equal(V::zero())
+                .select(V::zero(), V::float(1.0) / masses[side])
+                .store(scores.add(side * V::LANES));
         }
         for (lane, query) in queries.enumerate() {
             let out = self.out.at::<f32, 3>([head.batch, head.head, query]);

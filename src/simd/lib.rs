@@ -92,7 +92,11 @@ impl Rows {
 
     /// `cost` is that of one element.
     fn size(self, cost: u64) -> Size {
-        Size { tasks: self.count.div_ceil(self.per_task()), work: self.count as u64 * self.width as u64 * cost, scratch: 0 }
+        Size {
+            tasks: self.count.div_ceil(self.per_task()),
+            work: self.count as u64 * self.width as u64 * cost,
+            scratch: 0,
+        }
     }
 
     fn of_task(self, task: usize) -> std::ops::Range<usize> {

@@ -87,7 +87,8 @@ unsafe fn times_state<V: Vector>(x: *const f32, state: *const f32, [depth, width
         let mut sums = [V::zero(); 4];
         for row in 0..depth {
             for part in 0..4 {
-                sums[part] = V::broadcast(x.add(row)).mul_add(V::load(state.add(row * width + col + part * V::LANES)), sums[part]);
+                sums[part] = V::broadcast(x.add(row))
+                    .mul_add(V::load(state.add(row * width + col + part * V::LANES)), sums[part]);
             }
         }
         for part in 0..4 {

@@ -43,7 +43,11 @@ impl Recurrence {
 
     pub(crate) fn size(&self) -> Size {
         let tasks = self.out.size(1) * self.blocks();
-        Size { tasks, work: tasks as u64 * self.steps.len() as u64 * self.step_work(), scratch: 4 * ROWS * self.pitch() + SLACK }
+        Size {
+            tasks,
+            work: tasks as u64 * self.steps.len() as u64 * self.step_work(),
+            scratch: 4 * ROWS * self.pitch() + SLACK,
+        }
     }
 
     #[inline(always)]
@@ -54,7 +58,7 @@ impl Recurrence {
         let first = self.states.at([0, direction, rows.start]);
         let left = Left { first, row: self.states.stride(2), step: 1, rows: rows.len() };
         let panels = (self.panels.at::<f32, 1>([direction]).cast_const().cast(), 4 * self.panels.stride(1) as usize);
-        let sums = Sums { first: scratch.cast(), pitch: self.pitch(), continues: false };
+        let sums = Sums::new(scratch, self.pitch());
         let bias = self.bias.at::<f32, 1>([direction]);
         for count in self.steps.clone() {
             let step = if self.attrs.is_backwards(direction) { self.out.size(0) - 1 - count } else { count };
@@ -81,7 +85,8 @@ impl Recurrence {
                 match self.attrs.cell {
                     Cell::Lstm => {
                         let c = self.states.at::<f32, 3>([1, direction, row]);
-                        fill!(V, c, hidden, |at| sigmoid(gate!(2, at)) * V::load(c.add(at)) + sigmoid(gate!(0, at)) * tanh(gate!(3, at)));
+                        fill!(V, c, hidden, |at| sigmoid(gate!(2, at)) * V::load(c.add(at))
+                            + sigmoid(gate!(0, at)) * tanh(gate!(3, at)));
                         fill!(V, h, hidden, |at| sigmoid(gate!(1, at)) * tanh(V::load(c.add(at))));
                     }
                     Cell::Gru => fill!(V, h, hidden, |at| {

@@ -12,9 +12,9 @@ mod files;
 mod grammar;
 #[cfg(feature = "grammar")]
 mod grammar_exports;
+mod node;
 #[cfg(feature = "onnx")]
 mod onnx;
-mod node;
 mod parts;
 mod pixels;
 mod store;

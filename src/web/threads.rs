@@ -36,7 +36,16 @@ extern "C" {
     type Sharer;
 
     #[wasm_bindgen(method)]
-    fn call(this: &Sharer, receiver: u32, runner: usize, job: usize, first: usize, count: usize, scratch: usize, pitch: usize);
+    fn call(
+        this: &Sharer,
+        receiver: u32,
+        runner: usize,
+        job: usize,
+        first: usize,
+        count: usize,
+        scratch: usize,
+        pitch: usize,
+    );
 }
 
 thread_local! {

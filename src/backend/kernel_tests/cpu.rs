@@ -6,7 +6,9 @@ use futures_lite::future::poll_once;
 use lanecast_cpu::{Cpu, Isa};
 use lanecast_io::encoding::{Conversion, Encoding, FORMATS, NBits, Zeros};
 use lanecast_ir::Symbol::New;
-use lanecast_ir::{Bindings, Conv, DType, Dim, Expr, Gate, Graph, MatMul, Math, Op, Reducer, Scalar, Storage, Value, dims};
+use lanecast_ir::{
+    Bindings, Conv, DType, Dim, Expr, Gate, Graph, MatMul, Math, Op, Reducer, Scalar, Storage, Value, dims,
+};
 use lanecast_testing::{Spelled, TestGraph, error, run_step, uniform, weight};
 use pollster::block_on;
 
@@ -37,7 +39,8 @@ fn encodings() -> impl Iterator<Item = (Encoding, usize)> {
         (8, 64, true, F32, Zeros::Packed),
         (2, 32, false, F32, Zeros::Constant(2)),
     ];
-    let nbits = layouts.map(|(bits, block, signed, scales, zeros)| NBits { bits, block, padded: true, signed, scales, zeros });
+    let nbits =
+        layouts.map(|(bits, block, signed, scales, zeros)| NBits { bits, block, padded: true, signed, scales, zeros });
     let floats = [Encoding::F32, Encoding::F16, Encoding::BF16].into_iter().flat_map(|it| [(it, 37), (it, 768)]);
     floats.chain(FORMATS.into_iter().map(Encoding::Blocks).chain(nbits.map(Encoding::NBits)).map(|it| (it, 768)))
 }
@@ -50,7 +53,13 @@ fn every_format_multiplies_and_is_looked_up_with_each_rounding() {
         let coarse = if encoding.bears_int8() { 1e-2 } else { 1e-4 };
         let few = &[(1, 0), (2, 0), (3, 0), (7, 0)][..];
         let many = &[(15, 0)][..];
-        let cases = [(Storage::F32, few, 1e-5), (Storage::F32, many, 1e-5), (Storage::F16, few, 1e-4), (Storage::BF16, many, 1e-4), (Storage::F16, many, coarse)];
+        let cases = [
+            (Storage::F32, few, 1e-5),
+            (Storage::F32, many, 1e-5),
+            (Storage::F16, few, 1e-4),
+            (Storage::BF16, many, 1e-4),
+            (Storage::F16, many, coarse),
+        ];
         for (storage, steps, tolerance) in cases {
             let mut graph = Graph::default();
             let x = graph.floats(dims![New, cols]);
@@ -59,7 +68,10 @@ fn every_format_multiplies_and_is_looked_up_with_each_rounding() {
             let attrs = MatMul { gate: (index % 3 == 0).then_some(Gate::Silu), biased: true, norm: None };
             let bias = graph.norm_weight(142);
             let rows = graph.test_input(DType::I32, dims![New]);
-            graph.outputs = vec![graph.add(Op::MatMul(attrs), &[x, table, bias]).unwrap(), graph.add(Op::Gather, &[table, rows]).unwrap()];
+            graph.outputs = vec![
+                graph.add(Op::MatMul(attrs), &[x, table, bias]).unwrap(),
+                graph.add(Op::Gather, &[table, rows]).unwrap(),
+            ];
             add_cache(&mut graph, storage);
             check(graph, steps, tolerance);
         }
@@ -71,7 +83,9 @@ fn factor(graph: &mut Graph, dtype: DType, shape: Vec<Dim>, is_constant: bool) -
     let cols = shape[shape.len() - 1].fixed().unwrap();
     let encoding = if dtype.is_float() { Encoding::F32 } else { Encoding::Raw(1) };
     match is_constant {
-        true => graph.constant(weight(encoding, Dim::product(&shape).fixed().unwrap() / cols, cols, 1), dtype, shape).unwrap(),
+        true => graph
+            .constant(weight(encoding, Dim::product(&shape).fixed().unwrap() / cols, cols, 1), dtype, shape)
+            .unwrap(),
         false => graph.test_input(dtype, shape),
     }
 }
@@ -89,9 +103,12 @@ fn random_convolutions() {
         let groups = rng.usize(1..4);
         let rank = rng.usize(1..4);
         let mut sizes = |most: usize| [0, 1, 2].map(|axis| if axis + rank < 3 { 1 } else { rng.usize(1..=most) });
-        let [input, output, taps, strides, dilations, padding] = [24 / rank, 40 / rank / rank, 4, 4, 3, 5].map(&mut sizes);
+        let [input, output, taps, strides, dilations, padding] =
+            [24 / rank, 40 / rank / rank, 4, 4, 3, 5].map(&mut sizes);
         let mut graph = Graph::default();
-        let shape = |first: usize, second: usize, rest: [usize; 3]| [first, second].into_iter().chain(rest).map(Dim::from).collect();
+        let shape = |first: usize, second: usize, rest: [usize; 3]| {
+            [first, second].into_iter().chain(rest).map(Dim::from).collect()
+        };
         let channels = rng.usize(1..6);
         let filters = groups * [1, 3, 35][rng.usize(..3)];
         let x = factor(&mut graph, dtype, shape(rng.usize(1..3), groups * channels, input), false);
@@ -135,7 +152,9 @@ fn random_chains_of_views_and_reductions() {
                 0 => graph.move_axis(x, axis, rng.usize(..shape.len())),
                 1 => graph.slice(x, axis, size / 3, size - size / 3),
                 2 => graph.concat(&[x, x], axis),
-                3 => graph.over(x, &[axis], [Reducer::Sum, Reducer::Max, Reducer::Min][rng.usize(..3)], |x| (*x).into()),
+                3 => {
+                    graph.over(x, &[axis], [Reducer::Sum, Reducer::Max, Reducer::Min][rng.usize(..3)], |x| (*x).into())
+                }
                 _ => {
                     rng.shuffle(&mut shape);
                     graph.reshape(x, &shape)
@@ -174,7 +193,11 @@ fn functions_are_within_a_few_units_of_the_last_place() {
         for (index, (got, want)) in run(Device::Cpu(Cpu::with(isa))).iter().zip(&expected).enumerate() {
             for ((got, want), x) in got.values::<f32>().into_iter().zip(want.values::<f32>()).zip(&all) {
                 let is_near = (got - want).abs() <= 6e-7 * want.abs() + functions[index].1 + 3e-45;
-                assert!(got == want || is_near || (got.is_nan() && want.is_nan()), "{}: {index} of {x} is {got}, not {want}", isa.name);
+                assert!(
+                    got == want || is_near || (got.is_nan() && want.is_nan()),
+                    "{}: {index} of {x} is {got}, not {want}",
+                    isa.name
+                );
             }
         }
     }
@@ -238,7 +261,8 @@ fn a_step_that_is_dropped_or_withdrawn_leaves_no_trace() {
     let inputs = &tokens(1, 0);
     let step = |past| Step { at: Bindings::step(1, past), inputs, outputs: &[Place::Host] };
     let times_the_input = |session: &mut Box<dyn Session>, times: f32| {
-        let [got, x] = [&block_on(session.receive()).unwrap().unwrap()[0], inputs.find("0").unwrap()].map(|it| it.values::<f32>());
+        let [got, x] =
+            [&block_on(session.receive()).unwrap().unwrap()[0], inputs.find("0").unwrap()].map(|it| it.values::<f32>());
         let got: Vec<_> = got.into_iter().map(Scalar::from).collect();
         assert!(error(&got, &Vec::from_iter(x.into_iter().map(|x| (x * times).into()))) < 1e-6);
     };

@@ -74,7 +74,12 @@ impl Planner<'_> {
             _ => (Product::Pairs, self.in_pairs(inputs[0], 1, 1, attrs.groups)?, self.in_pairs(inputs[1], 2, 1, 1)?),
         };
         let bias = inputs.get(2).map(|&bias| self.dense(bias)).transpose()?;
-        let operands = Operands { product, x, groups: attrs.groups, bias: bias.map_or(Bias::None, |it| Bias::ByRow(it.first.cast())) };
+        let operands = Operands {
+            product,
+            x,
+            groups: attrs.groups,
+            bias: bias.map_or(Bias::None, |it| Bias::ByRow(it.first.cast())),
+        };
         let windows = [0, 1, 2].map(|axis| Window {
             outputs: shape[2 + axis],
             taps: filters.size(2 + axis),
@@ -96,7 +101,8 @@ impl Planner<'_> {
                 let (window, tap, step) = windows[axis].phase(phase);
                 own.0 = own.0.strided(2 + axis, tap, step, window.taps).ok_or_else(misfit)?;
                 own.1[axis] = window;
-                own.2 = own.2.strided(2 + axis, phase, windows[axis].stride as isize, window.outputs).ok_or_else(misfit)?;
+                own.2 =
+                    own.2.strided(2 + axis, phase, windows[axis].stride as isize, window.outputs).ok_or_else(misfit)?;
                 // The phase alone does not tell the taps, since the padding may differ between steps.
                 number = number * (windows[axis].taps + 1) + if window.taps > 0 { tap + 1 } else { 0 };
             }
@@ -110,7 +116,14 @@ impl Planner<'_> {
     }
 
     /// `filters` are dense.
-    fn convolve(&mut self, operands: &Operands, filters: &Tensor, windows: [Window; 3], out: &Tensor, is_whole: bool) -> Result<()> {
+    fn convolve(
+        &mut self,
+        operands: &Operands,
+        filters: &Tensor,
+        windows: [Window; 3],
+        out: &Tensor,
+        is_whole: bool,
+    ) -> Result<()> {
         let Operands { product, ref x, groups, bias } = *operands;
         let rows = filters.size(0) / groups;
         let depth = filters.count() / filters.size(0);
@@ -120,9 +133,12 @@ impl Planner<'_> {
             Window { taps: windows[axis].taps.max(1), ..windows[axis] }.padded(is_inner)
         });
         let axes = [planes.0, lines.0, cols.0];
-        let [phases, lengths] = [axes.each_ref().map(|axis| axis.phases.len()), axes.each_ref().map(|axis| axis.length)];
-        let mut padded = x.reshape(&[x.size(0) * x.size(1), 1, 1, 1, x.size(2), x.size(3), x.size(4)]).ok_or_else(misfit)?;
-        let is_as_it_is = |axis: usize| axes[axis].phases == [0] && axes[axis].stride == 1 && lengths[axis] == x.size(2 + axis);
+        let [phases, lengths] =
+            [axes.each_ref().map(|axis| axis.phases.len()), axes.each_ref().map(|axis| axis.length)];
+        let mut padded =
+            x.reshape(&[x.size(0) * x.size(1), 1, 1, 1, x.size(2), x.size(3), x.size(4)]).ok_or_else(misfit)?;
+        let is_as_it_is =
+            |axis: usize| axes[axis].phases == [0] && axes[axis].stride == 1 && lengths[axis] == x.size(2 + axis);
         if depth > 0 && !(0..3).all(is_as_it_is) {
             let x = padded.transpose(&[0, 4, 5, 6]);
             padded = self.allocate(x.dtype, &[&[x.size(0)][..], &phases, &lengths].concat())?;
@@ -139,17 +155,30 @@ impl Planner<'_> {
         let sizes = windows.map(|window| window.outputs);
         let grid = match is_whole && sizes[1..] == lengths[1..] {
             true => Grid::row(sizes.iter().product()),
-            false => Grid { sizes, pitches: [stride(4), stride(5)], strides: [2, 3, 4].map(|axis| out.stride(axis) as usize) },
+            false => Grid {
+                sizes,
+                pitches: [stride(4), stride(5)],
+                strides: [2, 3, 4].map(|axis| out.stride(axis) as usize),
+            },
         };
         let channels = x.size(1) / groups * stride(0);
         let [image, filter] = [0, 1].map(|axis| out.stride(axis) as usize);
         let batch = vec![
             Batch { size: x.size(0), right: (groups * channels) as isize, out: image, ..Batch::default() },
-            Batch { size: groups, left: (rows * depth) as isize, right: channels as isize, out: rows * filter, bias: rows },
+            Batch {
+                size: groups,
+                left: (rows * depth) as isize,
+                right: channels as isize,
+                out: rows * filter,
+                bias: rows,
+            },
         ];
         let right = Right::Taps { first: padded.first.cast(), channel: stride(0), taps };
         let left = Tensor::dense(filters.first, filters.dtype, &[rows, depth]);
-        self.multiply(MatMul { batch, bias, grid, out: (out.first.cast(), filter), ..plain(product, &left, right, out) }, is_whole);
+        self.multiply(
+            MatMul { batch, bias, grid, out: (out.first.cast(), filter), ..plain(product, &left, right, out) },
+            is_whole,
+        );
         Ok(())
     }
 }

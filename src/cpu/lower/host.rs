@@ -30,7 +30,8 @@ impl Planner<'_> {
         let args = inputs.iter().map(|&input| self.dense(input)).collect::<Result<Vec<_>>>()?;
         let results = outputs.iter().map(|ty| self.allocate(ty.dtype.widened(), &self.shape(&ty.shape)));
         let results = results.collect::<Result<Outputs>>()?;
-        let dtypes = [inputs.first().map_or(outputs[0].dtype, |&first| self.model.graph.dtype(first)), outputs[0].dtype];
+        let dtypes =
+            [inputs.first().map_or(outputs[0].dtype, |&first| self.model.graph.dtype(first)), outputs[0].dtype];
         let (op, plain, at, outs) = (op.clone(), self.model.plain, self.at, results.clone());
         self.on_host(move || {
             let args = args.iter().map(to_array).collect::<Option<Vec<_>>>()?;

@@ -32,7 +32,9 @@ impl Planner<'_> {
             let x = own.tensor(value)?;
             let mut shape = x.shape();
             let members = shape[axis] / groups;
-            let by_groups = |members| [shape[..axis].iter().product::<usize>() * groups, members, shape[axis + 1..].iter().product()];
+            let by_groups = |members| {
+                [shape[..axis].iter().product::<usize>() * groups, members, shape[axis + 1..].iter().product()]
+            };
             let x = match x.reshape(&by_groups(members)) {
                 Some(x) => x,
                 None => own.copied(&x)?.reshape(&by_groups(members)).ok_or_else(misfit)?,

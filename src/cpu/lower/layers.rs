@@ -121,7 +121,12 @@ impl Planner<'_> {
         Ok(out)
     }
 
-    pub fn linear_attention(&mut self, attrs: ir::LinearAttention, inputs: &[Value], types: &[Type]) -> Result<Outputs> {
+    pub fn linear_attention(
+        &mut self,
+        attrs: ir::LinearAttention,
+        inputs: &[Value],
+        types: &[Type],
+    ) -> Result<Outputs> {
         let all = inputs.iter().map(|&input| self.rows(input)).collect::<Result<Vec<_>>>()?;
         let mut outputs: Outputs = smallvec![self.by_tokens(&self.shape(&types[0].shape))?];
         for ty in &types[1..] {

@@ -59,7 +59,9 @@ impl Planner<'_> {
             let x = x.reshape(&[x.count() / depth / cols, depth, cols]).ok_or_else(misfit)?;
             let width = 2 * own.model.isa.lanes;
             let out = own.allocate(DType::F32, &[x.size(0), cols.div_ceil(width), depth, width])?;
-            let pick = |[x]: [Value; 1]| x.at([Expr::index(0), Expr::index(2), Expr::index(1) * width as i32 + Expr::index(3)]);
+            let pick = |[x]: [Value; 1]| {
+                x.at([Expr::index(0), Expr::index(2), Expr::index(1) * width as i32 + Expr::index(3)])
+            };
             own.map(&Formula::of([DType::F32], DType::F32, pick)?, vec![x], &out).map(|()| out)
         })
     }
@@ -72,7 +74,8 @@ impl Planner<'_> {
         let out = self.allocate(DType::F32, shape)?;
         let mut start = 0;
         while start < shape[0] && out.count() > 0 {
-            let [projected, panels, bias, lengths, states, out] = [&projected, &panels, &bias, &lengths, &states, &out].map(Tensor::clone);
+            let [projected, panels, bias, lengths, states, out] =
+                [&projected, &panels, &bias, &lengths, &states, &out].map(Tensor::clone);
             let mut job = Recurrence { attrs, projected, panels, bias, lengths, states, out, steps: 0..0 };
             job.steps = start..shape[0].min(start + (SPAN_WORK / job.step_work()).max(1) as usize);
             start = job.steps.end;

@@ -124,7 +124,8 @@ impl Planner<'_> {
             });
             let lanes = self.model.isa.lanes;
             let bias = bias.transpose()?;
-            let projection = Projection { stored: stored.clone(), product, cols: x.width(), is_few, lanes, left, bias, out };
+            let projection =
+                Projection { stored: stored.clone(), product, cols: x.width(), is_few, lanes, left, bias, out };
             self.can_fuse = run(self, projection)? && stored.rows == width;
             start += if gates.is_some() { 0 } else { stored.rows };
         }
@@ -145,7 +146,8 @@ impl Planner<'_> {
         let (Packing::Strips(strips), Some(storage)) = (stored.packing, self.model.rounding) else {
             return Ok((Product::Floats, x.clone()));
         };
-        let takes_bytes = !is_few && stored.bears_int8 && Storage::is_coarse(storage) && self.model.isa.largest_byte > 0;
+        let takes_bytes =
+            !is_few && stored.bears_int8 && Storage::is_coarse(storage) && self.model.isa.largest_byte > 0;
         let product = if takes_bytes { Product::Bytes } else { Product::Pairs };
         let kind = (product, strips.centre, strips.is_halved());
         if let Some((_, rounded)) = last.as_ref().filter(|(own, _)| *own == kind) {
@@ -176,7 +178,8 @@ impl Planner<'_> {
         for is_few in [true, false] {
             let members: Vec<_> = (0..parts.len()).filter(|&step| (rows[step] <= FEW_TOKENS) == is_few).collect();
             let Some(&first) = members.first() else { continue };
-            let all = self.allocate(DType::F32, &[members.iter().map(|&step| rows[step]).sum(), parts[first].width()])?;
+            let all =
+                self.allocate(DType::F32, &[members.iter().map(|&step| rows[step]).sum(), parts[first].width()])?;
             let share = |all: &Tensor, member: usize, like: &Tensor| {
                 let start = members.iter().take_while(|&&step| step < member).map(|&step| rows[step]).sum();
                 let mut shape = like.shape();
@@ -220,7 +223,8 @@ impl Planner<'_> {
         let y = self.project(attrs, &sorted, inputs.get(3).copied(), shape[0] <= FEW_TOKENS, |own, projection| {
             let (order, chosen) = (order.clone(), chosen.clone());
             own.act(Action::Host(Box::new(move || {
-                let runs = unsafe { elements::<u32>(&order) }.chunk_by(|&a, &b| chosen(a as usize) == chosen(b as usize));
+                let runs =
+                    unsafe { elements::<u32>(&order) }.chunk_by(|&a, &b| chosen(a as usize) == chosen(b as usize));
                 let mut end = 0;
                 let jobs = runs.map(|run| {
                     end += run.len();
@@ -260,7 +264,11 @@ impl Planner<'_> {
         }
         let (product, a, b) = match dtype {
             DType::F32 => (Product::Floats, self.dense_in(inputs[0], 0)?, self.dense_in(inputs[1], 0)?),
-            _ => (Product::Pairs, self.in_pairs(inputs[0], 1, shape.len() - 1, 1)?, self.in_pairs(inputs[1], 2, shape.len() - 2, 1)?),
+            _ => (
+                Product::Pairs,
+                self.in_pairs(inputs[0], 1, shape.len() - 1, 1)?,
+                self.in_pairs(inputs[1], 2, shape.len() - 2, 1)?,
+            ),
         };
         let rank = shape.len() - 2;
         let batch = (0..rank).filter(|&axis| shape[axis] > 1).map(|axis| Batch {

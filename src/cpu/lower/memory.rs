@@ -56,7 +56,12 @@ impl Planner<'_> {
     }
 
     /// What `make` gives. If it `is_constant`, it is made only once for this node and number.
-    pub fn once(&mut self, is_constant: bool, number: usize, make: impl FnOnce(&mut Self) -> Result<Tensor>) -> Result<Tensor> {
+    pub fn once(
+        &mut self,
+        is_constant: bool,
+        number: usize,
+        make: impl FnOnce(&mut Self) -> Result<Tensor>,
+    ) -> Result<Tensor> {
         if is_constant { self.constant((self.node, number), make) } else { make(self) }
     }
 

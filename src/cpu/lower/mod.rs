@@ -202,7 +202,11 @@ impl<'a> Planner<'a> {
         };
         let tensor = Tensor::dense(stored.buffer.first(), dtype, &shape);
         // A formula counts the elements that it loads with an I32.
-        ensure!(bytes_for(DType::U8, &shape) < 1 << 31, OutOfMemory, "a tensor of {ty:?} is too large for the cpu backend");
+        ensure!(
+            bytes_for(DType::U8, &shape) < 1 << 31,
+            OutOfMemory,
+            "a tensor of {ty:?} is too large for the cpu backend"
+        );
         Some(tensor).filter(|_| bytes_for(dtype, &shape) <= stored.bytes as u64).ok_or_else(misfit)
     }
 
@@ -218,7 +222,9 @@ impl<'a> Planner<'a> {
             Op::Constant { .. } | Op::State { .. } => return Ok(Outputs::new()),
             Op::View(view) => self.view(view, node.inputs[0], ty)?,
             Op::Carried { .. } => self.carried(node.inputs[0])?,
-            Op::Repeat { trips, carried } => return self.repeat(self.size(trips), *carried, &node.inputs, &node.outputs),
+            Op::Repeat { trips, carried } => {
+                return self.repeat(self.size(trips), *carried, &node.inputs, &node.outputs);
+            }
             _ if self.model.nodes[self.node].is_constant => {
                 self.once(true, 0, |own| Ok(own.op(&node.op, &node.inputs, &node.outputs)?.remove(0)))?
             }
@@ -240,7 +246,10 @@ impl<'a> Planner<'a> {
         let ty = &outputs[0];
         let shape = &self.shape(&ty.shape);
         limits::check_size(ty, shape)?;
-        let keeps_state = matches!(op, Op::Append | Op::RopeAppend { .. } | Op::LinearAttention(_) | Op::Recurrence(_) | Op::Sample { .. });
+        let keeps_state = matches!(
+            op,
+            Op::Append | Op::RopeAppend { .. } | Op::LinearAttention(_) | Op::Recurrence(_) | Op::Sample { .. }
+        );
         if shape.contains(&0) && !keeps_state {
             return outputs.iter().map(|ty| self.allocate(ty.dtype.widened(), &self.shape(&ty.shape))).collect();
         }
@@ -253,7 +262,13 @@ impl<'a> Planner<'a> {
             Op::Recurrent { index, .. } => {
                 let has_past = self.at.past > 0;
                 let bytes = bytes_for(ty.dtype.widened(), shape);
-                match self.sequence().states.recurrent.get(index).filter(|state| has_past && state.size() as u64 == bytes) {
+                match self
+                    .sequence()
+                    .states
+                    .recurrent
+                    .get(index)
+                    .filter(|state| has_past && state.size() as u64 == bytes)
+                {
                     Some(state) => Tensor::dense(state.first(), ty.dtype.widened(), shape),
                     None => self.literal(Buffer::new(bytes)?, ty.dtype.widened(), shape),
                 }

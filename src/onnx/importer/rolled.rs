@@ -44,7 +44,9 @@ impl<'a> Importer<'a> {
         let mut values = values.collect::<Result<Vec<_>>>()?;
         let is_plain = |node: usize| {
             let own = &graph.nodes()[node];
-            !own.differs_by_run() && !matches!(*own.op, Op::Repeat { .. }) && !graph.needs_doubles(Value { node, port: 0 })
+            !own.differs_by_run()
+                && !matches!(*own.op, Op::Repeat { .. })
+                && !graph.needs_doubles(Value { node, port: 0 })
         };
         ensure!((first_node..graph.nodes().len()).all(is_plain), UnsupportedOp, "its body is not plain");
         let checks = &mut self.shared.checks[first_check..];

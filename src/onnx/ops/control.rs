@@ -162,7 +162,11 @@ fn scan(call: &mut Call) -> Outputs {
                 Trip::Counted(trip) => {
                     let shape = &graph.sizes(source)[1..];
                     let own = if backwards { -trip + Dim::from(trips - 1) } else { trip.into() };
-                    graph.tabulate(graph.dtype(source), shape, source.at([vec![own], Expr::position(shape.len())].concat()))
+                    graph.tabulate(
+                        graph.dtype(source),
+                        shape,
+                        source.at([vec![own], Expr::position(shape.len())].concat()),
+                    )
                 }
             };
             sources.iter().map(slice).collect()

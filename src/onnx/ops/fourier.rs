@@ -40,7 +40,11 @@ impl Transform {
         let own = shape.split_off(shape.len() - 2);
         let given = fixed(&own[0])?;
         let parts = fixed(&own[1])?;
-        ensure!(length > 0 && (1..=2).contains(&parts), InvalidModel, "it cannot transform {own:?} at a length of {length}");
+        ensure!(
+            length > 0 && (1..=2).contains(&parts),
+            InvalidModel,
+            "it cannot transform {own:?} at a length of {length}"
+        );
         ensure!(length <= LONGEST, OutOfMemory, "its length of {length} is more than the limit of {LONGEST}");
         let dtype = graph.dtype(x);
         let rows = Dim::product(&shape);
@@ -51,7 +55,11 @@ impl Transform {
             let is_mirrored = sample.greater_or_equal(Dim::from(inputs));
             let source = is_mirrored.select(-sample + Dim::from(length), sample);
             let element = x.at([row, &source, part]) * (is_mirrored & part).select(-1, 1);
-            x = graph.tabulate(dtype.real(), &dims![&rows, length, parts], source.less(Dim::from(given.min(inputs))).select(element, 0))?;
+            x = graph.tabulate(
+                dtype.real(),
+                &dims![&rows, length, parts],
+                source.less(Dim::from(given.min(inputs))).select(element, 0),
+            )?;
         }
         let y = transform(graph, x, inverse)?;
         let y = graph.slice(y, 1, 0, outputs)?;
@@ -92,7 +100,8 @@ fn transform(graph: &mut Graph, x: Value, inverse: bool) -> Result<Value> {
         let y = matmul(graph, x, matrix)?;
         return graph.reshape(y, &dims![rows, length, 2]);
     }
-    let Some(first) = (2..=length.isqrt().min(LONGEST_DIRECT / 2)).rfind(|&factor| length.is_multiple_of(factor)) else {
+    let Some(first) = (2..=length.isqrt().min(LONGEST_DIRECT / 2)).rfind(|&factor| length.is_multiple_of(factor))
+    else {
         return by_convolution(graph, x, inverse);
     };
     let second = length / first;
@@ -101,7 +110,8 @@ fn transform(graph: &mut Graph, x: Value, inverse: bool) -> Result<Value> {
     let columns = graph.reshape(columns, &dims![rows * second, first, parts])?;
     let columns = transform(graph, columns, inverse)?;
     let columns = graph.reshape(columns, &dims![rows, second, first, 2])?;
-    let twiddles = graph.tabulate(real, &dims![first, second, 2, 2], rotation(real, &a * &b, length, inverse, [c, d]))?;
+    let twiddles =
+        graph.tabulate(real, &dims![first, second, 2, 2], rotation(real, &a * &b, length, inverse, [c, d]))?;
     let at = &Expr::position(4);
     let turned = rotated(|part| columns.at([&at[0], &at[2], &at[1], &part]), 2, twiddles, at);
     let lines = graph.tabulate(real, &dims![rows, first, second, 2], turned)?;
@@ -120,10 +130,15 @@ fn by_convolution(graph: &mut Graph, x: Value, inverse: bool) -> Result<Value> {
     let padded = (2 * length - 1).next_power_of_two();
     let at @ [row, sample, part] = &std::array::from_fn(Expr::index);
     let turn = (row.cast(DType::I64) * row % Dim::from(2 * length)).cast(DType::I32);
-    let chirp = graph.tabulate(real, &dims![length, 2, 2], rotation(real, turn, 2 * length, inverse, [sample.clone(), part.clone()]))?;
+    let chirp = graph.tabulate(
+        real,
+        &dims![length, 2, 2],
+        rotation(real, turn, 2 * length, inverse, [sample.clone(), part.clone()]),
+    )?;
     let by_chirp = |x: Value, parts| rotated(|part| x.at([row, sample, &part]), parts, chirp, at);
 
-    let signal = graph.tabulate(real, &dims![rows, padded, 2], sample.less(Dim::from(length)).select(by_chirp(x, parts), 0))?;
+    let signal =
+        graph.tabulate(real, &dims![rows, padded, 2], sample.less(Dim::from(length)).select(by_chirp(x, parts), 0))?;
     let distance = sample.minimum(-sample + Dim::from(padded));
     let conjugate = distance.less(Dim::from(length)).select(chirp.at([&distance, part, &0.into()]), 0);
     let filter = graph.tabulate(real, &dims![1, padded, 2], conjugate)?;

@@ -133,7 +133,9 @@ fn recurrent(call: &mut Call, kind: CellKind) -> Outputs {
 
     let graph = &mut *call.graph;
     let mut outputs = match fused.filter(|_| is_usual && fits) {
-        Some(cell) => as_one_op(graph, Recurrence { cell, is_reversed }, [x, weights, recurrences, bias], &initial, lengths)?,
+        Some(cell) => {
+            as_one_op(graph, Recurrence { cell, is_reversed }, [x, weights, recurrences, bias], &initial, lengths)?
+        }
         None => {
             let mut results = vec![Vec::new(); 1 + state_count];
             for index in 0..directions {
@@ -152,7 +154,11 @@ fn recurrent(call: &mut Call, kind: CellKind) -> Outputs {
                 let outputs = cell.run(graph, states, steps, index == 1 || is_reversed)?;
                 results.iter_mut().zip(outputs).for_each(|(list, output)| list.push(output));
             }
-            results.iter().enumerate().map(|(index, all)| graph.stack(all, usize::from(index == 0))).collect::<Result<_>>()?
+            results
+                .iter()
+                .enumerate()
+                .map(|(index, all)| graph.stack(all, usize::from(index == 0)))
+                .collect::<Result<_>>()?
         }
     };
     if batch_first {
@@ -211,7 +217,11 @@ impl Cell {
         let step_of = |count: Expr| if backwards { -count + (steps - 1) } else { count };
         let y = if graph.dtype(states[0]) == DType::F64 {
             let steps = fixed(steps)?;
-            ensure!(steps <= MAX_UNROLLED, OutOfMemory, "in float64, its {steps} steps are more than the limit of {MAX_UNROLLED}");
+            ensure!(
+                steps <= MAX_UNROLLED,
+                OutOfMemory,
+                "in float64, its {steps} steps are more than the limit of {MAX_UNROLLED}"
+            );
             let mut outputs = Vec::new();
             for count in 0..steps {
                 states = self.step(graph, &states, &step_of(Dim::from(count).into()))?;

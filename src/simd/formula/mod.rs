@@ -203,6 +203,12 @@ impl Program {
             while at < end {
                 machine.seek(0..self.inner(), at / width);
                 at += machine.start_run(at % width, end - at);
+                // A processor does not foresee such short rows. A residual mostly lies as the result does.
+                for x in
+                    self.operands.iter().filter(|x| rows > 1 && x.axes == self.out.axes && x.first != self.out.first)
+                {
+                    V::prefetch(machine.place(x).cast::<u32>().wrapping_add(4 * pitch), machine.count);
+                }
                 let results = machine.evaluate::<V>();
                 machine.store::<V>(results);
             }

@@ -7,7 +7,13 @@ use crate::vector::Vector;
 
 /// Returns where they are: at `out`, or at `first` if they need no copy.
 #[inline(always)]
-pub unsafe fn strided<V: Vector>(first: *const u8, dtype: DType, stride: isize, out: *mut u32, count: usize) -> *const u32 {
+pub unsafe fn strided<V: Vector>(
+    first: *const u8,
+    dtype: DType,
+    stride: isize,
+    out: *mut u32,
+    count: usize,
+) -> *const u32 {
     match dtype {
         _ if dtype.bytes() >= 4 && (stride == 1 || count == 1) => return first.cast(),
         DType::F16 if stride == 1 => {

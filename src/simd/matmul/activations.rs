@@ -72,13 +72,15 @@ impl Round {
             shifted.store(codes.as_mut_ptr().add(at));
             halves[at / 16] = halves[at / 16] + (shifted - V::float(ROUNDER));
         }
-        let (sum, second) = ((halves[0] + halves[1]).sum(), if self.strips.is_halved() { halves[1].sum() } else { 0.0 });
+        let (sum, second) =
+            ((halves[0] + halves[1]).sum(), if self.strips.is_halved() { halves[1].sum() } else { 0.0 });
         let rest = if is_byte {
             out.cast::<[u8; UNIT]>().write(codes.map(|code| code as u8));
             out.add(UNIT / 4)
         } else {
             // A word of weights gives its even bytes, and then its odd ones.
-            out.cast::<[u16; UNIT]>().write(std::array::from_fn(|at| codes[at & !3 | (at & 1) << 1 | (at & 2) >> 1] as u16));
+            out.cast::<[u16; UNIT]>()
+                .write(std::array::from_fn(|at| codes[at & !3 | (at & 1) << 1 | (at & 2) >> 1] as u16));
             out.add(UNIT / 2)
         };
         rest.add(SCALE).write(scale.to_bits());

@@ -138,7 +138,9 @@ pub unsafe fn many<V: Vector>(product: Product, left: Left, weights: Weights, co
             let sums = Sums { first: sums.first.add(col), continues: start > 0, ..sums };
             let scaling = strips.scaling;
             match (product, V::HAS_MANY_REGISTERS) {
-                (Product::Floats, _) => tile::across::<V, Floats>(left, (room.cast(), 0), 2 * V::LANES, units * UNIT, sums),
+                (Product::Floats, _) => {
+                    tile::across::<V, Floats>(left, (room.cast(), 0), 2 * V::LANES, units * UNIT, sums)
+                }
                 (Product::Pairs, true) => tiles::<V, Pairs, 16, 6>(left, room, units, scaling, sums),
                 (Product::Pairs, false) => tiles::<V, Pairs, 16, 4>(left, room, units, scaling, sums),
                 (Product::Bytes, true) => tiles::<V, Bytes, 8, 6>(left, room, units, scaling, sums),
@@ -213,7 +215,10 @@ unsafe fn tiles<V: Vector, E: Elements, const WORDS: usize, const ROWS: usize>(
             Scaling::Halved if WORDS == 16 => {
                 kernel!(V, one_tile::<V, E, WORDS, ROWS, 2>((x, left.row), panel, units, false, sums));
             }
-            _ => kernel!(V, one_tile::<V, E, WORDS, ROWS, 1>((x, left.row), panel, units, scaling == Scaling::Affine, sums)),
+            _ => kernel!(
+                V,
+                one_tile::<V, E, WORDS, ROWS, 1>((x, left.row), panel, units, scaling == Scaling::Affine, sums)
+            ),
         }
     }
 }
@@ -247,7 +252,8 @@ unsafe fn one_tile<V: Vector, E: Elements, const WORDS: usize, const ROWS: usize
             each!(|row, side| products[row][side] = V::broadcast(own(row, WORDS + STARTS + part)));
             for word in part * WORDS / PARTS..(part + 1) * WORDS / PARTS {
                 each!(|row, side| {
-                    products[row][side] = E::add(products[row][side], V::broadcast(own(row, word)), V::load(right(word, side)))
+                    products[row][side] =
+                        E::add(products[row][side], V::broadcast(own(row, word)), V::load(right(word, side)))
                 });
             }
             each!(|row, side| {

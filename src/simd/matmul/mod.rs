@@ -179,7 +179,7 @@ impl MatMul {
         }
         let (first, [row, step]) = self.left;
         let left = Left { first: first.offset(at.left + rows.start as isize * row), row, step, rows: rows.len() };
-        let sums = Sums { first: scratch.cast(), pitch: self.block[1], continues: false };
+        let sums = Sums::new(scratch, self.block[1]);
         let room = scratch.add(self.bytes_of_sums());
         match self.right {
             Right::Strips(first, strips) => {
@@ -206,7 +206,15 @@ impl MatMul {
                     for col in cols.clone().step_by(2 * V::LANES) {
                         let own = col..cols.end.min(col + 2 * V::LANES);
                         let panel = self.panel::<V>(at.right, depth.clone(), own.clone(), room.cast());
-                        let sums = Sums { first: sums.first.add(col - cols.start), continues: start > 0, ..sums };
+                        let ahead = match self.right {
+                            Right::Panels(_, Layout::Halves | Layout::BrainFloats) => sums.ahead,
+                            Right::Panels(_, layout) => {
+                                panel.wrapping_add(layout.panel_bytes(self.depth, V::LANES)).cast()
+                            }
+                            _ => sums.ahead,
+                        };
+                        let sums =
+                            Sums { first: sums.first.add(col - cols.start), continues: start > 0, ahead, ..sums };
                         self.multiply::<V>(left, (panel, 0), own.len(), depth.len(), sums);
                     }
                 }
@@ -216,7 +224,14 @@ impl MatMul {
     }
 
     #[inline(always)]
-    unsafe fn multiply<V: Vector>(&self, left: Left, panels: (*const u8, usize), cols: usize, depth: usize, sums: Sums) {
+    unsafe fn multiply<V: Vector>(
+        &self,
+        left: Left,
+        panels: (*const u8, usize),
+        cols: usize,
+        depth: usize,
+        sums: Sums,
+    ) {
         match self.product {
             Product::Floats => tile::across::<V, Floats>(left, panels, cols, depth, sums),
             Product::Pairs => tile::across::<V, Pairs>(left, panels, cols, depth, sums),
@@ -226,14 +241,22 @@ impl MatMul {
 
     /// Part of one panel, as words. It is packed in `room` unless it is so already.
     #[inline(always)]
-    unsafe fn panel<V: Vector>(&self, offset: isize, depth: Range<usize>, cols: Range<usize>, room: *mut u32) -> *const u8 {
+    unsafe fn panel<V: Vector>(
+        &self,
+        offset: isize,
+        depth: Range<usize>,
+        cols: Range<usize>,
+        room: *mut u32,
+    ) -> *const u8 {
         let width = 2 * V::LANES;
         // The columns past the last are zero, and so not subnormal.
         let masks = [V::first(cols.len()), V::first(cols.len().saturating_sub(V::LANES))];
         macro_rules! copy {
             ($step:expr, $from:expr) => {
+                V::prefetch($from.wrapping_add(width + V::LANES), width);
                 for half in 0..2 {
-                    (V::load($from.add(half * V::LANES)) & masks[half]).store(room.add($step * width + half * V::LANES));
+                    (V::load($from.add(half * V::LANES)) & masks[half])
+                        .store(room.add($step * width + half * V::LANES));
                 }
             };
         }
@@ -336,6 +359,7 @@ impl MatMul {
                 for row in rows.clone() {
                     let from = sums.first.add((row - rows.start) * sums.pitch + col - cols.start);
                     let to = out.add(at.out + row * pitch + place);
+                    V::prefetch(to.wrapping_add(4 * pitch), count);
                     self.add_bias::<V>(from, if strides[2] == 1 { to } else { from }, count, [at.bias + row, col]);
                     if strides[2] != 1 {
                         (0..count).for_each(|index| to.add(index * strides[2]).write(from.add(index).read()));

@@ -59,7 +59,11 @@ impl Panels {
             let places = panels.as_chunks_mut::<BYTES>().0[own.start(col)..].iter_mut().step_by(2 * own.lanes);
             places.zip(row.as_chunks().0).for_each(|(place, element)| *place = *element);
         }
-        if self.layout == Layout::Floats { write::<4>(self, col, row, panels) } else { write::<2>(self, col, row, panels) }
+        if self.layout == Layout::Floats {
+            write::<4>(self, col, row, panels)
+        } else {
+            write::<2>(self, col, row, panels)
+        }
     }
 
     pub fn read_column(self, col: usize, panels: &[u8], out: &mut [f32]) {

@@ -207,7 +207,8 @@ impl Strips {
             let four = u32::from(codes[2 * index]) | u32::from(codes[2 * index + 1]) << 16;
             (four | four << 4) & NIBBLES
         };
-        let codes = from_fn(|index| if self.bits == 8 { word(codes, 4 * index) } else { spread(index) } ^ (ONES * sign));
+        let codes =
+            from_fn(|index| if self.bits == 8 { word(codes, 4 * index) } else { spread(index) } ^ (ONES * sign));
         (codes, [scale, -scale * (zero + sign as f32)])
     }
 

@@ -2,6 +2,12 @@
 
 use crate::vector::{Vector, kernel};
 
+/// The words of a cache line.
+const LINE: usize = 16;
+
+/// The words of `Sums::ahead` that a tile fetches in each step.
+const AHEAD: usize = 3;
+
 /// Some rows of the left factor. The strides are in words.
 #[derive(Clone, Copy)]
 pub struct Left {
@@ -18,6 +24,15 @@ pub struct Sums {
     pub pitch: usize,
     /// Whether they go on from what is there.
     pub continues: bool,
+    /// What is needed after them, and is fetched meanwhile.
+    pub ahead: *const u32,
+}
+
+impl Sums {
+    #[inline(always)]
+    pub fn new<T>(first: *mut T, pitch: usize) -> Self {
+        Self { first: first.cast(), pitch, continues: false, ahead: first.cast() }
+    }
 }
 
 /// How a panel's elements are read and multiplied.
@@ -77,7 +92,13 @@ impl Elements for Bytes {
 
 /// All the rows, times panels that are a number of bytes apart.
 #[inline(always)]
-pub unsafe fn across<V: Vector, E: Elements>(left: Left, panels: (*const u8, usize), cols: usize, depth: usize, sums: Sums) {
+pub unsafe fn across<V: Vector, E: Elements>(
+    left: Left,
+    panels: (*const u8, usize),
+    cols: usize,
+    depth: usize,
+    sums: Sums,
+) {
     kernel!(V, {
         let mut col = 0;
         while col < cols {
@@ -115,7 +136,7 @@ unsafe fn tile<V: Vector, E: Elements, const ROWS: usize, const VECTORS: usize>(
 ) {
     while left.rows >= ROWS {
         let Left { first: mut x, row, step, .. } = *left;
-        let Sums { first: out, pitch, continues } = *sums;
+        let Sums { first: out, pitch, continues, ahead } = *sums;
         kernel!(V, {
             let mut own = [[V::zero(); VECTORS]; ROWS];
             if continues {
@@ -126,7 +147,12 @@ unsafe fn tile<V: Vector, E: Elements, const ROWS: usize, const VECTORS: usize>(
                 }
             }
             let mut panel = panels;
-            for _ in 0..depth {
+            for index in 0..depth {
+                if ROWS > 4 && index % LINE == 0 {
+                    // The next tile's rows.
+                    (ROWS..2 * ROWS).for_each(|index| V::prefetch(x.wrapping_offset(index as isize * row), 1));
+                    V::prefetch(ahead.wrapping_add(index * AHEAD), LINE * AHEAD);
+                }
                 let mut right = [V::zero(); VECTORS];
                 for vector in 0..VECTORS {
                     right[vector] = E::load(panel.add(vector / 2 * apart + vector % 2 * V::LANES * E::BYTES));
@@ -148,6 +174,7 @@ unsafe fn tile<V: Vector, E: Elements, const ROWS: usize, const VECTORS: usize>(
         });
         left.first = left.first.wrapping_offset(ROWS as isize * row);
         left.rows -= ROWS;
+        sums.ahead = ahead.wrapping_add(depth * AHEAD);
         sums.first = sums.first.wrapping_add(ROWS * pitch);
     }
 }

@@ -10,15 +10,18 @@ pub struct Wasm<const IS_RELAXED: bool>(v128);
 operators!(Wasm<false>: f32x4_add, f32x4_sub, f32x4_mul, f32x4_div, v128_and, v128_or, v128_xor);
 operators!(Wasm<true>: f32x4_add, f32x4_sub, f32x4_mul, f32x4_div, v128_and, v128_or, v128_xor);
 
-// pkg-template/tools/relax.js makes each call of these two one instruction, and says why.
+// pkg-template/tools/relax.js makes each call of these two one instruction, and says why. With Rust's own
+// convention, they would return their result in memory.
 
 #[inline(never)]
-fn relaxed_madd(a: v128, b: v128, c: v128) -> v128 {
+#[expect(improper_ctypes_definitions)]
+extern "C" fn relaxed_madd(a: v128, b: v128, c: v128) -> v128 {
     f32x4_add(f32x4_mul(a, b), c)
 }
 
 #[inline(never)]
-fn relaxed_dot_add(signed: v128, unsigned: v128, sum: v128) -> v128 {
+#[expect(improper_ctypes_definitions)]
+extern "C" fn relaxed_dot_add(signed: v128, unsigned: v128, sum: v128) -> v128 {
     let even = i32x4_dot_i16x8(i16x8_shr(i16x8_shl(signed, 8), 8), v128_and(unsigned, u16x8_splat(255)));
     i32x4_add(i32x4_add(even, i32x4_dot_i16x8(i16x8_shr(signed, 8), u16x8_shr(unsigned, 8))), sum)
 }

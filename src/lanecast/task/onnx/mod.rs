@@ -171,8 +171,7 @@ impl OnnxSession {
     }
 
     fn fetches(&self, fetches: &[(String, Place)]) -> Result<Vec<(usize, Place)>> {
-        let place =
-            |place: Place| if self.traces.loader.device.gpu().is_none() { Place::Host } else { place };
+        let place = |place: Place| if self.traces.loader.device.gpu().is_none() { Place::Host } else { place };
         fetches.iter().map(|(name, wanted)| Ok((self.ports.output(name)?, place(*wanted)))).collect()
     }
 

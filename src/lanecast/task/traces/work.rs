@@ -30,7 +30,11 @@ pub fn check(graph: &Graph, at: Bindings) -> Result<()> {
         );
         let result = &node.outputs[0];
         let limit = |work: i64, most: i64, what: &str| {
-            ensure!(work.saturating_mul(trips) <= most, OutOfMemory, "a tensor of {result:?} takes more {what} than the limit of {most}");
+            ensure!(
+                work.saturating_mul(trips) <= most,
+                OutOfMemory,
+                "a tensor of {result:?} takes more {what} than the limit of {most}"
+            );
             Ok(())
         };
         let second = || graph.shape(node.inputs[1]);

@@ -1,9 +1,8 @@
 //! Walks an ONNX graph once, for inputs of given shapes, and leaves a flat graph of the IR.
 //!
-//! Functions are inlined, a branch is chosen, and a loop is unrolled unless it can be `rolled`.
-//! When an op needs the elements
-//! of a value on the host, and they do not follow from shapes and constants, an `Evaluator` runs
-//! the graph so far, and the op is lowered again.
+//! Functions are inlined, a branch is chosen, and a loop is unrolled unless it can be `rolled`. When an op needs the
+//! elements of a value on the host, and they do not follow from shapes and constants, an `Evaluator` runs the graph so
+//! far, and the op is lowered again.
 
 mod rolled;
 
@@ -25,6 +24,11 @@ const CALL: usize = 16;
 /// How often one import may run the graph so far, and how many elements it may read then.
 const MAX_READBACKS: usize = 1 << 14;
 const MAX_READ_BACK: usize = 1 << 18;
+
+/// The trips of a loop with a condition that are unrolled before it goes on in spans. Those need readbacks, so they
+/// wait longer where the condition itself needs none.
+const UNROLLED_WITH_READBACKS: usize = 32;
+const UNROLLED: usize = 1024;
 
 #[async_trait(?Send)]
 pub trait Evaluator {
@@ -282,7 +286,12 @@ impl<'a> Importer<'a> {
             let carried = std::mem::take(&mut repeat.carried);
             self.loops.push(Repeated { carried, collected: vec![Vec::new(); collected], ..Repeated::default() });
             let own = self.loops.len() - 1;
+            let (readbacks, mut may_roll) = (self.readbacks, self.evaluator.is_some() && repeat.is_loop);
             for trip in 0..repeat.trips {
+                let is_due = trip >= if self.readbacks > readbacks { UNROLLED_WITH_READBACKS } else { UNROLLED };
+                if is_due && std::mem::take(&mut may_roll) && self.in_spans(&repeat, trip, frame).await? {
+                    break;
+                }
                 let (goes_on, carried, collected) =
                     self.trip(&repeat, self.loops[own].carried.clone(), Trip::Known(trip), frame).await?;
                 self.spend(collected.iter().map(|operand| CALL + 2 * operand.values().len()).sum())?;
@@ -329,11 +338,16 @@ impl<'a> Importer<'a> {
     async fn holds(&mut self, condition: Option<Operand>) -> Result<bool> {
         let Some(condition) = condition else { return Ok(true) };
         let condition = condition.value(&mut self.shared.graph)?;
-        if self.shared.elements(condition).is_none() {
-            self.resolve(condition, Vec::new()).await?;
+        let flag = self.integer(condition).await?;
+        flag.map(|flag| flag != 0).ok_or_else(|| error!(InvalidModel, "its body's condition is not one bool"))
+    }
+
+    /// Its first element.
+    async fn integer(&mut self, value: Value) -> Result<Option<i64>> {
+        if self.shared.elements(value).is_none() {
+            self.resolve(value, Vec::new()).await?;
         }
-        let first = self.shared.elements(condition).and_then(|elements| elements.first()?.scalar());
-        first.map(|flag| flag.int() != 0).ok_or_else(|| error!(InvalidModel, "its body's condition is not one bool"))
+        Ok(self.shared.elements(value).and_then(|elements| Some(elements.first()?.scalar()?.int())))
     }
 
     /// A loop that makes no trip still has empty lists to give, whose types only its body can tell.

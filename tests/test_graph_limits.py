@@ -43,17 +43,18 @@ DOUBLING = "".join(
 )
 
 BOMBS = {
-    "lstm": ("100000000 steps are more than the limit of 65536", recurrence("LSTM", 4, 10**8)),
-    "gru": ("steps are more than the limit", recurrence("GRU", 3, 65537)),
-    "lstms that add up": (
+    "lstm": ("more steps than the limit of 16777216", recurrence("LSTM", 4, 10**8)),
+    "rnn": ("a loop of 10000000 trips runs more nodes than", recurrence("RNN", 1, 10**7)),
+    "lstms that are unrolled and add up": (
         "grows past the size of 1048576 plain ops",
-        grown("s0", 60000, 1, 1)
-        + grown("w", 1, 4, 1)
-        + " ".join(f"r{n} = LSTM <hidden_size = 1> (s{n}, w, w)  s{n + 1} = Reshape (r{n}, s0_shape)" for n in range(9))
-        + " y = Identity (s9)",
+        grown("f", 30000, 1, 1)
+        + grown("v", 1, 4, 1)
+        + "s0 = Cast <to = 11> (f)  w = Cast <to = 11> (v)  "
+        + " ".join(f"r{n} = LSTM <hidden_size = 1> (s{n}, w, w)  s{n + 1} = Reshape (r{n}, f_shape)" for n in range(9))
+        + " y = Cast <to = 1> (s9)",
     ),
     "scan": (
-        "grows past the size",
+        "a loop of 2000000000 trips runs more nodes than",
         grown("s", 2 * 10**9) + "y = Scan <num_scan_inputs = 1, body = b (float v) => (float w) { w = Neg (v) }> (s)",
     ),
     "functions": ("more work than 4194304 nodes", "y = local.F28 (x)"),
@@ -63,7 +64,11 @@ BOMBS = {
         + loop("d = Identity (c)  w = SequenceInsert (v, x)", "seq(float[1])", "e")
         + " y = ConcatFromSequence <axis = 0> (all)",
     ),
-    "a condition that stays true": ("more than 16384 times", "y = " + loop("w = Neg (v)  d = Equal (w, w)")),
+    "a condition that stays true": ("more work than", "y = " + loop("w = Neg (v)  d = Equal (w, w)")),
+    "a shape that stays unknown": (
+        "more than 16384 times",
+        "y = " + loop("d = Identity (c)  at = NonZero (v)  w = Neg (v)"),
+    ),
     "a tensor that doubles": (
         "over 2147483647 elements",
         "y = " + loop("d = Identity (c)  w = Concat <axis = 0> (v, v)"),
@@ -76,7 +81,8 @@ BOMBS = {
         + f"y = Concat <axis = 0> ({', '.join(f't{n}' for n in range(4))})"
         + f" z = Concat <axis = 0> ({', '.join(f't{n}' for n in range(4, 8))})",
     ),
-    "a transform": ("more terms than", grown("s", 1, 10**7, 1) + "y = DFT (s)"),
+    "a transform": ("length of 100000000 is more than", grown("s", 1, 10**8, 1) + "y = DFT (s)"),
+    "a pool": ("more terms than", grown("s", 1, 1, 10**7) + "y = MaxPool <kernel_shape = [1000000]> (s)"),
     "an attention": ("more attention scores than", grown("s", 1, 1, 10**7, 1) + "y = Attention (s, s, s)"),
     "a kernel": ("more taps in a kernel than", grown("s", 1, 1, 10**8) + "y = Conv (s, s)"),
     "a convolution": (
@@ -98,7 +104,7 @@ def test_a_small_file_that_expands(lanecast, name):
 
 
 def test_a_long_recurrence_below_the_limit_runs(lanecast):
-    model = parse(f"(float[1] x) => (float[] y) {{ {recurrence('LSTM', 4, 10_000)} }}", 22)
+    model = parse(f"(float[1] x) => (float[] y) {{ {recurrence('LSTM', 4, 100_000)} }}", 22)
     feeds = {"x": np.full(1, 0.3, np.float32)}
     result = capped(lanecast, model, feeds)
     assert result.returncode == 0, result.stderr

@@ -96,7 +96,8 @@ def test_a_counted_loop(lanecast, trips):
     check(lanecast, parse(COUNTED, w=floats(5, 5) / 4), feeds)
 
 
-@pytest.mark.parametrize(("trips", "most"), [(32, 99), (33, 99), (40, 99), (41, 99), (700, 2**62), (700, 555)])
+# Unrolled, the longest would take too many readbacks.
+@pytest.mark.parametrize(("trips", "most"), [(32, 99), (33, 99), (40, 99), (41, 99), (17_000, 2**62), (700, 555)])
 def test_a_loop_whose_condition_depends_on_data(lanecast, trips, most):
     feeds = {"x": np.float32([0, -1, -2]), "steps": np.ones(trips, np.float32), "bound": np.array(trips, np.float32)}
     feeds["most"] = np.array(most)
@@ -111,6 +112,16 @@ def test_an_index_out_of_range_in_a_late_trip(lanecast, backend):
     feeds = {"x": floats(3), "steps": np.zeros(99, np.float32), "bound": np.array(9, np.float32), "most": np.array(100)}
     for model in [counted, (parse(WHILE), feeds)]:
         lanecast.fails("INVALID_ARGUMENT", "the index 99", *lanecast.graph_arguments(*model), "--backend", backend)
+
+
+def test_a_loop_with_a_shape_that_depends_on_data(lanecast):
+    graph = """(float[9] x, int64 most) => (float[] y, int64[] counts) {
+        y, counts = Loop (most, "", x) <body = b (int64 i, bool on, float[9] v) => (bool on, float[9] u, int64[1] n) {
+            u = Add (v, step)  low = Floor (u)  kept = Relu (low)  at = NonZero (kept)  n = Shape <start = 1> (at)
+        }>
+    }"""
+    feeds = {"x": -np.arange(9, dtype=np.float32), "most": np.array(150)}
+    check(lanecast, parse(graph, step=np.array(1 / 16, np.float32)), feeds)
 
 
 def test_a_loop_that_counts_for_itself(lanecast):

@@ -2,7 +2,7 @@
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 
-use lanecast_base::{Result, error};
+use lanecast_base::{Error, Result, error};
 use lanecast_ir::DType;
 use lanecast_simd::{ALIGNMENT, SLACK, Tensor};
 
@@ -23,7 +23,7 @@ impl Buffer {
             let allocation = unsafe { alloc_zeroed(layout) };
             (!allocation.is_null()).then(|| Self { allocation, layout, bytes })
         };
-        allocate().ok_or_else(|| error!(OutOfMemory, "there is no memory for a tensor of {bytes} bytes"))
+        allocate().ok_or_else(|| no_memory(bytes))
     }
 
     pub fn of(bytes: &[u8]) -> Result<Self> {
@@ -61,6 +61,18 @@ impl Drop for Buffer {
         // SAFETY: it is that allocation.
         unsafe { dealloc(self.allocation, self.layout) }
     }
+}
+
+fn no_memory(bytes: u64) -> Error {
+    error!(OutOfMemory, "there is no memory for a tensor of {bytes} bytes")
+}
+
+/// As `to_vec`, which would end the process if it found no memory.
+pub fn copied(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(bytes.len()).map_err(|_| no_memory(bytes.len() as u64))?;
+    copy.extend(bytes);
+    Ok(copy)
 }
 
 pub fn bytes_for(dtype: DType, shape: &[usize]) -> u64 {

@@ -15,7 +15,7 @@ use lanecast_simd::{FEW_TOKENS, Tensor};
 use tokio::sync::Mutex;
 
 use crate::lower::{self, Constants, Ending, Plan};
-use crate::memory::{Buffer, Pool, elements};
+use crate::memory::{Buffer, Pool, copied, elements};
 use crate::model::Model;
 use crate::plan::Executor;
 use crate::states::{States, copy_tokens};
@@ -90,8 +90,8 @@ impl Sequence {
         // SAFETY: the plan has run, and its ending's tensors are dense.
         let bytes = |tensor: &Tensor| -> &[u8] { unsafe { elements(tensor) } };
         if !ending.outputs.is_empty() {
-            let outputs = ending.outputs.iter().map(|output| output.as_ref().map_or(&[][..], bytes).to_vec().into());
-            self.finished.push_back(outputs.collect());
+            let outputs = ending.outputs.iter().map(|output| Ok(copied(output.as_ref().map_or(&[], bytes))?.into()));
+            self.finished.push_back(outputs.collect::<Result<_>>()?);
         }
         if let Some((name, drawn)) = &ending.drawn {
             self.feed(name, bytes(drawn).rchunks(size_of::<i32>()).next().unwrap_or_default())?;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use lanecast_base::{Result, error};
+use lanecast_base::{Result, ensure};
 
 use crate::{DType, Dim, Graph, Op, Type, Value, names};
 
@@ -12,11 +12,18 @@ pub type Name = Cow<'static, str>;
 
 /// The inputs that a graph was built with. One may still be fed after the passes have found that nothing reads it.
 #[derive(Clone, Default, PartialEq)]
-pub struct DeclaredInputs(Rc<HashSet<Name>>);
+pub struct DeclaredInputs {
+    names: Rc<HashSet<Name>>,
+    /// Those of `input_for` are numbered up to here. A long loop has too many to list.
+    numbered: usize,
+}
 
 impl DeclaredInputs {
     pub fn check(&self, name: &str) -> Result<()> {
-        if self.0.contains(name) { Ok(()) } else { Err(error!(InvalidArgument, "the graph has no input {name:?}")) }
+        let is_numbered =
+            name.strip_prefix('#').and_then(|it| it.parse().ok()).is_some_and(|it: usize| it < self.numbered);
+        ensure!(is_numbered || self.names.contains(name), InvalidArgument, "the graph has no input {name:?}");
+        Ok(())
     }
 }
 
@@ -27,21 +34,18 @@ impl Graph {
 
     /// An input that is fed as elements of `stored`, and read as those of `ty`.
     pub fn input_stored_as(&mut self, name: impl Into<Name>, stored: DType, ty: Type) -> Result<Value> {
-        self.declare(name.into(), stored, ty)
+        let name = name.into();
+        Rc::make_mut(&mut self.declared_inputs.names).insert(name.clone());
+        self.add(Op::Input { name, ty, stored }, &[])
     }
 
     /// An input to stand for `value`, which another run computes and hands on. Its name is a new one.
     pub fn input_for(&mut self, value: Value) -> Result<(Name, Value)> {
-        let taken = &self.declared_inputs.0;
-        let mut candidates = (taken.len()..).map(|number| Name::from(format!("#{number}")));
-        let name = candidates.find(|name| !taken.contains(name)).unwrap_or_default();
+        let DeclaredInputs { names, numbered } = &mut self.declared_inputs;
+        let candidates = (*numbered..).inspect(|number| *numbered = number + 1);
+        let name = candidates.map(|it| Name::from(format!("#{it}"))).find(|it| !names.contains(it)).unwrap_or_default();
         let ty = self.ty(value).clone();
-        Ok((name.clone(), self.declare(name, ty.dtype.widened(), ty)?))
-    }
-
-    fn declare(&mut self, name: Name, stored: DType, ty: Type) -> Result<Value> {
-        Rc::make_mut(&mut self.declared_inputs.0).insert(name.clone());
-        self.add(Op::Input { name, ty, stored }, &[])
+        Ok((name.clone(), self.add(Op::Input { name, stored: ty.dtype.widened(), ty }, &[])?))
     }
 
     pub fn declared_inputs(&self) -> &DeclaredInputs {

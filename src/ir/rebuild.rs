@@ -32,13 +32,15 @@ impl Graph {
             output_names: self.output_names.clone(),
             ..Self::default()
         };
-        graph.nodes.reserve(self.nodes.len());
-        graph.existing.reserve(self.nodes.len());
-        // The first output of each node that has been copied.
-        let mut copies: Vec<Option<Value>> = vec![None; self.nodes.len()];
-        let copy_of = |copies: &[Option<Value>], value: Value| {
+        // A segment takes a few nodes of many, so nothing is written for the rest.
+        graph.nodes.reserve(self.nodes.len().min(4096));
+        graph.existing.reserve(self.nodes.len().min(4096));
+        // The first output of each node that has been copied, and for each node one more than its place among those.
+        let mut copies: (Vec<Value>, Vec<u32>) = (Vec::new(), vec![0; self.nodes.len()]);
+        let copy_of = |(firsts, places): &(Vec<Value>, Vec<u32>), value: Value| {
             let value = resolve(value);
-            copies[value.node].map(|first| first.port(first.port + value.port)).ok_or(value.node)
+            let first = firsts.get((places[value.node] as usize).wrapping_sub(1));
+            first.map(|first| first.port(first.port + value.port)).ok_or(value.node)
         };
         // Depth first without recursion, since a graph can be deeper than the stack.
         let mut path: Vec<usize> = Vec::new();
@@ -54,7 +56,7 @@ impl Graph {
                         let is_same = |(old, new): (&Value, &Value)| {
                             Rc::ptr_eq(&self.nodes[old.node].op, &graph.nodes[new.node].op)
                         };
-                        copies[index] = Some(match node.inputs.iter().zip(&inputs).all(is_same) {
+                        copies.0.push(match node.inputs.iter().zip(&inputs).all(is_same) {
                             true => graph.insert(Node {
                                 op: node.op.clone(),
                                 inputs,
@@ -63,6 +65,7 @@ impl Graph {
                             }),
                             false => graph.add(node.op.clone(), &inputs)?,
                         });
+                        copies.1[index] = copies.0.len() as u32;
                         path.pop();
                     }
                 }

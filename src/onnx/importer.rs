@@ -30,6 +30,8 @@ const MAX_READ_BACK: usize = 1 << 18;
 const UNROLLED_WITH_READBACKS: usize = 32;
 const UNROLLED: usize = 1024;
 
+const MOST_COLLECTED: usize = 64;
+
 #[async_trait(?Send)]
 pub trait Evaluator {
     /// The elements of `wanted`. Of all computed so far, only `live` will be read again.
@@ -297,9 +299,16 @@ impl<'a> Importer<'a> {
                 self.spend(collected.iter().map(|operand| CALL + 2 * operand.values().len()).sum())?;
                 self.loops[own].carried = carried;
                 self.loops[own].collected.iter_mut().zip(collected).for_each(|(list, operand)| list.push(operand));
+                // Each readback goes through all that is still needed.
+                if self.readbacks > readbacks && repeat.is_loop && (trip + 1).is_multiple_of(MOST_COLLECTED) {
+                    self.loops[own].stack_collected(&mut self.shared.graph)?;
+                }
                 if trip + 1 < repeat.trips && !self.holds(goes_on).await? {
                     break;
                 }
+            }
+            if !self.loops[own].stacks.is_empty() {
+                self.loops[own].stack_collected(&mut self.shared.graph)?;
             }
             if repeat.trips == 0 {
                 self.loops[own].examples = self.rehearse(&repeat, own, frame).await;

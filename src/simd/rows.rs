@@ -82,11 +82,14 @@ impl Softmax {
             let out = self.out.add(row * width);
             let peak = V::float(peak::<V>(x, width, f32::NEG_INFINITY));
             fill!(V, out, width, |at| exp_of_negative(V::load(x.add(at)) - peak));
-            let mass = total!(V, width, |at| V::load(out.add(at)));
             if self.is_log {
-                let offset = V::float(mass.ln() as f32);
+                // The peak's own one is kept apart, or a sure choice's tiny loss would be rounded away.
+                let ones = total!(V, width, |at| V::load(out.add(at)).floor());
+                let rest = total!(V, width, |at| V::load(out.add(at)) - V::load(out.add(at)).floor());
+                let offset = V::float((ones - 1.0 + rest).ln_1p() as f32);
                 fill!(V, out, width, |at| V::load(x.add(at)) - peak - offset);
             } else {
+                let mass = total!(V, width, |at| V::load(out.add(at)));
                 fill!(V, out, width, |at| V::load(out.add(at)) / V::float(mass as f32));
             }
         }

@@ -332,6 +332,7 @@ impl<'a> Planner<'a> {
     fn end(&mut self) -> Result<()> {
         let graph = &self.model.graph;
         for (&output, &place) in graph.outputs.iter().zip(&self.steps[self.step].outputs) {
+            limits::check_size(graph.ty(output), &self.shape(graph.shape(output)))?;
             let tensor = (place != Place::Nowhere).then(|| self.tensor(output).and_then(|x| self.made_dense(x)));
             self.plan.endings[self.step].outputs.push(tensor.transpose()?);
         }

@@ -89,14 +89,14 @@ impl Engine {
         let multimodal = self.sequence.multimodal;
         let drafting = self.sequence.drafting.clone();
         let runners = self.runner.forks()?;
-        let switches = self.sequence.switches.forks()?;
+        let switches = self.sequence.switches.clone();
         Ok(Box::new(move |slot| {
             let runner = runners(slot);
-            let switches = switches(slot);
+            let switches = switches.clone();
             let drafting = drafting.clone();
             Box::pin(async move {
                 let runner = runner.await?;
-                let sequence = Sequence::new(&runner, switches.await?, multimodal, drafting);
+                let sequence = Sequence::new(&runner, switches, multimodal, drafting);
                 Ok(Self { runner, vocabulary, logits_width, sequence })
             })
         }))

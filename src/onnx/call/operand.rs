@@ -133,8 +133,30 @@ pub struct Repeated {
     pub carried: Vec<Operand>,
     /// For each such output, its value in each trip.
     pub collected: Vec<Vec<Operand>>,
-    /// In place of those, if the loop was not unrolled: each with its trips along a new first axis.
+    /// Of the trips before those, or of all that were not unrolled: each with its trips along a new first axis.
     pub stacks: Vec<Value>,
     /// After no trip: what one would have collected, if that could be told.
     pub examples: Vec<Operand>,
+}
+
+impl Repeated {
+    /// Moves what has been collected to the end of the stacks.
+    pub fn stack_collected(&mut self, graph: &mut Graph) -> Result<()> {
+        let mut stacks = Vec::new();
+        for trips in self.collected.iter_mut().filter(|trips| !trips.is_empty()) {
+            let trips = trips.drain(..).map(|trip| trip.value(graph)).collect::<Result<Vec<_>>>()?;
+            stacks.push(graph.stack(&trips, 0)?);
+        }
+        self.append(graph, stacks)
+    }
+
+    pub fn append(&mut self, graph: &mut Graph, stacks: Vec<Value>) -> Result<()> {
+        for (index, later) in stacks.into_iter().enumerate() {
+            match self.stacks.get_mut(index) {
+                Some(stack) => *stack = graph.concat(&[*stack, later], 0)?,
+                None => self.stacks.push(later),
+            }
+        }
+        Ok(())
+    }
 }

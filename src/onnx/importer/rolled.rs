@@ -43,18 +43,12 @@ impl<'a> Importer<'a> {
                 ensure!(done == unrolled, Internal, "its body has changed");
                 return Ok(false);
             };
-            self.spend(CALL * trips.len())?;
+            self.spend(4 * CALL * trips.len())?;
             let graph = &mut self.shared.graph;
             let held = &mut self.loops[own];
             held.carried = run.carried;
-            for (index, stack) in run.stacks.into_iter().enumerate() {
-                if done == unrolled {
-                    let firsts = held.collected[index].drain(..).map(|trip| trip.value(graph));
-                    let firsts = firsts.collect::<Result<Vec<_>>>()?;
-                    held.stacks.push(graph.stack(&firsts, 0)?);
-                }
-                held.stacks[index] = graph.concat(&[held.stacks[index], stack], 0)?;
-            }
+            held.stack_collected(graph)?;
+            held.append(graph, run.stacks)?;
             let Some(end) = end else {
                 done = trips.end;
                 continue;
@@ -130,14 +124,14 @@ impl<'a> Importer<'a> {
         next.extend(&own.carried()[count..]);
         if let Some(condition) = condition.filter(|_| !always_holds) {
             let condition = graph.reshape(condition, &[])?;
-            next[count] = graph.map(condition.select(NEVER, own.trip() + 1))?;
+            next[count] = graph.map_to(DType::I32, condition.select(NEVER, own.trip() + 1))?;
             let is_on = own.carried()[count].equals(NEVER);
             for (next, &carried) in next.iter_mut().zip(own.carried()) {
                 ensure!(graph.ty(*next) == graph.ty(carried), UnsupportedOp, "its shapes change");
                 *next = graph.map_to(graph.dtype(carried), is_on.select(*next, carried))?;
             }
             for check in checks.iter_mut() {
-                check.culprit = graph.map(is_on.select(check.culprit, Scalar::Int(Check::NONE)))?;
+                check.culprit = graph.map_to(DType::I64, is_on.select(check.culprit, Scalar::Int(Check::NONE)))?;
             }
         }
         let is_plain = |node: usize| {

@@ -14,7 +14,8 @@ use crate::call::{Call, Either, Flow, LoopFlow, Operand, Outputs, Repeated, Trip
 pub const OPS: &[Operator] = &[
     standard("If", branch)
         .note("A condition that depends on data costs a readback, unless both branches are constants"),
-    standard("Loop", repeat_while).note("A condition that depends on data costs a readback in each of the first 32 trips, and then ever fewer"),
+    standard("Loop", repeat_while)
+        .note("A condition that depends on data costs a readback in each of the first 32 trips, and then ever fewer"),
     standard("Scan", scan).note("In opset 8, not `sequence_lens`"),
     standard("SequenceMap", sequence_map),
 ];

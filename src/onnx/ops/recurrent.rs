@@ -247,7 +247,11 @@ impl Cell {
         let recurred = self.recurrence.multiply(graph, h)?;
         let gates = graph.shape(self.recurrence.elements)[1].clone();
         let col = |gate: usize| Expr::index(1) + &self.hidden * gate;
-        let input = |gate| self.projected.at([step, row, &col(gate)]) + self.bias.at([col(gate)]);
+        // Maps of their own, since a kernel binds only so many tensors.
+        let given = self.projected.at([step, row, &Expr::index(1)]) + self.bias.at([Expr::index(1)]);
+        let given = graph.tabulate(ty.dtype, &dims![&ty.shape[0], &gates], given)?;
+        let is_within = self.lengths.map(|lengths| graph.map(step.less(lengths))).transpose()?;
+        let input = |gate| given.at([row, &col(gate)]);
         let from = |products: Value, gate| products.at([row, &col(gate)]) + self.bias.at([col(gate) + &gates]);
         let activate = |index: usize, x: Expr| {
             self.activations[index].of(self.clip.map_or(x.clone(), |clip| x.limited(-clip, clip)))
@@ -255,7 +259,7 @@ impl Cell {
         let gate = |index| input(index) + from(recurred, index);
         // Past the end of its sequence, a row keeps its state.
         let update = |graph: &mut Graph, old: Value, new: Expr| {
-            let new = self.lengths.map_or(new.clone(), |lengths| step.less(lengths.at([row])).select(new, old));
+            let new = is_within.map_or(new.clone(), |is_within| is_within.at([row]).select(new, old));
             graph.tabulate(ty.dtype, &ty.shape, new)
         };
         Ok(match self.kind {

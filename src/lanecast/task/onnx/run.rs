@@ -17,8 +17,10 @@ use crate::task::traces::{LoadedGraph, Loader};
 /// Tensors up to this size may be worked out on the host, from feeds that are there.
 const SMALL: usize = 256;
 
-/// The host starts from the feeds each time, so a loop's later conditions are left to segments, which go on.
+/// At one time, and in all. The host starts from the feeds each time, so a loop's later trips are left to segments,
+/// which go on.
 const MOST_HOST_NODES: usize = 1024;
+const HOST_BUDGET: usize = 8 * MOST_HOST_NODES;
 
 pub struct Evaluation<'a> {
     loader: &'a mut Loader,
@@ -32,11 +34,13 @@ pub struct Evaluation<'a> {
     pub pinned: HashMap<Name, Rc<Vec<u8>>>,
     /// How often the device has had to run before the end.
     pub segments: usize,
+    host_nodes: usize,
 }
 
 impl<'a> Evaluation<'a> {
     pub fn new(loader: &'a mut Loader, feeds: &'a TensorMap, at: Bindings) -> Self {
-        Self { loader, at, feeds, inputs: feeds.clone(), held: HashMap::new(), pinned: HashMap::new(), segments: 0 }
+        let (held, pinned) = Default::default();
+        Self { loader, at, feeds, inputs: feeds.clone(), held, pinned, segments: 0, host_nodes: 0 }
     }
 
     /// Loads what is left to compute.
@@ -76,7 +80,8 @@ impl<'a> Evaluation<'a> {
 
     /// The feeds that `part` reads, if it is small, the same in every run, and needs nothing from the device.
     fn host_feeds(&self, part: &Graph) -> Option<HashMap<Name, Rc<Vec<u8>>>> {
-        (part.nodes().len() <= MOST_HOST_NODES && part.nodes().iter().all(is_small_and_fixed)).then_some(())?;
+        let most = MOST_HOST_NODES.min(HOST_BUDGET - self.host_nodes);
+        (part.nodes().len() <= most && part.nodes().iter().all(is_small_and_fixed)).then_some(())?;
         let bytes = |name: &Name| match self.feeds.find(name)? {
             Data::Host(bytes) => Some((name.clone(), bytes.clone())),
             Data::Device(_) => None,
@@ -106,7 +111,9 @@ impl<'a> Evaluation<'a> {
         let places = fresh.iter().map(|&value| (value, Place::Device)).chain([(wanted, Place::Host)]);
         let (roots, outputs) = places.map(|(value, place)| (value, (graph.ty(value).clone(), place))).unzip();
         let mut program = self.load(graph, roots, outputs, checks).await?;
-        let mut results = program.run(self.at, &self.inputs).await?;
+        let mut read = self.inputs.clone();
+        read.retain(|name| program.reads(name));
+        let mut results = program.run(self.at, &read).await?;
         self.loader.put_by(program);
         self.segments += 1;
 
@@ -135,6 +142,7 @@ impl Evaluator for Evaluation<'_> {
         let Tensor { dtype, shape, data } = match self.host_feeds(&part) {
             Some(feeds) => {
                 self.pinned.extend(feeds);
+                self.host_nodes += part.nodes().len();
                 let outputs = vec![(graph.ty(wanted).clone(), Place::Host)];
                 let mut interpreter = Loader::new(Device::interpreter(), LoadOptions::default(), Reporter::new(|_| {}));
                 let on_host =

@@ -2,7 +2,7 @@
 
 use lanecast_backend::{Device, Place, Session, Step, TensorMap};
 use lanecast_base::{Reporter, Result};
-use lanecast_ir::{Bindings, Dim, Graph, Type};
+use lanecast_ir::{Bindings, Dim, Graph, Name, Type};
 use lanecast_onnx::Check;
 use web_time::Instant;
 
@@ -74,6 +74,10 @@ impl Loader {
 }
 
 impl LoadedGraph {
+    pub fn reads(&self, input: &Name) -> bool {
+        self.graph.input_nodes().any(|(name, ..)| name == input)
+    }
+
     /// The outputs for the host come in their own types, and those on the device as the graph left them.
     pub async fn run(&mut self, at: Bindings, inputs: &TensorMap) -> Result<Vec<Tensor>> {
         let places: Vec<_> =

@@ -6,7 +6,7 @@ use lanecast_ir::{Bindings, Dim, Graph, Op};
 const MAX_TERMS: i64 = 1 << 36;
 const MAX_SCORES: i64 = 1 << 40;
 const MAX_TAPS: i64 = 1 << 22;
-/// Of a loop: its trips, times the nodes of its body.
+/// Of a loop, its trips times the nodes of its body. Of a recurrent layer, its steps.
 const MAX_REPEATED: i64 = 1 << 24;
 const MAX_MULTIPLICATIONS: i64 = 1 << 44;
 
@@ -49,6 +49,7 @@ pub fn check(graph: &Graph, at: Bindings) -> Result<()> {
                 limit(multiplications, MAX_MULTIPLICATIONS, "multiplications")?;
             }
             Op::Recurrence(_) => {
+                limit(result.shape[0].at(at), MAX_REPEATED, "steps")?;
                 limit(count(&result.shape).saturating_mul(second()[2].at(at)), MAX_MULTIPLICATIONS, "multiplications")?;
             }
             _ => {}

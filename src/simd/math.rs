@@ -1,6 +1,6 @@
 //! Functions of a vector of floats, each within a few units of the last place.
 
-use std::f32::consts::{FRAC_2_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LN_2, LOG2_E};
 
 use crate::vector::Vector;
 
@@ -46,6 +46,34 @@ pub fn exp_of_negative<V: Vector>(x: V) -> V {
     let least = V::float(-87.0);
     let (factor, shifted) = reduced_exp(x.at_least(least));
     x.less(least).select(V::zero(), factor * shifted.shl(23).int_add(V::float(1.0)))
+}
+
+#[inline(always)]
+pub fn expm1<V: Vector>(x: V) -> V {
+    let series = polynomial(x, [1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0]);
+    x.abs().less(V::float(0.5)).select(x * series, exp(x) - V::float(1.0))
+}
+
+#[inline(always)]
+pub fn log<V: Vector>(x: V) -> V {
+    let is_subnormal = x.less(V::float(f32::MIN_POSITIVE));
+    let normal = is_subnormal.select(x * V::float(8_388_608.0), x);
+    // As a power of two, times a factor from 1/√2 to √2.
+    let power = normal.int_sub(V::float(FRAC_1_SQRT_2)).sar(23);
+    let factor = normal.int_sub(power.shl(23));
+    let ratio = (factor - V::float(1.0)) / (factor + V::float(1.0));
+    let series = ratio * polynomial(ratio * ratio, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let finite = power.int_sub(is_subnormal & V::int(23)).to_float().mul_add(V::float(LN_2), series);
+    let outside = x.equal(V::zero()).select(V::float(f32::NEG_INFINITY), V::float(f32::NAN));
+    V::zero().less(x).select(x.less(V::float(f32::INFINITY)).select(finite, x), outside)
+}
+
+/// What the sum has lost to rounding is put back.
+#[inline(always)]
+pub fn log1p<V: Vector>(x: V) -> V {
+    let sum = V::float(1.0) + x;
+    let lost = (x - (sum - V::float(1.0))) / sum;
+    log(sum) + lost.is_nan().select(V::zero(), lost)
 }
 
 #[inline(always)]

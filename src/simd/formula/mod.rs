@@ -13,6 +13,8 @@ use lanecast_ir::{Bindings, DType, Formula, Reducer, Term};
 use machine::Machine;
 use smallvec::{SmallVec, smallvec};
 
+use crate::math::exp;
+use crate::rows::peak;
 use crate::vector::{Vector, fill, kernel, total};
 use crate::{Axis, Size, Tensor};
 
@@ -69,7 +71,8 @@ impl Program {
         match reducer {
             Reducer::Sum | Reducer::Mean => dtype.widened() == DType::F32 || dtype == DType::I32,
             Reducer::Max | Reducer::Min => matches!(dtype.widened(), DType::F32 | DType::I32),
-            Reducer::Product | Reducer::LogSumExp => false,
+            Reducer::LogSumExp => dtype.widened() == DType::F32,
+            Reducer::Product => false,
         }
     }
 
@@ -125,6 +128,7 @@ impl Program {
         let is_adjacent = |last: &Loop| strided.get(1).is_some_and(|first| first.stride(last.axis) == 1);
         let is_along = reduced.last().is_some_and(|last| {
             over.iter().product::<usize>() > LONGEST_ACROSS
+                || reducer == Some(Reducer::LogSumExp)
                 || kept.last().is_none_or(|own| own.size < last.size.min(8) || (last.size >= 16 && !is_adjacent(own)))
         });
         let run = if is_along { None } else { kept.pop().or(Some(Loop { size: 1, axis: usize::MAX })) };
@@ -246,12 +250,22 @@ impl Program {
         kernel!(V, {
             let mut sum = 0.0;
             let mut lanes = None;
+            // Of a log of exponentials, what has been taken off their arguments.
+            let mut shift = f32::MIN;
             for _ in 0..rows {
                 for start in (0..width).step_by(RUN) {
                     let count = machine.start_run(start, usize::MAX);
                     let values = machine.evaluate::<V>();
                     if is_sum && is_float {
                         sum += total!(V, count, |at| values.vector::<V>(at));
+                        continue;
+                    }
+                    if reducer == Reducer::LogSumExp {
+                        let distinct = if values.mask == 0 { 1 } else { count };
+                        let peak = peak::<V>(values.first.cast(), distinct, shift).min(f32::MAX);
+                        sum *= f64::from(shift - peak).exp();
+                        shift = peak;
+                        sum += total!(V, count, |at| exp(values.vector::<V>(at) - V::float(shift)));
                         continue;
                     }
                     let mut own = lanes.unwrap_or(if is_sum { V::zero() } else { V::broadcast(values.first) });
@@ -262,8 +276,11 @@ impl Program {
                 }
                 machine.advance(outer..self.inner());
             }
-            let count = if reducer == Reducer::Mean { rows as f64 * width as f64 } else { 1.0 };
-            let mut result = V::float((sum / count) as f32);
+            let mut result = V::float(match reducer {
+                Reducer::Mean => sum / (rows as f64 * width as f64),
+                Reducer::LogSumExp => sum.ln() + f64::from(shift),
+                _ => sum,
+            } as f32);
             if let Some(lanes) = lanes {
                 let spare = machine.spare();
                 lanes.store(spare);

@@ -3,7 +3,7 @@
 use lanecast_ir::{Binary, DType, Formula, Scalar, Term, Unary};
 
 use super::Register;
-use crate::math::{LARGEST_ANGLE, erf, exp, sigmoid, sine, tanh, to_brain_float, to_half};
+use crate::math::{LARGEST_ANGLE, erf, exp, expm1, log, log1p, sigmoid, sine, tanh, to_brain_float, to_half};
 use crate::vector::Vector;
 
 /// The step at `index`, which is no leaf.
@@ -32,6 +32,9 @@ pub unsafe fn compute<V: Vector>(formula: &Formula, index: usize, all: *const Re
             (F32, Round) => each!(|x| x.round()),
             (F32, Sqrt) => each!(|x| x.sqrt()),
             (F32, Exp) => each!(|x| exp(x)),
+            (F32, Expm1) => each!(|x| expm1(x)),
+            (F32, Log) => each!(|x| log(x)),
+            (F32, Log1p) => each!(|x| log1p(x)),
             (F32, Tanh) => each!(|x| tanh(x)),
             (F32, Erf) => each!(|x| erf(x)),
             (F32, Sigmoid) => each!(|x| sigmoid(x)),

@@ -15,6 +15,7 @@ use lanecast_media::audio::{HOP_LENGTH, Recording, SAMPLE_RATE, Upload};
 use lanecast_models::Role;
 use lanecast_models::audio::whisper::Whisper;
 use lanecast_text::{Text, Tokenizer};
+use lanecast_ir::DType;
 use tokio::sync::Mutex;
 
 use super::options::check_range;
@@ -74,9 +75,14 @@ impl OpenModel {
         self.text.tokenizer()?;
         let Self { text, file, location, reporter, .. } = self;
         let load = async {
-            let model = Whisper::open(&file, &location, options.for_building().cache).await?;
-            let graphs = [model.encoder()?, model.decoder()?];
+            let mut model = Whisper::open(&file, &location, options.for_building().cache).await?;
+            let mut graphs = [model.encoder()?, model.decoder()?];
             let device = options.open_device(&graphs.each_ref(), store, &reporter).await?;
+            if device.gpu().is_none() {
+                // The CPU would widen halves again for each token.
+                model.memory_type = DType::F32;
+                graphs = [model.encoder()?, model.decoder()?];
+            }
             let placement = Placement::of(&device);
             let windows = WindowTranscriber::load(&model, graphs, device, options, &reporter).await?.into();
             location.keep().await?;

@@ -45,6 +45,8 @@ pub struct Whisper {
     width: usize,
     /// How the decoder's own keys and values are stored. The encoder's are f32 if those are, and else f16.
     cache: Storage,
+    /// Of the encoder's keys and values.
+    pub memory_type: DType,
 }
 
 /// What the decoder's layers give.
@@ -84,6 +86,7 @@ impl Whisper {
             heads: Heads::dividing(width, keys.count("decoder_attention_heads", MAX_HEADS)?)?,
             width,
             cache,
+            memory_type: if cache == Storage::F32 { DType::F32 } else { DType::F16 },
         };
         // Whatever is wrong with the tensors shows now.
         whisper.encoder()?;
@@ -99,7 +102,7 @@ impl Whisper {
             for (layer, weights) in self.decoder_weights().list("layers").iter().enumerate() {
                 for (name, projection) in memory_names(layer).into_iter().zip(["k_proj", "v_proj"]) {
                     let memory = linear_to(&weights.at("encoder_attn").at(projection), x, self.width)?;
-                    let memory = nn::with_graph(|graph| graph.cast(memory.id(), self.memory_type()))?;
+                    let memory = nn::with_graph(|graph| graph.cast(memory.id(), self.memory_type))?;
                     nn::output(name, nn::with_graph(|graph| graph.packed(memory.id()))?);
                 }
             }
@@ -169,13 +172,9 @@ impl Whisper {
     fn memory(&self, layer: usize) -> Result<[Value; 2]> {
         let [k, v] = memory_names(layer).map(|name| {
             let ty = Type { dtype: DType::F32, shape: dims![1, self.encoder.positions(), self.width] };
-            nn::with_graph(|graph| graph.input_stored_as(name, self.memory_type(), ty))?.split_heads(self.heads.keys)
+            nn::with_graph(|graph| graph.input_stored_as(name, self.memory_type, ty))?.split_heads(self.heads.keys)
         });
         Ok([k?, v?])
-    }
-
-    fn memory_type(&self) -> DType {
-        if self.cache == Storage::F32 { DType::F32 } else { DType::F16 }
     }
 
     fn decoder_weights(&self) -> Scope<'_> {

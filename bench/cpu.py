@@ -222,7 +222,10 @@ def report(row: Row) -> tuple[str, bool]:
     peer = min(times, key=lambda name: median(times[name]))
     speed = median(times[peer]) / median(own)
     ratio = f"{speed:.2f}" if speed >= row.target else f"**{speed:.2f}**"
-    return f"| {row.name} | {cell(own)} | {'; '.join([peer, *problems])} | {cell(times[peer])} | {ratio} | {row.target} |", True
+    return (
+        f"| {row.name} | {cell(own)} | {'; '.join([peer, *problems])} | {cell(times[peer])} | {ratio} | {row.target} |",
+        True,
+    )
 
 
 def main() -> int:
@@ -236,7 +239,9 @@ def main() -> int:
     found = options.parse([])
     versions = machine.versions(found) | {"onnxruntime": onnxruntime.__version__}
     print(f"{machine.hardware()}. {', '.join(f'{name} {version}' for name, version in versions.items())}.\n")
-    print("| Milliseconds | lanecast | Fastest peer | Its time | lanecast's speed | Target |\n|---|---|---|---|---|---|")
+    print(
+        "| Milliseconds | lanecast | Fastest peer | Its time | lanecast's speed | Target |\n|---|---|---|---|---|---|"
+    )
     status = 0
     for model in own.models:
         with tempfile.TemporaryDirectory() as folder, browser.chromium(found, Path(folder)) as chromium:

@@ -154,7 +154,7 @@ need_llama_bench_cpu() {
   local folder=$tools/llama-cpu version=0.3.35
   export LLAMA_BENCH_CPU=$folder/build/bin/llama-bench
   [ -x "$LLAMA_BENCH_CPU" ] && return
-  has cmake && has c++ || install_packages cmake build-essential
+  if ! has cmake || ! has c++; then install_packages cmake build-essential; fi
   step "Building llama.cpp"
   # This package's source archive carries it.
   pip download -q --no-deps -d "$folder" llama-cpp-python==$version

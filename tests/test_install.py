@@ -12,7 +12,7 @@ from support.browser import launch_extension, navigate, run
 from support.cli import ROOT
 from support.graphs import parse
 from support.llama import TINY, random_weights
-from support.projects import MODULES, TSC, Project, command
+from support.projects import MODULES, TSC, Project, command, finished
 from support.server import Server
 
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
@@ -42,7 +42,7 @@ def want(lanecast, tiny_gguf, tiny_onnx, tmp_path):
     return {"text": text, "json": held, "completed": completed, "y": [0, 2], "backend": "cpu"}
 
 
-def visit(browser, url, job):
+def visit(browser, url, job, has_threads=False):
     """The answer of the page at `url`, and the workers that it has started."""
     errors, workers = [], []
     with browser.new_page() as page:
@@ -54,7 +54,8 @@ def visit(browser, url, job):
         ready = "for (let at = 0; !globalThis.answer && at < 600; at++) await new Promise((go) => setTimeout(go, 100))"
         result = page.evaluate(f"async (job) => {{ {ready}; return answer(job); }}", job)
     assert errors == []
-    assert workers
+    # One for each of the two models, and then those of the threads.
+    assert len(workers) > 2 if has_threads else workers
     return result
 
 
@@ -72,17 +73,21 @@ def test_vite_dev(browser_without_gpu, project, job, want):
         assert visit(browser_without_gpu, url, job) == want
 
 
-def test_vite_build(browser_without_gpu, project, host, job, want):
+@pytest.mark.parametrize("isolates", [False, True])
+def test_vite_build(browser_without_gpu, project, host, job, want, isolates):
+    host.behaviour.isolates = isolates
     project.write({"index.html": PAGE, "main.js": MAIN})
     project.run(MODULES / ".bin/vite", "build", "--base", "./")
     host.behaviour.policy = POLICY
-    assert visit(browser_without_gpu, f"{host.url}/dist/index.html", job) == want
+    assert visit(browser_without_gpu, f"{host.url}/dist/index.html", job, isolates) == want
 
 
-def test_webpack(browser_without_gpu, project, host, job, want):
+@pytest.mark.parametrize("isolates", [False, True])
+def test_webpack(browser_without_gpu, project, host, job, want, isolates):
+    host.behaviour.isolates = isolates
     project.write({"main.js": MAIN, "dist/index.html": PAGE.replace('type="module" ', "")})
     project.run(MODULES / ".bin/webpack", "./main.js", "--mode", "production")
-    assert visit(browser_without_gpu, f"{host.url}/dist/index.html", job) == want
+    assert visit(browser_without_gpu, f"{host.url}/dist/index.html", job, isolates) == want
 
 
 @pytest.mark.full
@@ -135,10 +140,13 @@ def test_the_service_worker_of_an_extension(playwright, project, tmp_path, job, 
     assert result == want | {"backend": "webgpu"}
 
 
-def in_node(project, job):
-    script = "import { answer } from './answer.js'; console.log('\\n%j', await answer(JSON.parse(process.argv[2])));"
-    project.write({"node.js": script})
-    return json.loads(project.run("node", "node.js", json.dumps(job)).splitlines()[-1])
+def in_node(project, job, runtime=("node",), before=""):
+    """lanecast itself must print nothing."""
+    script = "const { answer } = await import('./answer.js'); const job = JSON.parse(process.argv[2]);"
+    project.write({"node.js": f"{before} {script} console.log(JSON.stringify(await answer(job)));"})
+    done = finished(project.folder, *runtime, "node.js", json.dumps(job))
+    assert done.stderr == "" or "backend" in job.get("options", {})
+    return json.loads(done.stdout)
 
 
 @pytest.mark.usefixtures("tiny")
@@ -146,6 +154,29 @@ def in_node(project, job):
 def test_node(project, server, job, want, model):
     local = {"model": model, "graph": "../site/relu.onnx", "options": {"hfEndpoint": server.url}} if model else {}
     assert in_node(project, job | local) == want
+
+
+WEBGPU = """import { create, globals } from 'webgpu';
+Object.assign(globalThis, globals);
+globalThis.navigator ??= {};
+navigator.gpu = create([]);"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("package", "runtime", "backend"),
+    [
+        ("bun@1", ["node_modules/.bin/bun"], "cpu"),
+        ("deno@2", ["node_modules/.bin/deno", "run", "-A"], "cpu"),
+        ("deno@2", ["node_modules/.bin/deno", "run", "-A", "--unstable-webgpu"], "webgpu"),
+        ("webgpu@0", ["node"], "webgpu"),
+    ],
+)
+def test_other_runtimes(tmp_path, tarball, job, want, package, runtime, backend):
+    """A software adapter is taken only if it is asked for."""
+    project = Project(tmp_path / "app", tarball, package)
+    job |= ON_GPU if backend == "webgpu" else {}
+    assert in_node(project, job, runtime, WEBGPU if runtime == ["node"] else "") == want | {"backend": backend}
 
 
 def test_node_finds_the_files_beside_a_model_and_opens_no_others(lanecast, project, site, tiny, tiny_onnx):
@@ -158,7 +189,7 @@ def test_node_finds_the_files_beside_a_model_and_opens_no_others(lanecast, proje
         assert json.loads(project.run("node", "beside.js", model).splitlines()[-1]) == want
 
 
-@pytest.mark.parametrize(("wide", "cause"), [(5 << 19, "weights take 4026"), (8 << 19, "safetensors has 6442")])
+@pytest.mark.parametrize(("wide", "cause"), [(5 << 19, "weights take 4026"), (8 << 19, "weights take 6442")])
 def test_a_model_too_large_for_wasm_memory(project, tiny, wide, cause):
     """Its file is a hole of 3.75 or 6 GiB."""
     header, size = {}, 0

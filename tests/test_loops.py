@@ -25,7 +25,8 @@ COUNTED = """
         start = Constant <value = bool {1}> ()
         other = Neg (x)
         a, b, c, all, trips = Loop (most, start, x, other, x) <body = body (int64 i, bool on, float[n, 5] u,
-                float[n, 5] v, float[n, 5] same) => (bool on, float[] v, float[] next, float[] same, float[] t, int64 j) {
+                float[n, 5] v, float[n, 5] same)
+                => (bool on, float[] v, float[] next, float[] same, float[] t, int64 j) {
             row = Gather (rows, i)
             mixed = MatMul (u, w)
             sum = Add (mixed, row)
@@ -51,7 +52,8 @@ WHILE = """
 
 NESTED = """
     (float[4] x, int64 most) => (float[] y, float[] all) {
-        y, all = Loop (most, "", x) <body = outer (int64 i, bool on, float[4] v) => (bool again, float[4] u, float[] ws) {
+        y, all = Loop (most, "", x) <body = outer (int64 i, bool on, float[4] v)
+                => (bool again, float[4] u, float[] ws) {
             again = Identity (on)
             u, ws = Loop (most, "", v) <body = inner (int64 j, bool c, float[4] s) => (bool d, float[4] t, float[4] w) {
                 d = Identity (c)

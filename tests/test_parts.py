@@ -33,7 +33,7 @@ def fetched(server):
         ("/export/onnx/model.onnx", CHAT, ["onnx"]),
         ("/bert/model.safetensors", EMBED, ["embeddings", "safetensors"]),
         ("/qwen/model.safetensors", CHAT, ["decoders", "multimodal", "safetensors"]),
-        ("/whisper/model.safetensors", "", ["convolution", "safetensors", "speech"]),
+        ("/whisper/model.safetensors", "", ["safetensors", "speech"]),
     ],
     ids=["gguf", "safetensors", "bench", "prefill", "onnx", "embeddings", "vision", "speech"],
 )
@@ -47,7 +47,7 @@ def test_a_job_fetches_its_own_parts_once(page, server, site, url, use, parts):
     {use} {use}
     """
     run(page, script, url=url)
-    assert fetched(server) == [f"lanecast_{part}" for part in ["bg", *parts]]
+    assert fetched(server) == sorted(f"lanecast_{part}" for part in ["bg", "cpu", "relaxed", *parts])
 
 
 @pytest.mark.parametrize(

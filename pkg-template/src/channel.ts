@@ -41,7 +41,12 @@ export class Channel<Call extends { kind: string }> {
     for (const listener of this.#listeners.values()) listener({ kind: 'failed', failure: error });
   }
 
-  call<Update, Result>(call: Call, onUpdate?: (update: Update) => void, signal?: AbortSignal, pull?: Pull): Promise<Result> {
+  call<Update, Result>(
+    call: Call,
+    onUpdate?: (update: Update) => void,
+    signal?: AbortSignal,
+    pull?: Pull,
+  ): Promise<Result> {
     return new Promise((resolve, reject) => {
       if (this.crash) throw this.crash;
       const id = this.#calls++;

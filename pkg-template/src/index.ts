@@ -141,7 +141,8 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       draft: namesDraft ? toSource(draft) : undefined,
     };
     // A server with no GPU is nothing to warn of.
-    if (node && (others.backend ?? 'auto') === 'auto' && !others.baseline && !(await node.hasGpu())) engineOptions.backend = 'cpu';
+    if (node && (others.backend ?? 'auto') === 'auto' && !others.baseline && !(await node.hasGpu()))
+      engineOptions.backend = 'cpu';
     const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, threads, options: engineOptions });
     engine = (worker === false ? undefined : inWorker(sources, engineOptions.backend !== 'cpu')) ?? new WasmEngine();
     const { adapter, context, takesImages, takesAudio } = await engine.load(

@@ -73,7 +73,13 @@ export async function probe(): Promise<Probe> {
   const [wasm, gpu, cacheBytes] = await Promise.all([orNull(findWasm), orNull(findGpu), orNull(findRoom)]);
   const codes: Problem['code'][] = [];
   if (!wasm) codes.push('NO_WASM');
-  if (node) return { backend: wasm && ((await node.hasGpu()) ? 'webgpu' : 'cpu'), gpu, cacheBytes: await node.cacheRoom(), problems: [] };
+  if (node)
+    return {
+      backend: wasm && ((await node.hasGpu()) ? 'webgpu' : 'cpu'),
+      gpu,
+      cacheBytes: await node.cacheRoom(),
+      problems: [],
+    };
   if (globalThis.isSecureContext === false) codes.push('INSECURE_CONTEXT');
   else if (!globalThis.navigator?.gpu) codes.push('NO_WEBGPU');
   else if (!gpu) codes.push('NO_ADAPTER');

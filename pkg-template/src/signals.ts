@@ -8,7 +8,10 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
 }
 
 /** Gives `call` the signal as a promise, which is what a wasm module can wait for. */
-export async function abortable<T>(signal: AbortSignal | undefined, call: (cancel: Promise<void>) => Promise<T>): Promise<T> {
+export async function abortable<T>(
+  signal: AbortSignal | undefined,
+  call: (cancel: Promise<void>) => Promise<T>,
+): Promise<T> {
   let settle = (): void => {};
   const cancel = new Promise<void>((resolve) => {
     settle = resolve;

@@ -9,7 +9,8 @@ type Init = (options: { module_or_path: WebAssembly.Module }) => Promise<unknown
 const SHARED = 3;
 
 /** Whether the threads of the CPU backend could have a module's memory. */
-export const canShare = (): boolean => typeof SharedArrayBuffer !== 'undefined' && globalThis.crossOriginIsolated !== false;
+export const canShare = (): boolean =>
+  typeof SharedArrayBuffer !== 'undefined' && globalThis.crossOriginIsolated !== false;
 
 export const isShared = ({ memory }: WebAssembly.Exports): boolean =>
   !((memory as WebAssembly.Memory).buffer instanceof ArrayBuffer);
@@ -46,7 +47,11 @@ async function start(init: Init, url: URL, shares: boolean): Promise<WebAssembly
  * Makes a function that starts a wasm module once, or again if that failed.
  * `locate` is `new URL('…', import.meta.url)`, which bundlers look for.
  */
-export function starter(init: Init, locate: () => URL, shares = (): boolean => false): () => Promise<WebAssembly.Module> {
+export function starter(
+  init: Init,
+  locate: () => URL,
+  shares = (): boolean => false,
+): () => Promise<WebAssembly.Module> {
   let started: Promise<WebAssembly.Module> | undefined;
   return () => {
     started ??= start(init, locate(), shares()).catch((cause: unknown) => {

@@ -55,7 +55,10 @@ const opfs: Store = {
 
   async put(path, parts) {
     try {
-      await write(await parent(path, true).then(([folder, name]) => folder.getFileHandle(name, { create: true })), parts);
+      await write(
+        await parent(path, true).then(([folder, name]) => folder.getFileHandle(name, { create: true })),
+        parts,
+      );
     } catch (thrown) {
       await opfs.remove(path).catch(() => {});
       throw new Error(`the browser's storage refused it: ${thrown}`);

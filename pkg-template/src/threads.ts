@@ -10,7 +10,9 @@ import type { Guarded } from './traps.js';
 const MOST_THREADS = 16;
 
 /** A module whose one function is an instruction of relaxed SIMD. */
-const RELAXED = [0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 123, 1, 123, 3, 2, 1, 0, 10, 9, 1, 7, 0, 32, 0, 253, 129, 2, 11];
+const RELAXED = [
+  0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 123, 1, 123, 3, 2, 1, 0, 10, 9, 1, 7, 0, 32, 0, 253, 129, 2, 11,
+];
 
 export const hasRelaxedSimd = (): boolean => WebAssembly.validate(Uint8Array.from(RELAXED));
 
@@ -21,7 +23,11 @@ export function threadCount({ unguarded }: Guarded, asked: number | undefined): 
 }
 
 /** Returns the function that shares a job. A helper that never starts leaves its share to the others. */
-export function startThreads(module: WebAssembly.Module, { unguarded }: Guarded, stacks: Uint32Array): (...work: Work) => void {
+export function startThreads(
+  module: WebAssembly.Module,
+  { unguarded }: Guarded,
+  stacks: Uint32Array,
+): (...work: Work) => void {
   const { memory, table } = unguarded as { memory: WebAssembly.Memory; table: WebAssembly.Table };
   const words = new Int32Array(new SharedArrayBuffer(4 * WORDS));
   try {
@@ -29,7 +35,8 @@ export function startThreads(module: WebAssembly.Module, { unguarded }: Guarded,
       // Bundlers look for exactly this expression.
       const worker = node
         ? node.startThread()
-        : (foreignWorker('thread.js') ?? new Worker(new URL('./thread.js', import.meta.url), { type: 'module', name: 'lanecast-thread' }));
+        : (foreignWorker('thread.js') ??
+          new Worker(new URL('./thread.js', import.meta.url), { type: 'module', name: 'lanecast-thread' }));
       worker?.postMessage({ module, memory, slots: table.length, stack, words, thread: index + 1 } satisfies Helper);
     });
   } catch {}

@@ -56,6 +56,9 @@ export async function toWav(source: AudioSource, rate: number, signal: AbortSign
   } catch (thrown) {
     if (signal?.aborted) throw aborted();
     const cause = toError(thrown).message;
-    throw new LanecastError('INVALID_AUDIO', /^the audio/.test(cause) ? cause : `the audio cannot be decoded: ${cause}`);
+    throw new LanecastError(
+      'INVALID_AUDIO',
+      /^the audio/.test(cause) ? cause : `the audio cannot be decoded: ${cause}`,
+    );
   }
 }

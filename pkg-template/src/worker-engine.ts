@@ -30,7 +30,12 @@ export class WorkerEngine implements Engine {
     return this.#channel.call<Report, Loaded>({ kind: 'load', sources, request }, onReport).finally(stopListening);
   }
 
-  create(request: string, pull: Pull | undefined, onChunk: (chunk: string) => void, signal: AbortSignal): Promise<string> {
+  create(
+    request: string,
+    pull: Pull | undefined,
+    onChunk: (chunk: string) => void,
+    signal: AbortSignal,
+  ): Promise<string> {
     return this.#channel.call({ kind: 'create', request, hasFile: Boolean(pull) }, onChunk, signal, pull);
   }
 

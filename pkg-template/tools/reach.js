@@ -197,7 +197,10 @@ export function findParts(module, pruned) {
   const used = new Set(main);
   for (const name of new Set(bodies.flatMap(({ part }) => part ?? []))) {
     const all = reachable(bodies.flatMap(({ part, refers }) => (part === name ? refers : [])));
-    parts.set(name, { ...without(all, main), alone: FOR_THREADS.includes(name) ? without(all, new Set()).slots : undefined });
+    parts.set(name, {
+      ...without(all, main),
+      alone: FOR_THREADS.includes(name) ? without(all, new Set()).slots : undefined,
+    });
     for (const own of all) used.add(own);
   }
   for (const { bytes } of [...parts.values()].filter(({ alone }) => alone)) {

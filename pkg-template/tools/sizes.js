@@ -21,7 +21,10 @@ const onnx = (...parts) => ['onnx/index.js', ...['bg', ...parts].map((part) => `
 const JOBS = [
   { name: 'chat from GGUF', files: load('gguf', 'decoders', 'graphemes'), budget: CHAT },
   { name: 'chat from safetensors', files: load('safetensors', 'decoders', 'graphemes'), budget: CHAT },
-  { name: 'chat from safetensors on the CPU', files: [...load('safetensors', 'decoders', 'graphemes', ...CPU), 'thread.js'] },
+  {
+    name: 'chat from safetensors on the CPU',
+    files: [...load('safetensors', 'decoders', 'graphemes', ...CPU), 'thread.js'],
+  },
   { name: 'chat from ONNX', files: load('onnx') },
   { name: 'chat with images or sound', files: load('safetensors', ...MULTIMODAL) },
   { name: 'embeddings', files: load('safetensors', 'embeddings') },

@@ -192,7 +192,7 @@ impl Attention {
         // For each lane: its position, its first key, and the one after its last.
         let mut reaches = [[0; 2 * MOST_LANES]; 3];
         let mut masks = [std::ptr::null::<f32>(); 2 * MOST_LANES];
-        let mut by_any = usize::MAX..0;
+        let mut by_any = self.reach(head.batch, queries.start).1;
         let mut by_all = 0..usize::MAX;
         for lane in 0..lanes {
             let query = (queries.start + lane).min(queries.end - 1);

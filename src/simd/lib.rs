@@ -25,7 +25,9 @@ pub use attention::Attention;
 pub use formula::Program;
 pub use isa::{Isa, Runner};
 pub use linear::LinearAttention;
-pub use matmul::{Batch, Bias, FEW_TOKENS, Grid, Layout, MatMul, Narrow, Panels, Product, Right, Round, Strips};
+pub use matmul::{
+    Batch, Bias, Epilogue, FEW_TOKENS, Grid, Layout, MatMul, Narrow, Panels, Product, Rectifier, Right, Round, Strips,
+};
 pub use pad::{Pad, PaddedAxis};
 pub use recurrence::Recurrence;
 pub use rows::{Norm, Rope, Softmax};

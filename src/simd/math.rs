@@ -50,7 +50,8 @@ pub fn exp_of_negative<V: Vector>(x: V) -> V {
 
 #[inline(always)]
 pub fn expm1<V: Vector>(x: V) -> V {
-    let series = polynomial(x, [1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0]);
+    let series =
+        polynomial(x, [1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0, 1.0 / 40320.0]);
     x.abs().less(V::float(0.5)).select(x * series, exp(x) - V::float(1.0))
 }
 

@@ -16,11 +16,16 @@ TSC = ROOT / "pkg-template/node_modules/.bin/tsc"
 ENVIRONMENT = os.environ | {"NO_COLOR": "1", "NEXT_TELEMETRY_DISABLED": "1"}
 
 
-def command(folder: Path, *arguments: object) -> str:
-    line = [str(it) for it in arguments]
-    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, env=ENVIRONMENT, timeout=TIMEOUT)
+def finished(folder: Path, *arguments: object) -> subprocess.CompletedProcess[str]:
+    """Its weight cache is beside the folder, where that of a test's binary is."""
+    line, env = [str(it) for it in arguments], ENVIRONMENT | {"LANECAST_CACHE": str(folder.parent / "cache")}
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, env=env, timeout=TIMEOUT)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done
+
+
+def command(folder: Path, *arguments: object) -> str:
+    return finished(folder, *arguments).stdout
 
 
 def pack(folder: Path) -> Path:

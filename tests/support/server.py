@@ -52,6 +52,8 @@ class Behaviour:
     redirects_to: str | None = None
     # The Content-Security-Policy of every file.
     policy: str | None = None
+    # It sends the headers that isolate a page, which gives that shared memory.
+    isolates: bool = False
     commit: str = "a" * 40
     # As a Hub, it lists these for the files of these names, in the place of their own SHA-256.
     hashes: dict[str, str] = field(default_factory=dict)
@@ -136,6 +138,8 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"ETag": f'"{file.stat().st_mtime_ns}"', "Content-Type": mimetypes.guess_type(file)[0] or ""}
         if behaviour.mirrors and self.command == "HEAD":
             headers |= {"ETag": f'"{self.sha256(file)}"', "X-Repo-Commit": behaviour.commit}
+        if behaviour.isolates:
+            headers |= {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
         if behaviour.policy:
             headers["Content-Security-Policy"] = behaviour.policy
         if isinstance(fault, tuple):

@@ -71,5 +71,7 @@ export function folderOf(model: string | URL): DiskFolder | undefined {
   if (!stat(path)) throw new LanecastError('NOT_FOUND', `${path} does not exist`);
   if (!stat(path)?.isFile()) return { root: resolve(path) };
   const { dir, base } = parse(resolve(path));
-  return parse(dir).base === 'onnx' ? { root: parse(dir).dir, selector: `onnx/${base}` } : { root: dir, selector: base };
+  return parse(dir).base === 'onnx'
+    ? { root: parse(dir).dir, selector: `onnx/${base}` }
+    : { root: dir, selector: base };
 }

@@ -48,7 +48,9 @@ function metadata(ports: Port[]): InferenceSession.ValueMetadata[] {
 }
 
 /** Undefined means the CPU. */
-async function chooseDevice({ executionProviders = [] }: InferenceSession.SessionOptions): Promise<GPUDevice | undefined> {
+async function chooseDevice({
+  executionProviders = [],
+}: InferenceSession.SessionOptions): Promise<GPUDevice | undefined> {
   const names = executionProviders.map((provider) => (typeof provider === 'string' ? provider : provider.name));
   const isOnly = (...some: string[]): boolean => names.length > 0 && names.every((name) => some.includes(name));
   if (isOnly('wasm', 'cpu') || (node && !isOnly('webgpu') && !(await node.hasGpu()))) return undefined;
@@ -133,7 +135,11 @@ export class InferenceSession {
     fetches: InferenceSession.FetchesType,
     options?: InferenceSession.RunOptions,
   ): Promise<InferenceSession.ReturnType>;
-  async run(feeds: InferenceSession.FeedsType, second?: unknown, third?: unknown): Promise<InferenceSession.ReturnType> {
+  async run(
+    feeds: InferenceSession.FeedsType,
+    second?: unknown,
+    third?: unknown,
+  ): Promise<InferenceSession.ReturnType> {
     if (this.#released) throw new LanecastError('DISPOSED', 'the session has been released');
     if (typeof feeds !== 'object' || feeds === null || isTensor(feeds) || Array.isArray(feeds)) {
       throw invalid(`the feeds must be an object with a Tensor for each of ${JSON.stringify(this.inputNames)}`);
@@ -163,7 +169,11 @@ export class InferenceSession {
   /** Does nothing. */
   endProfiling(): void {}
 
-  async #execute(feeds: Feed[], fetches: Map<string, TensorLike | null>, signal: Signal): Promise<InferenceSession.ReturnType> {
+  async #execute(
+    feeds: Feed[],
+    fetches: Map<string, TensorLike | null>,
+    signal: Signal,
+  ): Promise<InferenceSession.ReturnType> {
     try {
       if (signal?.aborted) throw aborted();
       const outputs = await this.#session.run(feeds, this.#places(fetches), signal);

@@ -170,8 +170,12 @@ fn random_chains_of_views_and_reductions() {
 /// The interpreter's are from the platform's library, mostly in f64.
 #[test]
 fn functions_are_within_a_few_units_of_the_last_place() {
-    let functions: [(fn(&Value) -> Expr, f32); 8] = [
+    type Function = fn(&Value) -> Expr;
+    let functions: [(Function, f32); 11] = [
         (Math::exp, 0.0),
+        (Math::expm1, 0.0),
+        (Math::log, 0.0),
+        (Math::log1p, 0.0),
         (Math::tanh, 0.0),
         (Math::erf, 0.0),
         (Math::sigmoid, 2e-38),

@@ -103,9 +103,6 @@ impl KernelTest {
             let mut session = load(Device::Cpu(Cpu::with(isa)), &self.graph, self.bounds());
             self.compare(&mut *session, &expected, self.tolerance.max(rounding), isa.name);
         }
-        if std::env::var_os("ONLY_CPU").is_some() {
-            return;
-        }
         for &adapter in &self.adapters {
             let mut session = self.on_gpu(adapter);
             let used = self.steps.iter().flat_map(|&(new, _)| session.kernels(new));

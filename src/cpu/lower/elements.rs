@@ -2,7 +2,7 @@
 
 use lanecast_base::Result;
 use lanecast_ir::{DType, Formula, Gate, Math, Op, Storage, Type, Value};
-use lanecast_simd::{Job, Program, Tensor};
+use lanecast_simd::{Epilogue, Job, Program, Rectifier, Tensor};
 
 use super::{Planner, misfit};
 use crate::plan::Action;
@@ -74,7 +74,12 @@ impl Planner<'_> {
     pub fn in_place(&mut self, formula: &Formula, operands: Vec<Tensor>, out: &Tensor) -> Result<()> {
         match self.plan.actions.last_mut().filter(|_| std::mem::take(&mut self.can_fuse)) {
             Some(Action::Job(Job::MatMul(last))) if last.out.0 == out.first.cast() && out.count() > 0 => {
-                last.epilogue = Some(Program::epilogue(formula, operands, out, self.at).ok_or_else(misfit)?);
+                last.epilogue = match Rectifier::of(formula, &operands, out) {
+                    Some(rectifier) => Epilogue::Rectifier(rectifier),
+                    None => {
+                        Epilogue::Program(Program::epilogue(formula, operands, out, self.at).ok_or_else(misfit)?.into())
+                    }
+                };
                 Ok(())
             }
             _ => self.map(formula, operands, out),

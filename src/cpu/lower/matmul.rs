@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use lanecast_base::{Result, sort};
 use lanecast_ir::{self as ir, DType, Expr, Formula, Node, Op, Storage, Value};
-use lanecast_simd::{Batch, Bias, FEW_TOKENS, Grid, Job, Layout, MatMul, Product, Right, Round, Tensor};
+use lanecast_simd::{Batch, Bias, Epilogue, FEW_TOKENS, Grid, Job, Layout, MatMul, Product, Right, Round, Tensor};
 
 use super::elements::Common;
 use super::{Planner, misfit};
@@ -28,7 +28,7 @@ pub fn plain(product: Product, left: &Tensor, right: Right, out: &Tensor) -> Mat
         bias: Bias::None,
         out: (out.first.cast(), out.stride(out.axes.len() - 2) as usize),
         grid: Grid::row(out.width()),
-        epilogue: None,
+        epilogue: Epilogue::None,
         is_few: false,
         block: [0; 2],
     }

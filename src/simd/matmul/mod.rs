@@ -10,6 +10,7 @@
 mod activations;
 mod blocks;
 mod panels;
+mod rectifier;
 mod strips;
 pub(crate) mod tile;
 
@@ -18,6 +19,7 @@ use std::ops::Range;
 pub use activations::{Narrow, Round};
 use lanecast_io::encoding::Encoding;
 pub use panels::{Layout, Panels};
+pub use rectifier::Rectifier;
 pub use strips::Strips;
 use tile::{BrainFloats, Bytes, Floats, Halves, Left, Pairs, Sums};
 
@@ -90,6 +92,12 @@ impl Grid {
     }
 }
 
+pub enum Epilogue {
+    None,
+    Rectifier(Rectifier),
+    Program(Box<Program>),
+}
+
 pub struct MatMul {
     pub product: Product,
     pub rows: usize,
@@ -104,7 +112,7 @@ pub struct MatMul {
     pub out: (*mut u32, usize),
     pub grid: Grid,
     /// Of the tensor that starts at `out`, if the grid's last stride is one.
-    pub epilogue: Option<Program>,
+    pub epilogue: Epilogue,
     /// Whether the rows are of steps of up to `FEW_TOKENS`.
     pub is_few: bool,
     /// The rows and columns of a task. `divide` sets them.
@@ -123,13 +131,15 @@ impl MatMul {
         // A single row takes four panels at once.
         let unit = 2 * lanes * if self.rows == 1 && matches!(self.right, Right::Panels(..)) { 4 } else { 1 };
         let mut rows = even(self.rows, 264, 24).min(self.rows);
-        let most = (MOST_SUMS.min(MOST_WORK / self.depth.max(1)) / rows).min(4096).min(cols.div_ceil(wanted));
+        let across = |rows: usize| wanted.div_ceil(self.rows.div_ceil(rows));
+        // A task reads all of its rows and of its columns, so it should not be narrow.
+        while rows > 72 && across(rows) > 1 && 2 * rows > cols / across(rows) {
+            rows = even(self.rows, rows / 2, 8);
+        }
+        let most = (MOST_SUMS.min(MOST_WORK / self.depth.max(1)) / rows).min(4096).min(cols.div_ceil(across(rows)));
         let mut width = even(cols, (most / unit).max(1) * unit, unit);
         if matches!(self.right, Right::Encoded(..)) {
             width = unit;
-        }
-        while rows > 48 && self.rows.div_ceil(rows) * cols.div_ceil(width) < wanted {
-            rows = even(self.rows, rows / 2, 24);
         }
         self.block = [rows, width];
         self
@@ -157,7 +167,7 @@ impl MatMul {
         // With few rows, reading the right factor is the work.
         let work = [self.repeats(), self.rows + 8, self.depth + 16, self.grid.cols()].map(|size| size as u64);
         let work = work.into_iter().fold(1, u64::saturating_mul);
-        let epilogue = self.epilogue.as_ref().map_or(0, |epilogue| epilogue.size().scratch);
+        let epilogue = if let Epilogue::Program(program) = &self.epilogue { program.size().scratch } else { 0 };
         Size { tasks: self.repeats() * rows * cols, work, scratch: self.bytes_of_sums() + packed.max(epilogue) + SLACK }
     }
 
@@ -360,15 +370,18 @@ impl MatMul {
                     let from = sums.first.add((row - rows.start) * sums.pitch + col - cols.start);
                     let to = out.add(at.out + row * pitch + place);
                     V::prefetch(to.wrapping_add(4 * pitch), count);
-                    self.add_bias::<V>(from, if strides[2] == 1 { to } else { from }, count, [at.bias + row, col]);
-                    if strides[2] != 1 {
+                    let is_direct = strides[2] == 1 && !matches!(self.epilogue, Epilogue::Rectifier(_));
+                    self.add_bias::<V>(from, if is_direct { to } else { from }, count, [at.bias + row, col]);
+                    if let Epilogue::Rectifier(rectifier) = &self.epilogue {
+                        rectifier.store::<V>(from, out, [at.out + row * pitch + place, count, 4 * pitch]);
+                    } else if !is_direct {
                         (0..count).for_each(|index| to.add(index * strides[2]).write(from.add(index).read()));
                     }
                 }
             }
             col += pitches[1] - start;
         }
-        if let Some(epilogue) = &self.epilogue {
+        if let Epilogue::Program(epilogue) = &self.epilogue {
             let first = at.out + rows.start * pitch + written.start;
             kernel!(V, epilogue.positions::<V>(first, [rows.len(), pitch, written.len()], room));
         }

@@ -11,11 +11,11 @@ use std::rc::Rc;
 
 use lanecast_base::{Result, bail, ensure};
 use lanecast_io::source::Store;
+use lanecast_ir::DType;
 use lanecast_media::audio::{HOP_LENGTH, Recording, SAMPLE_RATE, Upload};
 use lanecast_models::Role;
 use lanecast_models::audio::whisper::Whisper;
 use lanecast_text::{Text, Tokenizer};
-use lanecast_ir::DType;
 use tokio::sync::Mutex;
 
 use super::options::check_range;

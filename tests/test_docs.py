@@ -50,7 +50,7 @@ class Sample(NamedTuple):
         # A microphone never ends, and a check of the device takes minutes. test_whisper and test_devices run both.
         if self.language != "js" or "getUserMedia" in self.code or "checkDevice" in self.code:
             return None
-        # Node has no decoder for images.
+        # The sample names its image by a relative address.
         return "browser" if "image_url" in self.code else "node"
 
 

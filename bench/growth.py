@@ -33,7 +33,7 @@ rng = np.random.default_rng(0)
 
 
 def floats(*shape: int) -> NDArray[np.float32]:
-    return rng.standard_normal(shape, np.float32) / 8
+    return rng.normal(0, 1 / 8, shape).astype(np.float32)
 
 
 def recurrence(op: str, gates: int, attributes: str = "") -> Callable[[int], Job]:

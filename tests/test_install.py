@@ -12,7 +12,7 @@ from support.browser import launch_extension, navigate, run
 from support.cli import ROOT
 from support.graphs import parse
 from support.llama import TINY, random_weights
-from support.projects import MODULES, TSC, Project, command, finished
+from support.projects import MODULES, TSC, Project, command, finished, of_another_build
 from support.server import Server
 
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"], "additionalProperties": False}
@@ -156,7 +156,9 @@ def test_node(project, server, job, want, model):
     assert in_node(project, job | local) == want
 
 
-WEBGPU = """import { create, globals } from 'webgpu';
+# Dawn refuses the older lavapipe.
+WEBGPU = """process.env.VK_ICD_FILENAMES = process.env.MATRIX_DRIVER;
+const { create, globals } = await import('webgpu');
 Object.assign(globalThis, globals);
 globalThis.navigator ??= {};
 navigator.gpu = create([]);"""
@@ -233,7 +235,7 @@ def test_a_module_of_another_build_or_a_missing_one(page, project, host, job, wo
     return load(model, { worker, backend: 'cpu' }).then(() => 'loaded', ({ code, message }) => `${code}: ${message}`);
     """
     values = {"entry": f"{host.url}/node_modules/lanecast/index.js", "model": job["model"], "worker": worker}
-    module.write_bytes(original[:-4] + b"else")
+    module.write_bytes(of_another_build(original))
     assert re.match(r"VERSION_MISMATCH: .*lanecast_bg.wasm of \S+else;", run(page, f"{{ {script} }}", **values))
     module.unlink()
     assert re.match("ENGINE_UNAVAILABLE: .*404", run(page, f"{{ {script} }}", **values))

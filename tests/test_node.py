@@ -71,7 +71,7 @@ def test_the_work_goes_on_while_the_event_loop_is_blocked(project, site, tiny_gg
     """It can only if it is on another thread, which also stores the prefix."""
     script = """
     const model = await load(process.argv[2]);
-    const stored = model.prefill({ messages: [{ role: 'user', content: 'hi' }] });
+    const stored = model.prefill({ messages: [{ role: 'user', content: 'hi' }] }, { store: true });
     await new Promise(setImmediate);
     while (!fs.existsSync(`${process.env.LANECAST_CACHE}/prefixes`));
     await stored;
@@ -80,8 +80,9 @@ def test_the_work_goes_on_while_the_event_loop_is_blocked(project, site, tiny_gg
     assert run(project, script, tiny_gguf) == "ended"
 
 
-def test_a_graph_runs_on_another_thread(project, site):
-    onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu (x) }"), site / "relu.onnx")
+def test_a_graph_runs_on_another_thread_with_the_data_beside_it(project, site):
+    model = parse("(float[2] x) => (float[2] y) { y = Max (x, w) }", w=np.zeros(2, np.float32))
+    onnx.save(model, site / "relu.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
     script = """
     WebAssembly.compile = WebAssembly.instantiate = () => process.exit(1);
     const session = await ort.InferenceSession.create(process.argv[2]);
@@ -90,18 +91,18 @@ def test_a_graph_runs_on_another_thread(project, site):
     assert run(project, script, site / "relu.onnx") == [0, 2]
 
 
-def test_images_are_decoded_as_by_the_binary(lanecast, project, site):
+def test_images_are_decoded_as_by_the_binary(lanecast, project, server, site):
     model = vision.case("qwen2vl").write(site / "qwen")
     script = """
-    const [, , name, ...files] = process.argv;
+    const [, , name, address, ...files] = process.argv;
     const model = await load(name, { kvCache: 'f32' });
-    const answer = (file) => {
-      const url = `data:image/png;base64,${fs.readFileSync(file).toString('base64')}`;
+    const answer = (url) => {
       const content = [{ type: 'image_url', image_url: { url } }, { type: 'text', text: 'hi' }];
       return model.chat.completions.create({ messages: [{ role: 'user', content }], temperature: 0, max_tokens: 8 })
         .then(({ choices }) => choices[0].message.content, ({ code }) => code);
     };
-    return Promise.all(files.map(answer));
+    const encoded = files.map((file) => `data:image/png;base64,${fs.readFileSync(file).toString('base64')}`);
+    return Promise.all([...encoded, new URL(address), address].map(answer));
     """
     files = [site / f"picture.{kind}" for kind in ["png", "jpg", "webp", "gif"]]
     for index, file in enumerate(files):
@@ -110,7 +111,9 @@ def test_images_are_decoded_as_by_the_binary(lanecast, project, site):
     options = ["--prompt", "hi", "--max-tokens", 8, "--temperature", 0, "--kv-cache", "f32", "--backend", "cpu"]
     want = [lanecast.json("chat", model, "--image", file, *options)["text"] for file in files]
     assert len(set(want)) > 1
-    assert run(project, script, model, *files, site / "cut.png") == [*want, "INVALID_IMAGE"]
+    got = run(project, script, model, f"{server.url}/{files[0].name}", *files, site / "cut.png")
+    assert got == [*want, "INVALID_IMAGE", want[0], "INVALID_IMAGE"]
+    assert len(server.downloads(".png")) == 1
 
 
 def test_compressed_sound_is_decoded_as_by_the_binary(lanecast, project, site):

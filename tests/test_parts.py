@@ -10,6 +10,7 @@ from support.audio import case
 from support.browser import run
 from support.encoders import write_encoder
 from support.graphs import parse
+from support.projects import of_another_build
 from support.whisper import write_whisper
 
 CHAT = "await model.chat.completions.create({ messages: [{ role: 'user', content: 'hi' }], max_tokens: 2 });"
@@ -125,7 +126,7 @@ def test_a_part_of_another_build_or_a_missing_one(page, project, site, worker):
     def outcome(url="/export/onnx/model.onnx"):
         return run(page, script, url=url, worker=worker)
 
-    part.write_bytes(original[:-4] + b"else")
+    part.write_bytes(of_another_build(original))
     assert re.match(r"VERSION_MISMATCH: .*lanecast_onnx.wasm of \S+else;", outcome())
     part.unlink()
     assert re.match("ENGINE_UNAVAILABLE: .*404", outcome())

@@ -3,6 +3,7 @@
 import type { AudioSource } from './audio-types.js';
 import { LanecastError, toError } from './error.js';
 import { fetched, fromBase64, isAddress, toBase64 } from './files.js';
+import { node } from './node.js';
 import type { ImageSource } from './openai-types.js';
 import { toWav } from './wav.js';
 
@@ -51,6 +52,10 @@ async function encoded(part: Part, signal: Signal): Promise<Part> {
 
 async function dataUrl(source: ImageSource, signal: Signal): Promise<string> {
   if (typeof source === 'string' && source.startsWith('data:')) return source;
+  if (node && typeof source === 'string') {
+    // A server may pass on its users' messages, and they must not make it fetch from its own network.
+    throw new LanecastError('INVALID_IMAGE', 'in Node, an image is a data URL, a Blob, or a URL object to fetch');
+  }
   const given = isAddress(source) ? await fetched(source, signal) : source;
   try {
     return `data:;base64,${await toBase64(given instanceof Blob ? given : await drawn(given))}`;

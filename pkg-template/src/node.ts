@@ -24,6 +24,8 @@ export interface Node {
   openWithin(root: string, path: string): Blob | undefined;
   listFolder(root: string): string[];
   hasGpu(): Promise<boolean>;
+  /** Before a wasm module may ask for an adapter. */
+  completeWebGpu(): void;
   /** Undefined if the engine must run on this thread. */
   startEngine(sources: Sources, mayUseGpu: boolean): Engine | undefined;
   startThread(): Port | undefined;

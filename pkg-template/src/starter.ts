@@ -54,6 +54,7 @@ export function starter(
 ): () => Promise<WebAssembly.Module> {
   let started: Promise<WebAssembly.Module> | undefined;
   return () => {
+    node?.completeWebGpu();
     started ??= start(init, locate(), shares()).catch((cause: unknown) => {
       started = undefined;
       if (cause instanceof LanecastError) throw cause;

@@ -37,13 +37,16 @@ impl Isa {
         all
     }
 
+    /// Inlined, either of these would have its kernels compiled in the caller's crate, for size, and six times slower.
     #[cfg(target_arch = "wasm32")]
+    #[inline(never)]
     pub fn simd() -> Self {
         Self::of::<vector::wasm::Wasm<false>>("SIMD", 0)
     }
 
     /// Relaxed SIMD promises products only of bytes up to 127. An engine does the same with larger ones every time.
     #[cfg(target_arch = "wasm32")]
+    #[inline(never)]
     pub fn relaxed_simd() -> Self {
         type V = vector::wasm::Wasm<true>;
         let is_exact = vector::kernel!(V, {

@@ -5,7 +5,6 @@
 #![cfg(target_arch = "wasm32")]
 #![cfg_attr(not(feature = "text"), allow(dead_code))]
 
-#[cfg(feature = "text")]
 mod disk;
 mod fetch;
 mod files;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use wasm_bindgen::prelude::*;
 
 use super::threads::{ASKED, sharing_the_thread, unless};
-use super::{Throws, describe, files, host, json_of, parse, reporter, to_js};
+use super::{Throws, describe, disk, files, host, json_of, parse, reporter, to_js};
 
 thread_local! {
     /// All sessions and the page share it, so that a buffer can pass between them.
@@ -84,7 +84,7 @@ pub struct SessionHandle {
     is_on_cpu: bool,
 }
 
-/// A source is an absolute URL or a blob. Unless the backend is `cpu`, `openDevice` comes first. Settling
+/// A source is an absolute URL, a blob or a file on disk. Unless the backend is `cpu`, `openDevice` comes first. Settling
 /// `cancel` stops a call.
 #[wasm_bindgen]
 pub async fn create(
@@ -113,7 +113,8 @@ pub async fn create(
 async fn locate(source: JsValue, reporter: &Reporter) -> Result<Location> {
     match source.as_string() {
         Some(url) => Location::remote(&url, &host(HubOptions::default(), reporter)).await,
-        None => files::locate(&Array::of1(&source)),
+        None if source.is_instance_of::<web_sys::Blob>() => files::locate(&Array::of1(&source)),
+        None => disk::locate(source.unchecked_into()),
     }
 }
 

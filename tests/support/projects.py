@@ -32,6 +32,11 @@ def pack(folder: Path) -> Path:
     return folder / command(folder, "npm", "pack", "--silent", ROOT / "pkg").strip()
 
 
+def of_another_build(module: bytes) -> bytes:
+    """Its stamp then ends in `else`. Only the section of 12 bytes that locates its memory's flags follows that."""
+    return module[:-16] + b"else" + module[-12:]
+
+
 class Project:
     def __init__(self, folder: Path, *packages: object) -> None:
         self.folder = folder

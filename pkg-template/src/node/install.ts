@@ -27,6 +27,12 @@ install({
     return Boolean(adapter) && !adapter?.info?.isFallbackAdapter;
   },
 
+  completeWebGpu() {
+    // The `webgpu` package lacks this method, which wgpu calls.
+    const features = globalThis.GPUSupportedFeatures?.prototype;
+    if (features) features.values ??= features.keys;
+  },
+
   startEngine(sources, mayUseGpu) {
     // A blob of a file cannot be sent to a worker, and the `webgpu` package is only on the thread that has set it up.
     const staysHere = Object.values(sources).some(Array.isArray) || (mayUseGpu && !('Deno' in globalThis));

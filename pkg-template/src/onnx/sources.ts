@@ -1,11 +1,12 @@
+import type { Source } from '../engine.js';
 import { invalid, LanecastError } from '../error.js';
 import { baseUrl } from '../location.js';
 import { node } from '../node.js';
 
 export type FileType = string | URL | Blob | ArrayBufferLike | ArrayBufferView;
 
-/** An absolute URL or a blob, which is what the module reads by range. */
-export async function toSource(file: FileType): Promise<string | Blob> {
+/** An absolute URL, a blob or a file on disk, which is what the module reads by range. */
+export async function toSource(file: FileType): Promise<Source | Blob> {
   if (file instanceof Blob) return file;
   if (typeof file === 'string' || file instanceof URL) return resolve(file);
   const bytes = ArrayBuffer.isView(file) ? new Uint8Array(file.buffer, file.byteOffset, file.byteLength) : undefined;
@@ -15,13 +16,13 @@ export async function toSource(file: FileType): Promise<string | Blob> {
   return new Blob([all.buffer instanceof ArrayBuffer ? (all as Uint8Array<ArrayBuffer>) : all.slice()]);
 }
 
-async function resolve(address: string | URL): Promise<string | Blob> {
+async function resolve(address: string | URL): Promise<Source | Blob> {
   const base = baseUrl();
   if (!URL.canParse(address, base)) throw invalid(`${address} is not a URL`);
   const url = new URL(address, base);
   if (url.protocol === 'http:' || url.protocol === 'https:') return url.href;
   try {
-    return node && url.protocol === 'file:' ? node.open(url) : await (await fetch(url)).blob();
+    return (url.protocol === 'file:' && node?.folderOf(url)) || (await (await fetch(url)).blob());
   } catch (cause) {
     throw new LanecastError('NOT_FOUND', `a ${url.protocol} URL cannot be read: ${cause}`);
   }

@@ -19,8 +19,10 @@ use crate::task::LoadOptions;
 use crate::task::Progress;
 use crate::task::traces::{Loader, SizedTraces, Sizes, Traceable, exact, symbolic};
 
-/// With the padding, unless one input has more. It bounds scratch memory and the wait for a cancellation.
+/// With the padding, unless one input has more. It bounds scratch memory and another request's wait. The CPU gains
+/// nothing from as many.
 const MAX_TOKENS: usize = 2048;
+const MAX_TOKENS_ON_CPU: usize = 256;
 
 /// Up to this many, matmuls take smaller tiles.
 const FEW_TOKENS: usize = 128;
@@ -35,6 +37,7 @@ pub struct Batches {
     encoder: TextEncoder,
     /// Overlapping calls take turns, batch by batch.
     traces: Mutex<SizedTraces>,
+    max_tokens: usize,
     /// Only a graph tells these two.
     pub vocabulary: Cell<usize>,
     pub width: Cell<usize>,
@@ -43,8 +46,10 @@ pub struct Batches {
 impl Batches {
     /// Brings in the weights, with the trace for one short input.
     pub async fn load(encoder: TextEncoder, device: Device, options: &LoadOptions, reporter: Reporter) -> Result<Self> {
+        let max_tokens = if device.gpu().is_some() { MAX_TOKENS } else { MAX_TOKENS_ON_CPU };
         let traces = SizedTraces::new(Loader::new(device, options.clone(), reporter), KEPT_TRACES);
-        let batches = Self { encoder, traces: traces.into(), vocabulary: Cell::new(0), width: Cell::new(0) };
+        let batches =
+            Self { encoder, traces: traces.into(), max_tokens, vocabulary: Cell::new(0), width: Cell::new(0) };
         batches.traces.lock().await.prepare(&batches, [1, batches.columns(1)]).await?;
         Ok(batches)
     }
@@ -57,7 +62,7 @@ impl Batches {
         let mut rest = &order[..];
         while !rest.is_empty() {
             let batch;
-            (batch, rest) = rest.split_at(rows_to_take(rest.iter().map(|&index| inputs[index].len())));
+            (batch, rest) = rest.split_at(rows_to_take(self.max_tokens, rest.iter().map(|&index| inputs[index].len())));
             let rows: Vec<_> = batch.iter().map(|&index| &inputs[index][..]).collect();
             let pooled = self.run_batch(&rows).await?;
             for (&index, vector) in batch.iter().zip(pooled.chunks(self.width.get())) {
@@ -105,21 +110,21 @@ impl Traceable for Batches {
 
 /// How many of the inputs of these falling `lengths` go in the next batch. Beyond a small batch, no row is more
 /// than half padding.
-fn rows_to_take(mut lengths: impl Iterator<Item = usize>) -> usize {
+fn rows_to_take(max_tokens: usize, mut lengths: impl Iterator<Item = usize>) -> usize {
     let columns = lengths.next().unwrap_or(0).max(MIN_COLUMNS);
     let fits = |&(rows, length): &(usize, usize)| {
-        rows * columns <= if 2 * length.max(MIN_COLUMNS) >= columns { MAX_TOKENS } else { FEW_TOKENS }
+        rows * columns <= if 2 * length.max(MIN_COLUMNS) >= columns { max_tokens } else { FEW_TOKENS }
     };
     1 + (2..).zip(lengths).take_while(fits).count()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::rows_to_take;
+    use super::{MAX_TOKENS, rows_to_take};
 
     #[test]
     fn a_batch_is_bounded_and_has_little_padding() {
-        let rows = |lengths: &[usize]| rows_to_take(lengths.iter().copied());
+        let rows = |lengths: &[usize]| rows_to_take(MAX_TOKENS, lengths.iter().copied());
         assert_eq!(rows(&[512; 9]), 4);
         assert_eq!(rows(&[8192, 8192]), 1);
         assert_eq!(rows(&[200, 150, 100, 99]), 3);

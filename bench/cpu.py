@@ -157,6 +157,9 @@ class Bench:
             job["shards"] = [it.name for it in shards(self.folder)] if path.parent == self.folder else []
             measures = [partial(in_page, job | {"library": it}) for it in ["lanecast/onnx", ORT_WEB]]
             yield Row(row, target, measures[0], {"onnxruntime-web": measures[1]})
+            if name == "minilm" and usual["cpu"] == 1:
+                strict = partial(in_page, job | {"library": "lanecast/onnx", "isStrict": True})
+                yield Row(f"{row}, without relaxed SIMD", 1.0, strict, {"onnxruntime-web": measures[1]})
         if "native" in self.places and name in ["minilm", "resnet50"]:
             yield Row(f"native: {name}", 0.8, own, {"onnxruntime": peer})
 

@@ -13,6 +13,7 @@
  * @property {number} context
  * @property {boolean} [capture] Turns onnxruntime-web's graph capture on.
  * @property {number} [cpu] Runs on that many threads of the CPU.
+ * @property {boolean} [isStrict] Hides relaxed SIMD from lanecast, as Safari and Node 20 lack it.
  * @property {string} [feeds] A file beside the model, with the type, the data and the sizes of each input.
  * @property {number} [delay] Milliseconds to add to each readback.
  * @property {string} [library] What to import for onnxruntime-web's API.

@@ -211,7 +211,7 @@ impl Session for CpuSession {
         let most = (STEP_WORK / self.shared.model.token_work.max(1)).clamp(LEAST_STEP as u64, 1 << 16) as usize;
         let most = most / LEAST_STEP * LEAST_STEP;
         // A few tokens would take other kernels, and round otherwise.
-        if left <= most + FEW_TOKENS { left } else { most }
+        if left <= most + FEW_TOKENS { left.max(most) } else { most }
     }
 
     fn kernels(&self, _new: usize) -> Vec<&str> {

@@ -2,6 +2,7 @@
 
 mod case;
 pub mod decoder;
+pub mod loops;
 mod table;
 #[cfg(test)]
 mod tests;

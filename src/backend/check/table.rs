@@ -6,13 +6,14 @@ use lanecast_io::encoding::{Encoding, FORMATS, NBits, Zeros};
 use lanecast_io::weight::{Span, Weight};
 use lanecast_ir::Symbol::New;
 use lanecast_ir::{
-    AttentionForm, Conv, DType, Dim, Expr, Extras, Float, Gate, Graph, LinearAttention, MatMul, Math, Norm, NormKind,
-    Op, Reducer, Rope, Storage, Type, Value, dims,
+    AttentionForm, Cell, Conv, DType, Dim, Expr, Extras, Float, Gate, Graph, LinearAttention, MatMul, Math, Norm,
+    NormKind, Op, Reducer, Rope, Storage, Type, Value, dims,
 };
 use lanecast_passes::{PassSettings, optimize};
 
 use super::case::{Case, EACH_PATH, EXACT, INDICES, floats, input, worse};
 use super::decoder::{self, COLS, allow_rounding, angles, cached, tolerance};
+use super::loops;
 use super::weights::{Scales, random};
 
 type CaseOutputs = Result<Vec<Value>>;
@@ -33,7 +34,7 @@ const EITHER_WAY: [CaseRow; 7] = [
     ("attention with a window, a mask, a cap, sinks and slopes", EACH_PATH, attention_with_extras),
 ];
 
-const EXACT_ONLY: [CaseRow; 18] = [
+const EXACT_ONLY: [CaseRow; 21] = [
     ("RoPE", &[5], rope),
     ("linear attention", EACH_PATH, linear_attention),
     ("batched matmul", EACH_PATH, |graph| batch_matmul(graph, DType::F32, 300)),
@@ -46,6 +47,9 @@ const EXACT_ONLY: [CaseRow; 18] = [
     ("reductions of long rows", ONCE, |graph| reductions(graph, 200_000)),
     ("norms, softmax and running sums", ONCE, |graph| rows(graph, 577)),
     ("norms, softmax and running sums of long rows", ONCE, |graph| rows(graph, 200_000)),
+    ("LSTM", &[33], |graph| loops::recurrence(graph, Cell::Lstm, 259)),
+    ("GRU", &[33], |graph| loops::recurrence(graph, Cell::Gru, 37)),
+    ("loop", &[33], loops::repeat),
     ("sort", ONCE, sort),
     ("scatter", ONCE, scatter),
     ("non-maximum suppression", ONCE, suppress),

@@ -1,5 +1,5 @@
-//! Each kernel of the GPU, and of the CPU in each instruction set, against the interpreter, on odd shapes. The interpreter itself is checked
-//! against transformers, onnxruntime and gguf in `tests/`.
+//! Each kernel of the GPU, and of the CPU in each instruction set, against the interpreter, on odd shapes. The
+//! interpreter itself is checked against transformers, onnxruntime and gguf in `tests/`.
 //!
 //! Every shader met here is also validated with naga and translated to CUDA, MSL and HLSL. If `LANECAST_SHADERS` names
 //! a folder, it is saved there for the browser tests to compile. Every step is checked for writes past the end of its
@@ -16,6 +16,7 @@ mod faults;
 mod integers;
 mod linear;
 mod long;
+mod loops;
 mod matmul;
 mod order;
 mod sampling;
@@ -99,7 +100,8 @@ impl KernelTest {
         // With a narrow cache, the CPU always rounds the activations of quantized weights, to 16 bits at least.
         let is_narrow = |node: &Node| matches!(*node.op, Op::State { storage, .. } if storage != Storage::F32);
         let rounding = if self.graph.nodes().iter().any(is_narrow) { 1e-4 } else { 0.0 };
-        for isa in Isa::all() {
+        // A case for matrix units alone has their tolerance, which is finer than int8.
+        for isa in Isa::all().into_iter().filter(|_| !matches!(self.adapters[..], [Adapter::MatrixUnits])) {
             let mut session = load(Device::Cpu(Cpu::with(isa)), &self.graph, self.bounds());
             self.compare(&mut *session, &expected, self.tolerance.max(rounding), isa.name);
         }

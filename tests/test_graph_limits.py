@@ -42,6 +42,17 @@ DOUBLING = "".join(
     for depth, body in enumerate(["c = Identity (a)", *(f"b = local.F{n} (a)  c = local.F{n} (b)" for n in range(28))])
 )
 
+SHUFFLING = """(float[2, 3] x, int64 most) => (float[] y, bool[] z) {
+    shape = Shape (x)
+    flags = Cast <to = 9> (x)
+    y, z = Loop (most, "", x, flags) <body = b (int64 i, bool c, float[2, 3] v, bool[2, 3] f)
+            => (bool d, float[2, 3] w, bool[2, 3] g) {
+        d = Identity (c)  at = NonZero (v)
+        vt = Transpose (v)  w = Reshape (vt, shape)
+        ft = Transpose (f)  g = Reshape (ft, shape)
+    }>
+}"""
+
 BOMBS = {
     "lstm": ("more steps than the limit of 16777216", recurrence("LSTM", 4, 10**8)),
     "rnn": ("a loop of 10000000 trips runs more nodes than", recurrence("RNN", 1, 10**7)),
@@ -109,6 +120,16 @@ def test_a_long_recurrence_below_the_limit_runs(lanecast):
     result = capped(lanecast, model, feeds)
     assert result.returncode == 0, result.stderr
     assert_same([np.load(lanecast.folder / "outputs/0.npy")], reference(model, feeds))
+
+
+def test_views_that_pile_up_in_an_unrolled_loop(lanecast):
+    model = parse(SHUFFLING)
+    feeds = {"x": np.float32([[0, 1, 2], [3, 0, 5]]), "most": np.array(5001)}
+    result = capped(lanecast, model, feeds)
+    assert result.returncode == 0, result.stderr
+    assert_same([np.load(lanecast.folder / f"outputs/{n}.npy") for n in range(2)], reference(model, feeds))
+    feeds["most"] = np.array(43)
+    assert_same(lanecast.graph(model, feeds, "--backend", "gpu"), reference(model, feeds))
 
 
 def test_a_long_stride_takes_no_more_than_its_output(lanecast):

@@ -252,7 +252,6 @@ impl<'a> Importer<'a> {
             OutOfMemory,
             "shapes, branches and loops depend on data more than {MAX_READBACKS} times in one run"
         );
-        self.spend(self.shared.graph.nodes().len() / CALL)?;
         let ImportState { graph, known, checks, .. } = &mut self.shared;
         ensure!(
             graph.count(wanted).fixed().is_none_or(|count| count <= MAX_READ_BACK),

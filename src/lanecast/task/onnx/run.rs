@@ -22,6 +22,8 @@ const SMALL: usize = 256;
 const MOST_HOST_NODES: usize = 1024;
 const HOST_BUDGET: usize = 8 * MOST_HOST_NODES;
 
+const MOST_VIEWS: usize = 16;
+
 pub struct Evaluation<'a> {
     loader: &'a mut Loader,
     at: Bindings,
@@ -89,6 +91,13 @@ impl<'a> Evaluation<'a> {
         part.input_nodes().map(|(name, ..)| bytes(name)).collect()
     }
 
+    /// What to hold for `value`. Views of that cost nothing, unless a loop piles them up.
+    fn source(&self, graph: &Graph, value: Value) -> Value {
+        let is_source = |value: &Value| self.held.contains_key(value) || !matches!(graph.op(*value), Op::View(_));
+        let chain = std::iter::successors(Some(value), |&value| graph.inputs(value).first().copied());
+        chain.take(MOST_VIEWS).find(is_source).unwrap_or(value)
+    }
+
     /// Computes `wanted`, and keeps the live values on the device for the segments to come.
     async fn segment(
         &mut self,
@@ -102,8 +111,8 @@ impl<'a> Evaluation<'a> {
             UnsupportedArchitecture,
             "a symbolic trace cannot depend on data"
         );
-        // A view can be had again for nothing, and so can a feed or a constant.
-        let live = sort::distinct(live.iter().map(|&value| graph.base(value)));
+        let live = sort::distinct(live.iter().map(|&value| self.source(graph, value)));
+        // A feed or a constant can be had again for nothing.
         let is_given =
             |value: Value| matches!(graph.op(value), Op::Input { .. } | Op::Constant { .. } | Op::Literal { .. });
         let fresh: Vec<_> =

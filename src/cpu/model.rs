@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use lanecast_base::{Reporter, Result};
+use lanecast_base::{Reporter, Result, sort};
 use lanecast_interpreter::Plain;
 use lanecast_io::encoding::{Conversion, Encoding};
 use lanecast_io::weight::Weight;
+use lanecast_ir::Symbol::Past;
 use lanecast_ir::{Binary, DType, Dim, Graph, Node, Op, Storage, Term, Value, View};
 use lanecast_simd::{Isa, Layout};
 use smallvec::SmallVec;
@@ -27,6 +28,8 @@ pub struct Model {
     pub order: Vec<usize>,
     /// Whether the steps of several sequences can take turns node by node.
     pub can_batch: bool,
+    /// Whether one step's plan can be taken on to the next position.
+    pub can_advance: bool,
     /// The storage of a KV cache, if one is narrower than f32. Activations may then be rounded too.
     pub rounding: Option<Storage>,
     /// Whether its plan is the same for the same sizes.
@@ -39,10 +42,13 @@ pub struct Model {
 pub struct Facts {
     /// A constant's elements, or the parts of the weight that an op multiplies by or looks up in.
     pub weights: SmallVec<[Rc<Stored>; 2]>,
-    pub last_use: usize,
+    /// The nodes that nothing reads after this one.
+    pub last_reads: SmallVec<[usize; 2]>,
     pub only_drafts: bool,
     /// Whether it is the same in every step, and worth keeping.
     pub is_constant: bool,
+    /// Whether its jobs follow from its inputs' tensors alone, and not from the position.
+    pub is_steady: bool,
 }
 
 /// How large the integers of a value can be.
@@ -80,15 +86,24 @@ impl Model {
         weights::load(&forms.concat(), isa.lanes, loaded, reporter).await?;
 
         let mut nodes: Vec<Facts> = Vec::new();
-        let uses = graph.last_uses().into_iter().zip(graph.only_drafts());
-        for ((node, forms), (last_use, only_drafts)) in graph.nodes().iter().zip(&forms).zip(uses) {
+        let last_uses = graph.last_uses();
+        for ((node, forms), only_drafts) in graph.nodes().iter().zip(&forms).zip(graph.only_drafts()) {
             let is_constant = node.inputs.iter().all(|input| nodes[input.node].is_constant) && is_fixed(&graph, node);
             let weights = forms.iter().map(|key| loaded[key].clone()).collect();
-            nodes.push(Facts { weights, last_use, only_drafts, is_constant });
+            let read = node.inputs.iter().map(|input| input.node);
+            let last_reads = sort::distinct(read.filter(|&input| last_uses[input] == nodes.len())).into();
+            nodes.push(Facts {
+                weights,
+                last_reads,
+                only_drafts,
+                is_constant,
+                is_steady: is_constant || is_steady(node),
+            });
         }
         let ops = || graph.nodes().iter().map(|node| node.op.without_epilogue());
         let is_borrowed =
             |node: &Node| matches!(node.op.without_epilogue(), Op::Conv(_)) && !can_convolve(&graph, node);
+        let has_loop = ops().any(|op| matches!(op, Op::Repeat { .. }));
         let token_work = forms.iter().flatten().map(|(weight, form)| match form {
             Form::Matrices { count, parity } => {
                 weight.rows as u64 * weight.cols as u64 / (count << parity.iter().len()) as u64
@@ -105,7 +120,8 @@ impl Model {
                 && !graph.nodes().iter().any(|it| it.differs_by_run() || matches!(*it.op, Op::Sample { .. })),
             token_work: token_work.sum(),
             order: graph.order(),
-            can_batch: !ops().any(|op| matches!(op, Op::Repeat { .. })),
+            can_batch: !has_loop,
+            can_advance: !has_loop && !graph.updates.is_empty(),
             graph,
             isa,
             nodes,
@@ -191,6 +207,16 @@ fn is_fixed(graph: &Graph, node: &Node) -> bool {
         Op::View(View::Slice { start, .. }) => start.fixed().is_some(),
         Op::View(_) | Op::Concat { .. } => is_small,
         Op::Map { formula, .. } => formula.is_fixed() && is_small,
+        _ => false,
+    }
+}
+
+fn is_steady(node: &Node) -> bool {
+    match &*node.op {
+        Op::WithEpilogue(fused) => matches!(fused.op, Op::MatMul(_)) && fused.formula.is_fixed(),
+        Op::View(View::Slice { start, .. }) if start.fixed().is_none() => false,
+        Op::View(_) => !node.outputs[0].shape.iter().any(|size| size.has(Past)),
+        Op::Constant { .. } | Op::MatMul(_) | Op::Norm(_) | Op::AddNorm(_) => true,
         _ => false,
     }
 }

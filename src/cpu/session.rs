@@ -14,7 +14,7 @@ use lanecast_ir::{Bindings, DType, Name, Op, Storage};
 use lanecast_simd::{FEW_TOKENS, Tensor};
 use tokio::sync::Mutex;
 
-use crate::lower::{self, Constants, Ending, Plan};
+use crate::lower::{Constants, Ending, Plan, Planner};
 use crate::memory::{Buffer, Pool, copied, elements};
 use crate::model::Model;
 use crate::plan::Executor;
@@ -62,7 +62,7 @@ struct Machine {
     executor: Executor,
     pool: Pool,
     constants: Constants,
-    /// If it can be replayed.
+    /// If it was for one step.
     last: Option<(Held, Plan)>,
 }
 
@@ -130,21 +130,22 @@ impl Shared {
     /// False if one of the steps was withdrawn meanwhile.
     async fn run_once(&self, machine: &mut Machine, steps: &[Held], is_wanted: &dyn Fn() -> bool) -> Result<bool> {
         let Machine { executor, pool, constants, last } = machine;
-        let serves = |(old, plan): &(Held, Plan)| {
+        let is_alike = |(old, _): &(Held, Plan)| {
+            let past = |step: &Held| if self.model.can_advance { step.at.past } else { old.at.past };
             matches!(steps, [step] if (step.slot, &step.outputs) == (old.slot, &old.outputs)
-                && Bindings { run: step.at.run, ..old.at } == step.at
-                && plan.reads(&self.sequences.borrow()[step.slot]))
+                && Bindings { run: step.at.run, past: past(step), ..old.at } == step.at)
         };
-        let plan = match last.take().filter(serves) {
-            Some((_, plan)) => plan,
-            None => lower::plan(&self.model, steps, &mut self.sequences.borrow_mut(), pool, constants)?,
+        let plan = match last.take().filter(is_alike) {
+            Some((old, plan)) if self.model.is_stateless && plan.reads(&self.sequences.borrow()[old.slot]) => plan,
+            alike => Planner::new(&self.model, steps, &mut self.sequences.borrow_mut(), pool, constants)
+                .plan(alike.map(|(_, plan)| plan).filter(|_| self.model.can_advance))?,
         };
         if !(constants.compute(executor, is_wanted).await? && executor.run(&plan.actions, is_wanted).await?) {
             return Ok(false);
         }
         let sequences = &mut *self.sequences.borrow_mut();
         steps.iter().zip(&plan.endings).try_for_each(|(step, ending)| sequences[step.slot].finish(ending))?;
-        if let ([step], true) = (steps, self.model.is_stateless) {
+        if let [step] = steps {
             *last = Some((step.clone(), plan));
         }
         Ok(true)

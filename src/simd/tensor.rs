@@ -14,7 +14,7 @@ pub struct Axis {
 }
 
 /// A strided view. Its methods give no element that it does not have itself.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     pub first: *mut u8,
     /// As the elements are stored.

@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures_lite::future::poll_once;
 use lanecast_cpu::{Cpu, Isa};
 use lanecast_io::encoding::{Conversion, Encoding, FORMATS, NBits, Zeros};
-use lanecast_ir::Symbol::New;
+use lanecast_ir::Symbol::{New, Past};
 use lanecast_ir::{
     Bindings, Conv, DType, Dim, Expr, Gate, Graph, MatMul, Math, Op, Reducer, Scalar, Storage, Value, dims,
 };
@@ -241,6 +241,24 @@ fn a_step_gives_the_same_bits_in_any_batch() {
             }
         }
     }
+}
+
+/// Matmuls read what stays in place, what outgrows its block, and a row that moves with the position.
+#[test]
+fn a_plan_goes_on_from_position_to_position() {
+    let mut graph = Graph::default();
+    let x = graph.floats(dims![1, 1, New, 32]);
+    let past = graph.state_for(x, 0, Storage::F32).unwrap();
+    let all = graph.add(Op::Append, &[past, x]).unwrap();
+    let doubled = graph.node(all * 2.0);
+    let peak = graph.over(doubled, &[2], Reducer::Max, |&x| x.into()).unwrap();
+    let table = graph.matrix(weight(Encoding::F32, 600, 32, 1), DType::F32).unwrap();
+    let row = graph.slice(table, 0, Past, New).unwrap();
+    let project = |x| graph.project(x, weight(Encoding::F32, 32, 32, 2)).unwrap();
+    graph.outputs = [x, peak, doubled, row].map(project).into();
+    graph.updates = vec![all];
+    let steps: Vec<_> = (0..300).chain(7..20).map(|past| (1, past)).collect();
+    check(graph, &steps, 1e-5);
 }
 
 /// A running sum of the input, by way of a product that takes many slices of work.

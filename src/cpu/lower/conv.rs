@@ -110,7 +110,7 @@ impl Planner<'_> {
             let filters = self.once(is_constant, 4 + number, |own| own.copied(&filters))?;
             let taken = self.taken.len();
             self.convolve(&operands, &filters, windows, &out, false)?;
-            self.taken.drain(taken..).for_each(|block| self.pool.release(block));
+            self.release_from(taken);
         }
         Ok(Some(out))
     }

@@ -43,9 +43,21 @@ impl Planner<'_> {
         if self.kept.is_some() {
             return Ok(self.literal(Buffer::new(bytes)?, dtype, shape));
         }
-        let block = self.pool.take(bytes)?;
+        let reused = self.reused.next().map(|index| self.plan.blocks[index]);
+        let block = match reused.filter(|&block| self.pool.buffer(block).size() as u64 >= bytes) {
+            Some(block) => {
+                self.pool.share(block);
+                block
+            }
+            None => self.pool.take(bytes).inspect(|&block| self.plan.blocks.push(block))?,
+        };
         self.taken.push(block);
         Ok(Tensor::dense(self.pool.buffer(block).first(), dtype, shape))
+    }
+
+    /// Gives back the node's blocks from that one on.
+    pub fn release_from(&mut self, first: usize) {
+        self.taken.drain(first..).for_each(|block| self.pool.release(block));
     }
 
     /// A tensor that no other shares its memory with.

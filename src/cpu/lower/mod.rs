@@ -1,5 +1,6 @@
 //! Turns a graph into jobs, for the sizes of one step of some sequences.
 
+mod advance;
 mod conv;
 mod elements;
 mod host;
@@ -10,7 +11,9 @@ mod matmul;
 mod memory;
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
+use advance::Share;
 use lanecast_base::{Error, Result, ensure, error};
 use lanecast_interpreter::limits;
 use lanecast_io::encoding::Encoding;
@@ -38,6 +41,12 @@ pub struct Plan {
     inputs: Vec<(Name, *mut u8, u64)>,
     /// What the host has written for it.
     literals: Vec<Buffer>,
+    /// For each step, the outputs of each node.
+    values: Vec<Vec<SmallVec<[Placed; 1]>>>,
+    /// The pool's blocks, in the order in which it took them.
+    blocks: Vec<usize>,
+    /// Of each node in the model's order, and then of the endings.
+    shares: Vec<Share>,
 }
 
 /// What a step leaves. Each tensor is dense, and of its widened type.
@@ -63,21 +72,21 @@ impl Plan {
 /// A value's tensor, and the pool's block that it is a view of.
 type Placed = (Tensor, Option<usize>);
 
-struct Planner<'a> {
+pub struct Planner<'a> {
     model: &'a Model,
     steps: &'a [Held],
     sequences: &'a mut [Sequence],
     pool: &'a mut Pool,
     constants: &'a mut Constants,
     plan: Plan,
-    /// For each step, the outputs of each node.
-    values: Vec<Vec<SmallVec<[Placed; 1]>>>,
     /// The step and the node at hand.
     step: usize,
     at: Bindings,
     node: usize,
     /// The blocks that the node has taken.
     taken: Vec<usize>,
+    /// Those of the plan's blocks that the node had at the position before, and has not yet taken again.
+    reused: Range<usize>,
     /// While a constant is planned, its buffers.
     kept: Option<Vec<Buffer>>,
     /// Whether the last action is a matmul that writes all of the node's result, and so can take its epilogue.
@@ -87,62 +96,90 @@ struct Planner<'a> {
     formulas: [OnceCell<Result<Formula>>; 4],
 }
 
-pub fn plan(
-    model: &Model,
-    steps: &[Held],
-    sequences: &mut [Sequence],
-    pool: &mut Pool,
-    constants: &mut Constants,
-) -> Result<Plan> {
-    let graph = &model.graph;
-    if graph.updates.is_empty() {
-        steps.iter().try_for_each(|step| limits::check_graph(graph, &graph.last_uses(), step.at))?;
-    }
-    pool.begin();
-    let mut planner = Planner {
-        model,
-        steps,
-        sequences,
-        pool,
-        constants,
-        plan: Plan { endings: steps.iter().map(|_| Ending::default()).collect(), ..Plan::default() },
-        values: steps.iter().map(|_| graph.nodes().iter().map(|_| SmallVec::new()).collect()).collect(),
-        step: 0,
-        at: steps[0].at,
-        node: 0,
-        taken: Vec::new(),
-        kept: None,
-        can_fuse: false,
-        body_start: 0,
-        formulas: Default::default(),
-    };
-    let draft = graph.draft_output().unwrap_or(0);
-    for &index in &model.order {
-        let node = &graph.nodes()[index];
-        planner.node = index;
-        let is_shared = steps.len() > 1 && !model.nodes[index].only_drafts;
-        let mut products = if is_shared { planner.joined_matmuls(node)? } else { Vec::new() }.into_iter();
-        for (step, held) in steps.iter().enumerate() {
-            planner.turn_to(step);
-            let is_skipped = model.nodes[index].only_drafts && held.outputs.len() <= draft;
-            let outputs = if is_skipped { Outputs::new() } else { planner.lower(node, products.next())? };
-            planner.place(node, outputs);
-        }
-        planner.taken.drain(..).for_each(|block| planner.pool.release(block));
-    }
-    for step in 0..steps.len() {
-        planner.turn_to(step);
-        planner.end()?;
-    }
-    Ok(planner.plan)
-}
-
 /// The graph has been checked, so this is a fault of ours, or a step that is past its bounds.
 fn misfit() -> Error {
     error!(Internal, "a tensor does not have the shape that its op needs")
 }
 
 impl<'a> Planner<'a> {
+    pub fn new(
+        model: &'a Model,
+        steps: &'a [Held],
+        sequences: &'a mut [Sequence],
+        pool: &'a mut Pool,
+        constants: &'a mut Constants,
+    ) -> Self {
+        Self {
+            model,
+            steps,
+            sequences,
+            pool,
+            constants,
+            plan: Plan::default(),
+            step: 0,
+            at: steps[0].at,
+            node: 0,
+            taken: Vec::new(),
+            reused: 0..0,
+            kept: None,
+            can_fuse: false,
+            body_start: 0,
+            formulas: Default::default(),
+        }
+    }
+
+    /// `last` is the pool's last plan, if that was for a step like this one at another position.
+    pub fn plan(mut self, last: Option<Plan>) -> Result<Plan> {
+        if let Some(last) = last {
+            self.plan = last;
+            if self.advance()? {
+                return Ok(self.plan);
+            }
+        }
+        Self::new(self.model, self.steps, self.sequences, self.pool, self.constants).whole()
+    }
+
+    fn whole(mut self) -> Result<Plan> {
+        let Self { model, steps, .. } = self;
+        let graph = &model.graph;
+        if graph.updates.is_empty() {
+            steps.iter().try_for_each(|step| limits::check_graph(graph, &graph.last_uses(), step.at))?;
+        }
+        self.pool.begin();
+        self.plan.endings = steps.iter().map(|_| Ending::default()).collect();
+        self.plan.values = steps.iter().map(|_| graph.nodes().iter().map(|_| SmallVec::new()).collect()).collect();
+        for &index in &model.order {
+            let node = &graph.nodes()[index];
+            self.node = index;
+            let is_shared = steps.len() > 1 && !model.nodes[index].only_drafts;
+            let mut products = if is_shared { self.joined_matmuls(node)? } else { Vec::new() }.into_iter();
+            for step in 0..steps.len() {
+                self.turn_to(step);
+                let outputs = if self.is_skipped(index) { Outputs::new() } else { self.lower(node, products.next())? };
+                self.place(node, outputs);
+            }
+            self.release_from(0);
+            self.end_share();
+        }
+        for step in 0..steps.len() {
+            self.turn_to(step);
+            self.end()?;
+        }
+        self.end_share();
+        Ok(self.plan)
+    }
+
+    fn is_skipped(&self, node: usize) -> bool {
+        self.model.nodes[node].only_drafts
+            && self.steps[self.step].outputs.len() <= self.model.graph.draft_output().unwrap_or(0)
+    }
+
+    fn end_share(&mut self) {
+        let Plan { actions, blocks, shares, .. } = &mut self.plan;
+        let [first_action, first_block] = shares.last().map_or([0; 2], |last| [last.actions.end, last.blocks.end]);
+        shares.push(Share { actions: first_action..actions.len(), blocks: first_block..blocks.len() });
+    }
+
     fn turn_to(&mut self, step: usize) {
         self.step = step;
         self.at = self.steps[step].at;
@@ -169,23 +206,29 @@ impl<'a> Planner<'a> {
         if self.kept.is_some() { &mut self.constants.actions } else { &mut self.plan.actions }.push(action);
     }
 
-    /// Keeps a node's outputs, and frees those of its inputs that nothing else reads.
-    fn place(&mut self, node: &Node, outputs: Outputs) {
-        let values = &mut self.values[self.step];
+    fn placed(&self, node: &Node, outputs: Outputs) -> SmallVec<[Placed; 1]> {
+        let values = &self.plan.values[self.step];
         let placed = outputs.into_iter().map(|tensor| {
             let read = node.inputs.iter().filter_map(|input| values[input.node].get(input.port)?.1);
             let block = self.taken.iter().copied().chain(read).find(|&block| self.pool.buffer(block).holds(&tensor));
-            block.inspect(|&block| self.pool.share(block));
             (tensor, block)
         });
-        values[self.node] = placed.collect();
-        for input in node.inputs.iter().filter(|input| self.model.nodes[input.node].last_use == self.node) {
-            values[input.node].drain(..).flat_map(|(_, block)| block).for_each(|block| self.pool.release(block));
+        placed.collect()
+    }
+
+    /// Keeps a node's outputs, and frees those of its inputs that nothing else reads.
+    fn place(&mut self, node: &Node, outputs: Outputs) {
+        let placed = self.placed(node, outputs);
+        placed.iter().flat_map(|(_, block)| *block).for_each(|block| self.pool.share(block));
+        let values = &mut self.plan.values[self.step];
+        values[self.node] = placed;
+        for &input in &self.model.nodes[self.node].last_reads {
+            values[input].iter().flat_map(|(_, block)| *block).for_each(|block| self.pool.release(block));
         }
     }
 
     fn tensor(&mut self, value: Value) -> Result<Tensor> {
-        if let Some((tensor, _)) = self.values[self.step][value.node].get(value.port) {
+        if let Some((tensor, _)) = self.plan.values[self.step][value.node].get(value.port) {
             return Ok(tensor.clone());
         }
         let ty = self.model.graph.ty(value);
@@ -350,7 +393,7 @@ impl<'a> Planner<'a> {
                 self.plan.endings[self.step].caches.push((index, stored));
             } else {
                 // It may be a view of a state, which the ending overwrites.
-                let is_own = self.values[self.step][update.node].get(update.port).is_some_and(|it| it.1.is_some());
+                let is_own = self.plan.values[self.step][update.node].get(update.port).is_some_and(|it| it.1.is_some());
                 let x = if is_own { self.made_dense(x)? } else { self.copied(&x)? };
                 self.plan.endings[self.step].recurrent.push((index, x));
             }

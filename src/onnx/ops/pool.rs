@@ -62,7 +62,16 @@ impl Pool {
 fn max_pool(call: &mut Call) -> Outputs {
     let pool = Pool::new(call)?;
     let column_major = call.flag("storage_order", false)?;
-    let y = pool.reduce(call, Reducer::Max, |x| x)?;
+    // A load is clamped, so a tap in the padding repeats an edge. That changes no maximum of a window that has the edge.
+    let y = match pool.windows.iter().all(|window| window.has_its_edges(call)) {
+        true => call.graph.reduce(
+            Reducer::Max,
+            call.graph.dtype(pool.x),
+            [&pool.shape, &pool.taps],
+            pool.x.at(&pool.source),
+        )?,
+        false => pool.reduce(call, Reducer::Max, |x| x)?,
+    };
     if !call.wants(1) {
         return one(y);
     }

@@ -95,6 +95,13 @@ impl SlidingWindow {
         (&self.taps - 1) * self.dilation + 1
     }
 
+    /// Whether each window that passes an edge of the input has a tap on it, and none is longer than the input.
+    pub fn has_its_edges(&self, call: &Call) -> bool {
+        let last_start = (&self.output - 1) * self.stride - &self.pads[0];
+        let pairs = [(&self.pads[0] + 1, &self.taps), (last_start + 1, &self.input), (self.extent(), &self.input)];
+        self.dilation == 1 && pairs.iter().all(|(low, high)| call.at_most(low, high).unwrap_or(false))
+    }
+
     /// The input coordinate that a tap of an output meets.
     pub fn source(&self, output: &Expr, tap: impl Into<Expr>) -> Expr {
         output * Dim::from(self.stride) + tap.into() * Dim::from(self.dilation) - &self.pads[0]

@@ -127,7 +127,9 @@ impl MatMul {
         let cols = self.grid.cols();
         let repeats = self.repeats();
         let even = |all: usize, most: usize, unit: usize| all.div_ceil(all.div_ceil(most)).next_multiple_of(unit);
-        let wanted = if threads > 1 { (4 * threads).div_ceil(repeats) } else { 1 };
+        // Few rows wait for the weights, which are fetched ahead only within a task.
+        let each = if self.rows <= FEW_TOKENS { 2 } else { 4 };
+        let wanted = if threads > 1 { (each * threads).div_ceil(repeats) } else { 1 };
         // A single row takes four panels at once.
         let unit = 2 * lanes * if self.rows == 1 && matches!(self.right, Right::Panels(..)) { 4 } else { 1 };
         let mut rows = even(self.rows, 264, 24).min(self.rows);

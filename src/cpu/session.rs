@@ -8,6 +8,8 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use lanecast_base::{Error, Result, bail, sort};
 use lanecast_ir::session::{Data, Forks, Place, Session, SlotSession, Step};
 use lanecast_ir::{Bindings, DType, Name, Op, Storage};
@@ -327,7 +329,10 @@ impl SlotSession for CpuSession {
             }
             Some(StateLayout { index, is_cache: false, .. }) => states.write_recurrent(index, bytes),
             Some(StateLayout { index, dtype, shape, .. }) => {
-                let mut floats: Vec<f32> = dtype.decode(bytes).map(|value| value.float()).collect();
+                let mut floats: Vec<f32> = match dtype {
+                    DType::F16 => bytemuck::pod_collect_to_vec::<_, f16>(bytes).to_f32_vec(),
+                    _ => bytemuck::pod_collect_to_vec(bytes),
+                };
                 floats.resize(shape.iter().product(), 0.0);
                 states.write_cache(index, &Tensor::dense(floats.as_mut_ptr().cast(), DType::F32, &shape))
             }

@@ -211,14 +211,19 @@ def cell(times: list[float]) -> str:
     return f"{middle} ({low} to {high})"
 
 
-def report(row: Row) -> tuple[str, bool]:
-    """Its line, and whether lanecast ran."""
-    times, problems = {}, []
-    for name, measure in ({"lanecast": row.own} | row.peers).items():
-        try:
-            times[name] = measure()
-        except Problem as problem:
-            problems.append(f"{name} {problem}")
+def report(row: Row, rounds: int) -> tuple[str, bool]:
+    """Its line, and whether lanecast ran. The engines take turns, so that a machine's slow spells touch them alike."""
+    times: dict[str, list[float]] = {}
+    problems = []
+    measures = {"lanecast": row.own} | row.peers
+    for _ in range(rounds):
+        for name, measure in list(measures.items()):
+            try:
+                times[name] = times.get(name, []) + measure()
+            except Problem as problem:
+                problems.append(f"{name} {problem}")
+                times.pop(name, None)
+                del measures[name]
     own = times.pop("lanecast", None)
     if not own or not times:
         return f"| {row.name} | {'; '.join(problems)} | | | | {row.target} |", bool(own)
@@ -236,7 +241,8 @@ def main() -> int:
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=MODELS)
     add("--places", nargs="+", choices=PLACES, default=PLACES, help="one thread or all cores in a page, or natively")
-    add("--runs", type=options.at_least(1), default=5, help="samples for each figure")
+    add("--runs", type=options.at_least(1), default=3, help="samples in each round")
+    add("--rounds", type=options.at_least(1), default=3, help="how often each engine starts anew")
     add("--llama-bench", default=os.environ.get("LLAMA_BENCH_CPU", "llama-bench"), help="one built for this machine")
     own = parser.parse_args()
     found = options.parse([])
@@ -250,7 +256,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder, browser.chromium(found, Path(folder)) as chromium:
             bench = Bench(found, chromium, Path(folder), own.places, own.runs, own.llama_bench)
             rows = bench.graph if model in GRAPHS else bench.speech if model in speech.MODELS else bench.decoder
-            for line, has_run in map(report, rows(model)):
+            for line, has_run in (report(row, own.rounds) for row in rows(model)):
                 print(line, flush=True)
                 status |= not has_run
     return status

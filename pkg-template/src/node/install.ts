@@ -6,6 +6,7 @@ import { install } from '../node.js';
 import { WorkerEngine } from '../worker-engine.js';
 import { cacheRoom, store } from './cache.js';
 import { decodeImage, decodeSound } from './codecs.js';
+import { completeWebGpu } from './dawn.js';
 import { DiskFile, folderOf, listFolder, openWithin } from './disk.js';
 import { spawn } from './workers.js';
 
@@ -20,17 +21,12 @@ install({
   listFolder,
   decodeImage,
   decodeSound,
+  completeWebGpu,
   startThread: () => spawn('thread'),
 
   async hasGpu() {
     const adapter = await globalThis.navigator?.gpu?.requestAdapter({ powerPreference: 'high-performance' });
     return Boolean(adapter) && !adapter?.info?.isFallbackAdapter;
-  },
-
-  completeWebGpu() {
-    // The `webgpu` package lacks this method, which wgpu calls.
-    const features = globalThis.GPUSupportedFeatures?.prototype;
-    if (features) features.values ??= features.keys;
   },
 
   startEngine(sources, mayUseGpu) {

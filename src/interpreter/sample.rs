@@ -102,12 +102,7 @@ pub fn rule_out(scores: &mut [f32], allowed: &[u32]) {
 
 /// A logit of minus infinity rules its token out.
 pub fn draw(logits: &[f32], Sampling { temperature, top_k, top_p, min_p, seed }: Sampling, position: u32) -> u32 {
-    // Several maxima, since one alone would wait for itself.
-    let mut tops = [f32::NEG_INFINITY; 16];
-    for some in logits.chunks(tops.len()) {
-        tops.iter_mut().zip(some).for_each(|(top, &logit)| *top = if logit > *top { logit } else { *top });
-    }
-    let top = tops.into_iter().fold(f32::NEG_INFINITY, f32::max);
+    let top = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let best = logits.iter().position(|&logit| logit == top).unwrap_or(0) as u32;
     if temperature == 0.0 {
         return best;

@@ -14,11 +14,12 @@ from safetensors.numpy import save_file
 
 from support import encoders
 from support.browser import run
-from support.encoders import CONTEXT, MINILM, SENTENCES, TEXTS, write_encoder, write_encoder_gguf, write_json
+from support.encoders import CONTEXT, LONG, MINILM, SENTENCES, TEXTS, write_encoder, write_encoder_gguf, write_json
 from support.families import family
 from support.families_gguf import write_family_gguf
 from support.hub import download
 from support.llama import error
+from support.marks import only_full
 from support.serve import serving
 
 CPU = ["--backend", "cpu"]
@@ -55,6 +56,30 @@ def test_minilm(lanecast, repository, files):
     assert off < BOUND
 
 
+def real_encoder(repository):
+    return download(repository, "model.safetensors", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json")
+
+
+@pytest.mark.parametrize("name", ["granite", *map(only_full, ["mpnet", "modernbert"])])
+def test_other_real_models(lanecast, name):
+    got = embed(lanecast, real_encoder(encoders.REAL[name]), [*SENTENCES[::3], LONG], *CPU)
+    print("error", off := error(got, WANT[f"real-{name}"]))
+    assert off < BOUND
+
+
+@pytest.mark.full
+def test_modernbert_as_llama_cpp_converts_it(lanecast, forms):
+    got = embed(lanecast, forms / "granite-embedding.gguf", [*SENTENCES[::3], LONG], *CPU)
+    print("error", off := error(got, normalized(WANT["real-granite"])))
+    assert off < BOUND
+
+
+def test_minilm_truncates_as_sentence_transformers(lanecast):
+    model = real_encoder(MINILM)
+    assert error(embed(lanecast, model, [LONG], *CPU, "--truncate"), WANT["minilm-long"]) < BOUND
+    assert error(embed(lanecast, model, [LONG], *CPU), WANT["minilm-long"]) > 100 * BOUND
+
+
 @pytest.mark.full
 def test_minilm_as_llama_cpp_converts_it(lanecast, forms):
     off = error(embed(lanecast, forms / "minilm.gguf", SENTENCES), WANT["minilm"])
@@ -65,6 +90,78 @@ def test_minilm_as_llama_cpp_converts_it(lanecast, forms):
 @pytest.mark.parametrize("case", encoders.CONFIGS)
 def test_each_architecture(lanecast, site, case):
     assert error(embed(lanecast, write_encoder(site, case), TEXTS, *CPU), WANT[case]) < BOUND
+
+
+@pytest.mark.parametrize("case", ["mpnet", "modernbert", "nomic", "gemma"])
+def test_biases_windows_and_rope_in_padded_batches_on_the_gpu(lanecast, site, case):
+    assert error(embed(lanecast, write_encoder(site, case), TEXTS), WANT[case]) < BOUND
+
+
+def test_nomic_bert_with_its_first_configuration(lanecast, site):
+    write_json(write_encoder(site, "nomic") / "config.json", encoders.NOMIC)
+    assert error(embed(lanecast, site, TEXTS, *CPU), WANT["nomic"]) < BOUND
+    write_json(site / "config.json", encoders.NOMIC | {"prenorm": True})
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "prenorm", "embed", site, *CPU, "--text", "a")
+
+
+@pytest.mark.parametrize("options", [CPU, []], ids=["cpu", "gpu"])
+def test_dense_modules(lanecast, site, options):
+    model = encoders.add_dense(write_encoder(site / "bert"), "cls", encoders.SQUASHING)
+    assert error(embed(lanecast, model, TEXTS, *options), WANT["dense"]) < BOUND
+    model = encoders.add_dense(encoders.write_qwen3_embedder(site / "qwen3"), "lasttoken", encoders.SQUASHING)
+    assert error(embed(lanecast, model, TEXTS, "--kv-cache", "f32", *options), WANT["qwen3-dense"]) < BOUND
+
+
+def test_dense_modules_that_cannot_be_used(lanecast, bert):
+    def fails(code, cause):
+        lanecast.fails(code, cause, "embed", bert, *CPU, "--text", "a")
+
+    module = encoders.add_dense(bert, "cls", encoders.SQUASHING) / "2_Dense"
+    config = json.loads((module / "config.json").read_text())
+    for key, value in {"activation_function": "torch.nn.Mish", "use_residual": True}.items():
+        write_json(module / "config.json", config | {key: value})
+        fails("UNSUPPORTED_ARCHITECTURE", key)
+    write_json(module / "config.json", config | {"bias": False})
+    fails("INVALID_MODEL", "bias")
+    (module / "model.safetensors").rename(module / "pytorch_model.bin")
+    fails("NOT_FOUND", "2_Dense/model.safetensors")
+
+
+@pytest.mark.parametrize("form", ["safetensors", "gguf"])
+def test_embedding_gemma_with_its_prompts(lanecast, server, site, form):
+    if form == "gguf":
+        model = write_encoder_gguf(site / "model.gguf", "gemma")
+    else:
+        encoders.write_embedding_gemma(site / "gemma")
+        model = f"{server.url}/gemma/"
+    assert error(embed(lanecast, model, TEXTS, *CPU), WANT["gemma-plain"]) < BOUND
+    for name in ["query", "document"]:
+        got = embed(lanecast, model, TEXTS, *CPU, "--prompt-name", name, "--truncate")
+        assert error(got, WANT[f"gemma-{name}"]) < BOUND
+    lanecast.fails("INVALID_ARGUMENT", '"qeury".* query, document', "embed", model, *CPU, "--prompt-name", "qeury", "--text", "a")
+
+
+def test_any_model_takes_the_names_query_and_document(lanecast, bert):
+    assert error(embed(lanecast, bert, TEXTS, *CPU, "--prompt-name", "query"), WANT["bert"]) < BOUND
+    write_json(bert / "config_sentence_transformers.json", {"prompts": {"document": "", "passage": "the "}})
+    assert error(embed(lanecast, bert, ["cat."], *CPU, "--prompt-name", "document"), WANT["bert"][:1]) < BOUND
+
+
+def test_truncating(lanecast, site):
+    model = encoders.write_limited(site / "limited")
+    assert error(embed(lanecast, model, TEXTS, *CPU, "--truncate"), WANT["limited"]) < BOUND
+    assert error(embed(lanecast, model, TEXTS, *CPU, "--truncate", "--prompt-name", "other"), WANT["limited-other"]) < BOUND
+    assert error(embed(lanecast, model, TEXTS, *CPU), WANT["bert"]) < BOUND
+    left = encoders.write_limited(site / "left", model_max_length=9, truncation_side="left")
+    assert error(embed(lanecast, left, TEXTS, *CPU, "--truncate"), WANT["left"]) < BOUND
+
+
+def test_a_huge_text_and_token_ids_are_truncated_too(site):
+    ids = encoders.word_piece_tokenizer().encode(TEXTS[3]).ids
+    with serving(encoders.write_limited(site), *CPU) as url:
+        create = openai.OpenAI(base_url=f"{url}/v1", api_key="none").embeddings.create
+        data = create(model="bert", input=[TEXTS[3] * 50_000, ids], extra_body={"truncate": True}).data
+    assert error(np.array([it.embedding for it in data]), WANT["limited"][[3, 3]]) < BOUND
 
 
 @pytest.mark.parametrize("options", [["--baseline"], ["--disable-pass", "all"]], ids=str)
@@ -115,6 +212,8 @@ def test_the_option_overrules_the_files_in_the_server(bert):
         ("bert", "LAST", "lasttoken"),
         ("distilbert", "MEAN", "distilbert"),
         ("xlm-roberta", "MEAN", "xlm-roberta"),
+        ("modernbert", "MEAN", "modernbert"),
+        ("nomic", "MEAN", "nomic"),
     ],
 )
 def test_gguf(lanecast, site, case, pooling, key):
@@ -180,9 +279,9 @@ def test_an_export_that_pools_by_itself_is_taken_as_it_is(lanecast, bert):
     assert error(embed(lanecast, model, TEXTS, *CPU), np.array([row.sum(0) for row in rows])) < BOUND
 
 
-def test_an_exported_reranker_is_no_embedder(lanecast, bert):
+def test_an_export_with_logits_for_each_token_is_no_embedder(lanecast, bert):
     model, _ = write_export(bert, "logits = Identity(x)", "float[b, t, 32] logits", ", int64[b, t] token_type_ids")
-    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "a reranker or a classifier", "embed", model, *CPU, "--text", "a")
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "lanecast/onnx", "embed", model, *CPU, "--text", "a")
 
 
 @pytest.fixture
@@ -250,6 +349,18 @@ def test_the_pooling_of_an_export_in_a_page(page, server, export):
     assert error(np.array(embedded(options={})), want) < BOUND
 
 
+def test_an_export_takes_the_dense_modules_of_its_source(lanecast, site, export):
+    model, _ = export
+    encoders.add_dense(site / "owner/source", "cls", encoders.SQUASHING)
+    name_source(model, "owner/source", "")
+    [dense] = encoders.dense_weights(encoders.SQUASHING)
+    first = encoders.weights("bert")["embeddings.word_embeddings.weight"][:1]
+    want = normalized(np.tanh(first @ dense["linear.weight"].T + dense["linear.bias"]))
+    assert error(embed(lanecast, model, ["a"], *CPU), want) < BOUND
+    lanecast.env["HF_HUB_OFFLINE"] = "1"
+    assert error(embed(lanecast, model, ["a"], *CPU), want) < BOUND
+
+
 def test_an_export_whose_sizes_are_no_polynomials(lanecast, bert):
     body = """zero = Constant<value_ints = [0]>()
         one = Constant<value_ints = [1]>()
@@ -280,7 +391,7 @@ def test_a_position_past_an_exports_table_is_not_clamped(lanecast, bert):
 def test_a_long_input_is_refused_and_not_cut(lanecast, site, case):
     model, longest = write_encoder(site, case), "a " * (CONTEXT - 2)
     embed(lanecast, model, [longest], *CPU)
-    lanecast.fails("CONTEXT_OVERFLOW", f"{CONTEXT + 1} tokens", "embed", model, *CPU, "--text", "a", longest + "a")
+    lanecast.fails("CONTEXT_OVERFLOW", f"input.1.: .* {CONTEXT + 1} tokens.*truncate", "embed", model, *CPU, "--text", "a", longest + "a")
     lanecast.fails("CONTEXT_OVERFLOW", "holds 4", "embed", model, *CPU, "--context", 4, "--text", "a b c")
 
 
@@ -296,7 +407,7 @@ def test_a_decoder_embeds_as_many_tokens_as_its_context(lanecast, site):
         ("config.json", {"position_embedding_type": "relative_key"}, "UNSUPPORTED_ARCHITECTURE", "relative_key"),
         ("config.json", {"is_decoder": True}, "UNSUPPORTED_ARCHITECTURE", "is_decoder"),
         ("config.json", {"hidden_act": "mish"}, "UNSUPPORTED_ARCHITECTURE", "mish"),
-        ("config.json", {"model_type": "mpnet"}, "UNSUPPORTED_ARCHITECTURE", "mpnet"),
+        ("config.json", {"model_type": "electra"}, "UNSUPPORTED_ARCHITECTURE", "electra"),
         ("config.json", {"num_hidden_layers": 3}, "INVALID_MODEL", "encoder.layer.2.* is missing"),
         ("config.json", {"num_attention_heads": 0}, "INVALID_MODEL", "0 heads"),
         ("config.json", {"max_position_embeddings": 512}, "INVALID_MODEL", "position_embeddings.weight has the shape"),
@@ -316,8 +427,7 @@ def test_models_that_do_something_else(lanecast, site, tiny, bert):
     def refused(cause, model):
         lanecast.fails("UNSUPPORTED_ARCHITECTURE", cause, "embed", model, *CPU, "--text", "a")
 
-    refused("Dense", write_encoder(site / "dense", "bert", "mean", "Dense"))
-    refused("reranker", write_encoder_gguf(site / "rank.gguf", pooling="RANK"))
+    refused("LayerNorm", write_encoder(site / "normed", "bert", "mean", "LayerNorm"))
     lanecast.fails("INVALID_ARGUMENT", "makes no embeddings", "embed", tiny, *CPU, "--text", "a")
     encoders.write_modules(tiny, "mean")
     refused("last token", tiny)

@@ -72,10 +72,17 @@ export interface Transcriptions {
   create(request: Whole<{ response_format?: 'json' | null }>, options?: RequestOptions): Promise<Transcription>;
 }
 
+/** Gives eSpeak NG's IPA for a text, whole or in parts. `voice` is one of its own, such as `en-us`. */
+export type Phonemize = (text: string, voice: string) => string | string[] | Promise<string | string[]>;
+
 export interface SpeechRequest {
   input: string;
-  /** A recording of the voice to speak in. `default`, and each of OpenAI's names, is the model's own. */
+  /** For a Piper voice: what to say in place of `input`, as IPA with punctuation. */
+  phonemes?: string | null;
+  /** A recording to imitate, or one of a Piper voice's speakers. `default`, and each of OpenAI's names, is the model's own. */
   voice?: AudioSource | null;
+  /** For a Piper voice, from 0.25 to 4. Default 1. */
+  speed?: number | null;
   /** Both are one channel of 16-bit samples at 24 kHz. Default `wav`. */
   response_format?: 'wav' | 'pcm' | null;
   /** For Qwen3-TTS. Default `en`. */

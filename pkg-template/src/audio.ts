@@ -1,10 +1,11 @@
 // `model.audio`: sound in and out.
 
-import type { AudioSource, SpeechRequest, TranscriptionRequest } from './audio-types.js';
+import type { AudioSource, Phonemize, SpeechRequest, TranscriptionRequest } from './audio-types.js';
 import { fromBase64, toBase64 } from './files.js';
 import { listen } from './microphone.js';
 import { send } from './openai.js';
 import type { RequestOptions } from './openai-types.js';
+import { type Clauses, phonemesOf } from './phonemes.js';
 import type { Queue } from './queue.js';
 import { toWav } from './wav.js';
 
@@ -33,14 +34,17 @@ export async function transcribe(
 
 export async function speak(
   queue: Queue,
+  phonemize: Phonemize | undefined,
   request: SpeechRequest | undefined,
   options?: RequestOptions,
 ): Promise<Response> {
-  const { voice, response_format } = request ?? {};
-  // A name has only letters.
-  const isRecording = voice && !(typeof voice === 'string' && /^[a-z]+$/i.test(voice));
+  const { input, voice, response_format } = request ?? {};
+  const piper = (await send(queue, 'clauses', { input }, options)) as Clauses | null;
+  const phonemes = request?.phonemes ?? (piper && (await phonemesOf(piper, phonemize, options?.signal)));
+  // Another model's names have only letters.
+  const isRecording = voice && !(typeof voice === 'string' && (piper || /^[a-z]+$/i.test(voice)));
   const url = isRecording ? `data:;base64,${await toBase64(await toWav(voice, SPEECH_RATE, options?.signal))}` : voice;
-  const events = (await send(queue, 'speech', { ...request, voice: url }, options)) as AsyncGenerator<{
+  const events = (await send(queue, 'speech', { ...request, phonemes, voice: url }, options)) as AsyncGenerator<{
     audio?: string;
   }>;
   const body = new ReadableStream<Uint8Array>({

@@ -1,15 +1,17 @@
 import { speak, transcribe } from './audio.js';
-import type { Audio, SpeechRequest, TranscriptionRequest } from './audio-types.js';
+import type { Audio, Phonemize, SpeechRequest, TranscriptionRequest } from './audio-types.js';
 import type { Benchmark, Workload } from './bench-types.js';
+import type { Classification, ClassifyRequest, Ranking, RerankRequest } from './classify-types.js';
 import type { Adapter, Engine, Report, Source, Sources } from './engine.js';
 import { invalid, toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import { toJson } from './json.js';
 import { baseUrl } from './location.js';
 import { node } from './node.js';
-import { create, type Endpoint } from './openai.js';
+import { create, type Endpoint, send } from './openai.js';
 import type {
   ChatCompletions,
+  ChatRequest,
   Completions,
   Embeddings,
   Prefilled,
@@ -18,11 +20,13 @@ import type {
   RequestOptions,
 } from './openai-types.js';
 import { Queue } from './queue.js';
+import { type Chunk, type SplitOptions, split } from './split.js';
 import { WasmEngine } from './wasm-engine.js';
 import { WorkerEngine } from './worker-engine.js';
 
 export type {
   AudioSource,
+  Phonemize,
   SpeechRequest,
   Transcription,
   TranscriptionEvent,
@@ -31,6 +35,7 @@ export type {
 } from './audio-types.js';
 export type { Benchmark, Workload } from './bench-types.js';
 export { type CachedModel, cache } from './cache.js';
+export type { Classification, ClassifyRequest, Ranking, RerankRequest } from './classify-types.js';
 export { type ErrorCode, LanecastError } from './error.js';
 export type { Inspection } from './inspection.js';
 export type {
@@ -51,6 +56,7 @@ export type {
   ToolCall,
 } from './openai-types.js';
 export { type Probe, probe } from './probe.js';
+export type { Chunk, SplitOptions } from './split.js';
 
 /** A Hub repository (`owner/name[@revision][:path or quantization]`), a URL, or the model's files. In Node, also a path. */
 export type ModelSource = string | URL | Blob | ArrayLike<File>;
@@ -76,6 +82,8 @@ export interface LoadOptions {
   pooling?: 'mean' | 'cls' | 'max' | 'last';
   /** The encoders of images and sound, or the rest of a model that speaks. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
   mmproj?: ModelSource | false;
+  /** Makes a Piper voice's phonemes, such as that of the package `phonemizer`. Default: in Node, the program `espeak-ng`. */
+  phonemize?: Phonemize;
   /** Optimizer passes to turn off, or `all`. */
   disablePass?: readonly string[];
   /** Optimizer passes that fire even where the cost model expects a loss, or `all`. */
@@ -112,6 +120,17 @@ export interface Model {
   readonly takesImages: boolean;
   /** Whether they may have `input_audio` parts. */
   readonly takesAudio: boolean;
+  /** For a reranker: how well each document answers a query. */
+  rerank(request: RerankRequest, options?: RequestOptions): Promise<Ranking>;
+  /** For a classifier: the scores of its labels. */
+  classify(request: ClassifyRequest, options?: RequestOptions): Promise<Classification>;
+  /** The ids of a text. No special tokens are added, but those that it spells are recognized. */
+  tokenize(text: string, options?: RequestOptions): Promise<number[]>;
+  detokenize(ids: ArrayLike<number>, options?: RequestOptions): Promise<string>;
+  /** How many tokens a text has, or the prompt of a chat request, even past the context. */
+  countTokens(input: string | ChatRequest, options?: RequestOptions): Promise<number>;
+  /** Cuts a document into chunks of so many tokens, between its sentences where it can. */
+  split(document: string, options?: SplitOptions): Promise<Chunk[]>;
   /** Computes the start of later chats now. With `store`, a later visit reads it and need not compute it. */
   prefill(request: PrefillRequest, options?: PrefillOptions): Promise<Prefilled>;
   /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
@@ -124,7 +143,8 @@ export interface Model {
 
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
-  const { worker, onProgress, signal, hfEndpoint, hfToken, threads, mmproj, draft, ...others } = options ?? {};
+  const { worker, onProgress, signal, hfEndpoint, hfToken, threads, mmproj, draft, phonemize, ...others } =
+    options ?? {};
   const namesDraft = draft != null && draft !== 'auto' && draft !== 'off';
   const engineOptions = { ...others, draft: namesDraft ? undefined : draft };
   const onReport = (report: Report): void => {
@@ -158,6 +178,13 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
     const hearing = (endpoint: 'transcriptions' | 'translations'): unknown => ({
       create: (body?: TranscriptionRequest, call?: RequestOptions) => transcribe(queue, endpoint, body, call),
     });
+    const countTokens: Model['countTokens'] = (input, call) =>
+      create(
+        queue,
+        'count',
+        typeof input === 'string' ? { text: input } : { ...input, stream: undefined },
+        call,
+      ) as Promise<number>;
     return {
       chat: { completions: at('chat') as ChatCompletions },
       completions: at('completions') as Completions,
@@ -165,12 +192,25 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       audio: {
         transcriptions: hearing('transcriptions'),
         translations: hearing('translations'),
-        speech: { create: (body?: SpeechRequest, call?: RequestOptions) => speak(queue, body, call) },
+        speech: { create: (body?: SpeechRequest, call?: RequestOptions) => speak(queue, phonemize, body, call) },
       } as Audio,
       device: adapter,
       context,
       takesImages,
       takesAudio,
+      rerank: (body, call) => send(queue, 'rerank', body ?? {}, call) as Promise<Ranking>,
+      classify: (body, call) => send(queue, 'classify', body ?? {}, call) as Promise<Classification>,
+      tokenize: (text, call) => send(queue, 'tokenize', { text }, call) as Promise<number[]>,
+      detokenize: (ids, call) =>
+        send(
+          queue,
+          'detokenize',
+          { ids: ArrayBuffer.isView(ids) ? Array.from(ids, Number) : ids },
+          call,
+        ) as Promise<string>,
+      countTokens,
+      split: (document, { maxTokens = Math.min(256, Math.ceil(context / 2)), overlap = 0, signal } = {}) =>
+        split(document, maxTokens, overlap, (text) => countTokens(text, { signal })),
       prefill: (body, call) =>
         create(
           queue,

@@ -1,5 +1,6 @@
 // What Node, Deno and Bun add. Their entries in `node/` install it, so no page downloads it.
 
+import type { Phonemize } from './audio-types.js';
 import type { Port } from './channel.js';
 import type { Engine, Source, Sources } from './engine.js';
 import type { Store } from './store.js';
@@ -30,6 +31,7 @@ export interface Node {
   startEngine(sources: Sources, mayUseGpu: boolean): Engine | undefined;
   startThread(): Port | undefined;
   decodeImage(file: Uint8Array): Promise<Pixels>;
+  phonemize: Phonemize;
   /** As one channel. */
   decodeSound(file: Blob, rate: number, signal: AbortSignal | undefined): Promise<Float32Array<ArrayBuffer>>;
 }

@@ -4,7 +4,7 @@ import type { AudioSource } from './audio-types.js';
 
 export interface RequestOptions {
   signal?: AbortSignal;
-  /** How many of the prompt's tokens, or of the inputs to embed, are done. */
+  /** How many of the prompt's tokens, or of the inputs to embed or score, are done. */
   onProgress?: (progress: { loaded: number; total: number }) => void;
 }
 
@@ -24,7 +24,7 @@ export interface Prefilled {
 }
 
 /** Nothing is reused between requests that differ in any of these. */
-interface Client {
+export interface Client {
   user?: string | null;
   safety_identifier?: string | null;
   prompt_cache_key?: string | null;
@@ -135,6 +135,8 @@ export interface ChatRequest extends GenerationRequest {
         json_schema: { schema: JsonSchema; name?: string; description?: string; strict?: boolean | null };
       }
     | null;
+  /** `false` keeps the schema of `response_format` out of the prompt. */
+  show_schema?: boolean | null;
   tools?: readonly Tool[] | null;
   tool_choice?: 'none' | 'auto' | 'required' | { type: 'function'; function: { name: string } } | null;
   parallel_tool_calls?: boolean | null;
@@ -223,6 +225,10 @@ export type Completions = Generating<CompletionRequest, Completion, CompletionCh
 export interface EmbeddingRequest extends Client {
   /** Token ids must have the special tokens that the model's tokenizer adds. */
   input: Input;
+  /** Which of the model's prompts goes before each text. `query` and `document` suit any model. */
+  prompt_name?: 'query' | 'document' | (string & {}) | null;
+  /** Cut a long input as sentence-transformers does. Otherwise one that is longer than the context is an error. */
+  truncate?: boolean | null;
   /** Keep only this many of each vector's first numbers. */
   dimensions?: number | null;
   /** `base64` holds little-endian f32. */

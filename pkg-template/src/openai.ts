@@ -6,7 +6,20 @@ import { toJson } from './json.js';
 import type { RequestOptions } from './openai-types.js';
 import type { Queue } from './queue.js';
 
-export type Endpoint = 'chat' | 'completions' | 'prefill' | 'embeddings' | 'transcriptions' | 'translations' | 'speech';
+export type Endpoint =
+  | 'chat'
+  | 'completions'
+  | 'prefill'
+  | 'embeddings'
+  | 'rerank'
+  | 'classify'
+  | 'transcriptions'
+  | 'translations'
+  | 'speech'
+  | 'clauses'
+  | 'tokenize'
+  | 'detokenize'
+  | 'count';
 
 type Run = (onChunk: (chunk: string) => void, left?: AbortSignal) => Promise<string>;
 

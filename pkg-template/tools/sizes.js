@@ -10,7 +10,7 @@ const GRAMMAR = 'wasm/grammar_bg.wasm';
 const MULTIMODAL = ['decoders', 'multimodal', 'convolution'];
 const RARE_ONNX = ['operators', 'convolution', 'doubles'];
 const CPU = ['cpu', 'relaxed'];
-const ON_REQUEST = ['graphemes', 'drafts', 'prefixes'];
+const ON_REQUEST = ['graphemes', 'drafts', 'prefixes', 'tokens'];
 
 /** @param {string[]} parts */
 const load = (...parts) => ['index.js', 'worker.js', ...['bg', ...parts].map((part) => `wasm/lanecast_${part}.wasm`)];
@@ -31,6 +31,7 @@ const JOBS = [
   { name: 'embeddings from a decoder', files: load('safetensors', 'decoders', 'embeddings') },
   { name: 'embeddings from ONNX', files: load('onnx', 'embeddings') },
   { name: 'speech', files: load('safetensors', 'speech', 'convolution') },
+  { name: 'a Piper voice', files: load('onnx', 'speech', 'piper', 'operators', 'convolution') },
   { name: 'a JSON schema alone', files: [GRAMMAR] },
   { name: 'chat from ONNX with all it may need', files: [...load('onnx', ...ON_REQUEST, ...RARE_ONNX), GRAMMAR] },
   {

@@ -43,14 +43,18 @@ parts! {
     onnx,
     /// The ONNX ops that few graphs use.
     operators,
-    /// Text encoders and pooling.
+    /// Text encoders, pooling and classifiers.
     embeddings,
+    /// Tokenizing, detokenizing and counting on request.
+    tokens,
     /// Unicode's grapheme clusters, for SentencePiece's normalizer.
     graphemes,
     /// Vision and audio encoders.
     multimodal,
     /// Transcription and speech synthesis.
     speech,
+    /// Piper's voices, with the sessions of ONNX graphs that they run in.
+    piper,
     /// The CPU backend, but for its kernels.
     cpu,
     /// Those, without and with relaxed SIMD. A thread's worker has nothing else of the module.

@@ -39,7 +39,7 @@ pub use api::{ChatModel, ChatOptions, Element, EmbeddingModel, InferenceSession,
 pub use lanecast_backend::Backend;
 pub use lanecast_base::{Code, Error, ErrorDetails, Report, Result};
 pub use lanecast_text::Message;
-pub use task::{Draft, FinishReason, KvCache, LoadOptions, Pooling, Quantize, Tensor};
+pub use task::{Draft, EmbedOptions, FinishReason, KvCache, LoadOptions, Pooling, Quantize, Tensor};
 
 #[doc(hidden)]
 pub mod internal;

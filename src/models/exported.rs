@@ -52,8 +52,7 @@ pub async fn decoder(model: &OnnxFile, embedding: Option<OnnxFile>, cache: Stora
     ensure!(
         ports.inputs.iter().any(|port| is_fed(port) && present(port).is_some()),
         UnsupportedArchitecture,
-        "the ONNX graph gives logits and has no past_key_values inputs; a reranker or a classifier is not supported, \
-         and a decoder must be exported with its cache"
+        "the ONNX graph has no past_key_values inputs with their present outputs; a decoder must be exported with its cache"
     );
     let mut inputs = Vec::new();
     for port in &ports.inputs {

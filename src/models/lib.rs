@@ -13,7 +13,8 @@ use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::Location;
 use lanecast_ir::{DType, Graph, Storage, Symbol, Value, dims, names};
 use lanecast_onnx as onnx;
-pub use role::Role;
+use role::AS_A_GRAPH;
+pub use role::{Role, Scoring};
 
 /// One field of each row of a table of families, copied at compile time. A wasm module that only tells models apart
 /// reads that, and so leaves the families' code to its parts.
@@ -140,7 +141,7 @@ fn architecture(file: &ModelFile) -> Option<&str> {
 
 /// Lets a page fetch the part that [`decoder`] will need while it reads the tokenizer. A failure can wait until then.
 pub async fn prefetch(file: &ModelFile, role: Role) {
-    if matches!(role, Role::Generator | Role::PooledDecoder) && !matches!(file.content, Content::Onnx(_)) {
+    if (role.generates() || role == Role::PooledDecoder) && !matches!(file.content, Content::Onnx(_)) {
         _ = parts::decoders(async || Ok(())).await;
     }
 }

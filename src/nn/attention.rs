@@ -79,6 +79,13 @@ impl Attention {
         self
     }
 
+    /// An encoder's sliding window: a token sees so many on each side.
+    pub fn radius(mut self, tokens: usize) -> Self {
+        self.form.before = Some(tokens);
+        self.form.after = Some(tokens);
+        self
+    }
+
     /// Whether a query sees `Symbol::Ahead` keys further, which is how an image's tokens see each other in a decoder.
     pub fn sees_ahead(mut self, sees_ahead: bool) -> Self {
         self.form.sees_ahead = sees_ahead;

@@ -13,6 +13,7 @@ pub enum Activation {
     QuickGelu,
     Silu,
     Relu,
+    Tanh,
 }
 
 impl Activation {
@@ -42,6 +43,7 @@ impl Activation {
             Self::QuickGelu => (x.expr() * 1.702).sigmoid() * x,
             Self::Silu => x.silu(),
             Self::Relu => x.maximum(0),
+            Self::Tanh => x.tanh(),
         }
     }
 

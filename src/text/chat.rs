@@ -79,6 +79,18 @@ impl Conversation {
         self.messages.iter().chain(&self.tools).chain(self.variables.values()).map(|it| it.to_string().len()).sum()
     }
 
+    /// Shows the model the schema of its reply. That goes after the user's last message, where every template
+    /// has room for it and no cached system prompt changes.
+    pub fn ask_for(&mut self, schema: Value) {
+        let text = schema_request(schema);
+        let last = self.messages.iter().rposition(|message| message["role"] == "user").unwrap_or(0);
+        match self.messages.get_mut(last).map(|message| &mut message["content"]) {
+            Some(Value::String(content)) => *content += &text,
+            Some(Value::Array(parts)) => parts.push(text_part(&text)),
+            _ => {}
+        }
+    }
+
     /// A message's files come before its text.
     pub fn of(messages: &[Message]) -> Self {
         let mut all = Self::default();
@@ -97,7 +109,7 @@ impl Conversation {
 /// A template, and what rendering it has shown. That is found out once, when a request first needs it, so that a load
 /// does not wait for it.
 pub(super) struct ProbedTemplate {
-    template: ChatTemplate,
+    pub template: ChatTemplate,
     contents: OnceLock<Contents>,
     syntax: OnceLock<Option<Syntax>>,
 }
@@ -200,6 +212,13 @@ fn render(template: &ChatTemplate, more: &Map<String, Value>, messages: &[Value]
         variables.insert("tools".into(), tools.into());
     }
     template.render(variables)
+}
+
+/// What follows a user's message, to show the model the JSON schema of its reply.
+pub fn schema_request(mut schema: Value) -> String {
+    // A small model would copy it.
+    schema.as_object_mut().map(|keywords| keywords.shift_remove("$schema"));
+    format!("\n\nReply with JSON that follows this schema:\n{schema}")
 }
 
 pub fn text_part(text: &str) -> Value {

@@ -15,6 +15,7 @@ mod defaults;
 mod ends;
 mod gguf;
 mod guard;
+mod pairs;
 mod reply;
 mod stream;
 mod template;
@@ -23,17 +24,18 @@ pub mod unicode;
 
 pub use attachments::{Attachment, Attachments, Escaped, Files, Insertion, MediaTokens, Passage};
 use chat::ProbedTemplate;
-pub use chat::{Conversation, Message, text_part};
+pub use chat::{Conversation, Message, schema_request, text_part};
 pub use defaults::GenerationConfig;
 use lanecast_base::{Error, Result, ensure, error, parts};
 use lanecast_io::format::gguf::Metadata;
 use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::{Location, MAX_TEXT};
+pub use pairs::{Pair, PairTemplate};
 pub use reply::{Calls, Demand, ReplyForm, ReplyPart, ReplyReader};
 use serde_json::Value;
 pub use stream::TextStream;
 use tokenizer::Charsmap;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Encoding, Tokenizer, Truncation};
 
 const MAX_TOKENIZER: u64 = 128 << 20;
 
@@ -124,7 +126,18 @@ impl Text {
                 }
                 Tokenizer::from_json(&json).map_err(|error| error.within(file.name()))
             }
-            None => Err(error!(NotFound, "tokenizer.json was not found in {}", location.name())),
+            None => match location.companion(path, "vocab.txt").await? {
+                Some(file) => {
+                    let read = async || {
+                        let lines = file.read_text(MAX_TOKENIZER).await?;
+                        let [settings, added] =
+                            [json("tokenizer_config.json").await?, json("added_tokens.json").await?];
+                        Ok(Tokenizer::from_vocab_txt(&lines, &settings, &added))
+                    };
+                    parts::embeddings(read).await?.map_err(|error| error.within(file.name()))
+                }
+                None => Err(error!(NotFound, "tokenizer.json was not found in {}", location.name())),
+            },
         };
 
         let settings = json("tokenizer_config.json").await?;
@@ -198,8 +211,12 @@ async fn template_sources(
 
 /// Refuses a text that is far too long for the context, since tokenizing it would keep all others waiting.
 pub fn check_length(bytes: usize, context: usize) -> Result<()> {
-    // Prose has about 4 bytes to a token. Up to a mebibyte, the count of tokens is quick and tells more.
-    let limit = context.saturating_mul(8).saturating_add(1 << 20);
+    let limit = most_bytes(context);
     ensure!(bytes <= limit, ContextOverflow, "the text has {bytes} bytes; with this context the limit is {limit}");
     Ok(())
+}
+
+/// Prose has about 4 bytes to a token. Up to a mebibyte, the count of tokens is quick and tells more.
+fn most_bytes(tokens: usize) -> usize {
+    tokens.saturating_mul(8).saturating_add(1 << 20)
 }

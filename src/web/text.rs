@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use js_sys::{Function, Promise, Uint8Array};
 use lanecast::LoadOptions;
 use lanecast::internal::{
-    AdapterInfo, Delta, Endpoint, HubOptions, Loaded, Location, OpenModel, Placement, Reporter, Service, Summary,
-    Upload, Wanted, cached_models, remove_cached, remove_prefixes,
+    AdapterInfo, Delta, Endpoint, HubOptions, Loaded, Location, OpenModel, Reporter, Service, Summary, Upload, Wanted,
+    cached_models, remove_cached, remove_prefixes,
 };
 use lanecast_backend::Gpu;
 use lanecast_base::{Result, error, parts};
@@ -92,32 +92,18 @@ pub async fn load(
 #[wasm_bindgen]
 impl ModelHandle {
     pub fn describe(&self) -> JsValue {
-        let none = Wanted { images: false, audio: false };
-        let (context, takes) = match &self.0.loaded {
-            Loaded::Generator(model) => (model.context(), model.takes()),
-            Loaded::Embedder(model) => (model.context(), none),
-            Loaded::Transcriber(model) => (model.context(), none),
-            Loaded::Speaker(model) => (model.context(), none),
-        };
+        let loaded = &self.0.loaded;
+        let takes = loaded.generator().map_or(Wanted { images: false, audio: false }, |model| model.takes());
         to_js(&Description {
-            adapter: &self.placement().adapter,
-            context,
+            adapter: &loaded.placement().adapter,
+            context: loaded.generator().map_or(loaded.context(), |model| model.context()),
             takes_images: takes.images,
             takes_audio: takes.audio,
         })
     }
 
-    fn placement(&self) -> &Placement {
-        match &self.0.loaded {
-            Loaded::Generator(model) => &model.placement,
-            Loaded::Embedder(model) => &model.placement,
-            Loaded::Transcriber(model) => &model.placement,
-            Loaded::Speaker(model) => &model.placement,
-        }
-    }
-
     fn gpu(&self) -> Option<Rc<Gpu>> {
-        self.placement().gpu.clone()
+        self.0.loaded.placement().gpu.clone()
     }
 
     pub fn inspect(&self) -> JsValue {
@@ -125,7 +111,7 @@ impl ModelHandle {
         to_js(&ModelState {
             gpu_bytes: self.gpu().map_or(0, |gpu| gpu.held_bytes()),
             wasm_bytes: pages << 16,
-            optimized: if let Loaded::Generator(model) = &self.0.loaded { Some(&model.summary) } else { None },
+            optimized: self.0.loaded.generator().map(|model| &model.summary),
         })
     }
 

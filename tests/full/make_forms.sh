@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Converts SmolLM2, MiniLM, SmolVLM, Granite and GPT-2 with each format's own tools, into the folder given.
+# Converts SmolLM2 and other real models with each format's own tools, into the folder given.
 # It needs the packages of requirements.txt, and either llama-quantize or micromamba.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -43,6 +43,15 @@ hf download ibm-granite/granite-4.0-350m --local-dir granite \
 python $llama_cpp/convert_hf_to_gguf.py granite --outtype f16 --outfile granite-f16.gguf
 llama-quantize granite-f16.gguf granite-q4_0.gguf Q4_0
 rm granite-f16.gguf
+
+hf download ibm-granite/granite-embedding-small-english-r2 --local-dir granite-embedding \
+  model.safetensors config.json modules.json 1_Pooling/config.json tokenizer.json tokenizer_config.json
+python $llama_cpp/convert_hf_to_gguf.py granite-embedding --outtype f32 --outfile granite-embedding.gguf
+
+python "$here/export_classifiers.py" .
+for model in ms-marco ms-marco-whole sst-2; do
+  python $llama_cpp/convert_hf_to_gguf.py $model --outtype f32 --outfile $model.gguf
+done
 
 # The converter fails on the causal masks that the published checkpoint has, and transformers saves it without them.
 python - <<'PYTHON'

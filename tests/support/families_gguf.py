@@ -8,6 +8,7 @@ from typing import Any
 import gguf
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 
 from support.families import Family, has_centred_weight
 from support.gguf_model import add_byte_level_vocabulary, add_metadata, finish, swap_rows
@@ -22,10 +23,10 @@ NEXT_TOKEN_PARTS = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_n
 NEXT_TOKEN_PARTS |= {"norm": "shared_head_norm"}
 
 
-def write_family_gguf(path: Path, family: Family, tensors: Weights | None = None) -> Path:
+def write_family_gguf(path: Path, family: Family, tensors: Weights | None = None, tokenizer: Tokenizer | None = None) -> Path:
     writer = gguf.GGUFWriter(path, architecture(family))
     add_metadata(writer, family.gguf_metadata)
-    add_byte_level_vocabulary(writer, tiny_tokenizer(), "gpt-2")
+    add_byte_level_vocabulary(writer, tokenizer or tiny_tokenizer(), "gpt-2")
     writer.add_eos_token_id(2)
     writer.add_chat_template(TEMPLATE)
     for name, tensor in (tensors or gguf_tensors(family)).items():

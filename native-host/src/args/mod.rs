@@ -3,6 +3,7 @@
 mod attached;
 mod generate;
 mod load;
+mod texts;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::DeserializeOwned;
@@ -10,6 +11,7 @@ use serde::de::DeserializeOwned;
 pub use attached::{Attached, Mmproj};
 pub use generate::GenerateArgs;
 pub use load::LoadArgs;
+pub use texts::Texts;
 
 pub fn size(text: &str) -> Result<u64, parse_size::Error> {
     parse_size::parse_size(text)

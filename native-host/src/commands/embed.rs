@@ -5,21 +5,24 @@ use lanecast::Result;
 use lanecast::internal::Endpoint;
 use serde_json::{Value, json};
 
-use crate::args::LoadArgs;
+use crate::args::{LoadArgs, Texts};
 use crate::{console, host};
 
 #[derive(Args)]
 pub struct EmbedArgs {
-    /// One or more texts; repeatable. Write one that starts with a hyphen as --text=TEXT
-    #[arg(long, required = true, num_args = 1..)]
-    text: Vec<String>,
+    #[command(flatten)]
+    texts: Texts,
+    /// Put one of the model's prompts before each text, such as query or document
+    #[arg(long, value_name = "NAME")]
+    prompt_name: Option<String>,
     #[command(flatten)]
     pub load: LoadArgs,
 }
 
-pub async fn run(EmbedArgs { text, load }: EmbedArgs) -> Result<()> {
+pub async fn run(EmbedArgs { texts, prompt_name, load }: EmbedArgs) -> Result<()> {
     let service = host::service(host::open(&load.model).await?, &load.model, &load.options()).await?;
-    let call = service.prepare(Endpoint::Embeddings, json!({"input": text}), None).await?;
+    let request = json!({"input": texts.text, "truncate": texts.truncate, "prompt_name": prompt_name});
+    let call = service.prepare(Endpoint::Embeddings, request, None).await?;
     let response = service.answer(call, drop).await?;
     let vectors = response["data"].as_array().into_iter().flatten().map(|item| &item["embedding"]);
     console::print_json(&vectors.collect::<Vec<&Value>>())

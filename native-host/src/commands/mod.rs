@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod chat;
+mod classify;
 mod complete;
 mod devices;
 mod embed;
@@ -29,6 +30,10 @@ pub enum Cli {
     Complete(complete::CompleteArgs),
     /// Print the embedding of each text, as a JSON array of vectors
     Embed(embed::EmbedArgs),
+    /// Print how well each text answers a query, as a JSON array, best first
+    Rerank(classify::RerankArgs),
+    /// Print the labels of each text with their scores, as JSON, best first
+    Classify(classify::ClassifyArgs),
     /// Write the embeddings that a vision or audio encoder hands its decoder, as f32 [tokens, width]
     Encode(encode::EncodeArgs),
     /// Write down what is said in a recording
@@ -60,6 +65,8 @@ impl Cli {
             Self::Complete(args) => args.generate.options().check().map(|()| &args.load)?,
             Self::Transcribe(args) => args.check().map(|()| &args.load)?,
             Self::Embed(args) => &args.load,
+            Self::Rerank(args) => &args.load,
+            Self::Classify(args) => &args.load,
             Self::Encode(args) => &args.load,
             Self::Speak(args) => &args.load,
             Self::Run(args) => &args.load,
@@ -76,6 +83,8 @@ impl Cli {
             Self::Chat(args) => chat::run(args).await,
             Self::Complete(args) => complete::run(args).await,
             Self::Embed(args) => embed::run(args).await,
+            Self::Rerank(args) => classify::rerank(args).await,
+            Self::Classify(args) => classify::classify(args).await,
             Self::Encode(args) => encode::run(args).await,
             Self::Transcribe(args) => transcribe::run(args).await,
             Self::Speak(args) => speak::run(args).await,

@@ -22,6 +22,12 @@ pub struct SpeakArgs {
     /// A recording of the voice to speak in; its first 30 seconds count
     #[arg(long, value_name = "F")]
     voice: Option<PathBuf>,
+    /// One of a Piper voice's speakers
+    #[arg(long, value_name = "NAME")]
+    speaker: Option<String>,
+    /// How fast a Piper voice speaks, from 0.25 to 4 [default: 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    speed: Option<f64>,
     /// The language of the text, for Qwen3-TTS [default: en]
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
@@ -44,22 +50,36 @@ pub struct SpeakArgs {
 }
 
 pub async fn run(args: SpeakArgs) -> Result<()> {
-    let SpeakArgs { text, out, voice, language, temperature, seed, max_frames, chunk_frames, mmproj, load } = args;
-    let voice = voice.as_deref().map(files::read).transpose()?;
+    let SpeakArgs {
+        text,
+        out,
+        voice,
+        speaker,
+        speed,
+        language,
+        temperature,
+        seed,
+        max_frames,
+        chunk_frames,
+        mmproj,
+        load,
+    } = args;
+    let recording = voice.as_deref().map(files::read).transpose()?;
+    let options = SpeakOptions { recording, speaker, phonemes: None, language, speed, temperature, seed, max_frames };
     let file = (out != Path::new("-")).then(|| draft(&out)).transpose().map_err(io_error(&out))?;
     let opened = mmproj.open(&load.model, Wanted::ALL).await?;
     let speaker = opened.load_speaker(&load.options(), chunk_frames.into(), host::store()).await?;
-    let speech = speaker.prepare(&text, SpeakOptions { voice, language, temperature, seed, max_frames }).await?;
+    let speech = speaker.prepare(&text, options).await?;
     let Some(mut file) = file else {
         console::write(&wav::header(SPEECH_RATE, None))?;
-        return speaker.speak(speech, &mut |samples| console::write(&wav::integers(samples))).await;
+        return speech.speak(&mut |samples| console::write(&wav::integers(samples))).await;
     };
     let mut data = Vec::new();
     let mut keep = |samples: &[f32]| {
         data.extend(wav::integers(samples));
         Ok(())
     };
-    speaker.speak(speech, &mut keep).await?;
+    speech.speak(&mut keep).await?;
     let written = file.write_all(&[wav::header(SPEECH_RATE, Some(data.len())), data].concat());
     written.and_then(|()| Ok(file.persist(&out).map(drop)?)).map_err(io_error(&out))
 }

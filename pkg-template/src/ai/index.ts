@@ -1,9 +1,17 @@
 // A provider for the Vercel AI SDK, 6 and later.
 
-import type { EmbeddingModelV3, LanguageModelV3, ProviderV3 } from '@ai-sdk/provider';
+import type {
+  EmbeddingModelV3,
+  LanguageModelV3,
+  ProviderV3,
+  RerankingModelV3,
+  SpeechModelV3,
+  TranscriptionModelV3,
+} from '@ai-sdk/provider';
 import { aborted, invalid } from '../error.js';
 import { type LoadOptions, load, type Model } from '../index.js';
 import { onAbort } from '../signals.js';
+import { speak, transcribe } from './audio.js';
 import { toRequest } from './request.js';
 import { toParts, toResult } from './response.js';
 
@@ -12,6 +20,9 @@ export interface LanecastProvider extends ProviderV3 {
   (model: string | Model): LanguageModelV3;
   languageModel(model: string | Model): LanguageModelV3;
   embeddingModel(model: string | Model): EmbeddingModelV3;
+  rerankingModel(model: string | Model): RerankingModelV3;
+  transcriptionModel(model: string | Model): TranscriptionModelV3;
+  speechModel(model: string | Model): SpeechModelV3;
   /** Frees the models that this provider has loaded. A later call loads them again. */
   dispose(): Promise<void>;
 }
@@ -79,10 +90,40 @@ export function createLanecast(options?: Omit<LoadOptions, 'signal'>): LanecastP
       }),
   });
 
+  const rerankingModel = (model: string | Model): RerankingModelV3 => ({
+    ...identify(model),
+    doRerank: ({ query, documents: given, topN, abortSignal: signal, providerOptions }) =>
+      call(model, signal, async ({ rerank }) => {
+        const documents = given.type === 'text' ? given.values : given.values.map((value) => JSON.stringify(value));
+        const { results } = await rerank({ ...providerOptions?.lanecast, query, documents, top_n: topN }, { signal });
+        return { ranking: results.map(({ index, relevance_score }) => ({ index, relevanceScore: relevance_score })) };
+      }),
+  });
+
+  const respond = (model: string | Model) => ({ timestamp: new Date(), modelId: identify(model).modelId });
+
+  const transcriptionModel = (model: string | Model): TranscriptionModelV3 => ({
+    ...identify(model),
+    doGenerate: (settings) =>
+      call(model, settings.abortSignal, async (it) => ({
+        ...(await transcribe(it, settings)),
+        response: respond(model),
+      })),
+  });
+
+  const speechModel = (model: string | Model): SpeechModelV3 => ({
+    ...identify(model),
+    doGenerate: (settings) =>
+      call(model, settings.abortSignal, async (it) => ({ ...(await speak(it, settings)), response: respond(model) })),
+  });
+
   return Object.assign((model: string | Model) => languageModel(model), {
     specificationVersion: 'v3' as const,
     languageModel,
     embeddingModel,
+    rerankingModel,
+    transcriptionModel,
+    speechModel,
     imageModel(): never {
       throw invalid('lanecast makes no images');
     },

@@ -29,7 +29,10 @@ export function toRequest(call: Call): ChatRequest & { stream?: false } {
   };
   if (format?.type === 'json') {
     const schema = format.schema && { ...format.schema };
-    request.response_format = schema ? { type: 'json_schema', json_schema: { schema } } : { type: 'json_object' };
+    const { description } = format;
+    request.response_format = schema
+      ? { type: 'json_schema', json_schema: { schema, description } }
+      : { type: 'json_object' };
   }
   if (call.tools?.length) {
     request.tools = call.tools.map(toTool);

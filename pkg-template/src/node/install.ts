@@ -8,6 +8,7 @@ import { cacheRoom, store } from './cache.js';
 import { decodeImage, decodeSound } from './codecs.js';
 import { completeWebGpu } from './dawn.js';
 import { DiskFile, folderOf, listFolder, openWithin } from './disk.js';
+import { phonemize } from './espeak.js';
 import { spawn } from './workers.js';
 
 install({
@@ -21,6 +22,7 @@ install({
   listFolder,
   decodeImage,
   decodeSound,
+  phonemize,
   completeWebGpu,
   startThread: () => spawn('thread'),
 

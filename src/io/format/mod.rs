@@ -76,7 +76,11 @@ pub async fn open_onnx(location: &Location, reporter: &Reporter) -> Result<Rc<on
     let choose::ChosenModel { path, has_rivals, .. } = choose::model(location, |_| false).await?;
     let file = location.require(&path).await?;
     let is_onnx = matches!(identify(&file).await?, FileKind::Onnx);
-    ensure!(is_onnx, UnsupportedArchitecture, "{path} is not ONNX, so it has no graph to run");
+    ensure!(
+        is_onnx,
+        UnsupportedArchitecture,
+        "{path} is not ONNX, so it has no graph to run; use load from 'lanecast', or another command"
+    );
     let header = onnx::read(file, &path, reporter).await?;
     if has_rivals {
         note_choice(location, &path, reporter);

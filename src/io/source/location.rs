@@ -113,9 +113,15 @@ impl Location {
 
     /// Finds a config or tokenizer beside the model's file, or in a folder above it.
     pub async fn companion(&self, model_path: &str, name: &str) -> Result<Option<Rc<dyn File>>> {
+        let Some(path) = self.companion_path(model_path, name).await? else { return Ok(None) };
+        self.open(&path).await
+    }
+
+    pub async fn companion_path(&self, model_path: &str, name: &str) -> Result<Option<String>> {
         for end in model_path.rmatch_indices('/').map(|(at, _)| at + 1).chain([0]) {
-            if let Some(file) = self.open(&format!("{}{name}", &model_path[..end])).await? {
-                return Ok(Some(file));
+            let path = format!("{}{name}", &model_path[..end]);
+            if self.open(&path).await?.is_some() {
+                return Ok(Some(path));
             }
         }
         Ok(None)

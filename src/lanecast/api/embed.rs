@@ -1,11 +1,11 @@
 //! Embeddings of texts.
 
 use lanecast_base::Result;
-use lanecast_text::{CacheScope, check_length};
+use lanecast_text::CacheScope;
 use pollster::block_on;
 
 use super::ModelSource;
-use crate::task::{Embedder, LoadOptions};
+use crate::task::{EmbedOptions, Embedder, LoadOptions};
 
 /// A model that turns texts into vectors, pooled and normalized as sentence-transformers does it.
 ///
@@ -28,23 +28,27 @@ impl EmbeddingModel {
         let host = source.host();
         block_on(async {
             let opened = source.open(&host).await?;
-            opened.text.tokenizer()?;
+            opened.check_usable(options).await?;
             opened.load_embedder(options, host.store).await.map(Self)
         })
     }
 
     /// A vector for each text, in their order. A text that is longer than the model's context is an error.
     pub fn embed(&mut self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Vec<f32>>> {
-        let mut inputs = Vec::new();
-        for (index, text) in texts.into_iter().enumerate() {
-            inputs.push(self.tokens(text.as_ref()).map_err(|error| error.within(format!("text {index}")))?);
-        }
-        block_on(self.0.embed(&inputs, None, CacheScope::default(), &mut |_, _| {}))
+        self.embed_with(texts, &EmbedOptions::default())
     }
 
-    fn tokens(&self, text: &str) -> Result<Vec<u32>> {
-        check_length(text.len(), self.0.context())?;
-        let tokens = self.0.tokens(text)?;
-        self.0.check(&tokens).map(|()| tokens)
+    /// As [`embed`](Self::embed), with one of the model's prompts, or with long texts cut.
+    pub fn embed_with(
+        &mut self,
+        texts: impl IntoIterator<Item = impl AsRef<str>>,
+        options: &EmbedOptions,
+    ) -> Result<Vec<Vec<f32>>> {
+        self.0.check_options(options)?;
+        let mut inputs = Vec::new();
+        for (index, text) in texts.into_iter().enumerate() {
+            inputs.push(self.0.encode(text.as_ref(), options).map_err(|error| error.within(format!("text {index}")))?);
+        }
+        block_on(self.0.embed(&inputs, None, CacheScope::default(), &mut |_, _| {}))
     }
 }

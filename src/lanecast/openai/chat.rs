@@ -1,7 +1,7 @@
 //! `/v1/chat/completions`.
 
 use lanecast_base::{Result, bail, ensure};
-use lanecast_text::{Calls, Demand, ReplyForm, ReplyPart, ReplyReader, Tokenizer};
+use lanecast_text::{Calls, Conversation, Demand, ReplyForm, ReplyPart, ReplyReader, Tokenizer};
 use serde_json::{Value, json};
 
 use super::fields::{Fields, HARMLESS};
@@ -10,11 +10,7 @@ use super::{fresh_id, messages};
 use crate::task::{FinishReason, Logprob, Model, Piece};
 
 pub async fn prepare(model: &Model, mut request: Fields) -> Result<GenerationRequest> {
-    let demand = take_demand(&mut request)?;
-    let mut conversation = messages::conversation(&mut request)?;
-    if request.value("tool_choice").is_some_and(|choice| choice == "none") {
-        conversation.tools.clear();
-    }
+    let (conversation, demand) = conversation(&mut request)?;
     if let Calls::Named(name) = &demand.calls {
         let is_offered = conversation.tools.iter().any(|tool| tool["function"]["name"] == *name);
         ensure!(is_offered, InvalidArgument, "tool_choice: {name} is not among the tools");
@@ -41,6 +37,29 @@ pub async fn prepare(model: &Model, mut request: Fields) -> Result<GenerationReq
     options.constraint = form.grammar(&demand, tokenizer)?.map(|grammar| model.constrain(&grammar)).transpose()?;
     generation.kind = ChoiceKind::Chat { form, parallel: demand.parallel };
     generation.of([Ok(prompt)].into_iter(), model).await
+}
+
+/// With all that the model is shown.
+pub fn conversation(request: &mut Fields) -> Result<(Conversation, Demand)> {
+    let shown = request.peek().get("response_format").and_then(|format| shown_schema(&format["json_schema"]));
+    let demand = take_demand(request)?;
+    let mut conversation = messages::conversation(request)?;
+    if request.value("tool_choice").is_some_and(|choice| choice == "none") {
+        conversation.tools.clear();
+    }
+    if let (true, Some(schema)) = (request.optional("show_schema")?.unwrap_or(true), shown) {
+        conversation.ask_for(schema);
+    }
+    Ok((conversation, demand))
+}
+
+/// With the format's description, unless it has one of its own.
+fn shown_schema(format: &Value) -> Option<Value> {
+    let mut schema = format.get("schema")?.clone();
+    if let (Some(keywords), text @ Value::String(_)) = (schema.as_object_mut(), &format["description"]) {
+        keywords.entry("description").or_insert(text.clone());
+    }
+    Some(schema)
 }
 
 pub fn demand_of(body: &Value) -> Result<Demand> {

@@ -3,18 +3,18 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_lite::future::yield_now;
-use lanecast_base::{Result, ensure};
-use lanecast_text::{CacheScope, Tokenizer, check_length};
+use lanecast_base::{Result, ensure, error};
+use lanecast_text::{CacheScope, Encoding, Tokenizer, Truncation};
 use serde_json::{Value, json};
 
 use super::fields::{Fields, HARMLESS, TextInput};
-use crate::task::{Embedder, Progress};
+use crate::task::{EmbedOptions, Embedder, Progress};
 
 /// As OpenAI's.
-const MAX_INPUTS: usize = 2048;
+pub const MAX_INPUTS: usize = 2048;
 
 pub struct EmbeddingRequest {
-    inputs: Vec<Vec<u32>>,
+    inputs: Vec<Encoding>,
     dimensions: Option<usize>,
     in_base64: bool,
     scope: CacheScope,
@@ -30,11 +30,14 @@ impl EmbeddingRequest {
             Some("base64") => true,
             Some(_) => return Err(request.invalid("encoding_format", "must be float or base64")),
         };
+        let options =
+            EmbedOptions { prompt_name: request.optional("prompt_name")?, truncate: request.flag("truncate")? };
+        embedder.check_options(&options)?;
         let scope = request.scope();
         request.finish(HARMLESS)?;
         let mut checked = Vec::new();
         for (index, input) in inputs.into_iter().enumerate() {
-            checked.push(tokens(embedder, input).map_err(|error| error.within(format!("input[{index}]")))?);
+            checked.push(encode(embedder, input, &options).map_err(|error| error.within(format!("input[{index}]")))?);
             // Other requests go on meanwhile.
             yield_now().await;
         }
@@ -57,7 +60,7 @@ impl EmbeddingRequest {
                 .enumerate()
                 .map(entry),
         );
-        let tokens: usize = self.inputs.iter().map(Vec::len).sum();
+        let tokens: usize = self.inputs.iter().map(|input| input.ids.len()).sum();
         let mut response =
             json!({"object": "list", "model": name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}});
         response["data"] = data.into();
@@ -65,29 +68,29 @@ impl EmbeddingRequest {
     }
 }
 
-fn tokens(embedder: &Embedder, input: TextInput) -> Result<Vec<u32>> {
-    let tokens = match input {
-        TextInput::Text(text) => check_length(text.len(), embedder.context()).and_then(|()| embedder.tokens(&text))?,
-        TextInput::Tokens(tokens) => check_own(&tokens, embedder.tokenizer()?).map(|()| tokens)?,
-    };
-    embedder.check(&tokens).map(|()| tokens)
+fn encode(embedder: &Embedder, input: TextInput, options: &EmbedOptions) -> Result<Encoding> {
+    match input {
+        TextInput::Text(text) => embedder.encode(&text, options),
+        TextInput::Tokens(ids) => {
+            ensure!(options.prompt_name.is_none(), InvalidArgument, "a prompt_name goes only with text");
+            embedder.frame(unframed(&ids, embedder.backbone.text().tokenizer()?)?, options)
+        }
+    }
 }
 
 /// Another tokenizer's ids would be embedded as noise. Only the special tokens around them show whose they are.
-fn check_own(ids: &[u32], tokenizer: &Tokenizer) -> Result<()> {
+fn unframed<'a>(ids: &'a [u32], tokenizer: &Tokenizer) -> Result<&'a [u32]> {
     const REMEDY: &str = "send text, as LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False";
-    let frame = tokenizer.encode_framed("")?;
+    let frame = tokenizer.frame(&[], Truncation::NONE);
     let (before, after) = frame.split_at(tokenizer.start().len());
     ensure!(
         !frame.is_empty(),
         InvalidArgument,
         "the model's tokenizer adds no special tokens, so its ids cannot be told from another's; {REMEDY}"
     );
-    ensure!(
-        ids.strip_prefix(before).is_some_and(|rest| rest.ends_with(after)),
+    ids.strip_prefix(before).and_then(|rest| rest.strip_suffix(after)).ok_or_else(|| error!(
         InvalidArgument,
         "these ids lack the special tokens of the model's tokenizer, {before:?} before and {after:?} after, so they \
          may be another's; {REMEDY}"
-    );
-    Ok(())
+    ))
 }

@@ -1,6 +1,7 @@
 //! OpenAI's protocol, for the npm package and the server alike: JSON in, JSON out.
 
 mod chat;
+mod classify;
 mod completions;
 mod embeddings;
 mod fields;
@@ -11,6 +12,7 @@ mod prefill;
 #[cfg(feature = "native")]
 mod responses;
 mod speech;
+mod tokens;
 mod transcriptions;
 
 use std::cell::{Cell, RefCell};
@@ -18,6 +20,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use classify::ClassifierRequest;
 use embeddings::EmbeddingRequest;
 use fields::Fields;
 use generation::GenerationRequest;
@@ -26,13 +29,14 @@ use lanecast_base::{Result, bail, parts};
 use lanecast_io::source::Store;
 use lanecast_media::audio::Upload;
 use lanecast_models::Role;
+use lanecast_text::Text;
 use prefill::PrefillRequest;
 use serde_json::{Value, json};
 use speech::SpeechRequest;
 use transcriptions::TranscriptionRequest;
 use web_time::{SystemTime, UNIX_EPOCH};
 
-use crate::task::{CHUNK_FRAMES, Embedder, LoadOptions, Model, OpenModel, Speaker, Transcriber};
+use crate::task::{CHUNK_FRAMES, Classifier, Embedder, LoadOptions, Model, OpenModel, Placement, Speaker, Transcriber};
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,9 +47,16 @@ pub enum Endpoint {
     Completions,
     Prefill,
     Embeddings,
+    Rerank,
+    Classify,
     Transcriptions,
     Translations,
     Speech,
+    /// Only the package has the rest.
+    Clauses,
+    Tokenize,
+    Detokenize,
+    Count,
 }
 
 /// One loaded model.
@@ -60,8 +71,49 @@ pub struct Service {
 pub enum Loaded {
     Generator(Box<Model>),
     Embedder(Box<Embedder>),
+    Classifier(Box<Classifier>),
     Transcriber(Box<Transcriber>),
-    Speaker(Box<Speaker>),
+    Speaker(Speaker),
+}
+
+impl Loaded {
+    pub fn generator(&self) -> Option<&Model> {
+        match self {
+            Self::Generator(model) => Some(model),
+            Self::Classifier(model) => model.backbone.generator(),
+            _ => None,
+        }
+    }
+
+    pub fn context(&self) -> usize {
+        match self {
+            Self::Generator(model) => model.context(),
+            Self::Embedder(model) => model.backbone.context,
+            Self::Classifier(model) => model.backbone.context,
+            Self::Transcriber(model) => model.context(),
+            Self::Speaker(model) => model.context(),
+        }
+    }
+
+    pub fn placement(&self) -> &Placement {
+        match self {
+            Self::Generator(model) => &model.placement,
+            Self::Embedder(model) => &model.backbone.placement,
+            Self::Classifier(model) => &model.backbone.placement,
+            Self::Transcriber(model) => &model.placement,
+            Self::Speaker(model) => model.placement(),
+        }
+    }
+
+    fn text(&self) -> &Text {
+        match self {
+            Self::Generator(model) => &model.text,
+            Self::Embedder(model) => model.backbone.text(),
+            Self::Classifier(model) => model.backbone.text(),
+            Self::Transcriber(model) => &model.text,
+            Self::Speaker(model) => model.text(),
+        }
+    }
 }
 
 /// A request that has passed every check, with the model that it is for.
@@ -73,8 +125,11 @@ enum Work<'a> {
     Response(&'a Model, Box<responses::ResponseRequest>),
     Prefill(&'a Model, Box<PrefillRequest>),
     Embedding(&'a Embedder, EmbeddingRequest),
+    Classification(&'a Classifier, ClassifierRequest),
     Transcription(&'a Transcriber, Box<TranscriptionRequest>),
-    Synthesis(&'a Speaker, Box<SpeechRequest>),
+    Synthesis(Box<SpeechRequest<'a>>),
+    /// It needed no network, so this is the response.
+    Done(Value),
 }
 
 /// How an answer reaches the client.
@@ -113,7 +168,11 @@ impl PreparedRequest<'_> {
     pub fn delivery(&self) -> Delivery {
         match &self.0 {
             Work::Generation(_, generation) if generation.streams => Delivery::Events,
-            Work::Generation(..) | Work::Prefill(..) | Work::Embedding(..) => Delivery::Whole,
+            Work::Generation(..)
+            | Work::Prefill(..)
+            | Work::Embedding(..)
+            | Work::Classification(..)
+            | Work::Done(_) => Delivery::Whole,
             #[cfg(feature = "native")]
             Work::Response(_, response) => {
                 if response.streams {
@@ -123,7 +182,7 @@ impl PreparedRequest<'_> {
                 }
             }
             Work::Transcription(_, transcription) => transcription.delivery(),
-            Work::Synthesis(_, synthesis) => synthesis.delivery,
+            Work::Synthesis(synthesis) => synthesis.delivery,
         }
     }
 }
@@ -131,20 +190,22 @@ impl PreparedRequest<'_> {
 impl Service {
     /// Responses call the model `name`.
     pub async fn load(opened: OpenModel, name: String, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Self> {
-        // Every response has text in it, so say so before the download.
-        opened.text.tokenizer()?;
+        opened.check_usable(options).await?;
         let role = opened.role;
         let loaded = match role {
-            Role::Generator => Loaded::Generator(opened.load(options, store).await?.into()),
+            Role::Generator | Role::Graph => Loaded::Generator(opened.load(options, store).await?.into()),
             Role::Encoder | Role::PooledDecoder => {
                 Loaded::Embedder(parts::embeddings(async || opened.load_embedder(options, store).await).await?.into())
             }
+            Role::Classifier(_) => Loaded::Classifier(
+                parts::embeddings(async || opened.load_classifier(options, store).await).await?.into(),
+            ),
             Role::Transcriber => {
                 Loaded::Transcriber(parts::speech(async || opened.load_transcriber(options, store).await).await?.into())
             }
-            Role::Speaker => Loaded::Speaker(
-                parts::speech(async || opened.load_speaker(options, CHUNK_FRAMES, store).await).await?.into(),
-            ),
+            Role::Speaker | Role::Voice => {
+                Loaded::Speaker(parts::speech(async || opened.load_speaker(options, CHUNK_FRAMES, store).await).await?)
+            }
         };
         Ok(Self {
             name,
@@ -158,26 +219,33 @@ impl Service {
     /// Finds whatever is wrong with a request, so that errors come before a stream starts. A transcription has a `file`.
     pub async fn prepare(&self, endpoint: Endpoint, body: Value, file: Option<Upload>) -> Result<PreparedRequest<'_>> {
         let fields = Fields::new(body, String::new())?;
-        Ok(PreparedRequest(match (endpoint, &self.loaded) {
-            (Endpoint::Chat, Loaded::Generator(model)) => {
-                Work::Generation(model, chat::prepare(model, fields).await?.into())
-            }
+        let generator = self.loaded.generator();
+        Ok(PreparedRequest(match (endpoint, &self.loaded, generator) {
+            (Endpoint::Chat, _, Some(model)) => Work::Generation(model, chat::prepare(model, fields).await?.into()),
             #[cfg(feature = "native")]
-            (Endpoint::Responses, Loaded::Generator(model)) => {
+            (Endpoint::Responses, _, Some(model)) => {
                 Work::Response(model, responses::ResponseRequest::prepare(model, &self.memory, fields).await?.into())
             }
-            (Endpoint::Completions, Loaded::Generator(model)) => {
+            (Endpoint::Completions, _, Some(model)) => {
                 Work::Generation(model, completions::prepare(model, fields).await?.into())
             }
-            (Endpoint::Prefill, Loaded::Generator(model)) => Work::Prefill(
+            (Endpoint::Prefill, _, Some(model)) => Work::Prefill(
                 model,
                 parts::prefixes(async || PrefillRequest::prepare(model, fields).await).await?.into(),
             ),
-            (Endpoint::Embeddings, Loaded::Embedder(model)) => Work::Embedding(
+            (Endpoint::Embeddings, Loaded::Embedder(model), _) => Work::Embedding(
                 model,
                 parts::embeddings(async || EmbeddingRequest::prepare(model, fields).await).await?,
             ),
-            (Endpoint::Transcriptions | Endpoint::Translations, Loaded::Transcriber(model)) => {
+            (Endpoint::Rerank, Loaded::Classifier(model), _) => Work::Classification(
+                model,
+                parts::embeddings(async || ClassifierRequest::rerank(model, fields).await).await?,
+            ),
+            (Endpoint::Classify, Loaded::Classifier(model), _) => Work::Classification(
+                model,
+                parts::embeddings(async || ClassifierRequest::classify(model, fields).await).await?,
+            ),
+            (Endpoint::Transcriptions | Endpoint::Translations, Loaded::Transcriber(model), _) => {
                 let translates = endpoint == Endpoint::Translations;
                 Work::Transcription(
                     model,
@@ -186,11 +254,19 @@ impl Service {
                         .into(),
                 )
             }
-            (Endpoint::Speech, Loaded::Speaker(model)) => Work::Synthesis(
-                model,
-                parts::speech(async || SpeechRequest::prepare(model, fields).await).await?.into(),
+            (Endpoint::Speech, Loaded::Speaker(model), _) => {
+                Work::Synthesis(parts::speech(async || SpeechRequest::prepare(model, fields).await).await?.into())
+            }
+            (Endpoint::Clauses, Loaded::Speaker(model), _) => {
+                Work::Done(parts::speech(async || speech::clauses(model, fields).await).await?)
+            }
+            (Endpoint::Tokenize | Endpoint::Detokenize | Endpoint::Count, loaded, _) => Work::Done(
+                parts::tokens(async || tokens::answer(endpoint, loaded.text(), generator, fields).await).await?,
             ),
-            _ => bail!(InvalidArgument, "{} {}, and {}", self.name, self.role.work(), endpoint.refusal()),
+            _ => {
+                let Self { name, role, .. } = self;
+                bail!(InvalidArgument, "{name} {}, and {}; {}", role.work(), endpoint.refusal(), role.remedy())
+            }
         }))
     }
 
@@ -208,10 +284,14 @@ impl Service {
             Work::Embedding(model, embedding) => {
                 parts::embeddings(async || embedding.run(model, &self.name, progress).await).await
             }
+            Work::Classification(model, request) => {
+                parts::embeddings(async || request.run(model, &self.name, progress).await).await
+            }
             Work::Transcription(model, transcription) => {
                 parts::speech(async || transcription.run(model, &mut emit_json).await).await
             }
-            Work::Synthesis(model, synthesis) => parts::speech(async || synthesis.run(model, &mut emit).await).await,
+            Work::Synthesis(synthesis) => parts::speech(async || synthesis.run(&mut emit).await).await,
+            Work::Done(response) => Ok(response),
         }
     }
 
@@ -229,7 +309,10 @@ impl Endpoint {
             Self::Responses => Self::Chat.refusal(),
             Self::Embeddings => "makes no embeddings",
             Self::Transcriptions | Self::Translations => "cannot transcribe",
-            Self::Speech => "cannot speak",
+            Self::Speech | Self::Clauses => "cannot speak",
+            Self::Rerank => "cannot rerank",
+            Self::Classify => "cannot classify",
+            Self::Tokenize | Self::Detokenize | Self::Count => "has no tokens",
         }
     }
 }

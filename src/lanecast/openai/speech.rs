@@ -1,7 +1,8 @@
 //! `/v1/audio/speech`.
 
-use lanecast_base::{Result, ensure};
+use lanecast_base::{Result, ensure, parts};
 use lanecast_media::audio::wav;
+use lanecast_models::audio::piper;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, HARMLESS, data_of};
@@ -11,25 +12,30 @@ use crate::task::{SPEECH_RATE, SpeakOptions, Speaker, Speech};
 /// As OpenAI's.
 const MAX_CHARACTERS: usize = 4096;
 
+/// A number has many phonemes for each digit.
+const MAX_PHONEME_BYTES: usize = 32 * MAX_CHARACTERS;
+
 /// OpenAI's clients must name a voice. Each of these is the model's own.
 const NAMES: &str = "default alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse";
 
-pub struct SpeechRequest {
-    speech: Speech,
+pub struct SpeechRequest<'a> {
+    speech: Speech<'a>,
     has_header: bool,
     pub delivery: Delivery,
 }
 
-impl SpeechRequest {
-    pub async fn prepare(model: &Speaker, mut request: Fields) -> Result<Self> {
-        let input = request.required::<String>("input")?;
-        ensure!(
-            input.chars().count() <= MAX_CHARACTERS,
-            InvalidArgument,
-            "input: the limit is {MAX_CHARACTERS} characters"
-        );
-        let voice = request.optional::<String>("voice")?.filter(|voice| !NAMES.split(' ').any(|name| name == voice));
-        let voice = voice.map(|url| data_of(&url)).transpose().map_err(|problem| request.invalid("voice", problem))?;
+impl<'a> SpeechRequest<'a> {
+    pub async fn prepare(model: &'a Speaker, mut request: Fields) -> Result<Self> {
+        let phonemes = request.optional::<String>("phonemes")?;
+        let input = input(&mut request)?;
+        let bytes = phonemes.as_ref().map_or(0, String::len);
+        ensure!(bytes <= MAX_PHONEME_BYTES, InvalidArgument, "phonemes: the limit is {MAX_PHONEME_BYTES} bytes");
+        let (recording, speaker) = match request.optional::<String>("voice")? {
+            Some(url) if url.starts_with("data:") => {
+                (Some(data_of(&url).map_err(|it| request.invalid("voice", it))?), None)
+            }
+            name => (None, name.filter(|name| model.has_speaker(name) || !NAMES.split(' ').any(|own| own == name))),
+        };
         let (has_header, kind) = match request.optional::<String>("response_format")?.as_deref() {
             None | Some("wav") => (true, "audio/wav"),
             Some("pcm") => (false, "audio/pcm"),
@@ -40,20 +46,21 @@ impl SpeechRequest {
             Some("sse") => Delivery::Events,
             Some(_) => return Err(request.invalid("stream_format", "must be audio or sse")),
         };
-        ensure!(
-            request.optional::<f64>("speed")?.is_none_or(|it| it == 1.0),
-            InvalidArgument,
-            "speed: only 1 is supported"
-        );
-        let language = request.optional("language")?;
-        let temperature = request.optional("temperature")?;
-        let seed = request.optional("seed")?;
-        let options = SpeakOptions { voice, language, temperature, seed, max_frames: request.optional("max_frames")? };
+        let options = SpeakOptions {
+            recording,
+            speaker,
+            phonemes,
+            language: request.optional("language")?,
+            speed: request.optional("speed")?,
+            temperature: request.optional("temperature")?,
+            seed: request.optional("seed")?,
+            max_frames: request.optional("max_frames")?,
+        };
         request.finish(HARMLESS)?;
         Ok(Self { speech: model.prepare(&input, options).await?, has_header, delivery })
     }
 
-    pub async fn run(self, model: &Speaker, emit: &mut dyn FnMut(Delta)) -> Result<Value> {
+    pub async fn run(self, emit: &mut dyn FnMut(Delta)) -> Result<Value> {
         let mut send = |bytes| match self.delivery {
             Delivery::Events => emit(Delta::Json(Delta::Audio(bytes).into_json())),
             _ => emit(Delta::Audio(bytes)),
@@ -61,8 +68,8 @@ impl SpeechRequest {
         if self.has_header {
             send(wav::header(SPEECH_RATE, None));
         }
-        model
-            .speak(self.speech, &mut |samples| {
+        self.speech
+            .speak(&mut |samples| {
                 send(wav::integers(samples));
                 Ok(())
             })
@@ -70,4 +77,21 @@ impl SpeechRequest {
         emit(Delta::Json(json!({"type": "speech.audio.done"})));
         Ok(Value::Null)
     }
+}
+
+/// The package has its own eSpeak NG, and asks what to give it. The answer is null for a model that is no Piper voice.
+pub async fn clauses(model: &Speaker, mut request: Fields) -> Result<Value> {
+    let Speaker::Piper(_) = model else { return Ok(Value::Null) };
+    let input = input(&mut request)?;
+    parts::piper(async || Ok(json!({"voice": model.espeak_voice(), "clauses": piper::clauses(&input)}))).await
+}
+
+fn input(request: &mut Fields) -> Result<String> {
+    let input = request.required::<String>("input")?;
+    ensure!(
+        input.chars().count() <= MAX_CHARACTERS,
+        InvalidArgument,
+        "input: the limit is {MAX_CHARACTERS} characters"
+    );
+    Ok(input)
 }

@@ -9,16 +9,18 @@ use lanecast_io::format::onnx::OnnxHeader;
 use lanecast_io::format::{self, Content, ModelFile, Tensors};
 use lanecast_io::source::{Cache, Location, Store};
 use lanecast_ir::{Bindings, Dim, Graph};
-use lanecast_models::Role;
-use lanecast_models::encoder::{EmbeddingRecipe, TextEncoder};
+use lanecast_models::encoder::{EmbeddingRecipe, Readout, TextEncoder};
+use lanecast_models::{Role, Scoring};
 use lanecast_onnx::{OnnxFile, Unsupported, unsupported};
 use lanecast_passes::{Optimized, PassOutcome};
 use lanecast_plan::{Capabilities, Plan};
 use serde::Serialize;
 
+use super::backbone::pooled_decoder;
+use super::classify::decoder_head;
 use super::onnx::{Ports, smallest_graph};
 use super::outline::{Part, outline};
-use super::{LoadOptions, embed, engine, forget_if_damaged};
+use super::{LoadOptions, engine, forget_if_damaged};
 
 #[derive(Serialize)]
 pub struct Inspection {
@@ -73,7 +75,8 @@ pub async fn inspect(
     reporter: &Reporter,
 ) -> Result<Inspection> {
     options.check()?;
-    let file = forget_if_damaged(&location, format::open(&location, lanecast_models::is_known, reporter).await).await?;
+    let mut file =
+        forget_if_damaged(&location, format::open(&location, lanecast_models::is_known, reporter).await).await?;
     let (format, weights, onnx, unsupported) = match &file.content {
         Content::Gguf(gguf) => ("gguf", stored_weights(&gguf.tensors), None, Vec::new()),
         Content::Safetensors(tensors) => ("safetensors", stored_weights(tensors), None, Vec::new()),
@@ -85,7 +88,7 @@ pub async fn inspect(
     };
     let gpu = gpu_for(options, store.clone(), reporter).await?;
     let cache = Cache::new(store, reporter.clone());
-    let prepared = prepare(&file, &location, options, gpu.as_deref(), &cache).await;
+    let prepared = prepare(&mut file, &location, options, gpu.as_deref(), &cache).await;
     let needs = prepared.and_then(|it| Needs::of(it, capabilities(gpu.as_deref(), options)));
     let problem = needs.as_ref().err().map(|error| error.message.clone());
     Ok(Inspection { file: file.path, format, weights, onnx, unsupported, needs: needs.ok(), problem })
@@ -134,25 +137,39 @@ struct Prepared {
 }
 
 async fn prepare(
-    file: &ModelFile,
+    file: &mut ModelFile,
     location: &Location,
     options: &LoadOptions,
     gpu: Option<&Gpu>,
     cache: &Cache,
 ) -> Result<Prepared> {
     let hardware = || gpu.map(|gpu| gpu.tuning.get().hardware).unwrap_or_default();
-    let pooling = async || EmbeddingRecipe::of(file, location, options.pooling).await.map(|recipe| recipe.pooling);
+    let is_onnx = matches!(file.content, Content::Onnx(_));
     let decoder = match Role::of(file, location).await? {
-        Role::Encoder if !matches!(file.content, Content::Onnx(_)) => {
-            let encoder = TextEncoder::open(file, location, pooling().await?).await?;
+        role @ (Role::Encoder | Role::Classifier(Scoring::Encoder)) if !is_onnx => {
+            let (name, readout) = match role {
+                Role::Encoder => {
+                    let recipe = EmbeddingRecipe::of(file, location, options.pooling).await?;
+                    ("embedding", Readout::Embedding(recipe.pooling, recipe.dense))
+                }
+                _ => ("logits", Readout::Logits(options.pooling)),
+            };
+            let encoder = TextEncoder::open(file, location, readout).await?;
             let context = encoder.context().min(options.context.unwrap_or(usize::MAX));
             let graph = encoder.build(Graph::default(), &[Dim::ONE, context.into()]).await?.graph;
             let mut optimized = options.optimize(graph, hardware())?;
-            optimized.graph.name_outputs(["embedding".into()]);
+            optimized.graph.name_outputs([name.into()]);
             return Ok(Prepared { optimized, bounds: Bindings::default(), context: Some(context) });
         }
         Role::Transcriber | Role::Speaker => bail!(UnsupportedArchitecture, "inspect plans no model of speech"),
-        Role::PooledDecoder => embed::pooled_decoder(file, location, pooling().await?, options).await,
+        Role::PooledDecoder => {
+            let recipe = EmbeddingRecipe::of(file, location, options.pooling).await?;
+            pooled_decoder(file, location, recipe.pooling, &recipe.dense, options).await
+        }
+        Role::Classifier(Scoring::DecoderHead) => {
+            let head = decoder_head(file)?;
+            pooled_decoder(file, location, options.pooling, &[head], options).await
+        }
         _ => lanecast_models::decoder(file, location, options.for_building()).await,
     };
     match (decoder, &file.content) {

@@ -1,6 +1,8 @@
 //! What a host calls: open a model, load it, then generate, embed, run or measure.
 
+mod backbone;
 mod bench;
+mod classify;
 mod draft;
 mod embed;
 mod engine;
@@ -20,16 +22,18 @@ mod transcribe;
 
 use std::rc::Rc;
 
+pub use backbone::Backbone;
 pub use bench::{Benchmark, Workload};
+pub use classify::Classifier;
 use draft::OpenDraft;
-pub use embed::Embedder;
+pub use embed::{EmbedOptions, Embedder};
 pub use engine::DraftCounts;
 use engine::Engine;
 use futures::future::join;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
 use lanecast_backend::{AdapterInfo, Device, Gpu};
-use lanecast_base::{Code, Reporter, Result, ensure, parts};
+use lanecast_base::{Code, Error, Reporter, Result, ensure, error, parts};
 use lanecast_io::format::{self, ModelFile};
 use lanecast_io::source::{Cache, Location, Store};
 use lanecast_models::{Decoder, Head, Role};
@@ -121,9 +125,7 @@ impl OpenModel {
     /// `store` keeps what is tested and measured of the GPU.
     pub async fn load(mut self, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
         options.check()?;
-        if self.role != Role::PooledDecoder {
-            self.expect(Role::Generator)?;
-        }
+        self.expect_decoder()?;
         ensure!(options.pooling.is_none(), InvalidArgument, "pooling is for embedders, and this model generates text");
         ensure!(
             options.memory_limit.is_none() || !matches!(self.draft, Some(OpenDraft::Model(_))),
@@ -160,12 +162,34 @@ impl OpenModel {
         self.start(decoder, options, store).await
     }
 
+    /// Fails unless it does the same work as a model of that role.
     pub fn expect(&self, role: Role) -> Result<()> {
-        let path = &self.file.path;
-        let own = self.role.work();
-        let wanted = role.work();
-        ensure!(self.role == role, UnsupportedArchitecture, "{path} {own}; this needs a model that {wanted}");
-        Ok(())
+        let is_alike = self.role.work() == role.work() || role.generates() && self.role.generates();
+        if is_alike { Ok(()) } else { Err(self.refusal(role)) }
+    }
+
+    /// Fails unless `load` takes it.
+    pub fn expect_decoder(&self) -> Result<()> {
+        if self.role == Role::PooledDecoder { Ok(()) } else { self.expect(Role::Generator) }
+    }
+
+    fn refusal(&self, wanted: Role) -> Error {
+        let Self { role, file: ModelFile { path, .. }, .. } = self;
+        let [own, wanted, remedy] = [role.work(), wanted.work(), role.remedy()];
+        error!(UnsupportedArchitecture, "{path} {own}, and this needs a model that {wanted}; {remedy}")
+    }
+
+    /// Gives the error of a model that no request could be made of, before its download.
+    pub async fn check_usable(&self, options: &LoadOptions) -> Result<()> {
+        match (self.role, self.text.tokenizer()) {
+            (Role::Graph, _) => Err(self.refusal(Role::Generator)),
+            (Role::Voice, _) | (_, Ok(_)) => Ok(()),
+            // A model that reads no text has no tokenizer either, which is then not the cause.
+            (Role::Generator, Err(error)) => {
+                lanecast_models::decoder(&self.file, &self.location, options.for_building()).await.and(Err(error))
+            }
+            (_, Err(error)) => Err(error),
+        }
     }
 
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {

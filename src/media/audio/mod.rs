@@ -12,7 +12,7 @@ pub mod wav;
 pub use features::{FeatureExtractor, HOP_LENGTH, SAMPLE_RATE};
 use futures::stream::{self, LocalBoxStream, StreamExt};
 use lanecast_base::{Error, Result, ensure, error};
-use resample::Resampler;
+pub use resample::Resampler;
 
 /// Each costs a new filter.
 const MAX_RATE_CHANGES: usize = 1000;

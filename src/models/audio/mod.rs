@@ -3,6 +3,7 @@
 //! Transformers work on `[1, time, width]`, and convolutions on `[1, channels, time]`.
 
 pub mod encoder;
+pub mod piper;
 pub mod speech;
 pub mod whisper;
 

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::gemma4::ASSISTANT;
 use super::{CausalLm, DecoderFamily, FAMILIES};
-use crate::{Decoder, Head, Options, VISION_PARTS, column_of};
+use crate::{AS_A_GRAPH, Decoder, Head, Options, VISION_PARTS, column_of};
 
 const MODEL_TYPES: &[&[&str]] = &column_of!(FAMILIES.model_types);
 
@@ -79,7 +79,10 @@ pub async fn from_safetensors(config: &Json, tensors: &Tensors, options: Options
         let inner = config["text_config"].get("model_type").map(|text| format!(" around {text}"));
         let own = format!("{}{}", config["model_type"], inner.unwrap_or_default());
         let known = list(|family| family.model_types);
-        bail!(UnsupportedArchitecture, "config.json has the model_type {own}; those supported are {known}");
+        bail!(
+            UnsupportedArchitecture,
+            "config.json has the model_type {own}; {AS_A_GRAPH}; the decoders that load are {known}"
+        );
     };
     // The reader of safetensors has decoded MXFP4.
     if let Some(method) = config["quantization_config"].get("quant_method").filter(|&method| method != "mxfp4") {

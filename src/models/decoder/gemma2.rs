@@ -6,7 +6,7 @@ use lanecast_nn::{Activation, Aliases, Heads, Keys, Normalizer, Rotary, Scope, V
 use super::layer_types::Windows;
 use super::{CausalLm, DecoderFamily, LmOutputs};
 
-pub const GEMMA2: DecoderFamily = DecoderFamily {
+pub(super) const GEMMA2: DecoderFamily = DecoderFamily {
     defaults: &[
         ("num_attention_heads", 8.0),
         ("num_key_value_heads", 4.0),
@@ -65,7 +65,7 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
     finish(model, config.norm, x)
 }
 
-pub fn embed(model: &CausalLm) -> Result<Value> {
+pub(super) fn embed(model: &CausalLm) -> Result<Value> {
     model.embed((model.width as f32).sqrt())
 }
 
@@ -83,7 +83,7 @@ pub fn layer(
     Ok(x + norm("post_feedforward_layernorm", fed)?)
 }
 
-pub fn finish(model: &CausalLm, norm: Normalizer, x: Value) -> Result<LmOutputs> {
+pub(super) fn finish(model: &CausalLm, norm: Normalizer, x: Value) -> Result<LmOutputs> {
     let LmOutputs { hidden, logits } = model.finish(norm, x)?;
     Ok(LmOutputs { hidden, logits: logits.softcapped(model.keys.positive("final_logit_softcapping")?) })
 }

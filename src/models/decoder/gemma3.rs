@@ -2,22 +2,24 @@
 //! <https://arxiv.org/abs/2503.19786>
 
 use lanecast_base::Result;
-use lanecast_nn::Rotary;
+use lanecast_nn::{Defaults, Rotary};
 
 use super::gemma2::{self, Config};
 use super::{CausalLm, DecoderFamily, LmOutputs};
 
-pub const GEMMA3: DecoderFamily = DecoderFamily {
-    defaults: &[
-        ("num_attention_heads", 8.0),
-        ("num_key_value_heads", 4.0),
-        ("head_dim", 256.0),
-        ("max_position_embeddings", 131_072.0),
-        ("query_pre_attn_scalar", 256.0),
-        ("sliding_window", 4096.0),
-        ("sliding_window_pattern", 6.0),
-        ("rope_theta", 1e6),
-    ],
+pub const DEFAULTS: Defaults = &[
+    ("num_attention_heads", 8.0),
+    ("num_key_value_heads", 4.0),
+    ("head_dim", 256.0),
+    ("max_position_embeddings", 131_072.0),
+    ("query_pre_attn_scalar", 256.0),
+    ("sliding_window", 4096.0),
+    ("sliding_window_pattern", 6.0),
+    ("rope_theta", 1e6),
+];
+
+pub(super) const GEMMA3: DecoderFamily = DecoderFamily {
+    defaults: DEFAULTS,
     gguf_tensors: gemma2::GGUF_TENSORS,
     ..DecoderFamily::new("gemma3", &["gemma3_text"], build)
 };

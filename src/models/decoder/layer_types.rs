@@ -61,6 +61,14 @@ impl Windows {
         Self::new(keys, window(keys)?, Box::new(move |index| ends_period(index, period)))
     }
 
+    /// As `periodic`, but it is the first that has none.
+    pub fn after_each_full(keys: &Keys) -> Result<Self> {
+        let period = if sliding_flags(keys).is_some() { None } else { period(keys, "sliding_window_pattern")? };
+        let window = window(keys)?;
+        let is_full = move |index: usize| window.is_none() || period.is_some_and(|period| index.is_multiple_of(period));
+        Self::new(keys, window, Box::new(is_full))
+    }
+
     /// How many tokens a token sees in a layer, if not all.
     pub fn of(&self, index: usize) -> Result<Option<usize>> {
         Ok(if self.types.is_full(index)? { None } else { self.tokens })

@@ -2,15 +2,15 @@
 
 mod causal_lm;
 mod checkpoint;
-mod gemma2;
-mod gemma3;
+pub(crate) mod gemma2;
+pub(crate) mod gemma3;
 mod gemma3n;
 mod gemma4;
 mod gpt2;
 mod gpt_oss;
 mod granite;
 mod granite_hybrid;
-mod layer_types;
+pub(crate) mod layer_types;
 mod lfm2;
 mod llama;
 mod mistral;

@@ -2,9 +2,9 @@
 //! way, and DistilBERT, <https://arxiv.org/abs/1910.01108>, has no token types.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{DType, Expr, Math, Op, Reducer, dims};
+use lanecast_ir::{DType, Expr, Math, Op, Reducer};
 use lanecast_nn::{
-    Activation, Attention, Heads, Keys, Scope, Value, embedding, layer_norm, linear_to, map, map_to, op, tabulate,
+    Activation, Attention, Heads, Keys, Scope, Value, embedding, layer_norm, linear, linear_to, map, map_to, op,
 };
 
 use super::{EncoderFamily, TextBatch, TextNetwork};
@@ -17,13 +17,13 @@ pub const BERT: EncoderFamily = EncoderFamily {
         // A checkpoint with a head has its encoder under a name.
         ("model", ""),
         ("model", "bert"),
-        ("model", "roberta"),
         // The first ones had other names for a norm's tensors.
         ("LayerNorm.weight", "LayerNorm.weight"),
         ("LayerNorm.weight", "LayerNorm.gamma"),
         ("LayerNorm.bias", "LayerNorm.bias"),
         ("LayerNorm.bias", "LayerNorm.beta"),
     ],
+    gguf_tensors: &[],
     // The heads of pretraining, which sentence-transformers leaves out too.
     unused: &[
         "model.pooler",
@@ -39,6 +39,13 @@ pub const BERT: EncoderFamily = EncoderFamily {
 pub const ROBERTA: EncoderFamily = EncoderFamily {
     model_types: &["roberta", "xlm-roberta", "camembert"],
     read: |keys| Ok(Box::new(BertConfig::read(keys.clone(), Some(padding_id(&keys)?))?)),
+    tensors: &[
+        // Its classifier does not use its pooler, but has a layer like that.
+        ("model.pooler.dense", "classifier.dense"),
+        ("model", ""),
+        ("model", "roberta"),
+        ("classifier", "classifier.out_proj"),
+    ],
     ..BERT
 };
 
@@ -52,9 +59,10 @@ pub const DISTILBERT: EncoderFamily = EncoderFamily {
             ("num_attention_heads", "n_heads"),
             ("hidden_act", "activation"),
         ]);
-        Ok(Box::new(BertConfig { needs_token_types: false, ..BertConfig::read(keys, None)? }))
+        Ok(Box::new(BertConfig::read(keys, None)?.without_token_types()))
     },
     tensors: &[
+        ("model.pooler.dense", "pre_classifier"),
         ("model", ""),
         ("model", "distilbert"),
         ("encoder", "transformer"),
@@ -70,11 +78,11 @@ pub const DISTILBERT: EncoderFamily = EncoderFamily {
     ..BERT
 };
 
-struct BertConfig {
+pub struct BertConfig {
     layers: usize,
     width: usize,
     inner_width: usize,
-    heads: Heads,
+    pub heads: Heads,
     context: usize,
     epsilon: f32,
     activation: Activation,
@@ -107,20 +115,25 @@ impl TextNetwork for BertConfig {
     }
 
     fn forward(&self, weights: &Scope, batch: TextBatch) -> Result<Value> {
-        // Each row's first position, which is zero, and its length.
-        let lengths = Expr::index(1) * batch.lengths.at([Expr::index(0)]);
-        let lengths = tabulate(DType::I32, &dims![batch.lengths.size(0), 2], lengths)?;
-        let attention = Attention::new(self.heads).lengths(Some(lengths));
-        let mut x = self.embed(&weights.at("model.embeddings"), batch.tokens)?;
-        for index in 0..self.layers {
-            x = self.layer(&weights.at("model.encoder.layer").index(index), &attention, x)?;
-        }
-        Ok(x)
+        self.encode(weights, &batch.attention(self.heads)?, batch)
+    }
+
+    fn classify(&self, weights: &Scope, pooled: Value) -> Result<Value> {
+        let pooler = weights.at("model.pooler.dense");
+        ensure!(
+            !weights.is_gguf() || pooler.has("weight") && weights.has("classifier"),
+            UnsupportedArchitecture,
+            "the classifier lacks one of its two layers, cls and cls.output, so its scores would be wrong. llama.cpp's \
+             converter drops BERT's pooler; load the model's safetensors or ONNX"
+        );
+        let is_distilbert = self.padding_id.is_none() && !weights.has("model.embeddings.token_type_embeddings");
+        let activation = if is_distilbert { Activation::Relu } else { Activation::Tanh };
+        linear(&weights.at("classifier"), activation.apply(dense(&pooler, pooled, self.width)?)?)
     }
 }
 
 impl BertConfig {
-    fn read(keys: Keys, padding_id: Option<u16>) -> Result<Self> {
+    pub fn read(keys: Keys, padding_id: Option<u16>) -> Result<Self> {
         let keys = keys.with_defaults(&[("layer_norm_eps", 1e-12)]);
         if keys.get::<String>("position_embedding_type")?.is_some_and(|kind| kind != "absolute") {
             return Err(keys.unsupported("position_embedding_type"));
@@ -140,7 +153,20 @@ impl BertConfig {
         })
     }
 
-    fn embed(&self, weights: &Scope, tokens: Value) -> Result<Value> {
+    pub fn without_token_types(self) -> Self {
+        Self { needs_token_types: false, ..self }
+    }
+
+    pub(super) fn encode(&self, weights: &Scope, attention: &Attention, batch: TextBatch) -> Result<Value> {
+        let mut x = self.embed(&weights.at("model.embeddings"), batch)?;
+        for index in 0..self.layers {
+            x = self.layer(&weights.at("model.encoder.layer").index(index), attention, x)?;
+        }
+        Ok(x)
+    }
+
+    fn embed(&self, weights: &Scope, batch: TextBatch) -> Result<Value> {
+        let tokens = batch.tokens;
         let table = |name, least_rows: usize| {
             let [rows, _] = weights.matrix_sizes(name)?;
             weights.constant(name, &[rows.max(least_rows), self.width])
@@ -149,7 +175,9 @@ impl BertConfig {
         let positions = table("position_embeddings", first_position(self.padding_id) + self.context)?;
         let mut sum = words.expr() + positions.at([self.position_ids(tokens)?, Expr::index(2)]);
         if self.needs_token_types || weights.has("token_type_embeddings") {
-            sum = sum + table("token_type_embeddings", 1)?.at([Expr::from(0), Expr::index(2)]);
+            let types = table("token_type_embeddings", 1)?;
+            let row = if types.size(0) == 1.into() { 0.into() } else { batch.token_type() };
+            sum = sum + types.at([row, Expr::index(2)]);
         }
         self.norm(weights, map(sum)?)
     }

@@ -5,18 +5,27 @@ use lanecast_io::format::{Content, ModelFile, Tensors};
 use lanecast_io::source::Location;
 use lanecast_ir::names::TOKENS;
 use lanecast_ir::{DType, Dim, Graph, Op, dims};
-use lanecast_nn::{Keys, Weights, gguf, trace_with};
+use lanecast_nn::{Keys, Value, Weights, gguf, trace_with};
 use lanecast_onnx::{Check, Imported};
 
 use super::export::Export;
-use super::{EncoderFamily, FAMILIES, Pooling, TextBatch, TextNetwork, pooling};
+use super::{Dense, EncoderFamily, FAMILIES, Pooling, TextBatch, TextNetwork, model_type, pooling};
 
-/// The graph's input beside the tokens: how many of each row are no padding.
+/// The graph's input beside the tokens, `[rows, 2]`: how many of each row are no padding, and how many of those have
+/// the token type 0.
 pub const LENGTHS: &str = "lengths";
 
 pub struct TextEncoder {
     kind: EncoderKind,
-    pooling: Option<Pooling>,
+    readout: Readout,
+}
+
+/// What is made of a network's last hidden state.
+pub enum Readout {
+    /// With no pooling, the graph does that by itself.
+    Embedding(Option<Pooling>, Vec<Dense>),
+    /// Those of its classifier. A pooling overrules the model's own.
+    Logits(Option<Pooling>),
 }
 
 enum EncoderKind {
@@ -33,8 +42,7 @@ pub struct EncoderGraph {
 }
 
 impl TextEncoder {
-    /// `pooling` is `None` for a graph that pools by itself.
-    pub async fn open(file: &ModelFile, location: &Location, pooling: Option<Pooling>) -> Result<Self> {
+    pub async fn open(file: &ModelFile, location: &Location, readout: Readout) -> Result<Self> {
         let read = |family: Option<&'static EncoderFamily>, keys: Keys, tensors: &Tensors| -> Result<_> {
             let family = family.ok_or_else(|| error!(UnsupportedArchitecture, "{} is no text encoder", file.path))?;
             let weights = Weights::new(family.architecture, tensors.clone(), keys.is_gguf());
@@ -48,16 +56,18 @@ impl TextEncoder {
             }
             Content::Safetensors(tensors) => {
                 let config = file.config(location).await?;
-                let name = config["model_type"].as_str().unwrap_or_default();
+                let name = model_type(&config);
                 let family = FAMILIES.iter().find(|family| family.model_types.contains(&name));
                 read(family, Keys::json("config.json", &config), tensors)?
             }
             Content::Onnx(header) => {
                 let config = file.config(location).await?;
-                EncoderKind::Export(parts::onnx(async || Export::open(header, &config, location).await).await?)
+                EncoderKind::Export(
+                    parts::onnx(async || Export::open(header, &config, &readout, location).await).await?,
+                )
             }
         };
-        Ok(Self { kind, pooling })
+        Ok(Self { kind, readout })
     }
 
     /// The most tokens in a row.
@@ -71,22 +81,23 @@ impl TextEncoder {
     /// Adds itself to an empty `graph`, for batches of `[rows, columns]`.
     pub async fn build(&self, mut graph: Graph, shape: &[Dim; 2]) -> Result<EncoderGraph> {
         let tokens = graph.input(TOKENS, DType::I32, shape.to_vec())?;
-        let lengths = graph.input(LENGTHS, DType::I32, dims![&shape[0]])?;
+        let lengths = graph.input(LENGTHS, DType::I32, dims![&shape[0], 2])?;
         let batch = TextBatch { tokens: tokens.into(), lengths: lengths.into() };
-        let (mut graph, hidden, checks) = match &self.kind {
+        let (mut graph, result, checks) = match &self.kind {
             EncoderKind::Family(family, network, weights) => {
-                let (graph, hidden) = trace_with(graph, || forward(family, &**network, weights, batch))?;
-                (graph, hidden, Vec::new())
+                let (graph, result) = trace_with(graph, || self.forward(family, &**network, weights, batch))?;
+                (graph, result, Vec::new())
             }
             EncoderKind::Export(export) => {
-                let Imported { graph, checks, .. } =
-                    parts::onnx(async || export.import(graph, tokens, lengths).await).await?;
-                let hidden = graph.outputs[0].into();
-                (graph, hidden, checks)
+                let Imported { graph, checks, .. } = parts::onnx(async || export.import(graph, batch).await).await?;
+                let output = graph.outputs[0].into();
+                let (graph, result) = trace_with(graph, || match &self.readout {
+                    Readout::Embedding(pooling, dense) => Dense::apply(dense, pooling::pool(*pooling, output, batch)?),
+                    Readout::Logits(_) => pooling::pool(None, output, batch),
+                })?;
+                (graph, result, checks)
             }
         };
-        let pooled;
-        (graph, pooled) = trace_with(graph, || pooling::pool(self.pooling, hidden, batch))?;
 
         // The host checks the tokens.
         let (of_tokens, checks): (Vec<_>, Vec<_>) =
@@ -94,21 +105,32 @@ impl TextEncoder {
         let lookups = graph.nodes().iter().filter(|node| *node.op == Op::Gather && node.inputs[1] == tokens);
         let ends = lookups.map(|node| &graph.shape(node.inputs[0])[0]).chain(of_tokens.iter().map(|check| &check.end));
         let vocabulary = ends.filter_map(Dim::fixed).fold(i32::MAX as usize, usize::min);
-        graph.outputs = [pooled.id()].into_iter().chain(checks.iter().map(|check| check.culprit)).collect();
+        graph.outputs = [result.id()].into_iter().chain(checks.iter().map(|check| check.culprit)).collect();
         Ok(EncoderGraph { graph, checks, vocabulary })
     }
-}
 
-fn forward(
-    family: &EncoderFamily,
-    network: &dyn TextNetwork,
-    all: &Weights,
-    batch: TextBatch,
-) -> Result<lanecast_nn::Value> {
-    let weights = all.root();
-    let aliases = if weights.is_gguf() { gguf::TEXT_ENCODER_TENSORS } else { &[] };
-    let weights = weights.aliased(family.tensors).aliased(aliases);
-    let hidden = network.forward(&weights, batch)?;
-    family.unused.iter().for_each(|module| weights.ignore(module));
-    all.check_all_read(&|_| false).map(|()| hidden)
+    fn forward(
+        &self,
+        family: &EncoderFamily,
+        network: &dyn TextNetwork,
+        all: &Weights,
+        batch: TextBatch,
+    ) -> Result<Value> {
+        let weights = match all.root() {
+            root if root.is_gguf() => root.aliased(gguf::TEXT_ENCODER_TENSORS).aliased(family.gguf_tensors),
+            root => root.aliased(family.tensors),
+        };
+        let hidden = network.forward(&weights, batch)?;
+        let result = match &self.readout {
+            Readout::Embedding(pooling, dense) => Dense::apply(dense, pooling::pool(*pooling, hidden, batch)?)?,
+            Readout::Logits(pooling) => {
+                let remedy = "set the pooling option (--pooling) to the classifier_pooling of its config.json";
+                let unknown = || error!(InvalidArgument, "GGUF does not tell how this classifier pools; {remedy}");
+                let pooling = pooling.or(network.classifier_pooling()).ok_or_else(unknown)?;
+                network.classify(&weights, pooling::pool(Some(pooling), hidden, batch)?)?
+            }
+        };
+        family.unused.iter().for_each(|module| weights.ignore(module));
+        all.check_all_read(&|_| false).map(|()| result)
+    }
 }

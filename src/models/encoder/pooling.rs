@@ -22,8 +22,8 @@ pub enum Pooling {
 }
 
 /// `[rows, columns, width]` to `[rows, width]`, in F32. With no `pooling`, the graph has done that already.
-pub(super) fn pool(pooling: Option<Pooling>, hidden: Value, TextBatch { tokens, lengths }: TextBatch) -> Result<Value> {
-    let batch = tokens.shape();
+pub(super) fn pool(pooling: Option<Pooling>, hidden: Value, rows: TextBatch) -> Result<Value> {
+    let batch = rows.tokens.shape();
     let leading = &batch[..if pooling.is_some() { 2 } else { 1 }];
     let width = hidden.width();
     ensure!(
@@ -34,7 +34,7 @@ pub(super) fn pool(pooling: Option<Pooling>, hidden: Value, TextBatch { tokens, 
         hidden.shape()
     );
     let shape = dims![&batch[0], width];
-    let length = lengths.at([Expr::index(0)]);
+    let length = rows.length();
     let token = |column: Expr| hidden.at([Expr::index(0), column, Expr::index(1)]).cast(DType::F32);
     let each = |padding: f32| Expr::index(2).less(&length).select(token(Expr::index(2)), padding);
     match pooling {

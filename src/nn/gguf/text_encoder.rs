@@ -4,6 +4,8 @@ use crate::Aliases;
 
 /// Tensors of text encoders.
 pub const TEXT_ENCODER_TENSORS: Aliases = &[
+    ("model.pooler.dense", "cls"),
+    ("model", ""),
     ("embeddings.word_embeddings", "token_embd"),
     ("embeddings.position_embeddings", "position_embd"),
     ("embeddings.token_type_embeddings", "token_types"),
@@ -17,6 +19,7 @@ pub const TEXT_ENCODER_TENSORS: Aliases = &[
     ("intermediate.dense", "ffn_up"),
     ("output.dense", "ffn_down"),
     ("output.LayerNorm", "layer_output_norm"),
+    ("classifier", "cls.output"),
 ];
 
 /// Their keys, after the architecture's name.

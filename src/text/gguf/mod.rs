@@ -7,8 +7,8 @@ use lanecast_io::format::gguf::{Metadata, required};
 use words::Words;
 
 use super::tokenizer::{
-    AddedToken, Algorithm, Bert, Bpe, Charsmap, Cutter, Matches, Parts, Pattern, Pieces, Spelling, TextNormalizer,
-    Tokenizer, Unigram,
+    AddedToken, Algorithm, Bert, Bpe, Charsmap, Cutter, Matches, PairFrame, Parts, Pattern, Pieces, Spelling,
+    TextNormalizer, Tokenizer, Unigram,
 };
 
 pub const CHARSMAP: &str = "tokenizer.ggml.precompiled_charsmap";
@@ -62,6 +62,11 @@ pub fn tokenizer(metadata: &Metadata) -> Result<Tokenizer> {
              whitespace, t5 (Unigram) and bert (WordPiece) are supported"
         ),
     };
+    if let [Some(start), Some(end)] = frame {
+        // GGUF calls RoBERTa bert too, and only its vocabulary tells it apart.
+        let is_roberta = kind != "bert" && metadata.text("general.architecture")? == Some("bert");
+        parts.pair = if is_roberta { PairFrame::roberta(start, end) } else { PairFrame::bert(start, end) };
+    }
     parts.frame = frame.map(Vec::from_iter);
     let whole_tokens = vocabulary()?.whole_tokens(&parts.pieces)?;
     Tokenizer::new(parts, whole_tokens)
@@ -215,7 +220,7 @@ impl<'a> GgufVocabulary<'a> {
 
 fn parts(normalizers: Vec<TextNormalizer>, cutters: Vec<Cutter>, model: Algorithm, pieces: Pieces) -> Parts {
     let spelling = Spelling::SentencePiece { strips: false };
-    Parts { normalizers, cutters, model, pieces, spelling, frame: Default::default() }
+    Parts { normalizers, cutters, model, pieces, spelling, frame: Default::default(), pair: PairFrame::default() }
 }
 
 fn flag(metadata: &Metadata, name: &str, usually: bool) -> Result<bool> {

@@ -13,6 +13,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
+#[derive(Clone)]
 pub struct ChatTemplate {
     environment: Environment<'static>,
     pub source: String,

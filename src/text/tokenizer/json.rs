@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{
-    AddedToken, Algorithm, Bert, Bpe, Charsmap, Cutter, Matches, Parts, Pattern, Pieces, Prefixed, Spelling,
+    AddedToken, Algorithm, Bert, Bpe, Charsmap, Cutter, Matches, PairFrame, Parts, Pattern, Pieces, Prefixed, Spelling,
     TextNormalizer, Tokenizer, Unigram,
 };
 
@@ -37,6 +37,7 @@ impl Tokenizer {
             normalizers: Vec::new(),
             cutters: Vec::new(),
             frame: Default::default(),
+            pair: PairFrame::default(),
         };
         for step in steps(&file.get("normalizer")?, "normalizers") {
             parts.normalizers.extend(normalizers(step)?);
@@ -45,7 +46,8 @@ impl Tokenizer {
             parts.cutters.extend(cutters(step)?);
         }
         for step in steps(&file.get("post_processor")?, "processors") {
-            let [before, after] = frame(step)?;
+            let Some(([before, after], pair)) = frames(step)? else { continue };
+            parts.pair = pair;
             parts.frame[0].splice(..0, before);
             parts.frame[1].extend(after);
         }
@@ -172,24 +174,35 @@ fn cutters(step: &Value) -> Result<Vec<Cutter>> {
     }])
 }
 
-fn frame(step: &Value) -> Result<[Vec<u32>; 2]> {
-    let id = |id: &Value| u32::deserialize(id).map_err(|cause| error!(Tokenizer, "post_processor: {cause}"));
-    let mut frame = [Vec::new(), Vec::new()];
-    match kind(step) {
-        "ByteLevel" => {}
-        "BertProcessing" | "RobertaProcessing" => frame = [vec![id(&step["cls"][1])?], vec![id(&step["sep"][1])?]],
+/// The special tokens that a post-processor adds to one text and to two, if it adds any.
+fn frames(step: &Value) -> Result<Option<([Vec<u32>; 2], PairFrame)>> {
+    let id =
+        |role: &str| u32::deserialize(&step[role][1]).map_err(|cause| error!(Tokenizer, "post_processor: {cause}"));
+    let pair = match kind(step) {
+        "ByteLevel" => return Ok(None),
+        "BertProcessing" => PairFrame::bert(id("cls")?, id("sep")?),
+        "RobertaProcessing" => PairFrame::roberta(id("cls")?, id("sep")?),
         "TemplateProcessing" => {
-            let mut side = 0;
-            for part in step["single"].as_array().into_iter().flatten() {
-                match part["SpecialToken"]["id"].as_str() {
-                    Some(name) => frame[side].extend(field::<Vec<u32>>(&step["special_tokens"][name], "ids")?),
-                    None => side = 1,
-                }
-            }
+            let [before, after, _] = template(step, "single")?;
+            let is_typed = step["pair"].as_array().into_iter().flatten().any(|part| part["Sequence"]["type_id"] == 1);
+            return Ok(Some(([before, after], PairFrame { around: template(step, "pair")?, is_typed })));
         }
         _ => return Err(unsupported("post-processor", step)),
+    };
+    Ok(Some(([pair.around[0].clone(), pair.around[2].clone()], pair)))
+}
+
+/// The special tokens before the first text of a template, after it, and after the second.
+fn template(step: &Value, name: &str) -> Result<[Vec<u32>; 3]> {
+    let mut around: [Vec<u32>; 3] = Default::default();
+    let mut side = 0;
+    for part in step[name].as_array().into_iter().flatten() {
+        match part["SpecialToken"]["id"].as_str() {
+            Some(name) => around[side].extend(field::<Vec<u32>>(&step["special_tokens"][name], "ids")?),
+            None => side = 2.min(side + 1),
+        }
     }
-    Ok(frame)
+    Ok(around)
 }
 
 fn spelling(decoder: &Value) -> Spelling {

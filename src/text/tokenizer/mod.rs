@@ -8,7 +8,9 @@ mod added;
 mod bpe;
 mod charsmap;
 mod cut;
+mod decode;
 mod dialect;
+mod frame;
 mod json;
 mod matcher;
 mod model;
@@ -16,6 +18,7 @@ mod normalize;
 mod pattern;
 mod pieces;
 mod unigram;
+mod vocab_txt;
 
 use std::sync::OnceLock;
 
@@ -24,6 +27,8 @@ use added::{Added, Stretch};
 pub(super) use bpe::Bpe;
 pub(super) use charsmap::Charsmap;
 pub(super) use cut::{Cutter, Matches, Prefixed};
+pub(super) use frame::PairFrame;
+pub use frame::{Encoding, Truncation};
 use lanecast_base::{Result, ensure};
 use lanecast_grammar::{NEW_VOCABULARY, Vocabulary};
 pub(super) use model::Algorithm;
@@ -53,6 +58,7 @@ pub(super) struct Parts {
     pub pieces: Pieces,
     /// What goes before and after a whole text.
     pub frame: [Vec<u32>; 2],
+    pub pair: PairFrame,
     pub spelling: Spelling,
 }
 
@@ -113,12 +119,6 @@ impl Tokenizer {
             }
         }
         Ok(())
-    }
-
-    /// Between the special tokens that the tokenizer puts around a whole text.
-    pub fn encode_framed(&self, text: &str) -> Result<Vec<u32>> {
-        let [before, after] = &self.parts.frame;
-        Ok([&before[..], &self.encode(text)?, after].concat())
     }
 
     /// What goes before a raw prompt: a BOS token, or nothing.

@@ -45,6 +45,8 @@ pub fn router(name: String, queue: RequestQueue, max_body: u64, timeout: Duratio
         .route("/v1/completions", answering(Endpoint::Completions))
         .route("/v1/prefill", answering(Endpoint::Prefill))
         .route("/v1/embeddings", answering(Endpoint::Embeddings))
+        .route("/v1/rerank", answering(Endpoint::Rerank))
+        .route("/v1/classify", answering(Endpoint::Classify))
         .route("/v1/audio/transcriptions", answering(Endpoint::Transcriptions))
         .route("/v1/audio/translations", answering(Endpoint::Translations))
         .route("/v1/audio/speech", answering(Endpoint::Speech))

@@ -179,7 +179,8 @@ fn format(mut fields: Fields) -> Result<Value> {
         None | Some("text") => Value::Null,
         Some("json_object") => json!({"type": "json_object"}),
         Some("json_schema") => {
-            json!({"type": "json_schema", "json_schema": {"schema": fields.required::<Value>("schema")?}})
+            let schema = fields.required::<Value>("schema")?;
+            json!({"type": "json_schema", "json_schema": {"schema": schema, "description": fields.value("description")}})
         }
         Some(_) => return Err(fields.invalid("type", "must be text, json_object or json_schema")),
     };

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use lanecast_base::{Error, Reporter, Result, ensure, error};
 use lanecast_io::format::{self, Content, ModelFile};
 use lanecast_io::source::{Location, Store};
-use lanecast_models::Role;
 use lanecast_text::CacheScope;
 
 use super::{LoadedEncoder, MediaEncoder, Modality, OpenEncoders, Wanted};
@@ -19,7 +18,7 @@ impl OpenModel {
             Some(location) => Ok(Some(open_alone(location, &self.reporter).await?)),
             None => mmproj_beside(&self.file, &self.location, &self.reporter).await,
         };
-        if self.role != Role::Generator {
+        if !self.role.generates() {
             self.location.join(mmproj);
             return Ok(Self { mmproj: found?, ..self });
         }

@@ -51,14 +51,22 @@ impl OpenModel {
     }
 
     async fn insertions(&self, files: &Files) -> Result<Vec<Insertion>> {
-        let mut insertions = Vec::new();
-        for file in MediaFile::all(files) {
-            let encoder = self.encoders.get(file.modality)?;
-            let size = encoder.measure(file.bytes).await.map_err(|error| file.blame(error))?;
-            insertions.push(file.insertion(&**encoder, size));
-        }
-        Ok(insertions)
+        insertions(files, &|modality| Ok(&**self.encoders.get(modality)?)).await
     }
+}
+
+/// What takes the place of each file, from its size alone.
+async fn insertions<'a>(
+    files: &Files,
+    encoder_of: &dyn Fn(Modality) -> Result<&'a dyn MediaEncoder>,
+) -> Result<Vec<Insertion>> {
+    let mut insertions = Vec::new();
+    for file in MediaFile::all(files) {
+        let encoder = encoder_of(file.modality)?;
+        let size = encoder.measure(file.bytes).await.map_err(|error| file.blame(error))?;
+        insertions.push(file.insertion(encoder, size));
+    }
+    Ok(insertions)
 }
 
 impl Model {
@@ -80,13 +88,25 @@ impl Model {
     ) -> Result<(Prompt, ReplyForm)> {
         check_length(conversation.bytes(), self.context())?;
         let files = std::mem::take(&mut conversation.files);
+        let starts_text = !conversation.continues;
+        let (text, form) = self.render(conversation, &files)?;
+        Ok((Prompt { is_chat: starts_text, ..self.attach(&text, &files, scope).await? }, form))
+    }
+
+    /// Those of the prompt that `converse` would make, even past the context. No encoder runs.
+    pub(crate) async fn count_tokens(&self, mut conversation: Conversation) -> Result<usize> {
+        let files = std::mem::take(&mut conversation.files);
+        let (text, _) = self.render(conversation, &files)?;
+        let insertions = insertions(&files, &|modality| Ok(&*self.multimodal.get(modality)?.encoder)).await?;
+        Ok(self.text.insert(&text, insertions)?.0.len())
+    }
+
+    fn render(&self, conversation: Conversation, files: &Files) -> Result<(Escaped, ReplyForm)> {
         let mut media_tokens = Vec::new();
-        for modality in Modality::ALL.into_iter().filter(|modality| !modality.files(&files).is_empty()) {
+        for modality in Modality::ALL.into_iter().filter(|modality| !modality.files(files).is_empty()) {
             media_tokens.push(self.multimodal.get(modality)?.encoder.template_tokens());
         }
-        let starts_text = !conversation.continues;
-        let (text, form) = self.text.converse(conversation, &media_tokens)?;
-        Ok((Prompt { is_chat: starts_text, ..self.attach(&text, &files, scope).await? }, form))
+        self.text.converse(conversation, &media_tokens)
     }
 
     /// Which encoders it has.

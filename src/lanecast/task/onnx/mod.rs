@@ -73,8 +73,17 @@ struct TraceKey {
 impl OnnxModel {
     /// `sizes` fixes free axes, by their names.
     pub async fn open(location: Location, sizes: &HashMap<String, u64>, reporter: &Reporter) -> Result<Self> {
-        let open = async { OnnxFile::open(&format::open_onnx(&location, reporter).await?, &location).await };
-        let model = forget_if_damaged(&location, open.await).await?;
+        let header = forget_if_damaged(&location, format::open_onnx(&location, reporter).await).await?;
+        Self::of(&header, location, sizes, reporter).await
+    }
+
+    pub(super) async fn of(
+        header: &Rc<format::onnx::OnnxHeader>,
+        location: Location,
+        sizes: &HashMap<String, u64>,
+        reporter: &Reporter,
+    ) -> Result<Self> {
+        let model = forget_if_damaged(&location, OnnxFile::open(header, &location).await).await?;
         Ok(Self { ports: Ports::new(&model.header.graph, sizes), model, location, reporter: reporter.clone() })
     }
 
@@ -124,6 +133,16 @@ impl OnnxSession {
             Err(_) => self.model.prefetch(&self.traces.loader.reporter).await?,
         }
         self.keep().await
+    }
+
+    /// Makes its random numbers follow from `seed` alone. It must not have a trace yet.
+    pub(super) fn seeded(self) -> Self {
+        Self { entropy: 0, ..self }
+    }
+
+    /// For the next run.
+    pub(super) fn seed(&mut self, seed: u32) {
+        self.runs = seed;
     }
 
     /// Ends the load. After a failure it is tried again, so that a damaged file gives no results.

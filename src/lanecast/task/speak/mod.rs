@@ -1,74 +1,58 @@
-//! Text to speech. The talker runs ahead on the device, and its frames go to the vocoder a chunk at a time.
+//! Text to speech, with a model that generates the frames of a codec, or with a voice of Piper.
 
+mod codec;
+#[cfg(feature = "native")]
+mod espeak;
+mod piper;
 mod talker;
 mod vocoder;
 mod voice;
 
 use std::rc::Rc;
 
-use lanecast_base::Reporter;
-use lanecast_base::{Result, ensure, error};
+use codec::{CodecSpeaker, CodecSpeech};
+use lanecast_base::{Result, parts};
 use lanecast_io::source::Store;
-use lanecast_ir::{Bindings, Graph, Sampling};
 use lanecast_models::Role;
 pub use lanecast_models::audio::speech::RATE as SPEECH_RATE;
-use lanecast_models::audio::speech::{Script, ScriptRequest, Synthesizer};
-use lanecast_text::{GenerationConfig, Text};
-use tokio::sync::Mutex;
+use lanecast_text::Text;
+use piper::{PiperSpeaker, PiperSpeech};
+pub use voice::encode_voice;
 
 use super::options::check_range;
-use super::runner::Runner;
-use super::{GenerateOptions, LoadOptions, OpenModel, Placement};
-
-use talker::{Spoken, Talker};
-use vocoder::Vocoder;
-pub use voice::encode_voice;
+use super::{LoadOptions, OpenModel, Placement};
 
 /// Of 80 ms each.
 pub const CHUNK_FRAMES: usize = 4;
 
-/// The most positions of a prompt in one step.
-const PROMPT_CHUNK: usize = 128;
-
-/// A stream may have this many chunks.
-const ENDLESS: usize = 1 << 16;
-
-pub struct Speaker {
-    text: Text,
-    model: Synthesizer,
-    chunk_frames: usize,
-    reporter: Reporter,
-    /// Overlapping calls take turns.
-    runners: Mutex<Runners>,
-    pub placement: Placement,
+pub enum Speaker {
+    Codec(Box<CodecSpeaker>),
+    Piper(Box<PiperSpeaker>),
 }
 
-struct Runners {
-    voice: Runner,
-    talker: Runner,
-    vocoder: Runner,
+/// A text and options that have passed every check.
+pub enum Speech<'a> {
+    Codec(&'a CodecSpeaker, Box<CodecSpeech>),
+    Piper(&'a PiperSpeaker, PiperSpeech),
 }
 
 #[derive(Default)]
 pub struct SpeakOptions {
     /// A recording, of which the first 30 seconds count.
-    pub voice: Option<Vec<u8>>,
+    pub recording: Option<Vec<u8>>,
+    /// One of a Piper voice's speakers.
+    pub speaker: Option<String>,
+    /// What a Piper voice says in place of the text, in IPA.
+    pub phonemes: Option<String>,
     pub language: Option<String>,
+    pub speed: Option<f64>,
     pub temperature: Option<f64>,
     pub seed: Option<i64>,
     pub max_frames: Option<usize>,
 }
 
-/// A text and options that have passed every check.
-pub struct Speech {
-    script: Script,
-    voice: Vec<f32>,
-    sampling: Sampling,
-    max_frames: usize,
-}
-
 impl OpenModel {
-    /// After `with_mmproj`. The vocoder takes `chunk_frames` at a time.
+    /// After `with_mmproj`. A codec's vocoder takes `chunk_frames` at a time.
     pub async fn load_speaker(
         self,
         options: &LoadOptions,
@@ -76,88 +60,67 @@ impl OpenModel {
         store: Rc<dyn Store>,
     ) -> Result<Speaker> {
         options.check()?;
-        self.expect(Role::Speaker)?;
-        self.text.tokenizer()?;
-        let Self { text, file, mmproj, location, reporter, .. } = self;
-        let mmproj = mmproj.ok_or_else(|| error!(NotFound, "{} needs its mmproj, and none was found", file.path))?;
-        let mut model = Synthesizer::open(&file, &mmproj)?;
-        drop(file);
-        model.context = model.context.min(options.context.unwrap_or(usize::MAX));
-        let graphs =
-            [voice::graph(&model.voice)?, model.talker(options.for_building().cache)?, model.vocoder(chunk_frames)?];
-        model.check_read()?;
-        let device = &mut options.open_device(&graphs.each_ref(), store, &reporter).await?;
-        let [for_voice, for_talker, for_vocoder] = reporter.parts(graphs.each_ref().map(Graph::weight_bytes));
-        let [voice, talker, vocoder] = graphs;
-        let bounds = Bindings::step(PROMPT_CHUNK.min(model.context), model.context);
-        let runners = Runners {
-            voice: Runner::load(voice, voice::bounds(&model.voice), device, options, &for_voice).await?,
-            talker: Runner::load(talker, bounds, device, options, &for_talker).await?,
-            vocoder: Runner::load(vocoder, Bindings::step(1, ENDLESS), device, options, &for_vocoder).await?,
-        };
-        model.context = runners.talker.bounds().past;
-        location.keep().await?;
-        Ok(Speaker { placement: Placement::of(device), text, model, chunk_frames, reporter, runners: runners.into() })
+        Ok(match self.role {
+            Role::Voice => Speaker::Piper(parts::piper(async || self.load_piper(options, store).await).await?.into()),
+            _ => Speaker::Codec(
+                parts::speech(async || self.load_codec(options, chunk_frames, store).await).await?.into(),
+            ),
+        })
     }
 }
 
 impl Speaker {
-    /// The most positions of a voice, a text and its frames together.
+    /// The most positions of a voice, a text and its frames together. For Piper, the most phonemes of a sentence.
     pub fn context(&self) -> usize {
-        self.model.context
-    }
-
-    pub async fn prepare(&self, text: &str, options: SpeakOptions) -> Result<Speech> {
-        let SpeakOptions { voice, language, temperature, seed, max_frames } = options;
-        ensure!(!text.trim().is_empty(), InvalidArgument, "there is no text to speak");
-        ensure!(max_frames != Some(0), InvalidArgument, "the most frames must be at least 1");
-        check_range("temperature", temperature, 0.0..=10.0)?;
-        let voice = match voice {
-            Some(file) => voice::samples(&file).await?,
-            None => Vec::new(),
-        };
-        let voice_rows = voice::rows(&self.model.voice, &voice);
-        let tokenizer = self.text.tokenizer()?;
-        let script =
-            self.model.script(&ScriptRequest { tokenizer, text, language: language.as_deref(), voice_rows })?;
-        if let Some(warning) = script.warning {
-            self.reporter.warn(warning.into());
+        match self {
+            Self::Codec(speaker) => speaker.context(),
+            Self::Piper(_) => lanecast_models::audio::piper::MAX_PHONEMES,
         }
-        let own = &self.text.defaults;
-        let defaults = GenerationConfig::sampling(
-            own.temperature.or(Some(script.temperature)),
-            own.top_k.or(Some(50.0)),
-            own.top_p.or(Some(1.0)),
-            own.min_p,
-        );
-        let sampling = GenerateOptions { temperature, seed, ..GenerateOptions::default() }.sampling(&defaults)?;
-        Ok(Speech { script, voice, sampling, max_frames: max_frames.unwrap_or(usize::MAX) })
     }
 
+    pub fn placement(&self) -> &Placement {
+        match self {
+            Self::Codec(speaker) => &speaker.placement,
+            Self::Piper(speaker) => &speaker.placement,
+        }
+    }
+
+    pub fn text(&self) -> &Text {
+        match self {
+            Self::Codec(speaker) => &speaker.text,
+            Self::Piper(speaker) => &speaker.text,
+        }
+    }
+
+    /// Whether `name` is one of its speakers.
+    pub fn has_speaker(&self, name: &str) -> bool {
+        matches!(self, Self::Piper(speaker) if speaker.config.has_speaker(name))
+    }
+
+    /// The voice of eSpeak NG that must make its phonemes, if any.
+    pub fn espeak_voice(&self) -> Option<&str> {
+        if let Self::Piper(speaker) = self { speaker.config.espeak_voice.as_deref() } else { None }
+    }
+
+    pub async fn prepare(&self, text: &str, options: SpeakOptions) -> Result<Speech<'_>> {
+        check_range("temperature", options.temperature, 0.0..=10.0)?;
+        Ok(match self {
+            Self::Codec(speaker) => {
+                Speech::Codec(speaker, parts::speech(async || speaker.prepare(text, options).await).await?.into())
+            }
+            Self::Piper(speaker) => {
+                Speech::Piper(speaker, parts::piper(async || speaker.prepare(text, options).await).await?)
+            }
+        })
+    }
+}
+
+impl Speech<'_> {
     /// Emits samples at `SPEECH_RATE`. Dropping the future cancels it.
-    pub async fn speak(&self, speech: Speech, emit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
-        let Speech { script, voice, sampling, mut max_frames } = speech;
-        let runners = &mut *self.runners.lock().await;
-        let voice = voice::embed(&mut runners.voice, &self.model.voice, &voice).await?;
-        let vocoder = Vocoder {
-            runner: &mut runners.vocoder,
-            emit,
-            frame_width: self.model.frame,
-            chunk_frames: self.chunk_frames,
-            chunk: Vec::new(),
-        };
-        let mut talker = Talker::new(&self.model, &script, sampling, vocoder);
-        talker.open(&mut runners.talker, &voice).await?;
-        for utterance in &script.utterances {
-            let Spoken { frames, has_ended } = talker.speak(&mut runners.talker, utterance, max_frames).await?;
-            max_frames -= frames;
-            if max_frames == 0 {
-                break;
-            }
-            if !has_ended {
-                self.reporter.warn(format!("the speech had not ended after {frames} frames, and was cut"));
-            }
+    pub async fn speak(self, emit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Codec(speaker, speech) => parts::speech(async || speaker.speak(*speech, emit).await).await,
+            Self::Piper(speaker, speech) => parts::piper(async || speaker.speak(speech, emit).await).await,
         }
-        Ok(())
     }
 }

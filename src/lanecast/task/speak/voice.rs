@@ -10,7 +10,7 @@ use lanecast_ir::{Bindings, Graph};
 use lanecast_media::audio::Recording;
 use lanecast_models::audio::speech::{INPUT, OUTPUT, RATE, VoiceEncoder};
 
-use super::ENDLESS;
+use super::codec::ENDLESS;
 use crate::task::LoadOptions;
 use crate::task::runner::{Runner, sized};
 

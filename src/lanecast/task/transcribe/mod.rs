@@ -30,7 +30,7 @@ use window::{WindowOptions, WindowTranscriber, WindowTranscript};
 const TICK: usize = 2 * HOP_LENGTH;
 
 pub struct Transcriber {
-    text: Text,
+    pub text: Text,
     model: Whisper,
     /// Overlapping calls take turns, by the window.
     windows: Mutex<WindowTranscriber>,

@@ -13,6 +13,7 @@ use lanecast_ir::{Dim, Graph, names};
 use lanecast_kernels::VECTOR_TOKENS;
 use lanecast_models::encoder::{EncoderGraph, LENGTHS, TextEncoder};
 use lanecast_onnx::Check;
+use lanecast_text::Encoding;
 use tokio::sync::Mutex;
 
 use crate::task::LoadOptions;
@@ -55,15 +56,16 @@ impl Batches {
     }
 
     /// No input is empty or longer than the context.
-    pub async fn run(&self, inputs: &[Vec<u32>], progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
+    pub async fn run(&self, inputs: &[Encoding], progress: Progress<'_>) -> Result<Vec<Vec<f32>>> {
         let mut order: Vec<_> = (0..inputs.len()).collect();
-        sort::by_key(&mut order, |&index| Reverse(inputs[index].len()));
+        sort::by_key(&mut order, |&index| Reverse(inputs[index].ids.len()));
         let mut vectors = vec![Vec::new(); inputs.len()];
         let mut rest = &order[..];
         while !rest.is_empty() {
             let batch;
-            (batch, rest) = rest.split_at(rows_to_take(self.max_tokens, rest.iter().map(|&index| inputs[index].len())));
-            let rows: Vec<_> = batch.iter().map(|&index| &inputs[index][..]).collect();
+            (batch, rest) =
+                rest.split_at(rows_to_take(self.max_tokens, rest.iter().map(|&index| inputs[index].ids.len())));
+            let rows: Vec<_> = batch.iter().map(|&index| &inputs[index]).collect();
             let pooled = self.run_batch(&rows).await?;
             for (&index, vector) in batch.iter().zip(pooled.chunks(self.width.get())) {
                 vectors[index] = vector.into();
@@ -74,11 +76,11 @@ impl Batches {
     }
 
     /// The first row is the longest.
-    async fn run_batch(&self, rows: &[&[u32]]) -> Result<Vec<f32>> {
-        let columns = self.columns(rows[0].len());
-        let padded = rows.iter().flat_map(|row| row.iter().copied().chain(std::iter::repeat(0)).take(columns));
+    async fn run_batch(&self, rows: &[&Encoding]) -> Result<Vec<f32>> {
+        let columns = self.columns(rows[0].ids.len());
+        let padded = rows.iter().flat_map(|row| row.ids.iter().copied().chain(std::iter::repeat(0)).take(columns));
         let tokens: Vec<_> = padded.collect();
-        let lengths: Vec<_> = rows.iter().map(|row| row.len() as u32).collect();
+        let lengths: Vec<_> = rows.iter().flat_map(|row| [row.ids.len() as u32, row.first_type as u32]).collect();
         let inputs = TensorMap::new().with(names::TOKENS, &tokens).with(LENGTHS, &lengths);
         self.traces.lock().await.run(self, [rows.len(), columns], &inputs).await
     }

@@ -200,5 +200,7 @@ build_page() {
   rm -rf www/dist
   tsc -p www
   cp www/index.html www/style.css www/node_modules/marked/lib/marked.esm.js www/dist/
+  tsc -p www/examples
+  cp www/examples/*.html www/dist/examples/
   cp -R pkg www/dist/lanecast
 }

@@ -51,14 +51,18 @@ def check_labels(got, want, bound=1e-4):
 @pytest.mark.parametrize("form", ["safetensors", *map(only_full, ["ms-marco/model.onnx", "ms-marco-whole.gguf"])])
 def test_ms_marco(request, lanecast, form):
     is_original = form == "safetensors"
-    model = download(classifiers.MS_MARCO, "model.safetensors") if is_original else request.getfixturevalue("forms") / form
+    model = (
+        download(classifiers.MS_MARCO, "model.safetensors") if is_original else request.getfixturevalue("forms") / form
+    )
     results = rerank(lanecast, model, query=classifiers.QUESTION, documents=classifiers.PASSAGES)
     check_ranking(results, WANT["ms-marco"], 1e-3)
 
 
 @pytest.mark.full
 def test_llama_cpp_drops_the_pooler_of_ms_marco(lanecast, forms):
-    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "pooler", "rerank", forms / "ms-marco.gguf", "--query", "a", "--text", "b")
+    lanecast.fails(
+        "UNSUPPORTED_ARCHITECTURE", "pooler", "rerank", forms / "ms-marco.gguf", "--query", "a", "--text", "b"
+    )
 
 
 @pytest.mark.parametrize("form", ["safetensors", *map(only_full, ["sst-2/model.onnx", "sst-2.gguf"])])
@@ -87,6 +91,15 @@ def test_gguf(lanecast, site, case):
     check_ranking(rerank(lanecast, model, *options), WANT[f"{case} ranks"])
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["xlm-roberta", "modernbert", "qwen3-reranker"])
+def test_a_reranker_as_llama_cpp_converts_it(lanecast, forms, name):
+    case = json.loads((forms / f"tiny-{name}.json").read_text())
+    options = [*CPU, *EXACT, *(["--pooling", "mean"] if name == "modernbert" else [])]
+    results = rerank(lanecast, forms / f"tiny-{name}.gguf", *options, query=case["query"], documents=case["texts"])
+    check_ranking(results, case["want"])
+
+
 def test_a_gguf_whose_scores_would_be_wrong(lanecast, site):
     model = write_classifier_gguf(site / "bert.gguf", "bert", has_pooler=False)
     lanecast.fails("UNSUPPORTED_ARCHITECTURE", "drops BERT's pooler", "classify", model, *CPU, "--text", "a")
@@ -102,7 +115,7 @@ def test_other_problems(lanecast, site, problem):
 def test_an_export_gets_the_mask_and_the_token_types(lanecast, site):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 18]>
-        reranker (int64[b, t] input_ids, int64[b, t] attention_mask, int64[b, t] token_type_ids) => (float[b, 1] logits) {
+        g (int64[b, t] input_ids, int64[b, t] attention_mask, int64[b, t] token_type_ids) => (float[b, 1] logits) {
             words = Gather(word_table, input_ids)
             types = Gather(type_table, token_type_ids)
             x = Mul(words, types)

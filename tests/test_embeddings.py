@@ -57,7 +57,9 @@ def test_minilm(lanecast, repository, files):
 
 
 def real_encoder(repository):
-    return download(repository, "model.safetensors", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json")
+    return download(
+        repository, "model.safetensors", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json"
+    )
 
 
 @pytest.mark.parametrize("name", ["granite", *map(only_full, ["mpnet", "modernbert"])])
@@ -72,6 +74,13 @@ def test_modernbert_as_llama_cpp_converts_it(lanecast, forms):
     got = embed(lanecast, forms / "granite-embedding.gguf", [*SENTENCES[::3], LONG], *CPU)
     print("error", off := error(got, normalized(WANT["real-granite"])))
     assert off < BOUND
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["nomic", "gemma"])
+def test_a_tiny_model_as_llama_cpp_converts_it(lanecast, forms, name):
+    case = json.loads((forms / f"tiny-{name}.json").read_text())
+    assert error(embed(lanecast, forms / f"tiny-{name}.gguf", case["texts"], *CPU), np.array(case["want"])) < BOUND
 
 
 def test_minilm_truncates_as_sentence_transformers(lanecast):
@@ -138,7 +147,9 @@ def test_embedding_gemma_with_its_prompts(lanecast, server, site, form):
     for name in ["query", "document"]:
         got = embed(lanecast, model, TEXTS, *CPU, "--prompt-name", name, "--truncate")
         assert error(got, WANT[f"gemma-{name}"]) < BOUND
-    lanecast.fails("INVALID_ARGUMENT", '"qeury".* query, document', "embed", model, *CPU, "--prompt-name", "qeury", "--text", "a")
+    lanecast.fails(
+        "INVALID_ARGUMENT", '"qeury".* query, document', "embed", model, *CPU, "--prompt-name", "qeury", "--text", "a"
+    )
 
 
 def test_any_model_takes_the_names_query_and_document(lanecast, bert):
@@ -150,7 +161,10 @@ def test_any_model_takes_the_names_query_and_document(lanecast, bert):
 def test_truncating(lanecast, site):
     model = encoders.write_limited(site / "limited")
     assert error(embed(lanecast, model, TEXTS, *CPU, "--truncate"), WANT["limited"]) < BOUND
-    assert error(embed(lanecast, model, TEXTS, *CPU, "--truncate", "--prompt-name", "other"), WANT["limited-other"]) < BOUND
+    assert (
+        error(embed(lanecast, model, TEXTS, *CPU, "--truncate", "--prompt-name", "other"), WANT["limited-other"])
+        < BOUND
+    )
     assert error(embed(lanecast, model, TEXTS, *CPU), WANT["bert"]) < BOUND
     left = encoders.write_limited(site / "left", model_max_length=9, truncation_side="left")
     assert error(embed(lanecast, left, TEXTS, *CPU, "--truncate"), WANT["left"]) < BOUND
@@ -248,6 +262,11 @@ def test_quantizing_while_loading(lanecast, bert):
 def test_a_qwen3_embedder(lanecast, site, options):
     got = embed(lanecast, encoders.write_qwen3_embedder(site), TEXTS, "--kv-cache", "f32", *options)
     assert error(got, WANT["qwen3"]) < BOUND
+
+
+def test_an_embedder_that_takes_messages(lanecast, site):
+    got = embed(lanecast, encoders.write_templated(site), TEXTS, "--kv-cache", "f32", "--truncate", *CPU)
+    assert error(got, WANT["templated"]) < BOUND
 
 
 def test_a_qwen3_embedder_as_gguf(lanecast, site):
@@ -391,7 +410,16 @@ def test_a_position_past_an_exports_table_is_not_clamped(lanecast, bert):
 def test_a_long_input_is_refused_and_not_cut(lanecast, site, case):
     model, longest = write_encoder(site, case), "a " * (CONTEXT - 2)
     embed(lanecast, model, [longest], *CPU)
-    lanecast.fails("CONTEXT_OVERFLOW", f"input.1.: .* {CONTEXT + 1} tokens.*truncate", "embed", model, *CPU, "--text", "a", longest + "a")
+    lanecast.fails(
+        "CONTEXT_OVERFLOW",
+        f"input.1.: .* {CONTEXT + 1} tokens.*truncate",
+        "embed",
+        model,
+        *CPU,
+        "--text",
+        "a",
+        longest + "a",
+    )
     lanecast.fails("CONTEXT_OVERFLOW", "holds 4", "embed", model, *CPU, "--context", 4, "--text", "a b c")
 
 

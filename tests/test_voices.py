@@ -6,17 +6,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from huggingface_hub import hf_hub_download
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
 from bench.speech import kokoro
 from support.browser import run_session
 from support.marks import only_full
+from support.piper import real_voice
 from support.recorded import whole_error
 from support.sound import wav
 from support.whisper import real_whisper, words_of
-
-PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
 @pytest.fixture
@@ -41,8 +39,8 @@ def run_graph(request, lanecast, site):
 
 @pytest.mark.parametrize("where", ["cpu", *map(only_full, ["gpu", "wasm", "webgpu"])])
 def test_piper_matches_onnxruntime_and_whisper_understands_it(lanecast, run_graph, where):
-    model, settings = (Path(hf_hub_download("rhasspy/piper-voices", it)) for it in [PIPER, f"{PIPER}.json"])
-    known = json.loads(settings.read_text())["phoneme_id_map"]
+    model = real_voice()
+    known = json.loads(Path(f"{model}.json").read_text())["phoneme_id_map"]
     ids = [it for phoneme in "^ɡˈʊd mˈɔːɹnɪŋ tə juː." for it in known[phoneme] + known["_"]] + known["$"]
     feeds = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
     got, want = run_graph(where, model, feeds)

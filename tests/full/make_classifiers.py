@@ -40,7 +40,9 @@ def odds_of_yes(folder: Path, instruction: str) -> list[float]:
 
 def cross_encoded(folder: Path, **settings: Any) -> Any:
     pairs = [(QUERY, it) for it in DOCUMENTS]
-    return CrossEncoder(str(folder)).predict(pairs, batch_size=1, activation_fn=torch.nn.Identity(), **settings).tolist()
+    return (
+        CrossEncoder(str(folder)).predict(pairs, batch_size=1, activation_fn=torch.nn.Identity(), **settings).tolist()
+    )
 
 
 want = {}

@@ -18,8 +18,10 @@ with tempfile.TemporaryDirectory() as temporary:
     folders += [encoders.write_prompted(root / "prompted"), encoders.write_qwen3_embedder(root / "qwen3")]
     folders += [encoders.write_truncated(root / "truncated")]
     folders += [encoders.add_dense(encoders.write_encoder(root / "dense"), "cls", encoders.SQUASHING)]
-    folders += [encoders.add_dense(encoders.write_qwen3_embedder(root / "qwen3-dense"), "lasttoken", encoders.SQUASHING)]
-    folders += [encoders.write_limited(root / "limited")]
+    folders += [
+        encoders.add_dense(encoders.write_qwen3_embedder(root / "qwen3-dense"), "lasttoken", encoders.SQUASHING)
+    ]
+    folders += [encoders.write_limited(root / "limited"), encoders.write_templated(root / "templated")]
     folders += [encoders.write_limited(root / "left", model_max_length=9, truncation_side="left")]
     # One text at a time, so that the reference has no padding.
     vectors = {it.name: SentenceTransformer(str(it)).encode(encoders.TEXTS, batch_size=1) for it in folders}

@@ -52,6 +52,7 @@ python "$here/export_classifiers.py" .
 for model in ms-marco ms-marco-whole sst-2; do
   python $llama_cpp/convert_hf_to_gguf.py $model --outtype f32 --outfile $model.gguf
 done
+PYTHONPATH=$here/.. python -m full.convert_encoders $llama_cpp/convert_hf_to_gguf.py .
 
 # The converter fails on the causal masks that the published checkpoint has, and transformers saves it without them.
 python - <<'PYTHON'

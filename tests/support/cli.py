@@ -19,7 +19,20 @@ ROOT = Path(__file__).parents[2]
 BINARY = os.environ.get("LANECAST", str(ROOT / "target/debug/lanecast"))
 # Seconds for any one process, after which it counts as hung.
 TIMEOUT = 900
-LOADING = {"bench", "chat", "classify", "complete", "embed", "encode", "inspect", "rerank", "run", "serve", "speak", "transcribe"}
+LOADING = {
+    "bench",
+    "chat",
+    "classify",
+    "complete",
+    "embed",
+    "encode",
+    "inspect",
+    "rerank",
+    "run",
+    "serve",
+    "speak",
+    "transcribe",
+}
 
 
 @cache

@@ -14,7 +14,7 @@ from support.families import family, has_centred_weight, random_tensor
 from support.families_gguf import ARCHITECTURES as GGUF_ARCHITECTURES
 from support.gguf_model import finish
 from support.llama import Config, Weights
-from support.vocabulary import tiny_tokenizer
+from support.vocabulary import TEMPLATE, tiny_tokenizer
 
 Shapes = dict[str, list[int]]
 
@@ -55,7 +55,12 @@ BY_LAYER_TYPE = {
 }
 # Its published configuration has these beside the keys of transformers, and at first had only these.
 NOMIC = {"model_type": "nomic_bert", "n_embd": WIDTH, "n_inner": INNER, "n_layer": 2, "n_head": 4, "n_positions": 8192}
-NOMIC |= {"max_trained_positions": CONTEXT, "layer_norm_epsilon": 0.02, "activation_function": "swiglu", "causal": False}
+NOMIC |= {
+    "max_trained_positions": CONTEXT,
+    "layer_norm_epsilon": 0.02,
+    "activation_function": "swiglu",
+    "causal": False,
+}
 NOMIC |= {"rotary_emb_base": 100, "rotary_emb_fraction": 1.0, "rotary_emb_scale_base": None, "prenorm": False}
 GEMMA = {"model_type": "gemma3_text", "use_bidirectional_attention": True, "num_hidden_layers": 3, "sliding_window": 8}
 GEMMA |= {"num_key_value_heads": 2, "head_dim": 16, "query_pre_attn_scalar": 16, "rms_norm_eps": 0.02}
@@ -161,7 +166,8 @@ def write_json(path: Path, value: Any) -> None:
 def write_modules(folder: Path, pooling: str, *after: str) -> None:
     paths = {"": "Transformer"} | {f"{index}_{kind}": kind for index, kind in enumerate(["Pooling", *after], 1)}
     modules = [
-        {"name": path or "0", "path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in paths.items()
+        {"name": path or "0", "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for path, kind in paths.items()
     ]
     write_json(folder / "modules.json", modules)
     flags = {f"pooling_mode_{flag}": mode == pooling for mode, flag in POOLINGS.items()}
@@ -202,10 +208,14 @@ def dense_weights(layers: list[tuple[int, bool, str]], width: int = WIDTH) -> li
 def add_dense(folder: Path, pooling: str, layers: list[tuple[int, bool, str]]) -> Path:
     width = json.loads((folder / "config.json").read_text())["hidden_size"]
     write_modules(folder, pooling, *["Dense"] * len(layers), "Normalize")
-    for index, ((_, has_bias, activation), tensors) in enumerate(zip(layers, dense_weights(layers, width), strict=True), 2):
+    for index, ((_, has_bias, activation), tensors) in enumerate(
+        zip(layers, dense_weights(layers, width), strict=True), 2
+    ):
         outputs, inputs = tensors["linear.weight"].shape
         config = {"in_features": inputs, "out_features": outputs, "bias": has_bias}
-        write_json(folder / f"{index}_Dense/config.json", config | {"activation_function": f"torch.nn.modules.{activation}"})
+        write_json(
+            folder / f"{index}_Dense/config.json", config | {"activation_function": f"torch.nn.modules.{activation}"}
+        )
         save_file(tensors, folder / f"{index}_Dense/model.safetensors")
     return folder
 
@@ -235,12 +245,23 @@ def write_truncated(folder: Path) -> Path:
 
 
 def write_qwen3_embedder(folder: Path) -> Path:
-    """As Qwen3-Embedding is published: with no output layer or prefix, and an end token after each text."""
+    """As Qwen3-Embedding is published: with no output layer or prefix, an end token, and a template for nothing."""
     qwen3, tokenizer, end = family("qwen3"), tiny_tokenizer(), "<|im_end|>"
     tokenizer.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, 2)])
     tensors = {name.removeprefix("model."): it for name, it in qwen3.weights().items() if "lm_head" not in name}
     write_checkpoint(folder, qwen3.config, tensors, tokenizer, end)
     write_modules(folder, "lasttoken", "Normalize")
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    return folder
+
+
+def write_templated(folder: Path) -> Path:
+    """sentence-transformers 6 saves a model that has a chat template so, and makes a message of each text."""
+    write_qwen3_embedder(folder)
+    text = {"method": "forward", "method_output_name": "last_hidden_state"}
+    settings = {"modality_config": {"text": text, "message": text | {"format": "flat"}}, "max_seq_length": 60}
+    write_json(folder / "sentence_bert_config.json", settings | {"module_output_name": "token_embeddings"})
+    write_json(folder / "config_sentence_transformers.json", PROMPTED)
     return folder
 
 
@@ -280,7 +301,9 @@ def encoder_writer(path: Path, case: str, tensors: Weights) -> gguf.GGUFWriter:
     for name, tensor in tensors.items():
         kept = tensor[-CONTEXT:] if "position" in name else tensor + has_centred_weight(config["model_type"], name)
         own = f"model.{name}" if case == "gemma" else name
-        writer.add_tensor(name if name.startswith(("dense_", "cls.")) else str(names.get_name(own, (".weight", ".bias"))), kept)
+        writer.add_tensor(
+            name if name.startswith(("dense_", "cls.")) else str(names.get_name(own, (".weight", ".bias"))), kept
+        )
     return writer
 
 

@@ -23,7 +23,9 @@ NEXT_TOKEN_PARTS = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_n
 NEXT_TOKEN_PARTS |= {"norm": "shared_head_norm"}
 
 
-def write_family_gguf(path: Path, family: Family, tensors: Weights | None = None, tokenizer: Tokenizer | None = None) -> Path:
+def write_family_gguf(
+    path: Path, family: Family, tensors: Weights | None = None, tokenizer: Tokenizer | None = None
+) -> Path:
     writer = gguf.GGUFWriter(path, architecture(family))
     add_metadata(writer, family.gguf_metadata)
     add_byte_level_vocabulary(writer, tokenizer or tiny_tokenizer(), "gpt-2")

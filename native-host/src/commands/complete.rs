@@ -38,6 +38,7 @@ pub struct CompleteArgs {
 
 pub async fn run(CompleteArgs { prompt, tokens, logits, attached, generate, load }: CompleteArgs) -> Result<()> {
     let (opened, files) = attached.open(&load.model).await?;
+    opened.expect_decoder()?;
     // A prompt is made before the download, unless it needs the encoders.
     let plain = match &prompt {
         None => Some(Prompt::from_tokens(tokens.into_iter().map(token_id).collect::<Result<_>>()?)),

@@ -2,7 +2,7 @@
 
 use futures_lite::future::yield_now;
 use lanecast_base::{Result, ensure, sort};
-use lanecast_text::{CacheScope, Encoding, Pair};
+use lanecast_text::{CacheScope, Encoding};
 use serde_json::{Value, json};
 
 use super::embeddings::MAX_INPUTS;
@@ -51,8 +51,7 @@ impl ClassifierRequest {
         for (index, document) in documents.into_iter().enumerate() {
             let name = format!("documents[{index}]");
             let (document, _) = texts_of(document, &name, false)?;
-            let pair = Pair { instruction: instruction.as_deref(), query: &query, document: &document };
-            let input = model.encode_pair(&pair, truncates);
+            let input = model.encode_pair(instruction.as_deref(), [&query, &document], truncates);
             inputs.push(input.map_err(|error| error.within(format!("{name} with the query")))?);
             texts.push(document);
             // Other requests go on meanwhile.
@@ -76,7 +75,7 @@ impl ClassifierRequest {
             let name = format!("input[{index}]");
             let input = match &texts_of(item, &name, true)? {
                 (text, None) => model.encode(text, truncates),
-                (query, Some(document)) => model.encode_pair(&Pair { instruction: None, query, document }, truncates),
+                (first, Some(second)) => model.encode_pair(None, [first, second], truncates),
             };
             inputs.push(input.map_err(|error| error.within(name))?);
             yield_now().await;

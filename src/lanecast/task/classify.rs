@@ -7,7 +7,7 @@ use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::Store;
 use lanecast_models::encoder::{AnswerTokens, Dense, InputSettings, Labels, Readout};
 use lanecast_models::{Role, Scoring};
-use lanecast_text::{Encoding, Pair, PairTemplate, check_length};
+use lanecast_text::{Encoding, InputTemplate, TemplateInput, check_length};
 
 use super::{Backbone, LoadOptions, OpenModel, forget_if_damaged};
 
@@ -15,7 +15,7 @@ pub struct Classifier {
     pub labels: Labels,
     settings: InputSettings,
     /// A decoder's. Without one, a pair gets the tokenizer's special tokens.
-    template: Option<PairTemplate>,
+    template: Option<InputTemplate>,
     pub backbone: Backbone,
 }
 
@@ -53,23 +53,24 @@ impl OpenModel {
         Ok(Classifier { labels: labels.complete(backbone.width)?, settings, template, backbone })
     }
 
-    async fn pair_template(&self, scoring: Scoring, settings: &InputSettings) -> Result<Option<PairTemplate>> {
+    async fn pair_template(&self, scoring: Scoring, settings: &InputSettings) -> Result<Option<InputTemplate>> {
         if scoring == Scoring::Encoder {
             return Ok(None);
         }
         let is_qwen3 = match &self.file.content {
             Content::Gguf(gguf) => match gguf.metadata.text("tokenizer.chat_template.rerank")? {
-                Some(text) => return PairTemplate::with_placeholders(text).map(Some),
+                Some(text) => return InputTemplate::with_placeholders(text).map(Some),
                 None => gguf.metadata.text("general.architecture")? == Some("qwen3"),
             },
             _ => self.file.config(&self.location).await?["model_type"] == "qwen3",
         };
-        match self.text.pair_template(settings.template_variables.clone()) {
-            None if is_qwen3 => PairTemplate::qwen3().map(Some),
+        match self.text.input_template(settings.message_form.clone()).ok().filter(InputTemplate::takes_pairs) {
+            None if is_qwen3 => InputTemplate::qwen3_reranker().map(Some),
             None if scoring == Scoring::NextToken => {
                 bail!(ChatTemplate, "the reranker has no chat template for the roles query and document")
             }
-            own => Ok(own),
+            // A head may have been trained on the tokenizer's pairs, whatever template the decoder came with.
+            own => Ok(own.filter(|_| is_qwen3 || scoring == Scoring::NextToken || settings.is_message)),
         }
     }
 }
@@ -90,24 +91,32 @@ impl Classifier {
     }
 
     pub fn check_instruction(&self) -> Result<()> {
-        let takes = self.template.as_ref().is_some_and(PairTemplate::takes_instruction);
+        let takes = self.template.as_ref().is_some_and(InputTemplate::takes_instruction);
         ensure!(takes, InvalidArgument, "instruction: the model takes none");
         Ok(())
     }
 
-    pub fn encode_pair(&self, pair: &Pair, truncates: bool) -> Result<Encoding> {
+    pub fn encode_pair(
+        &self,
+        instruction: Option<&str>,
+        [query, document]: [&str; 2],
+        truncates: bool,
+    ) -> Result<Encoding> {
         let tokenizer = self.backbone.text().tokenizer()?;
         let truncation = self.settings.truncation(truncates, self.backbone.context);
         let prompt = &self.settings.default_prompt[..];
         let encoding = match &self.template {
             Some(template) => {
-                let instruction = pair.instruction.or(Some(prompt).filter(|prompt| !prompt.is_empty()));
-                let [query, document] = [self.clip(pair.query, truncates)?, self.clip(pair.document, truncates)?];
-                template.encode(tokenizer, &Pair { instruction, query, document }, truncation)?.into()
+                let input = TemplateInput {
+                    instruction: instruction.unwrap_or(prompt),
+                    query: Some(self.clip(query, truncates)?),
+                    text: self.clip(document, truncates)?,
+                };
+                template.encode(tokenizer, input, truncation)?.into()
             }
             None => {
-                let first = self.tokens(prompt, pair.query, truncates)?;
-                tokenizer.frame_pair(&first, &self.tokens("", pair.document, truncates)?, truncation)
+                let first = self.tokens(prompt, query, truncates)?;
+                tokenizer.frame_pair(&first, &self.tokens("", document, truncates)?, truncation)
             }
         };
         self.backbone.check(&encoding.ids).map(|()| encoding)

@@ -6,12 +6,13 @@ use lanecast_base::{Result, ensure};
 use lanecast_io::source::Store;
 use lanecast_models::Role;
 use lanecast_models::encoder::{EmbeddingRecipe, InputSettings, Readout};
-use lanecast_text::{CacheScope, Encoding, Truncation, check_length};
+use lanecast_text::{CacheScope, Encoding, InputTemplate, TemplateInput, Truncation, check_length};
 
 use super::{Backbone, LoadOptions, OpenModel, Progress, forget_if_damaged};
 
 pub struct Embedder {
     settings: InputSettings,
+    template: Option<InputTemplate>,
     normalizes: bool,
     pub backbone: Backbone,
 }
@@ -35,11 +36,13 @@ impl OpenModel {
         let EmbeddingRecipe { settings, pooling, dense, normalizes, source } =
             forget_if_damaged(&self.location, recipe).await?;
         self.location.join(source);
+        let template =
+            settings.is_message.then(|| self.text.input_template(settings.message_form.clone())).transpose()?;
         let backbone = match self.role {
             Role::Encoder => self.load_encoder(Readout::Embedding(pooling, dense), options, store).await?,
             _ => self.load_pooled_decoder(pooling, &dense, options, store).await?,
         };
-        Ok(Embedder { settings, normalizes, backbone })
+        Ok(Embedder { settings, template, normalizes, backbone })
     }
 }
 
@@ -54,8 +57,12 @@ impl Embedder {
         let text = truncation.clip(text);
         check_length(text.len(), self.backbone.context)?;
         let prompt = self.settings.prompt(options.prompt_name.as_deref())?;
-        let ids = self.backbone.text().tokenizer()?.encode(&self.settings.input(prompt, text))?;
-        self.frame(&ids, options)
+        let tokenizer = self.backbone.text().tokenizer()?;
+        let Some(template) = &self.template else {
+            return self.frame(&tokenizer.encode(&self.settings.input(prompt, text))?, options);
+        };
+        let ids = template.encode(tokenizer, TemplateInput { instruction: prompt, query: None, text }, truncation)?;
+        self.backbone.check(&ids).map(|()| ids.into())
     }
 
     /// For ids with no special tokens around them.

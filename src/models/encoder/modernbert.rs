@@ -53,6 +53,8 @@ impl ModernBert {
             ("sliding_window", "local_attention"),
             ("sliding_window_pattern", "global_attn_every_n_layers"),
             ("layer_norm_eps", "norm_eps"),
+            // GGUF's converter takes that key for an RMSNorm's.
+            ("layer_norm_eps", "attention.layer_norm_rms_epsilon"),
         ]);
         let keys = keys.with_defaults(&[
             ("max_position_embeddings", 8192.0),

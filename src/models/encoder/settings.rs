@@ -3,8 +3,8 @@
 use lanecast_base::{Result, bail, ensure};
 use lanecast_io::source::Location;
 use lanecast_nn::Keys;
-use lanecast_text::Truncation;
-use serde_json::{Map, Value as Json};
+use lanecast_text::{MessageForm, Truncation};
+use serde_json::Value as Json;
 
 /// What models call their prompt for documents.
 const DOCUMENT: [&str; 3] = ["document", "passage", "corpus"];
@@ -22,8 +22,9 @@ pub struct InputSettings {
     lowercases: bool,
     max_tokens: Option<usize>,
     truncates_left: bool,
-    /// For a reranker's chat template.
-    pub template_variables: Map<String, Json>,
+    /// Whether each input goes through the chat template.
+    pub is_message: bool,
+    pub message_form: MessageForm,
 }
 
 impl InputSettings {
@@ -39,6 +40,8 @@ impl InputSettings {
         // A tokenizer with no limit has 1e30.
         let max_tokens = network.get::<f64>("max_seq_length")?.or(tokenizer.get("model_max_length")?);
         let variables = network.at("processing_kwargs")?.get::<Json>("chat_template")?;
+        let modalities = network.at("modality_config")?;
+        let format = modalities.at("message")?.get::<String>("format")?;
         Ok(Self {
             prompts: listed.names().into_iter().map(prompt).collect::<Result<_>>()?,
             default_prompt: default_name.map_or(Ok(String::new()), |name| listed.need(&name))?,
@@ -47,7 +50,11 @@ impl InputSettings {
             lowercases: network.or("do_lower_case", false)?,
             max_tokens: max_tokens.map(|tokens| tokens as usize).filter(|&tokens| tokens > 0),
             truncates_left: tokenizer.get::<String>("truncation_side")?.is_some_and(|side| side == "left"),
-            template_variables: variables.and_then(|it| it.as_object().cloned()).unwrap_or_default(),
+            is_message: modalities.has("message"),
+            message_form: MessageForm {
+                variables: variables.and_then(|it| it.as_object().cloned()).unwrap_or_default(),
+                has_parts: format.is_some_and(|format| format == "structured"),
+            },
         })
     }
 

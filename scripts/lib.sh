@@ -181,6 +181,7 @@ build_package() {
   build_module web text lanecast
   build_module web onnx onnx
   build_module web grammar grammar
+  build_module web vectors vectors
   build_module codecs '' codecs
   rm pkg/wasm/*.wasm.d.ts
   node pkg-template/tools/stamp.js

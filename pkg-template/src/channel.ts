@@ -15,8 +15,9 @@ export interface Port {
   setBusy?(isBusy: boolean): void;
 }
 
-export function unavailable(cause: unknown): LanecastError {
-  const advice = "check the page's Content Security Policy, or pass worker: false";
+const ADVICE = "check the page's Content Security Policy, or pass worker: false";
+
+export function unavailable(cause: unknown, advice = ADVICE): LanecastError {
   return new LanecastError('ENGINE_UNAVAILABLE', `lanecast's worker did not start (${cause}); ${advice}`);
 }
 
@@ -26,11 +27,11 @@ export class Channel<Call extends { kind: string }> {
   #calls = 0;
   crash: LanecastError | undefined;
 
-  constructor(worker: Port) {
+  constructor(worker: Port, advice?: string) {
     this.#worker = worker;
     worker.onmessage = ({ data }: MessageEvent<FromWorker>) => this.#listeners.get(data.id)?.(data);
     worker.onerror = ({ message }) => {
-      this.end(message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load'));
+      this.end(message ? new LanecastError('INTERNAL', message) : unavailable('its script did not load', advice));
     };
   }
 

@@ -10,6 +10,7 @@ const GRAMMAR = 'wasm/grammar_bg.wasm';
 const MULTIMODAL = ['decoders', 'multimodal', 'convolution'];
 const RARE_ONNX = ['operators', 'convolution', 'doubles'];
 const CPU = ['cpu', 'relaxed'];
+const VECTORS = ['vectors/index.js', 'vectors/worker.js', 'wasm/vectors_bg.wasm'];
 const ON_REQUEST = ['graphemes', 'drafts', 'prefixes'];
 
 /** @param {string[]} parts */
@@ -41,6 +42,8 @@ const JOBS = [
   { name: 'lanecast/onnx on the CPU', files: [...onnx(...CPU), 'thread.js'] },
   { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX, ...CPU) },
   { name: 'lanecast/check', files: ['check.js', 'wasm/onnx_bg.wasm', 'wasm/onnx_diagnostics.wasm'] },
+  { name: 'lanecast/vectors', files: VECTORS },
+  { name: 'lanecast/vectors on the GPU', files: [...VECTORS, 'wasm/vectors_gpu.wasm'] },
 ];
 
 for (const { name, files, budget = ANY_JOB } of JOBS) {

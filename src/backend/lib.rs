@@ -17,7 +17,7 @@ pub use gpu::adapters::offer_cuda;
 #[cfg(target_arch = "wasm32")]
 pub use gpu::browser;
 pub use gpu::{Buffer, ForeignBuffer, Gpu, KernelProfile, Level, Tuning};
-use lanecast_base::{Code, Reporter, Result, parts};
+use lanecast_base::{Code, Reporter, Result, error, parts};
 use lanecast_cpu::Cpu;
 #[cfg(target_arch = "wasm32")]
 pub use lanecast_cpu::threads;
@@ -186,6 +186,14 @@ impl Device {
     pub async fn load(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {
         self.admit(&graph).await?;
         self.load_untested(graph, wanted, reporter).await
+    }
+
+    /// As `load`, with weights of its own, for a caller whose wasm module has none of the other backends.
+    pub async fn load_on_gpu(&self, graph: &Graph, reporter: &Reporter) -> Result<Box<dyn Session>> {
+        let gpu = self.gpu().ok_or_else(|| error!(NoAdapter, "there is no GPU to use"))?;
+        self.admit(graph).await?;
+        let weights = &mut Default::default();
+        Ok(Box::new(gpu::Replay::load(gpu.clone(), graph, Bindings::default(), weights, reporter).await?))
     }
 
     async fn load_untested(&mut self, graph: Graph, wanted: Bindings, reporter: &Reporter) -> Result<Box<dyn Session>> {

@@ -39,6 +39,8 @@ pub enum Code {
     InvalidImage,
     /// A recording cannot be decoded, or is too long.
     InvalidAudio,
+    /// A vector index or its snapshot is damaged, or of a newer version.
+    InvalidIndex,
     /// A JSON schema is invalid, or cannot be enforced.
     UnsupportedSchema,
     /// A token id is not in the vocabulary.

@@ -68,4 +68,6 @@ parts! {
     catalog,
     /// Benchmarks, and the check of all kernels on a device.
     diagnostics,
+    /// All that a vector index needs to search on the GPU.
+    gpu,
 }

@@ -33,6 +33,8 @@ mod native;
 mod openai;
 #[allow(missing_docs, reason = "it is internal, but for the options and the tensor")]
 mod task;
+#[cfg(feature = "native")]
+pub mod vectors;
 
 #[cfg(feature = "native")]
 pub use api::{ChatModel, ChatOptions, Element, EmbeddingModel, InferenceSession, ModelSource, Reply, ReplyStream};

@@ -21,6 +21,8 @@ mod store;
 mod text;
 mod threads;
 mod unicode;
+#[cfg(feature = "vectors")]
+mod vectors;
 mod webgpu;
 
 use std::rc::Rc;
@@ -35,11 +37,12 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
 /// Passes the browser's abilities to the layers below.
-#[cfg(any(feature = "text", feature = "onnx"))]
+#[cfg(any(feature = "text", feature = "onnx", feature = "vectors"))]
 #[wasm_bindgen(start, private)]
 fn start() {
     lanecast_base::parts::FETCH.provide(|name| Box::pin(async { parts::fetch(name).await.map(drop) }));
     lanecast_backend::browser::BROWSER.provide(&webgpu::WebGpu);
+    #[cfg(any(feature = "text", feature = "onnx"))]
     lanecast_backend::threads::WORKERS.provide(&threads::WebWorkers);
     #[cfg(feature = "text")]
     {

@@ -6,7 +6,8 @@ use wasm_bindgen::prelude::*;
 
 // pkg-template/tools/module.js writes these scripts.
 #[cfg_attr(feature = "text", wasm_bindgen(raw_module = "./lanecast_parts.js"))]
-#[cfg_attr(not(feature = "text"), wasm_bindgen(raw_module = "./onnx_parts.js"))]
+#[cfg_attr(not(any(feature = "text", feature = "vectors")), wasm_bindgen(raw_module = "./onnx_parts.js"))]
+#[cfg_attr(all(not(feature = "text"), feature = "vectors"), wasm_bindgen(raw_module = "./vectors_parts.js"))]
 extern "C" {
     #[wasm_bindgen(catch, js_name = fetchPart)]
     async fn fetch_part(name: &str, exports: JsValue) -> Result<JsValue, JsValue>;

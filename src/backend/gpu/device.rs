@@ -132,7 +132,7 @@ impl Gpu {
         self.ledger.live.get()
     }
 
-    pub(super) fn healthy(&self) -> Result<()> {
+    pub fn healthy(&self) -> Result<()> {
         self.fault.get().cloned().map_or(Ok(()), Err)
     }
 

@@ -52,6 +52,13 @@ pub fn locate(path: &Path) -> Result<Location> {
     })
 }
 
+/// A file that is no part of a model.
+pub fn open_file(path: &Path) -> io::Result<Rc<dyn File>> {
+    let file = fs::File::open(path)?;
+    let name = path.display().to_string();
+    Ok(Rc::new(LocalFile { model: name.clone(), name, metadata: file.metadata()?, file }))
+}
+
 struct LocalFolder {
     root: PathBuf,
     name: String,

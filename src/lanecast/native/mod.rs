@@ -1,5 +1,6 @@
 //! What a desktop or a server lends the engine: its files, its network and its environment.
 
+mod commits;
 mod disk;
 mod http;
 mod prune;
@@ -16,7 +17,9 @@ use lanecast_base::Result;
 use lanecast_io::source::{Host, HubOptions, Location, Store};
 use url::Url;
 
+pub(crate) use commits::{DiskLog, Export};
 use disk::DiskStore;
+pub(crate) use disk::open_file;
 pub use disk::{draft, io_error, listed_name};
 
 /// With the Hub as the environment sets it.

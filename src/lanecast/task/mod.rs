@@ -17,6 +17,7 @@ mod slots;
 mod speak;
 mod traces;
 mod transcribe;
+mod vectors;
 
 use std::rc::Rc;
 
@@ -45,6 +46,7 @@ pub use repeats::repeats;
 use slots::Slots;
 pub use speak::{CHUNK_FRAMES, SPEECH_RATE, SpeakOptions, Speaker, Speech};
 pub use transcribe::{Dictation, Subtitles, Timing, TranscribeOptions, Transcriber, Transcript, Update};
+pub use vectors::gpu_for_index;
 
 /// Hears how much of a long job is done, and of how much.
 pub type Progress<'a> = &'a mut dyn FnMut(usize, usize);

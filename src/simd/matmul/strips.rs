@@ -224,6 +224,21 @@ impl Strips {
         })
     }
 
+    /// What `write_row` was given, of Q4_0 or Q8_0.
+    pub fn read_plain_blocks(&self, index: usize, all: &[u8]) -> Vec<u8> {
+        let (codes, factors) = all[index / self.lanes * self.bytes()..].split_at(self.code_bytes());
+        let place = |vector: usize| vector * self.lanes + index % self.lanes;
+        let signs = if self.bits == 8 { ONES * 128 } else { 0 };
+        let mut row = Vec::with_capacity(self.bytes() / self.lanes);
+        for unit in 0..self.units {
+            row.extend(&factors[2 * place(unit)..][..2]);
+            for vector in unit * self.bits..(unit + 1) * self.bits {
+                row.extend((word(codes, 4 * place(vector)) ^ signs).to_le_bytes());
+            }
+        }
+        row
+    }
+
     pub fn read_row(&self, index: usize, all: &[u8], out: &mut [f32]) {
         let (codes, factors) = all[index / self.lanes * self.bytes()..].split_at(self.code_bytes());
         let place = |vector: usize| vector * self.lanes + index % self.lanes;

@@ -11,6 +11,7 @@ const MULTIMODAL = ['decoders', 'multimodal', 'convolution'];
 const RARE_ONNX = ['operators', 'convolution', 'doubles'];
 const CPU = ['cpu', 'relaxed'];
 const ON_REQUEST = ['graphemes', 'drafts', 'prefixes', 'tokens'];
+const VECTORS = ['vectors/index.js', 'vectors/worker.js', 'wasm/vectors_bg.wasm'];
 
 /** @param {string[]} parts */
 const load = (...parts) => ['index.js', 'worker.js', ...['bg', ...parts].map((part) => `wasm/lanecast_${part}.wasm`)];
@@ -42,6 +43,8 @@ const JOBS = [
   { name: 'lanecast/onnx on the CPU', files: [...onnx(...CPU), 'thread.js'] },
   { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX, ...CPU) },
   { name: 'lanecast/check', files: ['check.js', 'wasm/onnx_bg.wasm', 'wasm/onnx_diagnostics.wasm'] },
+  { name: 'lanecast/vectors', files: VECTORS },
+  { name: 'lanecast/vectors on the GPU', files: [...VECTORS, 'wasm/vectors_gpu.wasm'] },
 ];
 
 for (const { name, files, budget = ANY_JOB } of JOBS) {

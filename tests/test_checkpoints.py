@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 
 from support import audio, encoders, llama, vision
@@ -13,7 +12,6 @@ from support.families import COLUMNS, family
 from support.families_gguf import gguf_tensors, write_family_gguf
 from support.hub import download
 from support.llama import TINY, error, random_weights
-from support.marks import only_full
 from support.safetensors_model import write_safetensors
 from support.whisper import write_whisper
 
@@ -51,7 +49,7 @@ def test_an_unread_tensor_of_a_decoder_is_named(lanecast, tiny, name):
     lanecast.fails("UNSUPPORTED_ARCHITECTURE", name, "complete", add_tensors(tiny, name), *RUN)
 
 
-@pytest.mark.parametrize("name", ["blk.0.attn_sinks.weight", "blk.9.attn_norm.weight", "cls.output.weight"])
+@pytest.mark.parametrize("name", ["blk.0.attn_sinks.weight", "blk.9.attn_norm.weight", "cls.output.bias"])
 def test_an_unread_tensor_of_a_gguf_is_named(lanecast, site, name):
     model = family("qwen3")
     path = write_family_gguf(site / "model.gguf", model, gguf_tensors(model) | {name: SOME})
@@ -94,8 +92,8 @@ def test_an_output_layer_is_used_with_its_bias_unless_it_is_a_copy(lanecast, sit
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("classifier.weight", "reranker or a classifier"),
-        ("qa_outputs.weight", "reranker or a classifier"),
+        ("classifier.weight", "is a head"),
+        ("qa_outputs.weight", "is a head"),
         ("linear.weight", ""),
         ("encoder.layer.0.attention.self.distance_embedding.weight", ""),
     ],
@@ -113,13 +111,9 @@ def test_what_published_embedders_carry_unused(lanecast, site):
     assert error(np.array(got), np.load(encoders.FIXTURE)["bert-old"]) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "repository",
-    ["cross-encoder/ms-marco-MiniLM-L6-v2", only_full("distilbert/distilbert-base-uncased-finetuned-sst-2-english")],
-)
-def test_a_real_reranker_and_classifier_are_no_embedders(lanecast, repository):
-    _, model = (hf_hub_download(repository, file) for file in ["config.json", "model.safetensors"])
-    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "classifier.weight is the head", "embed", model, *CPU, "--text", "a")
+def test_a_real_reranker_is_no_embedder(lanecast):
+    model = download("cross-encoder/ms-marco-MiniLM-L6-v2", "model.safetensors")
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "use rerank", "embed", model, *CPU, "--text", "a")
 
 
 @pytest.mark.full

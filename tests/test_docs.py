@@ -11,12 +11,13 @@ from typing import NamedTuple
 import onnx
 import pytest
 
-from support import audio, vision
+from support import audio, classifiers, vision
 from support.browser import run
 from support.cli import ROOT
 from support.encoders import write_encoder
 from support.graphs import parse
 from support.llama import TINY, random_weights
+from support.piper import LJSPEECH, VOICES, write_toy_voice
 from support.projects import MODULES, TSC, Project
 from support.safetensors_model import write_safetensors
 from support.scripted import write_scripted
@@ -80,7 +81,7 @@ def end_replies_soon(model):
 def manual(tmp_path_factory, tarball):
     """A project with the package, and with every model and file that a sample names."""
     project = Project(tmp_path_factory.mktemp("manual"), tarball, "--offline")
-    for name in ["ai", "@ai-sdk", "openai"]:
+    for name in ["ai", "@ai-sdk", "openai", "phonemizer"]:
         project.borrow(name, MODULES / name)
     folder = project.folder
     end_replies_soon(write_safetensors(folder / "HuggingFaceTB/SmolLM2-135M-Instruct", TINY, random_weights(TINY)))
@@ -88,6 +89,9 @@ def manual(tmp_path_factory, tarball):
     end_replies_soon(audio.case("voxtral").write(folder / "voxtral"))
     write_scripted(folder / "ibm-granite/granite-4.0-350m")
     write_encoder(folder / "sentence-transformers/all-MiniLM-L6-v2")
+    classifiers.write_reranker(folder / classifiers.MS_MARCO)
+    classifiers.write_classifier(folder / classifiers.SST2)
+    write_toy_voice(folder / VOICES / LJSPEECH)
     write_whisper(folder / "openai/whisper-tiny", audio.case("whisper"))
     audio.case("qwen3tts").write_gguf(folder / "qwen3-tts")
     onnx.save(parse(CLASSIFIER), folder / "resnet.onnx")
@@ -123,6 +127,7 @@ def check_output(code, printed):
 
 def run_in_node(project, code):
     """A path that exists wins over a repository, so Node finds the tiny models and asks no Hub."""
+    code = code.replace(f"{VOICES}:{Path(LJSPEECH).stem}", f"{VOICES}/{LJSPEECH}")
     for model in re.findall(r"(?:load|lanecast|embeddingModel)\('(.*?)'", code):
         assert (project.folder / model).exists(), f"{model} has no tiny model to stand in for it"
     project.write({"sample.js": code})

@@ -456,7 +456,7 @@ def test_models_that_do_something_else(lanecast, site, tiny, bert):
         lanecast.fails("UNSUPPORTED_ARCHITECTURE", cause, "embed", model, *CPU, "--text", "a")
 
     refused("LayerNorm", write_encoder(site / "normed", "bert", "mean", "LayerNorm"))
-    lanecast.fails("INVALID_ARGUMENT", "makes no embeddings", "embed", tiny, *CPU, "--text", "a")
+    refused("generates text", tiny)
     encoders.write_modules(tiny, "mean")
     refused("last token", tiny)
     lanecast.fails("UNSUPPORTED_ARCHITECTURE", "embed", "complete", bert, "--tokens", 1)

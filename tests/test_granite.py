@@ -19,6 +19,10 @@ class Capital(pydantic.BaseModel):
     city: str
 
 
+class Cryptic(pydantic.BaseModel):
+    x: str = pydantic.Field(description="The name of the person's cat")
+
+
 def ask(question):
     return [{"role": "user", "content": question}]
 
@@ -29,6 +33,9 @@ def schemas(chat):
     assert (message.parsed, message.model_extra) == (Capital(city="Paris"), {})
     choice = {"type": "json_schema", "json_schema": {"name": "city", "schema": {"enum": ["Oslo", "Paris", "Rome"]}}}
     assert chat.create(messages=question, response_format=choice, **ASKED).choices[0].message.content == '"Paris"'
+    # Only its description tells what the field is for.
+    story = {"messages": ask("Anna lives in Oslo with her cat Milo."), "response_format": Cryptic}
+    assert chat.parse(**story, **ASKED).choices[0].message.parsed.x == "Milo"
 
 
 def tool_loop(chat):

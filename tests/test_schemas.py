@@ -77,7 +77,9 @@ def chatting(model):
         def chat(schema, **fields):
             response_format = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
             fields = {"max_tokens": 80, "temperature": 1, "top_p": 1, "response_format": response_format} | fields
-            return create(model="tiny", messages=[{"role": "user", "content": "hi"}], **fields)
+            # Random weights would make nothing of it, and the largest schemas are longer than the context.
+            hidden = {"show_schema": False}
+            return create(model="tiny", messages=[{"role": "user", "content": "hi"}], extra_body=hidden, **fields)
 
         yield chat
 

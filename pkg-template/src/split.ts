@@ -20,6 +20,11 @@ export interface Chunk {
 
 type Span = [start: number, end: number];
 
+const MAX_CHARACTERS = 1 << 24;
+
+/** A text with more characters than this for each token that it may have is too long, without a count. */
+const LONGEST_TOKEN = 128;
+
 /** In some engines each segment costs as much as the whole string that it is from. */
 const WINDOW = 2048;
 
@@ -64,6 +69,7 @@ export async function split(
   count: (text: string) => Promise<number>,
 ): Promise<Chunk[]> {
   if (typeof text !== 'string') throw invalid('the document must be a string');
+  if (text.length > MAX_CHARACTERS) throw invalid(`a document may have ${MAX_CHARACTERS} characters`);
   if (!Number.isInteger(maxTokens) || maxTokens < 1) throw invalid('maxTokens must be a whole number, at least 1');
   if (!Number.isInteger(overlap) || overlap < 0 || overlap >= maxTokens)
     throw invalid('overlap must be a whole number below maxTokens');
@@ -84,7 +90,10 @@ export async function split(
     const pieces = finders[level]?.(span);
     if (!pieces) throw invalid(`the character at ${span[0]} has more than ${maxTokens} tokens`);
     const join = (first: number, end: number): Span => [(pieces[first] as Span)[0], (pieces[end - 1] as Span)[1]];
-    const tokens = (first: number, end: number) => count(text.slice(...join(first, end)));
+    const tokens = async (first: number, end: number): Promise<number> => {
+      const joined = text.slice(...join(first, end));
+      return joined.length > LONGEST_TOKEN * maxTokens ? Infinity : count(joined);
+    };
     // The pieces from `previous` to `next` are the last chunk.
     for (let previous = 0, next = 0; next < pieces.length; ) {
       const mayRepeat = async (back: number) =>

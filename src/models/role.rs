@@ -82,19 +82,18 @@ impl Role {
     }
 
     fn of_checkpoint(config: &Json, tensors: &Tensors) -> Result<Self> {
-        let class = config["architectures"][0].as_str();
-        let has_head =
-            tensors.keys().any(|name| ["classifier.", "qa_outputs.", "score."].iter().any(|it| name.starts_with(it)));
-        let classifies = has_head && class.is_none_or(|class| class.ends_with("ForSequenceClassification"));
-        Ok(match (encoder::is_known(config), classifies) {
+        let class = config["architectures"][0].as_str().unwrap_or("model");
+        let classifies = class.ends_with("ForSequenceClassification");
+        let is_head = |name: &&String| name.starts_with("classifier.") || name.starts_with("qa_outputs.");
+        Ok(match (encoder::is_known(config), tensors.keys().filter(is_head).max()) {
             _ if whisper::is_known(config) => Self::Transcriber,
-            (true, true) => Self::Classifier(Scoring::Encoder),
-            (true, false) if has_head => {
-                let class = class.unwrap_or_default();
-                bail!(UnsupportedArchitecture, "a {class} neither embeds nor classifies whole texts; {AS_A_GRAPH}")
-            }
-            (true, false) => Self::Encoder,
-            (false, true) if tensors.contains_key("score.weight") => Self::Classifier(Scoring::DecoderHead),
+            (true, None) => Self::Encoder,
+            (true, Some(_)) if classifies => Self::Classifier(Scoring::Encoder),
+            (true, Some(head)) => bail!(
+                UnsupportedArchitecture,
+                "tensor {head} is a head, so this {class} does not embed, and it is no ForSequenceClassification; {AS_A_GRAPH}"
+            ),
+            (false, _) if classifies && tensors.contains_key("score.weight") => Self::Classifier(Scoring::DecoderHead),
             (false, _) => Self::Generator,
         })
     }

@@ -86,7 +86,7 @@ impl Conversation {
         let last = self.messages.iter().rposition(|message| message["role"] == "user").unwrap_or(0);
         match self.messages.get_mut(last).map(|message| &mut message["content"]) {
             Some(Value::String(content)) => *content += &text,
-            Some(Value::Array(parts)) => parts.push(text_part(&text)),
+            Some(Value::Array(parts)) if !text.is_empty() => parts.push(text_part(&text)),
             _ => {}
         }
     }
@@ -218,7 +218,14 @@ fn render(template: &ChatTemplate, more: &Map<String, Value>, messages: &[Value]
 pub fn schema_request(mut schema: Value) -> String {
     // A small model would copy it.
     schema.as_object_mut().map(|keywords| keywords.shift_remove("$schema"));
-    format!("\n\nReply with JSON that follows this schema:\n{schema}")
+    let schema = schema.to_string();
+    // Small models choose worse from a bare `enum` once they have seen it as a schema.
+    let has_meanings = ["\"properties\":", "\"description\":"].iter().any(|keyword| schema.contains(keyword));
+    if has_meanings {
+        format!("\n\nGive your answer as JSON that matches this JSON schema:\n{schema}")
+    } else {
+        String::new()
+    }
 }
 
 pub fn text_part(text: &str) -> Value {

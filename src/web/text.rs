@@ -125,7 +125,7 @@ impl ModelHandle {
     ) -> Throws<String> {
         let CreateRequest { endpoint, body } = lanecast::internal::parse_json(request.as_bytes())?;
         let answer = async {
-            if Service::may_constrain(&body) {
+            if endpoint != Endpoint::Count && Service::may_constrain(&body) {
                 super::grammar::load().await?;
             }
             let emit = |delta: Delta| _ = on_chunk.call1(&JsValue::NULL, &delta.into_json().to_string().into());

@@ -18,14 +18,17 @@ const writer = await load('HuggingFaceTB/SmolLM2-360M-Instruct', { quantize: 'q8
 
 async function store(file: File): Promise<void> {
   const chunks = await embedder.split(await file.text(), { maxTokens: 100, overlap: 25 });
-  const ids = new Set(chunks.map(({ start }) => `${file.name}#${start}`));
-  const stale = (await index.ids({ file: file.name })).filter((id) => !ids.has(id));
-  for (const [done, { start, text }] of chunks.entries()) {
-    onProgress({ loaded: done, total: chunks.length });
-    const { data } = await embedder.embeddings.create({ input: text, prompt_name: 'document' });
-    await index.add([{ id: `${file.name}#${start}`, vector: data[0].embedding, metadata: { file: file.name, text } }]);
+  const stale = new Set(await index.ids({ file: file.name }));
+  while (chunks.length > 0) {
+    const batch = chunks.splice(0, 256).map(({ start, text }) => ({ id: `${file.name}#${start}`, text }));
+    const input = batch.map(({ text }) => text);
+    const { data } = await embedder.embeddings.create({ input, prompt_name: 'document' }, { onProgress });
+    await index.add(
+      batch.map(({ id, text }, at) => ({ id, vector: data[at]?.embedding ?? [], metadata: { file: file.name, text } })),
+    );
+    for (const { id } of batch) stale.delete(id);
   }
-  await index.remove(stale);
+  await index.remove([...stale]);
 }
 
 async function answer(query: string): Promise<void> {

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use lanecast::Result;
-use lanecast::internal::Endpoint;
+use lanecast::internal::{Endpoint, Role};
 use serde_json::{Value, json};
 
 use crate::args::{LoadArgs, Texts};
@@ -20,7 +20,10 @@ pub struct EmbedArgs {
 }
 
 pub async fn run(EmbedArgs { texts, prompt_name, load }: EmbedArgs) -> Result<()> {
-    let service = host::service(host::open(&load.model).await?, &load.model, &load.options()).await?;
+    let opened = host::open(&load.model).await?;
+    opened.check_usable(&load.options()).await?;
+    opened.expect(Role::Encoder)?;
+    let service = host::service(opened, &load.model, &load.options()).await?;
     let request = json!({"input": texts.text, "truncate": texts.truncate, "prompt_name": prompt_name});
     let call = service.prepare(Endpoint::Embeddings, request, None).await?;
     let response = service.answer(call, drop).await?;

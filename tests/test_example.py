@@ -37,7 +37,7 @@ def test_it_answers_from_what_an_earlier_visit_stored(browser_without_gpu, serve
         script.write_text(script.read_text().replace(name, f"/model{index}/"))
 
     def stored():
-        expect(page.get_by_role("button")).to_be_enabled(**WAIT)
+        expect(page.get_by_role("button", name="Ask")).to_be_enabled(**WAIT)
         expect(page.locator("[role=status]")).to_contain_text("passages are stored")
         return int(page.locator("[role=status]").inner_text().split()[0])
 
@@ -54,7 +54,7 @@ def test_it_answers_from_what_an_earlier_visit_stored(browser_without_gpu, serve
         page.reload()
         assert stored() == passages
         page.get_by_label("Question").fill("What is the name of the lighthouse keeper?")
-        page.get_by_role("button").click()
+        page.get_by_role("button", name="Ask").click()
         stored()
         expect(page.get_by_role("listitem").first).to_contain_text("is called Marta. <b>She</b>")
         expect(page.locator("output")).to_contain_text("Marta")

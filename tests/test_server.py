@@ -369,6 +369,18 @@ def test_chat_keeps_to_a_schema(lanecast, tiny, encoding):
     jsonschema.validate(json.loads(reply["text"]), SCHEMA)
 
 
+def test_chat_shows_the_model_its_schema(lanecast, tiny):
+    def prompt_tokens(prompt, *options):
+        return lanecast.json("chat", tiny, "--prompt", prompt, "--max-tokens", 1, *options, *CPU)["usage"][
+            "prompt_tokens"
+        ]
+
+    (lanecast.folder / "schema.json").write_text('{"properties": {"a": {}}}')
+    shown = 'hi\n\nGive your answer as JSON that matches this JSON schema:\n{"properties":{"a":{}}}'
+    assert prompt_tokens("hi", "--json-schema", "schema.json") == prompt_tokens(shown)
+    assert prompt_tokens("hi", "--json-schema", "schema.json", "--hide-schema") == prompt_tokens("hi")
+
+
 def test_a_schema_file_is_read_before_the_download(lanecast, server, tiny_gguf):
     command = ["chat", f"{server.url}/tiny.gguf", "--prompt", QUESTION, "--json-schema", "schema.json"]
     lanecast.fails("NOT_FOUND", "schema.json", *command)

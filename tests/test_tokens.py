@@ -48,8 +48,9 @@ def test_a_text_there_and_back(page, site, repository):
     const model = await load('/model/', { backend: 'cpu' });
     const ids = await Promise.all(texts.map((text) => model.tokenize(text)));
     const back = await Promise.all(ids.map((it) => model.detokenize(Uint32Array.from(it))));
+    const count = await model.countTokens(texts[1]);
     const wrong = [model.detokenize([1e6]), model.detokenize([-1]), model.tokenize(1), model.countTokens(ask('a'))];
-    return [ids, back, await model.countTokens(texts[1]), await Promise.all(wrong.map(failure))];
+    return [ids, back, count, await Promise.all(wrong.map(failure))];
     """
     ids, back, count, wrong = run(page, script, texts=TEXTS)
     assert ids == [encode(text) for text in TEXTS]
@@ -86,9 +87,8 @@ def test_a_chat_is_counted_as_it_is_prompted(page, site, tiny):
         return len(tiny_tokenizer().encode(chat_text(("user", text))))
 
     assert plain == hidden == [count("hi")] * 2
-    assert (
-        shown == [count('hi\n\nReply with JSON that follows this schema:\n{"enum":[1,2],"description":"A day."}')] * 2
-    )
+    request = 'Give your answer as JSON that matches this JSON schema:\n{"enum":[1,2],"description":"A day."}'
+    assert shown == [count(f"hi\n\n{request}")] * 2
     assert seen[0] == seen[1] > count("hi")
     assert long == count("z" * 1000)
 

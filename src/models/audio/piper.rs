@@ -190,7 +190,8 @@ pub fn clauses(text: &str) -> Vec<Clause> {
     clauses
 }
 
-const CLOSERS: [char; 7] = ['"', '\'', ')', ']', '”', '’', '»'];
+/// These stay with the mark before them.
+const CLOSERS: [char; 9] = ['!', '?', '"', '\'', ')', ']', '”', '’', '»'];
 
 fn ending_of(mark: char) -> Option<&'static str> {
     Some(match mark {
@@ -198,7 +199,7 @@ fn ending_of(mark: char) -> Option<&'static str> {
         '!' | '！' => "! ",
         '?' | '？' | '؟' => "? ",
         ',' | '，' | '、' | '،' => ", ",
-        ';' | '；' | '؛' => "; ",
+        ';' | '；' | '؛' | '—' => "; ",
         ':' | '：' => ": ",
         _ => return None,
     })
@@ -216,10 +217,17 @@ mod tests {
 
     #[test]
     fn a_clause_ends_at_a_mark_before_a_space() {
-        let cut = clauses("It costs $3.50, e.g. at a.com! \"Really?\" [[[x]]\u{1}\n\nA title\r\n\r\n你好，是。");
+        let cut = clauses("It costs $3.50, e.g. at a.com! \"Really?!\" [[[x]]\u{1}\n\nA title\r\n\r\n你好，是。");
         let cut = Vec::from_iter(cut.iter().map(|clause| format!("{}|{}", clause.text, clause.ending.trim())));
-        let want =
-            ["It costs $3.50,|,", "e.g. at a.com!|!", "\"Really?\"|?", "[ [ [x]]|.", "A title|.", "你好，|,", "是。|."];
+        let want = [
+            "It costs $3.50,|,",
+            "e.g. at a.com!|!",
+            "\"Really?!\"|?",
+            "[ [ [x]]|.",
+            "A title|.",
+            "你好，|,",
+            "是。|.",
+        ];
         assert_eq!(cut, want);
     }
 

@@ -143,6 +143,12 @@ def test_qwen3_reranker(lanecast, site, form):
     check_ranking(rerank(lanecast, model, *CPU, *EXACT, "--instruction", "Find cats"), WANT["qwen3 instructed"])
 
 
+def test_a_decoder_classifies_by_its_last_token_that_is_no_padding(lanecast, site):
+    check_labels(classify(lanecast, classifiers.write_decoder_classifier(site), *CPU, *EXACT), WANT["decoder labels"])
+    reranker = classifiers.write_qwen3_reranker_gguf(site / "reranker.gguf")
+    lanecast.fails("INVALID_ARGUMENT", "use rerank", "classify", reranker, *CPU, "--text", "a")
+
+
 def test_a_decoder_as_sentence_transformers_saves_it(lanecast, site):
     model, options = classifiers.write_logit_scorer(site / "two"), [*CPU, *EXACT, "--truncate"]
     check_ranking(rerank(lanecast, model, *options), WANT["logit score"])

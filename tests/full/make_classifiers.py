@@ -56,6 +56,7 @@ with tempfile.TemporaryDirectory() as temporary, torch.no_grad():
         want[problem] = labels(classifiers.write_classifier(root / problem, problem_type=problem), DOCUMENTS)
     want["pair labels"] = labels(root / "bert", [{"text": QUERY, "text_pair": it} for it in DOCUMENTS if it])
     want["truncated"] = logits(root / "bert-ranks", PAIRS, truncation=True)
+    want["decoder labels"] = labels(classifiers.write_decoder_classifier(root / "decoder"), DOCUMENTS)
     first = classifiers.write_first_qwen3_reranker(root)
     want["qwen3"] = odds_of_yes(first, INSTRUCTION)
     want["qwen3 instructed"] = odds_of_yes(first, "Find cats")

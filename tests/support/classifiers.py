@@ -157,6 +157,16 @@ def write_qwen3_with_head(folder: Path) -> Path:
     return write_qwen3(folder, config, tensors | {"score.weight": (yes - no)[None]}, "{{ messages[0].role }}")
 
 
+def write_decoder_classifier(folder: Path) -> Path:
+    """As if tuned from Qwen3-Embedding, whose tokenizer ends each text with its padding token."""
+    tensors = family("qwen3").weights() | drawn({"score.weight": [len(LABELS), 64]})
+    config = {"architectures": ["Qwen3ForSequenceClassification"], "id2label": dict(enumerate(LABELS))}
+    tokenizer, end = tiny_tokenizer(), "<|endoftext|>"
+    tokenizer.post_processor = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, 0)])
+    encoders.write_checkpoint(folder, family("qwen3").config | config, tensors, tokenizer, end)
+    return folder
+
+
 def write_qwen3_reranker_gguf(path: Path) -> Path:
     qwen3 = family("qwen3")
     more = {

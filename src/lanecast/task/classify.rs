@@ -16,6 +16,8 @@ pub struct Classifier {
     settings: InputSettings,
     /// A decoder's. Without one, a pair gets the tokenizer's special tokens.
     template: Option<InputTemplate>,
+    /// A decoder's head reads the last token that is not this.
+    padding: Option<u32>,
     pub backbone: Backbone,
 }
 
@@ -42,6 +44,11 @@ impl OpenModel {
             Ok((self.pair_template(scoring, &settings).await?, settings, labels, answers))
         };
         let (template, settings, labels, answers) = forget_if_damaged(location, read.await).await?;
+        let padding = match (scoring, &file.content) {
+            (Scoring::DecoderHead, Content::Safetensors(_)) => file.config(location).await?["pad_token_id"].as_u64(),
+            _ => None,
+        };
+        let padding = padding.and_then(|id| u32::try_from(id).ok());
         let backbone = match scoring {
             Scoring::Encoder => self.load_encoder(Readout::Logits(options.pooling), options, store).await?,
             Scoring::DecoderHead => {
@@ -50,7 +57,7 @@ impl OpenModel {
             }
             Scoring::NextToken => Backbone::of_decoder(self.load(options, store).await?, answers)?,
         };
-        Ok(Classifier { labels: labels.complete(backbone.width)?, settings, template, backbone })
+        Ok(Classifier { labels: labels.complete(backbone.width)?, settings, template, padding, backbone })
     }
 
     async fn pair_template(&self, scoring: Scoring, settings: &InputSettings) -> Result<Option<InputTemplate>> {
@@ -83,11 +90,11 @@ pub(super) fn decoder_head(file: &mut ModelFile) -> Result<Dense> {
 impl Classifier {
     /// The names of special tokens in it stay text.
     pub fn encode(&self, text: &str, truncates: bool) -> Result<Encoding> {
-        ensure!(self.backbone.generator().is_none(), InvalidArgument, "the model scores only pairs; use rerank");
+        let is_asked = self.template.is_some() && self.labels.names[0] == "yes";
+        ensure!(!is_asked, InvalidArgument, "the model scores only pairs; use rerank");
         let truncation = self.settings.truncation(truncates, self.backbone.context);
         let ids = self.tokens(&self.settings.default_prompt, text, truncates)?;
-        let ids = self.backbone.text().tokenizer()?.frame(&ids, truncation);
-        self.backbone.check(&ids).map(|()| ids.into())
+        self.finish(self.backbone.text().tokenizer()?.frame(&ids, truncation).into())
     }
 
     pub fn check_instruction(&self) -> Result<()> {
@@ -119,6 +126,12 @@ impl Classifier {
                 tokenizer.frame_pair(&first, &self.tokens("", document, truncates)?, truncation)
             }
         };
+        self.finish(encoding)
+    }
+
+    fn finish(&self, mut encoding: Encoding) -> Result<Encoding> {
+        let last = encoding.ids.iter().rposition(|&id| Some(id) != self.padding).unwrap_or(0);
+        encoding.ids.truncate(last + 1);
         self.backbone.check(&encoding.ids).map(|()| encoding)
     }
 

@@ -14,7 +14,7 @@ BATCH = 32
 
 
 def definitions(wordnet: Path, count: int) -> list[str]:
-    """Distinct ones, in a fixed random order. A definition follows its entry's bar, and examples follow it in quotes."""
+    """Distinct ones, in a fixed random order. Each follows its entry's bar, and examples follow it in quotes."""
     lines = (line for file in wordnet.glob("data.*") for line in file.read_text().splitlines())
     texts = {line.partition("| ")[2].partition('; "')[0].strip() for line in lines}
     return random.Random(0).sample(sorted(texts - {""}), count)
@@ -37,3 +37,12 @@ def embed(texts: list[str]) -> NDArray[np.float32]:
         states, *_ = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
         vectors[batch] = (states * mask[..., None]).sum(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def load(wordnet: Path, count: int, cache: Path) -> NDArray[np.float32]:
+    """Embedding takes some minutes, so they are kept."""
+    file = cache / f"wordnet-{count}.npy"
+    if not file.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        np.save(file, embed(definitions(wordnet, count)))
+    return np.asarray(np.load(file), np.float32)

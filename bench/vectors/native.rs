@@ -37,10 +37,16 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let start = Instant::now();
     let mut index = VectorIndex::open(folder, &options)?;
-    let all = vectors(&job["vectors"])?.enumerate();
-    let mut entries = all.map(|(at, vector)| Entry { id: at.to_string(), vector, metadata: None }).peekable();
-    while entries.peek().is_some() {
-        index.add(&entries.by_ref().take(BATCH).collect::<Vec<_>>())?;
+    let mut ids = 0u64..;
+    for copy in 0..job["copies"].as_u64().ok_or("the copies are missing")? {
+        let entries = vectors(&job["vectors"])?.zip(&mut ids).map(|(mut vector, id)| {
+            vector.rotate_left(copy as usize);
+            Entry { id: id.to_string(), vector, metadata: None }
+        });
+        let mut entries = entries.peekable();
+        while entries.peek().is_some() {
+            index.add(&entries.by_ref().take(BATCH).collect::<Vec<_>>())?;
+        }
     }
     let adding = start.elapsed().as_secs_f64();
     drop(index);

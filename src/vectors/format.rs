@@ -20,8 +20,11 @@ const MAX_ID: usize = 1024;
 const MAX_METADATA: usize = 1 << 20;
 const MAX_BLOCK: usize = 2 << 20;
 
-/// A writer ends a block once it has this many bytes, and a reader asks for as many at once.
+/// A writer ends a block once it has this many bytes.
 const BLOCK: usize = 128 << 10;
+
+/// So that the small fields around a block need no reads of their own.
+const READ_AHEAD: u64 = 64;
 
 const PUT: u8 = 1;
 const REMOVE: u8 = 2;
@@ -162,10 +165,10 @@ impl Input {
     async fn next(&mut self, count: usize) -> Result<&[u8]> {
         if self.buffer.len() - self.taken < count {
             let needed = self.file.range(self.position, count as u64)?;
-            let end = if self.position == 0 { needed.end + 64 } else { needed.end + BLOCK as u64 };
+            let end = self.file.size().min(needed.end + READ_AHEAD);
             self.buffer = Vec::new();
             self.taken = 0;
-            self.buffer = self.file.read_within(needed.start..end.min(self.file.size())).await?;
+            self.buffer = self.file.read_within(needed.start..end).await?;
         }
         self.position += count as u64;
         self.taken += count;
@@ -235,8 +238,14 @@ impl Reader {
         }
         let block = input.take(length).await?;
         input.verify().await?;
-        let extra = input.file.size() - input.position;
-        ensure!(length > 0 || extra == 0, InvalidIndex, "{} has {extra} bytes past its end", input.file.name());
+        let name = input.file.name();
+        let size = input.file.size();
+        ensure!(
+            length > 0 || input.position == size,
+            InvalidIndex,
+            "{name} has {size} bytes, but ends after {}",
+            input.position
+        );
         Ok((length > 0).then_some(block))
     }
 

@@ -90,7 +90,7 @@ impl Index {
         let filter = Filter::parse(filter)?;
         self.refresh().await?;
         self.mirror.multiply(&self.table, &query.direction).await?;
-        search(&self.table, &query, k, &filter, |page| self.mirror.products(page))
+        search(&self.table, &self.mirror, &query, k, &filter)
     }
 
     pub async fn ids(&mut self, filter: Option<&str>) -> Result<Vec<String>> {

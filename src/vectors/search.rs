@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::Metric;
 use crate::filter::Filter;
+use crate::gpu::Mirror;
 use crate::kernel::{Multiplier, ROWS};
 use crate::table::Table;
 use crate::vector::{Factors, length};
@@ -102,19 +103,13 @@ impl PartialOrd for Candidate<'_> {
     }
 }
 
-/// `known` gives the products of the pages that the GPU has multiplied.
-pub fn search<'a>(
-    table: &Table,
-    query: &Query,
-    k: usize,
-    filter: &Filter,
-    known: impl Fn(usize) -> Option<&'a [f32]>,
-) -> Result<Vec<Match>> {
+/// `mirror` has multiplied the query with the pages that are on the GPU.
+pub fn search(table: &Table, mirror: &Mirror, query: &Query, k: usize, filter: &Filter) -> Result<Vec<Match>> {
     let mut multiplier = Multiplier::new(table.settings, table.isa, &query.direction)?;
     let mut best = BinaryHeap::new();
     let mut floor = f64::NEG_INFINITY;
     for (index, page) in table.pages.iter().enumerate() {
-        let products = match known(index) {
+        let products = match mirror.products(index) {
             Some(products) => products,
             None => multiplier.multiply(&page.packed, page.factors.len())?,
         };

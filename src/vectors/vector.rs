@@ -2,9 +2,11 @@
 //!
 //! So any finite vector fits the f16 scales of quantized blocks, and no sum of a kernel overflows.
 
+use half::f16;
 use lanecast_base::{Result, ensure};
+use lanecast_io::encoding::UNIT;
 
-use crate::{Metric, Settings};
+use crate::{Metric, Settings, Storage};
 
 /// Of codes that are not all zero.
 const LENGTHS: std::ops::RangeInclusive<f64> = 1e-6..=1e6;
@@ -47,7 +49,7 @@ impl Settings {
         scaled.resize(self.cols(), 0.0);
         let mut codes = Vec::with_capacity(self.row_bytes());
         self.conversion().encode_row(&scaled, &mut codes);
-        let correction = if peak > 0.0 { length(&scaled) / length(&self.decode(&codes)) } else { 1.0 };
+        let correction = if peak > 0.0 { length(&scaled) / self.length_of(&codes) } else { 1.0 };
         Ok(((unit * correction) as f32, codes))
     }
 
@@ -57,13 +59,31 @@ impl Settings {
         values
     }
 
+    /// Opening an index does this for every vector, and in integers it is several times as fast as decoding.
+    fn length_of(self, codes: &[u8]) -> f64 {
+        let square = |code: i32| code * code;
+        let scaled =
+            |block: &[u8], sum: i32| f16::from_le_bytes([block[0], block[1]]).to_f64().powi(2) * f64::from(sum);
+        let blocks = codes.chunks(self.encoding().row_bytes(UNIT));
+        let q8 = |block: &[u8]| scaled(block, block[2..].iter().map(|&byte| square(byte.cast_signed().into())).sum());
+        let pair = |&byte: &u8| square(i32::from(byte & 15) - 8) + square(i32::from(byte >> 4) - 8);
+        let q4 = |block: &[u8]| scaled(block, block[2..].iter().map(pair).sum());
+        match self.storage {
+            Storage::F32 => length(&self.decode(codes)),
+            Storage::Q8 => blocks.map(q8).sum::<f64>().sqrt(),
+            Storage::Q4 => blocks.map(q4).sum::<f64>().sqrt(),
+        }
+    }
+
+    fn is_padded_with_zeros(self, codes: &[u8]) -> bool {
+        self.cols() == self.dimensions || self.decode(codes)[self.dimensions..].iter().all(|&value| value == 0.0)
+    }
+
     /// `None` if these are no vector of such an index.
     pub(crate) fn factors(self, scale: f32, codes: &[u8]) -> Option<Factors> {
-        let values = self.decode(codes);
-        let length = length(&values);
+        let length = self.length_of(codes);
         let has_length = LENGTHS.contains(&length) || (length == 0.0 && self.metric != Metric::Cosine);
-        let is_padded = values[self.dimensions..].iter().all(|&value| value == 0.0);
-        (has_length && is_padded && scale > 0.0 && scale.is_finite())
-            .then_some(Factors { scale, length: length as f32 })
+        let is_valid = has_length && scale > 0.0 && scale.is_finite() && self.is_padded_with_zeros(codes);
+        is_valid.then_some(Factors { scale, length: length as f32 })
     }
 }

@@ -1,4 +1,4 @@
-"""Writes small, valid files of each format into FOLDER/gguf, /onnx, /safetensors and /npy."""
+"""Writes small, valid files of each format into FOLDER/gguf, /onnx, /safetensors, /npy and /vectors."""
 
 import json
 import sys
@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from support.formats import LAYOUTS
 from support.gguf_model import finish
 from support.graphs import parse
+from support.vectors import METRICS, STORAGES, Settings
 
 GRAPH = """(float[n, 2] x, bool c) => (float[n, 2] y) {
     half = Constant <value = float16[2] {1, 2}> ()
@@ -53,12 +54,20 @@ def write_npy(folder: Path) -> None:
         np.save(folder / f"{index}.npy", array)
 
 
+def write_vectors(folder: Path) -> None:
+    for storage, metric in zip(STORAGES, METRICS, strict=True):
+        settings = Settings(3, storage, metric)
+        first, second = settings.put("a", [1, 2, 3]), settings.put("é", [0, -1, 0], '{"a":[1.5,"b",null]}', 2)
+        (folder / storage).write_bytes(settings.file([first + second, first]))
+
+
 def write_all(root: Path) -> None:
     for name, write in {
         "gguf": write_ggufs,
         "onnx": write_onnx,
         "safetensors": write_safetensors,
         "npy": write_npy,
+        "vectors": write_vectors,
     }.items():
         (root / name).mkdir(parents=True, exist_ok=True)
         write(root / name)

@@ -2,7 +2,7 @@
 
 import { invalid, toError } from '../error.js';
 import type { Call, Connection, Match, Settings } from './calls.js';
-import { batch, checkKeys, checkVector, json, list, text } from './inputs.js';
+import { batch, checkKeys, checkVector, json, list, text, verdict } from './inputs.js';
 import type { Sink } from './place.js';
 import { closed, runtime } from './runtime.js';
 import type { Entry, Filter, Hit, IndexOptions, Metric, SearchOptions, Vector, VectorStorage } from './types.js';
@@ -72,13 +72,13 @@ export class VectorIndex<Metadata = Record<string, unknown>> {
   /** Calls run in the order in which they were made. */
   #inTurn<T>(work: () => Promise<T>): Promise<T> {
     if (this.#closing) return Promise.reject(closed());
-    const result = this.#idle.then(work).catch(rethrow);
+    const result = this.#idle.then(work);
     this.#idle = result.catch(() => {});
     return result;
   }
 
   async #call<T>(call: Call, write?: Sink['write']): Promise<T> {
-    const { value, size } = await this.#connection.call(call, write);
+    const { value, size } = await this.#connection.call(call, write).catch(rethrow);
     this.#size = size;
     return value as T;
   }
@@ -103,7 +103,7 @@ export class VectorIndex<Metadata = Record<string, unknown>> {
     const query = Float32Array.from(checkVector(vector, this.dimensions));
     const isFunction = typeof filter === 'function';
     const conditions = isFunction ? undefined : filterJson(filter);
-    const accepts = isFunction ? ({ id, metadata }: Hit<Metadata>) => filter(metadata, id) : () => true;
+    const accepts = isFunction ? ({ id, metadata }: Hit<Metadata>) => verdict(filter(metadata, id)) : () => true;
     return this.#inTurn(async () => {
       // A function stays on this side, so it is shown more and more hits until it has accepted enough.
       for (let count = Math.min(k, MOST_HITS); ; count = Math.min(8 * count, MOST_HITS)) {

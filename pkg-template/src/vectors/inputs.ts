@@ -39,6 +39,12 @@ export function json(value: unknown, what: 'metadata' | 'filter' | 'options'): s
   }
 }
 
+/** Of a filter that is a function. A promise would accept every entry. */
+export function verdict(value: unknown): boolean {
+  if (value instanceof Promise) throw invalid('filter: the function must not be async');
+  return Boolean(value);
+}
+
 export function checkVector(vector: Vector, dimensions: number): Vector {
   const isNumbers = Array.isArray(vector)
     ? vector.findIndex((value) => typeof value !== 'number') < 0

@@ -18,6 +18,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     for line in std::io::stdin().lines() {
         let line = line?;
+        if line.is_empty() {
+            continue;
+        }
         let vector = model.embed([&line])?.remove(0);
         index.add(&[Entry { id: line, vector, metadata: None }])?;
     }

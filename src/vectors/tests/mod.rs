@@ -75,6 +75,8 @@ fn score(settings: Settings, query: &[f32], vector: &[f32]) -> f64 {
         Storage::F32 => vector.iter().map(|&value| value.into()).collect(),
         _ => {
             let (scale, codes) = settings.encode(vector).unwrap();
+            // It would only break ties between equal codes, by its rounding.
+            let scale = if settings.metric == Metric::Cosine { 1.0 } else { scale };
             settings.decode(&codes).iter().map(|&code| f64::from(code) * f64::from(scale)).collect()
         }
     };

@@ -50,7 +50,7 @@ fn every_cut_and_every_flipped_bit_is_refused_and_changes_nothing() {
         let code = refusal(&flipped).code;
         assert!([Code::UnknownFormat, Code::InvalidIndex, Code::TruncatedFile].contains(&code), "{bit}: {code}");
     }
-    assert_eq!(refusal(&[&snapshot[..], &[0]].concat()).message, "the file has 1 bytes past its end");
+    assert!(refusal(&[&snapshot[..], &[0]].concat()).message.ends_with(&format!("ends after {}", snapshot.len())));
 }
 
 /// Gives a file of one block the right checksums again.

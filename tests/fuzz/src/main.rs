@@ -42,9 +42,31 @@ async fn read(data: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// With the right checksum after the header and each block, which the fuzzer would never guess.
+fn resealed(data: &[u8]) -> Vec<u8> {
+    let mut data = data.to_vec();
+    let mut checksum = crc32fast::Hasher::new();
+    let mut part = 0..20;
+    while part.end + 4 <= data.len() {
+        checksum.update(&data[part.clone()]);
+        data[part.end..][..4].copy_from_slice(&checksum.clone().finalize().to_le_bytes());
+        let start = part.end + 4;
+        let length = data[start..].first_chunk().map_or(0, |&bytes| u32::from_le_bytes(bytes));
+        part = start..start + 4 + length as usize;
+    }
+    data
+}
+
+fn read_snapshot(data: Vec<u8>) -> Result<()> {
+    pollster::block_on(lanecast_vectors::check_snapshot(Rc::new(Bytes { name: "the input".into(), data })))
+}
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if data.starts_with(b"\x93NUMPY") {
         _ = npy::read(data, &[("b1", ()), ("f2", ()), ("f4", ()), ("i8", ())]);
+    } else if data.starts_with(b"LANE") {
+        let [as_given, sealed] = [data.into(), resealed(data)].map(read_snapshot);
+        assert!(as_given.is_err() || sealed.is_ok());
     } else if let Err(error) = pollster::block_on(read(data)) {
         assert_ne!(error.code, Code::Internal, "{error}");
     }

@@ -18,6 +18,7 @@ mod matmul;
 mod pad;
 mod recurrence;
 mod rows;
+mod sort;
 mod tensor;
 mod vector;
 
@@ -31,6 +32,7 @@ pub use matmul::{
 pub use pad::{Pad, PaddedAxis};
 pub use recurrence::Recurrence;
 pub use rows::{Norm, Rope, Softmax};
+pub use sort::Sort;
 pub use tensor::{Axis, SLACK, Tensor};
 use vector::{Vector, kernel};
 
@@ -74,7 +76,7 @@ macro_rules! jobs {
     };
 }
 
-jobs!(Attention, LinearAttention, MatMul, Narrow, Norm, Pad, Program, Recurrence, Rope, Round, Softmax);
+jobs!(Attention, LinearAttention, MatMul, Narrow, Norm, Pad, Program, Recurrence, Rope, Round, Softmax, Sort);
 
 /// Rows of `width` elements, in tasks of a few thousand.
 #[derive(Clone, Copy)]

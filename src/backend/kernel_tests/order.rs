@@ -17,6 +17,19 @@ fn sorting_keeps_equals_in_order_and_puts_nan_above_all() {
 }
 
 #[test]
+fn sorting_tells_close_floats_apart_and_takes_the_zeros_as_equal() {
+    for descending in [false, true] {
+        let mut graph = Graph::default();
+        let x = graph.floats(dims![New, 1025]);
+        let extremes = x.less(-1.8).select(f32::NEG_INFINITY, x.greater(1.8).select(f32::INFINITY, x));
+        let zeros = x.less(0.0).select(-0.0, 0.0);
+        let mixed = graph.map_to(DType::F32, x.abs().less(0.2).select(zeros, extremes)).unwrap();
+        graph.outputs = vec![graph.add(Op::Sort { descending }, &[mixed]).unwrap()];
+        KernelTest::new(graph, &[(3, 0)], &["map", "sort"]).check();
+    }
+}
+
+#[test]
 fn scatters_skip_stray_indices_and_reduce_in_order() {
     let mut graph = Graph::default();
     // More updates than one dispatch takes.

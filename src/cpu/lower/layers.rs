@@ -2,7 +2,7 @@
 
 use lanecast_base::Result;
 use lanecast_ir::{self as ir, AttentionForm, DType, Extras, Float, NormKind, Op, Storage, TOKEN_AXIS, Type, Value};
-use lanecast_simd::{Attention, LinearAttention, Norm, Rope, Softmax, Tensor};
+use lanecast_simd::{Attention, LinearAttention, Norm, Rope, Softmax, Sort, Tensor};
 use smallvec::smallvec;
 
 use super::elements::Common;
@@ -13,6 +13,13 @@ impl Planner<'_> {
         let x = self.rows(x)?;
         let out = self.allocate(DType::F32, &x.shape())?;
         self.push(Softmax { x, is_log, out: out.first.cast() });
+        Ok(out)
+    }
+
+    pub fn sort(&mut self, x: Value, descending: bool) -> Result<Tensor> {
+        let x = self.rows(x)?;
+        let out = self.allocate(DType::I32, &x.shape())?;
+        self.push(Sort { x, descending, out: out.first.cast() });
         Ok(out)
     }
 

@@ -328,6 +328,9 @@ impl<'a> Planner<'a> {
             Op::BatchMatMul if let Some(result) = self.batch_matmul(inputs, shape)? => result,
             Op::Conv(attrs) if let Some(result) = self.conv(attrs, inputs, shape)? => result,
             Op::Softmax { log } => self.softmax(inputs[0], *log)?,
+            Op::Sort { descending } if self.model.graph.dtype(inputs[0]).widened() == DType::F32 => {
+                self.sort(inputs[0], *descending)?
+            }
             Op::Norm(attrs) => return self.norm_of(*attrs, &inputs[..1], &inputs[1..]),
             Op::AddNorm(attrs) => return self.norm_of(*attrs, &inputs[..2], &inputs[2..]),
             Op::Rope(attrs) => {

@@ -8,7 +8,7 @@ const parent = parentPort as MessagePort;
 
 const ROLES: Record<Role, () => Promise<unknown>> = {
   engine: async () => serve(parent, callsOf(new (await import('../wasm-engine.js')).WasmEngine())),
-  onnx: async () => serve(parent, (await import('./onnx/calls.js')).answer),
+  onnx: async () => (await import('./onnx/calls.js')).serveSessions(parent),
   codecs: async () => serve(parent, (await import('./codecs-module.js')).answer),
   thread: async () => parent.once('message', (await import('../thread.js')).help),
 };

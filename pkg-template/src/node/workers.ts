@@ -4,6 +4,11 @@ import { existsSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import type { Port } from '../channel.js';
 
+/** A message may list the buffers in it that its sender is done with. They are then moved, and not copied. */
+export interface Transferring {
+  transfer: ArrayBuffer[];
+}
+
 export type Role = 'engine' | 'onnx' | 'codecs' | 'thread';
 
 /** Not `new URL('…', import.meta.url)`, for which a bundler would copy the script without its imports. */
@@ -15,7 +20,7 @@ export function spawn(role: Role): Port | undefined {
   // The flags of `node -e` would be refused.
   const worker = new Worker(script(), { workerData: role, execArgv: [] });
   const port: Port = {
-    postMessage: (message) => worker.postMessage(message),
+    postMessage: (message) => worker.postMessage(message, Object(message).transfer),
     terminate: () => worker.terminate(),
     setBusy: (isBusy) => (isBusy ? worker.ref() : worker.unref()),
     onmessage: null,

@@ -5,7 +5,7 @@ import { baseUrl } from '../../location.js';
 import { type Handle, type Opener, openHere, type Ports } from '../../onnx/handle.js';
 import type { FileType } from '../../onnx/sources.js';
 import { spawn } from '../workers.js';
-import type { SessionCall } from './calls.js';
+import type { Results, SessionCall } from './calls.js';
 
 let shared: Channel<SessionCall> | undefined;
 
@@ -29,7 +29,12 @@ export const openInWorker: Opener = async (model, external, request, onReport, s
   return {
     ports,
     prepare: (fetches, signal) => channel.call({ kind: 'prepare', session, fetches }, onReport, signal),
-    run: (feeds, fetches, signal) => channel.call({ kind: 'run', session, feeds, fetches }, onReport, signal),
+    async run(feeds, fetches, signal) {
+      // Each feed is a copy already. A decoder's are its whole KV cache, for every token.
+      const transfer = feeds.map(({ data }) => Object(data).buffer);
+      const call = { kind: 'run', session, feeds, fetches, transfer } as const;
+      return (await channel.call<never, Results>(call, onReport, signal)).outputs;
+    },
     free: () => channel.call({ kind: 'free', session }),
   } satisfies Handle;
 };

@@ -13,6 +13,7 @@ declare global {
 import type * as arrays from './arrays.js';
 import { arrayType, type Elements, toArray, typeOf } from './arrays.js';
 import { wholeWords } from './buffers.js';
+import * as images from './images.js';
 
 /** Elements on the GPU, with what their owner lets the tensor do. */
 interface OnGpu<T extends Tensor.Type> {
@@ -98,6 +99,20 @@ export class Tensor<T extends Tensor.Type = Tensor.Type> {
     tensor.dataLocation = 'gpu-buffer';
     tensor[GPU] = { gpuBuffer, download, dispose };
     return tensor;
+  }
+
+  /** A batch of one image. A string is its URL. */
+  static async fromImage(image: images.ImageSource, options: images.FromImageOptions = {}): Promise<Tensor<'float32'>> {
+    return new Tensor('float32', ...(await images.fromImage(image, options)));
+  }
+
+  toImageData(options: images.ToImageOptions = {}): ImageData {
+    return images.toImageData(this.data, this.dims, options);
+  }
+
+  /** As a PNG. */
+  toDataURL(options?: images.ToImageOptions): string {
+    return images.toDataURL(this.toImageData(options));
   }
 
   get location(): Tensor.DataLocation {

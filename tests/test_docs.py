@@ -17,6 +17,7 @@ from support.cli import ROOT
 from support.encoders import write_encoder
 from support.graphs import parse
 from support.llama import TINY, random_weights
+from support.pipelines import write_tiny
 from support.projects import MODULES, TSC, Project
 from support.safetensors_model import write_safetensors
 from support.scripted import write_scripted
@@ -29,6 +30,7 @@ MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [*MANUAL, ROOT / "bench/README.md"]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 SERVED_AT = "http://127.0.0.1:8080"
+LIBRARY, SENTIMENT = "@huggingface/transformers", "Xenova/distilbert-base-uncased-finetuned-sst-2-english"
 CLASSIFIER = """(float[1, 3, 224, 224] pixels) => (float[1, 3] logits) {
     pooled = GlobalAveragePool(pixels)
     logits = Flatten(pooled)
@@ -49,6 +51,9 @@ class Sample(NamedTuple):
             return "server"
         # A microphone never ends, and a check of the device takes minutes. test_whisper and test_devices run both.
         if self.language != "js" or "getUserMedia" in self.code or "checkDevice" in self.code:
+            return None
+        # test_transformers_js builds with a bundler's configuration.
+        if ".config.js" in self.code:
             return None
         # The sample names its image by a relative address.
         return "browser" if "image_url" in self.code else "node"
@@ -82,7 +87,9 @@ def manual(tmp_path_factory, tarball):
     project = Project(tmp_path_factory.mktemp("manual"), tarball, "--offline")
     for name in ["ai", "@ai-sdk", "openai"]:
         project.borrow(name, MODULES / name)
+    project.copy_in(LIBRARY, MODULES / LIBRARY)
     folder = project.folder
+    write_tiny(folder / "node_modules" / LIBRARY / "models" / SENTIMENT, "text-classification")
     end_replies_soon(write_safetensors(folder / "HuggingFaceTB/SmolLM2-135M-Instruct", TINY, random_weights(TINY)))
     end_replies_soon(vision.case("idefics3").write(folder / "HuggingFaceTB/SmolVLM-256M-Instruct"))
     end_replies_soon(audio.case("voxtral").write(folder / "voxtral"))

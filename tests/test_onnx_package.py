@@ -67,6 +67,26 @@ def test_a_page_for_onnxruntime_web_needs_only_its_import_changed(page, site, se
     assert differences(reports[1], reports[0]) == []
 
 
+def test_the_wasm_entry_takes_the_cpu_unless_told_otherwise(page, site):
+    save(parse("(float[2] x) => (float[2] y) { y = Neg (x) }"), site / "m.onnx")
+    script = """
+    const { InferenceSession, Tensor } = await import('/app/lanecast/onnx/wasm.js');
+    const file = new Uint8Array([7, ...(await (await fetch('/m.onnx')).bytes())]);
+    const staying = { preferredOutputLocation: 'gpu-buffer' };
+    const results = [];
+    for (const args of [
+      ['/m.onnx'],
+      [file.buffer, 1, file.length - 1, staying],
+      [file.buffer, 1, undefined, { ...staying, executionProviders: ['webgpu'] }],
+    ]) {
+      const { y } = await (await InferenceSession.create(...args)).run({ x: new Tensor('float32', [1, -2]) });
+      results.push([y.location, ...(await y.getData())]);
+    }
+    return results;
+    """
+    assert run_onnx(page, script) == [["cpu", -1, 2], ["cpu", -1, 2], ["gpu-buffer", -1, 2]]
+
+
 def test_tensors_work_as_onnxruntimes_do(page, site):
     (site / "common").symlink_to(ROOT / "tests/node_modules/onnxruntime-common/dist/esm")
     save(parse("(float[n] x, int64 k) => (float[n] y) { f = Cast <to = 1> (k)  y = Mul (x, f) }"), site / "m.onnx")

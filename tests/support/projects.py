@@ -1,5 +1,6 @@
 """Fresh npm projects that install the packed package."""
 
+import json
 import os
 import re
 import shutil
@@ -56,6 +57,16 @@ class Project:
         """Saves a download of what is installed for the tests."""
         (link := self.folder / "node_modules" / name).parent.mkdir(exist_ok=True)
         link.symlink_to(installed)
+
+    def copy_in(self, name: str, installed: Path) -> None:
+        """As `borrow`, for a package whose own imports must lead into the project. Its dependencies are borrowed."""
+        own = shutil.copytree(installed, self.folder / "node_modules" / name, ignore=lambda *_: ["node_modules"])
+        (own / "node_modules").mkdir()
+        dependencies = json.loads((installed / "package.json").read_text())["dependencies"]
+        for dependency in {*dependencies, "onnxruntime-common"}:
+            if not (self.folder / "node_modules" / dependency).exists():
+                places = [folder / "node_modules" / dependency for folder in [installed, *installed.parents]]
+                self.borrow(f"{name}/node_modules/{dependency}", next(filter(Path.exists, places)))
 
     def import_from(self, package: str) -> None:
         """Without a bundler, the package is imported by its address."""

@@ -163,6 +163,11 @@ export class InferenceSession {
     await this.#last;
   }
 
+  /** Version 3 of transformers.js releases a session through this private part of onnxruntime's. */
+  get handler(): { dispose(): Promise<void> } {
+    return { dispose: () => this.release() };
+  }
+
   /** Does nothing. */
   startProfiling(): void {}
 

@@ -1,0 +1,4 @@
+import './index.js';
+
+export * from '../../onnx/wasm.js';
+export { default } from '../../onnx/wasm.js';

@@ -1,6 +1,7 @@
 """Times the vector index beside sqlite-vec, Orama and faiss on real vectors, and prints two tables in Markdown."""
 
 import os
+import shutil
 import tempfile
 from argparse import ArgumentParser
 from contextlib import AbstractContextManager, ExitStack
@@ -85,7 +86,8 @@ def main() -> None:
             serve(page=PAGE, lanecast=found.package, peers=found.node_modules, data=data)
         ).origin
         launch = stack.enter_context(sync_playwright()).chromium.launch_persistent_context
-        browser = stack.enter_context(launch(stack.enter_context(new_profile()), executable_path=found.chromium))
+        profile = stack.enter_context(new_profile())
+        browser = stack.enter_context(launch(profile, executable_path=shutil.which(found.chromium)))
 
         def own(copies: int) -> Starters:
             pages = {f"In a page, {it}": in_page(browser, origin, "lanecast", it, copies) for it in STORED_BYTES}

@@ -36,7 +36,8 @@ def embed(texts: list[str]) -> NDArray[np.float32]:
         mask = np.array([each.attention_mask for each in encoded])
         states, *_ = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
         vectors[batch] = (states * mask[..., None]).sum(axis=1)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors
 
 
 def load(wordnet: Path, count: int, cache: Path) -> NDArray[np.float32]:

@@ -3,7 +3,7 @@
 import json
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,8 @@ class Settings(NamedTuple):
 
     def codes(self, vector: ArrayLike) -> bytes:
         padding = 0 if self.storage == "f32" else -self.dimensions % 32
-        return gguf.quants.quantize(np.pad(np.float32(vector), (0, padding)), STORAGES[self.storage]).tobytes()
+        padded = np.pad(np.asarray(vector, np.float32), (0, padding))
+        return gguf.quants.quantize(padded, STORAGES[self.storage]).tobytes()
 
     def decode(self, codes: bytes) -> NDArray[np.float64]:
         values = gguf.quants.dequantize(np.frombuffer(codes, np.uint8), STORAGES[self.storage])
@@ -38,7 +39,7 @@ class Settings(NamedTuple):
     def rounded(self, vector: ArrayLike) -> NDArray[np.float64]:
         """What `add` stores: the direction that the codes have, and the length that the vector had."""
         values = self.decode(self.codes(vector))
-        return values * (np.linalg.norm(np.float64(np.float32(vector))) / np.linalg.norm(values))
+        return values * float(np.linalg.norm(as_given(vector)) / np.linalg.norm(values))
 
     def put(self, name: str, vector: ArrayLike, metadata: str = "", scale: float = 1) -> bytes:
         text = metadata.encode()
@@ -52,17 +53,23 @@ class Settings(NamedTuple):
         return b"".join(part + struct.pack("<I", checksum := zlib.crc32(part, checksum)) for part in parts)
 
     def hits(self, entries: dict[str, Stored], query: ArrayLike, k: int = 10) -> list[dict[str, Any]]:
-        own = np.float64(np.float32(query))
-        score = {
+        own = as_given(query)
+        scores: dict[str, Callable[[NDArray[np.float64]], Any]] = {
             "cosine": lambda vector: vector @ own / np.linalg.norm(vector) / np.linalg.norm(own),
             "dot": lambda vector: vector @ own,
             "euclidean": lambda vector: np.linalg.norm(vector - own),
-        }[self.metric]
-        hits = [
+        }
+        score = scores[self.metric]
+        hits: list[dict[str, Any]] = [
             {"id": name, "score": float(score(vector))} | ({"metadata": json.loads(metadata)} if metadata else {})
             for name, (vector, metadata) in entries.items()
         ]
         return sorted(hits, key=lambda hit: hit["score"], reverse=self.metric != "euclidean")[:k]
+
+
+def as_given(vector: ArrayLike) -> NDArray[np.float64]:
+    """An index takes f32."""
+    return np.asarray(vector, np.float32).astype(np.float64)
 
 
 def head(tag: int, name: str) -> bytes:

@@ -18,6 +18,7 @@ const REMEDIES: Record<ErrorCode, string> = {
   INVALID_ARGUMENT: 'Correct that, and try again.',
   INVALID_IMAGE: 'Attach a smaller image, or a PNG or JPEG.',
   INVALID_AUDIO: 'Take a WAV, FLAC, MP3 or Ogg file instead.',
+  INVALID_INDEX: 'Clear the data of this site.',
   UNSUPPORTED_SCHEMA: 'Correct the schema, or clear it.',
   TOKEN_OUT_OF_RANGE: ANOTHER_MODEL,
   CONTEXT_OVERFLOW: 'Shorten the text, or start a new chat.',

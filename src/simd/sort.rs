@@ -49,7 +49,6 @@ impl Sort {
     }
 
     #[inline(always)]
-    #[expect(clippy::extra_unused_type_parameters, reason = "every job is run for an instruction set")]
     pub(crate) unsafe fn run<V: Vector>(&self, task: usize, scratch: *mut u8) {
         let rows = Rows::of(&self.x);
         let width = rows.width;

@@ -404,6 +404,17 @@ def test_create_fetches_the_weights(page, site, server, size):
     assert server.seen == []
 
 
+def test_bytes_past_the_browsers_quota_for_blobs_load_and_may_then_be_reused(page, site):
+    model = parse("(float[600] x) => (float[600] y) { y = Add (x, w) }", w=(weights := floats(600)))
+    onnx.save(model, site / "m.onnx", save_as_external_data=True, location="w.bin")
+    script = """const data = new Uint8Array(600e6);
+    data.set(await (await fetch('/w.bin')).bytes());
+    const session = await ort.InferenceSession.create('/m.onnx', { externalData: [{ path: 'w.bin', data }] });
+    data.fill(0, 0, 2400);
+    return [...(await session.run({ x: new ort.Tensor(new Float32Array(600)) })).y.data];"""
+    assert run_onnx(page, script) == weights.tolist()
+
+
 def test_releasing_a_session_frees_its_buffers(page, site):
     url = save(classifier(), site / "m.onnx")
     runs = [{"image": floats(batch, 3, 8, 8), "hint": np.zeros(batch, np.int64)} for batch in (1, 2, 7, 40)]

@@ -5,15 +5,36 @@ import { node } from '../node.js';
 
 export type FileType = string | URL | Blob | ArrayBufferLike | ArrayBufferView;
 
+/** As much of a blob as the module uses. A browser's own share a quota, which is 500 MB in a private window of Chrome. */
+class Bytes extends Blob {
+  readonly #bytes: Uint8Array<ArrayBuffer>;
+
+  constructor(bytes: Uint8Array<ArrayBuffer>) {
+    super();
+    this.#bytes = bytes;
+  }
+
+  override get size(): number {
+    return this.#bytes.length;
+  }
+
+  override slice(start: number, end: number): Blob {
+    return new Bytes(this.#bytes.subarray(start, end));
+  }
+
+  override async arrayBuffer(): Promise<ArrayBuffer> {
+    return this.#bytes.slice().buffer;
+  }
+}
+
 /** An absolute URL, a blob or a file on disk, which is what the module reads by range. */
 export async function toSource(file: FileType): Promise<Source | Blob> {
   if (file instanceof Blob) return file;
   if (typeof file === 'string' || file instanceof URL) return resolve(file);
   const bytes = ArrayBuffer.isView(file) ? new Uint8Array(file.buffer, file.byteOffset, file.byteLength) : undefined;
   if (!bytes && typeof file?.byteLength !== 'number') throw invalid('a model or its data is a URL, bytes or a Blob');
-  const all = bytes ?? new Uint8Array(file as ArrayBufferLike);
-  // A blob takes no shared memory.
-  return new Blob([all.buffer instanceof ArrayBuffer ? (all as Uint8Array<ArrayBuffer>) : all.slice()]);
+  // A copy, since a later run may read a weight, and the caller may reuse its own.
+  return new Bytes((bytes ?? new Uint8Array(file as ArrayBufferLike)).slice());
 }
 
 async function resolve(address: string | URL): Promise<Source | Blob> {

@@ -15,7 +15,7 @@ from bench import machine, options
 from bench.browser import PAGE, new_profile
 from bench.server import serve
 from bench.vectors import corpus
-from bench.vectors.engines import Answer, Engine, Vectors, in_faiss, in_page, in_rust, in_sqlite
+from bench.vectors.engines import Answer, Engine, Vectors, in_faiss, in_page, in_rust
 
 VECTORS = 100_000
 QUERIES = 1000
@@ -95,7 +95,7 @@ def main() -> None:
 
         if "peers" in arguments.tables:
             peers = {f"{name} in a page": in_page(browser, origin, name) for name in ["sqlite-vec", "Orama"]}
-            peers |= {"sqlite-vec, native": in_sqlite(vectors, queries), "faiss, flat": in_faiss(vectors, queries)}
+            peers["faiss, flat"] = in_faiss(vectors, queries)
             compare(own(1) | peers, best_rows(vectors, queries))
         if "million" in arguments.tables:
             print("\n| A million vectors | Query | Memory | Adding | Opening |\n|---|---|---|---|---|")

@@ -4,18 +4,16 @@ With several `copies`, copy c has each vector's numbers rotated by c places, whi
 """
 
 import json
-import sqlite3
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import faiss
 import numpy as np
-import sqlite_vec
 from numpy.typing import NDArray
 from playwright.sync_api import BrowserContext
 
@@ -88,14 +86,3 @@ def in_faiss(vectors: Vectors, queries: Vectors) -> Iterator[Engine]:
     index = faiss.IndexFlatIP(vectors.shape[1])
     index.add(vectors)
     yield timed(lambda query: list(index.search(query[None], 10)[1][0]), queries)
-
-
-@contextmanager
-def in_sqlite(vectors: Vectors, queries: Vectors) -> Iterator[Engine]:
-    with closing(sqlite3.connect(":memory:")) as database:
-        database.enable_load_extension(True)
-        sqlite_vec.load(database)
-        database.execute(f"create virtual table entries using vec0(vector float[{vectors.shape[1]}])")
-        database.executemany("insert into entries (rowid, vector) values (?, ?)", enumerate(vectors))
-        select = "select rowid from entries where vector match ? and k = 10"
-        yield timed(lambda query: [row for (row,) in database.execute(select, [query])], queries)

@@ -99,7 +99,8 @@ def test_chat_graph_benchmark_and_storage(either_demo, device, site):
     expect(page.locator("#gpu-memory")).to_have_text("0 MB" if device == "CPU" else re.compile(r"[1-9].* MB"))
     expect(page.locator("#wasm-memory")).to_have_text(re.compile(r"[1-9].* MB"))
 
-    page.get_by_label("Most tokens").fill("40")
+    # The longest reply that the grammar allows has 7 characters and four gaps of 33.
+    page.get_by_label("Most tokens").fill("140")
     page.get_by_label("JSON schema").fill(json.dumps(SCHEMA))
     press(page, "Regenerate")
     expect(page.locator(".assistant pre")).to_contain_text("}")

@@ -114,7 +114,7 @@ UNKNOWN_ROPE = {"rope_type": "spiral", "rope_theta": 100.0, "factor": 2.0}
         ("mistral3", {"rope_parameters": UNKNOWN_ROPE}, "spiral"),
         ("gemma4", {"rope_parameters": dict.fromkeys(["sliding_attention", "full_attention"], UNKNOWN_ROPE)}, "spiral"),
         ("gemma2", {"use_bidirectional_attention": True}, "bidirectional"),
-        ("gemma3", {"use_bidirectional_attention": True}, "bidirectional"),
+        ("gemma3", {"use_bidirectional_attention": True}, "makes embeddings"),  # That is EmbeddingGemma.
         ("gemma4-multimodal", {"use_bidirectional_attention": "all"}, "bidirectional"),
         ("qwen3", {"is_causal": False}, "(is_causal|bidirectional)"),
         ("qwen3", {"layer_types": ["full_attention", "chunked_attention"]}, "chunked_attention"),

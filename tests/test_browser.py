@@ -199,9 +199,8 @@ def test_completions_schemas_tools_and_embeddings(page, site, tiny):
         np.testing.assert_allclose(whole["embedding"], state / np.linalg.norm(state), atol=1e-4)
         first = np.frombuffer(b64decode(short["embedding"]), "<f4")
         np.testing.assert_allclose(first, state[:4] / np.linalg.norm(state[:4]), atol=1e-4)
-    assert re.match(
-        "INVALID_ARGUMENT: .*cannot generate text INVALID_ARGUMENT: .*makes no embeddings", " ".join(refused)
-    )
+    assert re.match("INVALID_ARGUMENT: .*cannot generate text; use embeddings", refused[0])
+    assert re.match("INVALID_ARGUMENT: .*makes no embeddings; use chat.completions", refused[1])
 
 
 @pytest.mark.usefixtures("tiny_gguf")

@@ -79,4 +79,4 @@ def test_an_onnx_graph_from_a_url_runs_as_in_onnxruntime(tmp_path, server, site)
 def test_a_model_of_another_kind_is_named(tmp_path, tiny):
     result = example("embeddings", tmp_path).run(tiny)
     assert result.returncode == 1
-    assert "is not an embedding model" in result.stderr
+    assert "generates text, and this needs a model that makes embeddings" in result.stderr

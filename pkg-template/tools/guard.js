@@ -18,7 +18,6 @@ const CHANGES = [
 // The other modules have no callbacks, so their callers see their traps, and they have no threads.
 for (const file of ['pkg/wasm/lanecast.js', 'pkg/wasm/onnx.js', 'pkg/wasm/vectors.js']) {
   let script = readFileSync(file, 'utf8');
-  if (script.includes('guarded(')) continue;
   for (const [own, changed] of CHANGES) {
     if (script.search(own) < 0) throw new Error(`${file} no longer has ${own}`);
     script = script.replace(own, changed);

@@ -25,8 +25,7 @@ binaryen.setDebugInfo(false);
 const pruned = prune(readFileSync(file));
 const found = findParts(linked, pruned);
 const { bytes: whole, script } = shortenImports(tidy(pruned), readFileSync(scriptFile, 'utf8'));
-// The declarations have the same comments, and nobody reads this script.
-writeFileSync(scriptFile, script.replace(/^ *\/\*\*$.*?\*\/\n/gms, '').replace(/^ +/gm, ''));
+writeFileSync(scriptFile, script);
 const { main, parts } = split(whole, found.parts, found.unused);
 for (const [part, bytes] of new Map([['bg', main], ...parts])) {
   writeFileSync(`${FOLDER}/${name}_${part}.wasm`, reorder(storeDifferences(bytes, found.constants)));

@@ -53,7 +53,7 @@ for (const { name, files, budget = ANY_JOB } of JOBS) {
   for (const file of fetched) {
     const content = readFileSync(file);
     bytes += gzipSync(content, { level: 9 }).length;
-    const imports = file.endsWith('.js') ? String(content).matchAll(/^(?:import|export) .* from ['"](\..+)['"]/gm) : [];
+    const imports = file.endsWith('.js') ? String(content).matchAll(/\b(?:import|from) ?['"](\.[^'"]+)/g) : [];
     for (const [, path = ''] of imports) fetched.add(join(dirname(file), path));
   }
   console.error(`${name}: ${bytes} bytes gzipped${bytes > budget ? `, over its budget of ${budget}` : ''}`);

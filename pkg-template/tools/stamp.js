@@ -4,6 +4,7 @@
 import { createHash } from 'node:crypto';
 import { appendFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import './guard.js';
+import './minify.js';
 import { memoryFlags } from './reader.js';
 import { customSection } from './writer.js';
 

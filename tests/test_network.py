@@ -1,6 +1,7 @@
 """Servers and networks that misbehave, met by the command line and by a page on another origin."""
 
 import functools
+import itertools
 import json
 import random
 import re
@@ -19,6 +20,7 @@ from support.gguf_model import write_gguf
 from support.llama import TINY, random_weights
 from support.marks import only_full
 from support.onnx_model import Style, write_onnx
+from support.safetensors_model import write_safetensors
 from support.server import CHUNK, Behaviour, Server
 from support.vocabulary import chat_text, tiny_tokenizer, write_text_files
 
@@ -223,9 +225,68 @@ def test_an_onnx_file_with_inline_weights_is_read_ahead_once_and_with_progress(p
     progress = run(page, script, url=f"{host.url}/inline/model.onnx")
     loaded, size = [update["loaded"] for update in progress], model.stat().st_size
     assert loaded == sorted(loaded)
-    assert {update["total"] for update in progress} == {loaded[-1]} == {size}
+    assert (progress[0]["total"], progress[-1]["total"]) == (size, loaded[-1])
     assert any(0.3 < bytes / size < 0.7 for bytes in loaded)
     assert (overlapped, len(host.downloads(".onnx"))) == ([True], 5)
+
+
+PROGRESS = """
+const seen = [];
+const stop = new AbortController();
+const onProgress = (it) => seen.push(it) && it.loaded >= until && stop.abort();
+const options = { backend: 'cpu', hfEndpoint, onProgress, signal: stop.signal };
+await load(model, options).then((it) => it.dispose(), (error) => { if (error.code !== 'ABORTED') throw error; });
+return seen;
+"""
+
+
+def progress_of(page, host, model, until=1e12):
+    return run(page, PROGRESS, model=model, hfEndpoint=host.url, until=until)
+
+
+@pytest.mark.parametrize("ignores_ranges", [False, True])
+def test_progress_moves_within_the_first_chunk(page, host, big, ignores_ranges):
+    """The server sends no more than a megabyte, so the load ends only if that is reported."""
+    host.behaviour = Behaviour(ignores_ranges=ignores_ranges, budget=1e6)
+    last = progress_of(page, host, host.model, until=900_000)[-1]
+    assert 900_000 <= last["loaded"] == last["downloaded"] <= 1e6
+    assert last["total"] == big.stat().st_size
+
+
+def test_progress_counts_each_byte_of_each_file_once_and_tells_the_cache_from_the_network(page, host, site):
+    write_safetensors(site / "owner/sharded", BIG, random_weights(BIG), shards=2)
+    host.behaviour.faults = ["drop"]
+    first, again = progress_of(page, host, "owner/sharded"), progress_of(page, host, "owner/sharded")
+    fetched = {it.path for it in host.downloads() if it.path.startswith("/owner/") and "/resolve/" not in it.path}
+    size = sum((site / path[1:]).stat().st_size for path in fetched)
+    for progress in first, again:
+        loaded = [it["loaded"] for it in progress]
+        assert loaded == sorted(loaded)
+        assert [it["total"] for it in progress if it["loaded"] == it["total"]] == [loaded[-1]] == [size]
+    assert max(b["loaded"] - a["loaded"] for a, b in itertools.pairwise(first[1:])) <= 64 << 10
+    assert (first[-1]["downloaded"], again[-1]["downloaded"]) == (size - 1, 0)
+
+
+UNTIL_A_CHUNK_IS_STORED = """
+globalThis.loading = failure(load(model, { backend: 'cpu' }));
+while ((await cache.list()).length === 0) await new Promise((go) => setTimeout(go, 10));
+"""
+NAMES = "return (await cache.list()).map((it) => it.model);"
+
+
+def test_a_whole_file_that_is_still_arriving_is_listed_by_its_name(page, host):
+    host.behaviour = Behaviour(ignores_ranges=True, budget=1.5 * CHUNK)
+    assert run(page, UNTIL_A_CHUNK_IS_STORED + NAMES, model=host.model) == [host.model]
+
+
+def test_a_download_that_goes_on_after_its_removal_is_listed_by_its_name(page, host):
+    asked, removed = threading.Event(), threading.Event()
+    host.behaviour.before = lambda start: start and (asked.set(), removed.wait(60))
+    run(page, UNTIL_A_CHUNK_IS_STORED, model=host.model)
+    assert asked.wait(60)
+    assert run(page, f"await cache.remove(model); {NAMES}", model=host.model) == []
+    removed.set()
+    assert run(page, f"await loading; {NAMES}") == [host.model]
 
 
 @pytest.mark.parametrize("seeds", [range(6), only_full(range(6, 50))], ids=str)

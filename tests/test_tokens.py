@@ -142,6 +142,29 @@ def test_chunks_are_whole_sentences(page, site):
     assert lines == ["a b", "c d e", "f g"]
 
 
+SENTENCES = [
+    "Mrs. Jones teaches maths.|Dr. J. K. Smith of the U.S. Navy agrees, e.g. On Mondays.|So am I.|It ends.",
+    "Steps:\n|1. Boil the water.\n|2. Add the rice\n|10.2. Wait\n|- a bullet\n|3) serve it.",
+    "1. Buy milk.|2. Call Bob.",
+    "The quick brown fox jumps\nover the lazy\r\n  dog.\n|it sleeps.",
+    "On the last day of summer they all went to see\nMrs. Jones, who was born in the spring of\n1999.|Yes.",
+    "You may copy it,\n  provided that:\n\n|(a) you give\n  credit; and",
+    "apples\n|ripe bananas\n|Mrs. Jones teaches maths.",
+    "buy milk and some eggs for the cake that we bake on Sunday\n|call the teacher tomorrow",
+    "# A heading that is as long as a whole line of prose\n|and its text.\n\n|Title\n|The text.",
+    "这是第一\n句话。|第二句。",
+]
+
+
+def test_abbreviations_numbers_and_wrapped_lines_end_no_sentence(page, site):
+    with_vocabulary(site / "model", encoders.MINILM)
+    jobs = [(it.replace("\n|", "\n").replace("|", " "), {"maxSentences": 1}) for it in SENTENCES]
+    jobs += [("A b. C d. E f.", {"maxSentences": 2}), ("a b c d e. F.", {"maxSentences": 1, "maxTokens": 4})]
+    *got, pairs, long = ([it["text"] for it in chunks] for chunks in run(page, SPLIT, jobs=jobs))
+    assert got == [[sentence.strip() for sentence in it.split("|")] for it in SENTENCES]
+    assert (pairs, long) == (["A b. C d.", "E f."], ["a b c d", "e.", "F."])
+
+
 @pytest.mark.parametrize("repository", VOCABULARIES[:2])
 def test_no_text_is_lost_and_no_chunk_is_too_long(page, site, repository):
     encode, _ = with_vocabulary(site / "model", repository)
@@ -166,7 +189,8 @@ def test_splits_that_cannot_be_made(page, site):
     script = """
     const model = await load('/model/', { backend: 'cpu' });
     const options = [{ maxTokens: 0 }, { maxTokens: 4, overlap: 4 }, { maxTokens: 1 }, { signal: AbortSignal.abort() }];
+    options.push({ maxSentences: 0 });
     return Promise.all([model.split(), ...options.map((it) => model.split('a 👩‍👩‍👧', it))].map(failure));
     """
-    causes = ["must be a string", "maxTokens", "overlap", "character at 2", "ABORTED"]
+    causes = ["must be a string", "maxTokens", "overlap", "character at 2", "ABORTED", "maxSentences"]
     assert all(cause in refusal for cause, refusal in zip(causes, run(page, script), strict=True))

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from support import classifiers, encoders
-from support.browser import run_onnx
+from support.browser import run, run_onnx
 from support.graphs import parse
 from support.piper import write_toy_voice
 
@@ -73,3 +73,19 @@ def test_the_package(page, models):
     right = ["InferenceSession from 'lanecast/onnx'"] * 2 + ["load from 'lanecast'"] + ["use embeddings"] * 2
     for entry, message in zip(right, run_onnx(page, script), strict=True):
         assert re.search(entry, message)
+
+
+def test_a_task_refuses_other_models_at_the_load(page, models):
+    sources = {"generate": "/owner/tiny/", "embed": "/embedder/", "classify": "/classifier/", "speak": "/voice.onnx"}
+    script = """
+    const outcomes = [];
+    for (const [task, source] of pairs) {
+      outcomes.push(await failure(load(source, { backend: 'cpu', worker: false, task }).then((it) => it.dispose())));
+    }
+    return outcomes;
+    """
+    pairs = [(task, source) for task in [*sources, "transcribe"] for source in sources.values()]
+    *outcomes, misspelt = run(page, script, pairs=[*pairs, ("chat", "/embedder/")])
+    for (task, source), outcome in zip(pairs, outcomes, strict=True):
+        assert re.match("it succeeded" if sources.get(task) == source else "UNSUPPORTED_ARCH.*this needs", outcome)
+    assert re.match("INVALID_ARGUMENT.*chat.*generate", misspelt)

@@ -5,17 +5,27 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use lanecast::internal::Reporter;
 use lanecast::internal::native::io_error;
 use lanecast::{Code, Error, Report, Result};
 
+static LOADING: LazyLock<ProgressBar> =
+    LazyLock::new(|| progress_bar("loading {wide_bar} {bytes}/{total_bytes} {eta}"));
+
+thread_local! {
+    /// One for a model with its encoders and its draft model, so that their files add up.
+    static REPORTER: Reporter = Reporter::new(show);
+}
+
 pub fn print(text: &str) -> Result<()> {
     write(if io::stdout().is_terminal() { escape(text, &['\n', '\t']) } else { text.into() }.as_bytes())
 }
 
 pub fn write(bytes: &[u8]) -> Result<()> {
+    end_loading();
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         // The reader has all it wants, as in `lanecast chat … | head`.
@@ -46,28 +56,34 @@ pub fn ask() -> Result<Option<String>> {
     }
 }
 
-/// Shows a progress bar while weights load, if standard error is a terminal.
+/// Shows a progress bar while a model loads, if standard error is a terminal.
 pub fn reporter() -> Reporter {
-    let style = ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes} {eta}");
-    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    Reporter::new(move |report| match report {
-        Report::Progress { loaded, total } if loaded == total => bar.finish_and_clear(),
-        Report::Progress { loaded, total } => bar.update(|state| {
+    REPORTER.with(Reporter::clone)
+}
+
+fn show(report: Report) {
+    match report {
+        Report::Progress { loaded, total, .. } if loaded == total => end_loading(),
+        Report::Progress { loaded, total, .. } => LOADING.update(|state| {
             state.set_len(total);
             state.set_pos(loaded);
         }),
         Report::Detail { .. } => {}
-        Report::Note { message } => aside(&bar, &format!("note: {message}")),
-        Report::Warning { message } => aside(&bar, &format!("warning: {message}")),
-    })
+        Report::Note { message } => aside(&LOADING, &format!("note: {message}")),
+        Report::Warning { message } => aside(&LOADING, &format!("warning: {message}")),
+    }
+}
+
+/// Takes that bar away. A command may fail, or need only a part of a file.
+pub fn end_loading() {
+    if LOADING.length().is_some() && !LOADING.is_finished() {
+        LOADING.finish_and_clear();
+    }
 }
 
 /// Shows a progress bar while a prompt takes more than one step, if standard error is a terminal.
 pub fn prompt_progress() -> impl FnMut(usize, usize) {
-    let style = ProgressStyle::with_template("prompt {wide_bar} {pos}/{len} tokens {eta}");
-    let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let bar = progress_bar("prompt {wide_bar} {pos}/{len} tokens {eta}");
     let mut first = None;
     move |done, total| match *first.get_or_insert(done) {
         _ if done == total && bar.length().is_some() => bar.finish_and_clear(),
@@ -77,6 +93,11 @@ pub fn prompt_progress() -> impl FnMut(usize, usize) {
         }),
         _ => {}
     }
+}
+
+fn progress_bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::no_length().with_finish(ProgressFinish::AndClear).with_style(style)
 }
 
 fn aside(bar: &ProgressBar, line: &str) {

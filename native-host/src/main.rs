@@ -32,6 +32,7 @@ fn main() -> ExitCode {
         Ok(()) => pollster::block_on(command.run()).map_err(|error| (error, ExitCode::FAILURE)),
         Err(error) => Err((error, ExitCode::from(BAD_USAGE))),
     };
+    console::end_loading();
     outcome.map_or_else(
         |(error, status)| {
             console::say(&error.to_string());

@@ -21,7 +21,8 @@ export interface Loaded {
 }
 
 export type Report =
-  { kind: 'progress'; loaded: number; total: number } | { kind: 'note' | 'detail' | 'warning'; message: string };
+  | { kind: 'progress'; loaded: number; total: number; downloaded: number }
+  | { kind: 'note' | 'detail' | 'warning'; message: string };
 
 /** On Node's disk. */
 export interface DiskFolder {

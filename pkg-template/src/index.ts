@@ -61,7 +61,18 @@ export type { Chunk, SplitOptions } from './split.js';
 /** A Hub repository (`owner/name[@revision][:path or quantization]`), a URL, or the model's files. In Node, also a path. */
 export type ModelSource = string | URL | Blob | ArrayLike<File>;
 
+export interface LoadProgress {
+  /** It equals `total` only at the end. */
+  loaded: number;
+  /** It grows when another file is found, such as a tokenizer or a shard. */
+  total: number;
+  /** The part of `loaded` that came over the network, and not from the cache. */
+  downloaded: number;
+}
+
 export interface LoadOptions {
+  /** What the model is wanted for. One that does something else is refused from its header. Default: whatever it does. */
+  task?: 'generate' | 'embed' | 'classify' | 'transcribe' | 'speak';
   /** `auto`, the default, takes WebGPU, or the CPU with a warning if the GPU is missing or emulated. */
   backend?: 'auto' | 'webgpu' | 'cpu';
   /** Keep to WebGPU's default limits, with no optional feature. */
@@ -96,8 +107,8 @@ export interface LoadOptions {
   worker?: boolean;
   /** The most threads of the `cpu` backend. Default: one for each core, up to 16. A page needs cross-origin isolation for more than one. */
   threads?: number;
-  /** Bytes of weights loaded so far, from the network or the cache. */
-  onProgress?: (progress: { loaded: number; total: number }) => void;
+  /** Called as the model's bytes arrive. */
+  onProgress?: (progress: LoadProgress) => void;
   /** Aborts the load. What has been downloaded stays in the cache. */
   signal?: AbortSignal;
 }
@@ -143,13 +154,14 @@ export interface Model {
 
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
-  const { worker, onProgress, signal, hfEndpoint, hfToken, threads, mmproj, draft, phonemize, ...others } =
+  const { worker, onProgress, signal, hfEndpoint, hfToken, threads, task, mmproj, draft, phonemize, ...others } =
     options ?? {};
   const namesDraft = draft != null && draft !== 'auto' && draft !== 'off';
   const engineOptions = { ...others, draft: namesDraft ? undefined : draft };
   const onReport = (report: Report): void => {
-    if (report.kind === 'progress') onProgress?.({ loaded: report.loaded, total: report.total });
-    else if (report.kind === 'warning') console.warn(`lanecast: ${report.message}`);
+    if (report.kind === 'progress') {
+      onProgress?.({ loaded: report.loaded, total: report.total, downloaded: report.downloaded });
+    } else if (report.kind === 'warning') console.warn(`lanecast: ${report.message}`);
     else if (report.kind === 'note' && !node) console.info(`lanecast: ${report.message}`);
   };
 
@@ -163,7 +175,7 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
     // A server with no GPU is nothing to warn of.
     if (node && (others.backend ?? 'auto') === 'auto' && !others.baseline && !(await node.hasGpu()))
       engineOptions.backend = 'cpu';
-    const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, threads, options: engineOptions });
+    const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, threads, task, options: engineOptions });
     engine = (worker === false ? undefined : inWorker(sources, engineOptions.backend !== 'cpu')) ?? new WasmEngine();
     const { adapter, context, takesImages, takesAudio } = await engine.load(
       sources,
@@ -209,8 +221,8 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
           call,
         ) as Promise<string>,
       countTokens,
-      split: (document, { maxTokens = Math.min(256, Math.ceil(context / 2)), overlap = 0, signal } = {}) =>
-        split(document, maxTokens, overlap, (text) => countTokens(text, { signal })),
+      split: (document, { maxTokens = Math.min(256, Math.ceil(context / 2)), signal, ...limits } = {}) =>
+        split(document, { maxTokens, ...limits }, (text) => countTokens(text, { signal })),
       prefill: (body, call) =>
         create(
           queue,

@@ -1,12 +1,15 @@
 // Cuts a document into chunks of so many tokens, at the coarsest breaks that allow it.
 
 import { invalid } from './error.js';
+import { withoutFalseBreaks } from './sentences.js';
 
 export interface SplitOptions {
   /** The most tokens in a chunk, as `tokenize` counts them. Default 256, or half the model's context if that is less. */
   maxTokens?: number;
   /** A chunk starts with the last sentences of the one before it, as far as they fit in so many tokens. Default 0. */
   overlap?: number;
+  /** The most sentences in a chunk. Default: as many as fit. */
+  maxSentences?: number;
   signal?: AbortSignal;
 }
 
@@ -27,9 +30,6 @@ const LONGEST_TOKEN = 128;
 
 /** In some engines each segment costs as much as the whole string that it is from. */
 const WINDOW = 2048;
-
-/** A line break that only wraps a paragraph. */
-const WRAP = /(?<![\r\n])\r?\n(?=[ \t]{0,8}\p{L})/gu;
 
 /** Without their white space. */
 function spans(text: string, [start, end]: Span, segmenter: Intl.Segmenter): Span[] {
@@ -64,8 +64,7 @@ async function largest(most: number, fits: (count: number) => Promise<boolean>):
 
 export async function split(
   text: string,
-  maxTokens: number,
-  overlap: number,
+  { maxTokens, overlap = 0, maxSentences = MAX_CHARACTERS }: SplitOptions & { maxTokens: number },
   count: (text: string) => Promise<number>,
 ): Promise<Chunk[]> {
   if (typeof text !== 'string') throw invalid('the document must be a string');
@@ -73,9 +72,11 @@ export async function split(
   if (!Number.isInteger(maxTokens) || maxTokens < 1) throw invalid('maxTokens must be a whole number, at least 1');
   if (!Number.isInteger(overlap) || overlap < 0 || overlap >= maxTokens)
     throw invalid('overlap must be a whole number below maxTokens');
+  if (!Number.isInteger(maxSentences) || maxSentences < 1)
+    throw invalid('maxSentences must be a whole number, at least 1');
   // Sentences, then their lines, words and characters.
   const levels = [
-    [text.replace(WRAP, (wrap) => ' '.repeat(wrap.length)), 'sentence'],
+    [withoutFalseBreaks(text), 'sentence'],
     [text, 'sentence'],
     [text, 'word'],
     [text, 'grapheme'],
@@ -91,6 +92,7 @@ export async function split(
     if (!pieces) throw invalid(`the character at ${span[0]} has more than ${maxTokens} tokens`);
     const join = (first: number, end: number): Span => [(pieces[first] as Span)[0], (pieces[end - 1] as Span)[1]];
     const tokens = async (first: number, end: number): Promise<number> => {
+      if (level === 0 && end - first > maxSentences) return Infinity;
       const joined = text.slice(...join(first, end));
       return joined.length > LONGEST_TOKEN * maxTokens ? Infinity : count(joined);
     };

@@ -7,12 +7,15 @@ use std::rc::Rc;
 #[derive(Clone, Debug, serde::Serialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Report {
-    /// How far the weights have come.
+    /// How far the load has come. A remote model counts its files as they arrive, and a local one its weights as they
+    /// reach the backend.
     Progress {
-        /// The bytes that have reached the backend.
+        /// The bytes so far. They equal `total` only at the end.
         loaded: u64,
-        /// The bytes of all of them.
+        /// The bytes of all of it. It grows when another remote file is found.
         total: u64,
+        /// The bytes that have come over the network, and not from the cache.
+        downloaded: u64,
     },
     /// A choice made on the caller's behalf.
     Note {
@@ -31,16 +34,31 @@ pub enum Report {
     },
 }
 
+/// Remote files count from this many bytes on. Configs come first, and would show as a load that is all but done.
+const LEAST_COUNTED: u64 = 8 << 20;
+
 #[derive(Clone)]
 pub struct Reporter {
     listener: Rc<dyn Fn(Report)>,
-    /// The size of a file whose weights had to be fetched to read its header, or 0.
-    scanned: Rc<Cell<u64>>,
+    files: Rc<RemoteBytes>,
+}
+
+/// Of all the remote files of a load.
+#[derive(Default)]
+struct RemoteBytes {
+    loaded: Cell<u64>,
+    total: Cell<u64>,
+    downloaded: Cell<u64>,
 }
 
 impl Reporter {
     pub fn new(listener: impl Fn(Report) + 'static) -> Self {
-        Self { listener: Rc::new(listener), scanned: Rc::default() }
+        Self { listener: Rc::new(listener), files: Rc::default() }
+    }
+
+    /// For another load, with the same listener.
+    pub fn afresh(&self) -> Self {
+        Self { listener: self.listener.clone(), files: Rc::default() }
     }
 
     /// For loads that follow each other, of about these sizes. Their progress shows as one.
@@ -52,7 +70,7 @@ impl Reporter {
             let is_done = Cell::new(false);
             Self::new(move |report| match report {
                 Report::Progress { .. } if is_done.get() => {}
-                Report::Progress { loaded, total } => {
+                Report::Progress { loaded, total, .. } => {
                     is_done.set(loaded == total);
                     let share = (u128::from(sizes[index]) * u128::from(loaded)).checked_div(total.into());
                     whole.progress(before + share.map_or(sizes[index], |share| share as u64), all);
@@ -62,20 +80,41 @@ impl Reporter {
         })
     }
 
-    /// For a file that has its weights within its header. Reading that counts as nine tenths of the load.
-    pub fn scanning(&self, position: u64, size: u64) {
-        self.scanned.set(size);
-        (self.listener)(Report::Progress { loaded: position / 10 * 9, total: size });
+    /// How far the weights have come. It is not told where remote files are counted.
+    pub fn progress(&self, loaded: u64, total: u64) {
+        if self.files.total.get() < LEAST_COUNTED {
+            (self.listener)(Report::Progress { loaded, total, downloaded: self.files.downloaded.get().min(loaded) });
+        }
     }
 
-    pub fn progress(&self, loaded: u64, total: u64) {
-        let (loaded, total) = match self.scanned.get() {
-            0 => (loaded, total),
-            size => {
-                (size - (u128::from(size / 10) * u128::from(total - loaded) / u128::from(total.max(1))) as u64, size)
-            }
-        };
-        (self.listener)(Report::Progress { loaded, total });
+    /// One more remote file is being read.
+    pub fn found_file(&self, size: u64) {
+        self.files.total.update(|total| total.saturating_add(size));
+    }
+
+    /// More of such a file is there. The last byte waits for `finish`.
+    pub fn received(&self, bytes: u64, is_downloaded: bool) {
+        let RemoteBytes { loaded, total, downloaded } = &*self.files;
+        if loaded.get() < total.get() {
+            let counted = bytes.min(total.get() - 1 - loaded.get());
+            downloaded.update(|so_far| so_far + counted * u64::from(is_downloaded));
+            self.reach(loaded.get() + counted);
+        }
+    }
+
+    /// The load needs no more of its remote files.
+    pub fn finish(&self) {
+        if self.files.loaded.get() < self.files.total.get() {
+            self.reach(self.files.total.get());
+        }
+    }
+
+    fn reach(&self, loaded: u64) {
+        self.files.loaded.set(loaded);
+        let total = self.files.total.get();
+        if total >= LEAST_COUNTED {
+            (self.listener)(Report::Progress { loaded, total, downloaded: self.files.downloaded.get() });
+        }
     }
 
     pub fn note(&self, message: String) {

@@ -9,7 +9,7 @@ pub use lanecast_io::source::{
 };
 pub use lanecast_ir::DType;
 pub use lanecast_media::audio::{Upload, upload_of, wav};
-pub use lanecast_models::{Role, Scoring};
+pub use lanecast_models::{Role, Scoring, Task};
 pub use lanecast_text::{Files, Prompt, schema_request};
 
 pub use crate::openai::*;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use lanecast_base::{Reporter, Result, bail, ensure, error};
+use lanecast_base::{Result, bail, ensure, error};
 use lanecast_io::format::onnx::ValueInfo;
 use lanecast_io::format::{self};
 use lanecast_io::source::Location;
@@ -26,7 +26,7 @@ pub async fn embedding_beside(model: &OnnxFile, path: &str, location: &Location)
     for ending in ending.into_iter().chain([".onnx"]) {
         let path = format!("{}embed_tokens{ending}", &path[..path.len() - name.len()]);
         if let Some(file) = location.open(&path).await? {
-            let header = format::onnx::read(file, &path, &Reporter::new(|_| {})).await?;
+            let header = format::onnx::read(file, &path).await?;
             return OnnxFile::open(&header.into(), location).await.map(Some).map_err(|error| error.within(path));
         }
     }

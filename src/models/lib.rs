@@ -14,7 +14,7 @@ use lanecast_io::source::Location;
 use lanecast_ir::{DType, Graph, Storage, Symbol, Value, dims, names};
 use lanecast_onnx as onnx;
 use role::AS_A_GRAPH;
-pub use role::{Role, Scoring};
+pub use role::{Role, Scoring, Task};
 
 /// One field of each row of a table of families, copied at compile time. A wasm module that only tells models apart
 /// reads that, and so leaves the families' code to its parts.

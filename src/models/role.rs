@@ -33,6 +33,30 @@ pub enum Role {
     Graph,
 }
 
+/// What a caller wants a model for.
+#[derive(Clone, Copy, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Task {
+    Generate,
+    Embed,
+    Classify,
+    Transcribe,
+    Speak,
+}
+
+impl Task {
+    /// One that does it.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Generate => Role::Generator,
+            Self::Embed => Role::Encoder,
+            Self::Classify => Role::Classifier(Scoring::Encoder),
+            Self::Transcribe => Role::Transcriber,
+            Self::Speak => Role::Speaker,
+        }
+    }
+}
+
 /// Where a classifier's logits come from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scoring {

@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use js_sys::{Function, Promise, Uint8Array};
 use lanecast::LoadOptions;
 use lanecast::internal::{
-    AdapterInfo, Delta, Endpoint, HubOptions, Loaded, Location, OpenModel, Reporter, Service, Summary, Upload, Wanted,
-    cached_models, remove_cached, remove_prefixes,
+    AdapterInfo, Delta, Endpoint, HubOptions, Loaded, Location, OpenModel, Reporter, Service, Summary, Task, Upload,
+    Wanted, cached_models, remove_cached, remove_prefixes,
 };
 use lanecast_backend::Gpu;
 use lanecast_base::{Result, error, parts};
@@ -28,6 +28,7 @@ struct LoadRequest {
     hf_endpoint: Option<String>,
     hf_token: Option<String>,
     threads: Option<NonZeroUsize>,
+    task: Option<Task>,
     #[serde(deserialize_with = "lanecast_io::format::config::nested")]
     options: Option<LoadOptions>,
 }
@@ -76,6 +77,7 @@ pub async fn load(
     let name = source.as_string().unwrap_or("local".into());
     let load = async {
         let mut opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
+        request.task.map_or(Ok(()), |task| opened.expect(task.role()))?;
         if mmproj.is_truthy() {
             opened = opened.with_mmproj(Some(locate(mmproj, &request, &reporter).await?), Wanted::ALL).await?;
         } else if mmproj.is_undefined() {

@@ -7,6 +7,7 @@ import math
 import mimetypes
 import re
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -43,6 +44,8 @@ class Behaviour:
     before: Callable[[int], object] = lambda _: None
     # After this many bytes of weights, it sets `Server.stalled` and sends no more.
     budget: float = math.inf
+    # The bytes a second that all its replies share.
+    rate: float = math.inf
     # It hangs up on all requests but those for the page.
     outage: bool = False
     # It refuses files to requests without a token.
@@ -68,12 +71,20 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.behaviour = Behaviour()
         self.seen: list[Seen] = []
+        self.busy_until = 0.0
         self.lock, self.stalled = threading.Lock(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self) -> None:
         self.shutdown()
         self.server_close()
+
+    def wait_for_line(self, length: int) -> None:
+        """As on a slow line. It catches up on a short delay, so that a busy machine keeps the rate."""
+        with self.lock:
+            self.busy_until = max(self.busy_until, time.monotonic() - 0.5) + length / self.behaviour.rate
+            delay = self.busy_until - time.monotonic()
+        time.sleep(max(delay, 0))
 
     def downloads(self, ending: str = "") -> list[Seen]:
         return [seen for seen in self.seen if seen.method == "GET" and seen.path.endswith(ending)]
@@ -172,8 +183,10 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in (headers or {}).items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+        step = CHUNK if self.server.behaviour.rate == math.inf else 16 << 10
+        for start in range(0, len(body) if self.command == "GET" else 0, step):
+            self.server.wait_for_line(len(part := body[start : start + step]))
+            self.wfile.write(part)
 
     def handle(self) -> None:
         with contextlib.suppress(ConnectionError):

@@ -28,8 +28,6 @@ pub async fn run(InspectArgs { json, graph, load }: InspectArgs) -> Result<()> {
     let reporter = console::reporter();
     let location = host::locate(&load.model, &reporter).await?;
     let found = inspect(location, &load.options(), host::store(), &reporter).await?;
-    // That clears its progress bar.
-    drop(reporter);
     if let Some(path) = graph {
         let no_plan = || {
             Error::new(

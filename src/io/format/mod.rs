@@ -58,12 +58,12 @@ pub async fn open(
     reporter: &Reporter,
 ) -> Result<ModelFile> {
     let choice = choose::model(location, is_known).await?;
-    let mut file = read(location, choice.path, reporter).await;
+    let mut file = read(location, choice.path).await;
     // Only its header tells what a GGUF is for.
     if let (Ok(ModelFile { content: Content::Gguf(gguf), .. }), Some(precise)) = (&file, choice.precise)
         && is_embedder(gguf)
     {
-        file = read(location, precise, reporter).await;
+        file = read(location, precise).await;
     }
     if let (Ok(file), true) = (&file, choice.has_rivals) {
         note_choice(location, &file.path, reporter);
@@ -81,7 +81,7 @@ pub async fn open_onnx(location: &Location, reporter: &Reporter) -> Result<Rc<on
         UnsupportedArchitecture,
         "{path} is not ONNX, so it has no graph to run; use load from 'lanecast', or another command"
     );
-    let header = onnx::read(file, &path, reporter).await?;
+    let header = onnx::read(file, &path).await?;
     if has_rivals {
         note_choice(location, &path, reporter);
     }
@@ -104,15 +104,15 @@ pub fn is_damage(error: &Error) -> bool {
 }
 
 /// A damaged file leaves the cache, also where the load goes on without it.
-pub async fn read(location: &Location, path: String, reporter: &Reporter) -> Result<ModelFile> {
-    let file = read_header(location, path.clone(), reporter).await;
+pub async fn read(location: &Location, path: String) -> Result<ModelFile> {
+    let file = read_header(location, path.clone()).await;
     if file.as_ref().is_err_and(is_damage) {
         location.forget_file(&path).await;
     }
     file
 }
 
-async fn read_header(location: &Location, mut path: String, reporter: &Reporter) -> Result<ModelFile> {
+async fn read_header(location: &Location, mut path: String) -> Result<ModelFile> {
     // The only shard needs no index.
     if let Some(index) = safetensors::index_of_shard(&path).filter(|_| !path.ends_with("-of-00001.safetensors")) {
         // Some writers number the whole name, as in `model.safetensors-00001-of-00002.safetensors`.
@@ -128,7 +128,7 @@ async fn read_header(location: &Location, mut path: String, reporter: &Reporter)
         FileKind::Index => {
             Content::Safetensors(parts::safetensors(async || safetensors::read_index(location, &path).await).await?)
         }
-        FileKind::Onnx => Content::Onnx(parts::onnx(async || onnx::read(file, &path, reporter).await).await?.into()),
+        FileKind::Onnx => Content::Onnx(parts::onnx(async || onnx::read(file, &path).await).await?.into()),
     };
     Ok(ModelFile { path, content })
 }

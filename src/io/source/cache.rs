@@ -123,6 +123,14 @@ impl Cache {
         }
     }
 
+    /// Gives a folder with no `about` the name that it is listed under.
+    pub async fn name(&self, folder: &str, model: &str) {
+        let path = format!("{folder}/about");
+        if self.get(&path).await.is_none() {
+            _ = self.write(&path, format!(r#"{{"model":{}}}"#, serde_json::Value::from(model)).as_bytes()).await;
+        }
+    }
+
     pub async fn lock(&self, path: &str) -> Box<dyn Any> {
         self.store.lock(path).await
     }

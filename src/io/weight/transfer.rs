@@ -17,7 +17,7 @@ pub async fn stream(
     let order = sort::indices(wanted.len(), &|a, b| starts[a].cmp(&starts[b]));
     wanted.iter().flat_map(|(weight, _)| weight.spans()).for_each(|span| span.expect());
 
-    // Progress counts bytes of the files, which is what a download is measured in.
+    // Progress counts bytes of the files, as it does for a download.
     let share = |weight: &Weight, rows: usize| {
         let stored: u64 = weight.spans().iter().map(|span| span.length()).sum();
         (u128::from(stored) * rows as u128 / weight.rows as u128) as u64

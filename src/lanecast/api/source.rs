@@ -19,7 +19,7 @@ use crate::task::OpenModel;
 /// use lanecast::{EmbeddingModel, LoadOptions, ModelSource, Report};
 ///
 /// let source = ModelSource::new("sentence-transformers/all-MiniLM-L6-v2").on_report(|report| {
-///     if let Report::Progress { loaded, total } = report {
+///     if let Report::Progress { loaded, total, .. } = report {
 ///         eprintln!("{loaded} of {total} bytes");
 ///     }
 /// });
@@ -77,7 +77,7 @@ impl ModelSource {
 
     pub(super) fn host(&self) -> Host {
         native::offer_cuda();
-        let mut host = native::host(&self.cache_dir, &self.reporter);
+        let mut host = native::host(&self.cache_dir, &self.reporter.afresh());
         host.hub.token = self.token.clone().or(host.hub.token);
         host
     }

@@ -61,7 +61,7 @@ impl OpenModel {
         }
         let Ok(Some(path)) = format::mtp_path(&self.location, &self.file.path).await else { return };
         self.reporter.note(format!("taking {path} from {}", self.location.name()));
-        match format::read(&self.location, path, &self.reporter).await {
+        match format::read(&self.location, path).await {
             Ok(file) => self.draft = Some(OpenDraft::Assistant(file.into(), Value::Null, None)),
             Err(error) => self.reporter.warn(format!("the model will draft without its head: {}", error.message)),
         }

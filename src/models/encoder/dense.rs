@@ -1,6 +1,6 @@
 //! A linear layer after the pooling: a Dense module of sentence-transformers, or the head of a decoder that classifies.
 
-use lanecast_base::{Reporter, Result, bail, ensure};
+use lanecast_base::{Result, bail, ensure};
 use lanecast_io::format::{self, Content, ModelFile, Tensors};
 use lanecast_io::source::Location;
 use lanecast_ir::{self as ir, Graph};
@@ -49,7 +49,7 @@ impl Dense {
         let Some(path) = location.companion_path(model, &own).await? else {
             bail!(NotFound, "{own} was not found in {}", location.name());
         };
-        let Content::Safetensors(tensors) = format::read(location, path, &Reporter::new(|_| {})).await?.content else {
+        let Content::Safetensors(tensors) = format::read(location, path).await?.content else {
             bail!(InvalidModel, "{own} is not in the format of safetensors");
         };
         ensure!(

@@ -8,7 +8,7 @@ mod wire;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use lanecast_base::{Reporter, Result, bail, ensure, error};
+use lanecast_base::{Result, bail, ensure, error};
 pub use port::{Dimension, ValueInfo};
 pub use tensor::{Declared, ElementType, TensorId, TensorProto};
 use wire::Field::{self, Number, Until};
@@ -103,10 +103,9 @@ impl NodeProto {
     }
 }
 
-pub async fn read(file: Rc<dyn File>, path: &str, reporter: &Reporter) -> Result<OnnxHeader> {
+pub async fn read(file: Rc<dyn File>, path: &str) -> Result<OnnxHeader> {
     let wire = Wire::new(HeaderReader::new(file.clone()));
-    let reporter = reporter.clone();
-    let mut parser = Parser { wire, reporter, tensors: Vec::new(), parts: 0, depth: 0 };
+    let mut parser = Parser { wire, tensors: Vec::new(), parts: 0, depth: 0 };
     let mut header = OnnxHeader { path: path.into(), ..OnnxHeader::default() };
     let mut graph = None;
     while let Some(field) = parser.wire.next(file.size()).await? {
@@ -126,7 +125,6 @@ pub async fn read(file: Rc<dyn File>, path: &str, reporter: &Reporter) -> Result
 
 struct Parser {
     wire: Wire,
-    reporter: Reporter,
     tensors: Vec<Declared>,
     parts: u64,
     depth: usize,

@@ -140,7 +140,6 @@ impl Parser {
         if file.size() > AHEAD {
             file.expect(end..file.size().min(end + AHEAD));
             file.prefetch(start..end.min(start + AHEAD)).await?;
-            self.reporter.scanning(end, file.size());
         }
         self.wire.span(end)
     }

@@ -3,6 +3,7 @@
 mod checksum;
 mod file;
 mod origin;
+mod tally;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

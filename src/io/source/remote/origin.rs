@@ -8,6 +8,7 @@ use std::rc::Rc;
 use futures::lock::Mutex;
 use lanecast_base::{Code, Result, ensure, error};
 
+use super::tally::Tally;
 use super::{Client, FileAbout, FileChunk};
 use crate::source::cache::{self, CHUNK};
 use crate::source::http::{HttpRequest, HttpResponse};
@@ -35,6 +36,7 @@ pub struct Origin {
     turn: Mutex<()>,
     /// Chunks of a whole-file reply that the store refused.
     uncached: RefCell<HashMap<u64, FileChunk>>,
+    tally: Tally,
 }
 
 impl Origin {
@@ -48,6 +50,7 @@ impl Origin {
         earlier: Option<String>,
     ) -> Self {
         Self {
+            tally: Tally::new(client.host.reporter.clone()),
             client,
             name: request.public_url(),
             folder,
@@ -103,6 +106,7 @@ impl Origin {
     }
 
     pub async fn keep(&self) {
+        self.client.host.reporter.finish();
         if self.earlier.is_some() {
             self.record(None).await;
         }
@@ -130,7 +134,22 @@ impl Origin {
     async fn stored(&self, index: u64) -> Option<FileChunk> {
         let held = self.uncached.borrow().get(&index).cloned();
         let is_whole = |data: &Vec<u8>| data.len() as u64 == self.range(index).end - index * CHUNK;
-        if held.is_some() { held } else { self.client.cache.get(&self.path(index)).await.filter(is_whole).map(Rc::new) }
+        let chunk = match held {
+            Some(chunk) => chunk,
+            None => Rc::new(self.client.cache.get(&self.path(index)).await.filter(is_whole)?),
+        };
+        self.tally.expect(self.size()?);
+        self.tally.complete(index, chunk.len());
+        Some(chunk)
+    }
+
+    /// Tells whether the cache took it. The model's name goes first, so that a download that is cut short, or removed
+    /// while it runs, is listed under that.
+    async fn store(&self, index: u64, chunk: &[u8]) -> bool {
+        let Client { cache, model, .. } = &*self.client;
+        self.tally.complete(index, 0);
+        cache.name(&self.folder, model).await;
+        cache.put(&self.path(index), chunk).await
     }
 
     fn range(&self, index: u64) -> Range<u64> {
@@ -193,7 +212,7 @@ impl Origin {
         self.honours_ranges.set(true);
         self.accept_part(response, start, length_hint, data).await?;
         let chunk = std::mem::take(data);
-        self.client.cache.put(&self.path(index), &chunk).await;
+        self.store(index, &chunk).await;
         Ok(Rc::new(chunk))
     }
 
@@ -223,12 +242,10 @@ impl Origin {
         }
         let wanted = (wanted - index * CHUNK) as usize;
         data.reserve_exact(wanted - data.len());
+        self.tally.expect(size);
+        let filled = self.tally.fill(&mut *response.body, index, data, wanted).await;
         // Whatever went wrong after the last byte does not matter.
-        response
-            .body
-            .fill(data, wanted)
-            .await
-            .or_else(|error| if data.len() < wanted { Err(error) } else { Ok(()) })?;
+        filled.or_else(|error| if data.len() < wanted { Err(error) } else { Ok(()) })?;
         self.refuse_page(index, data)?;
         match data.len() {
             got if got == wanted => Ok(()),
@@ -250,13 +267,14 @@ impl Origin {
     async fn accept_whole(&self, mut response: HttpResponse, wanted: u64) -> Result<FileChunk, RequestFailure> {
         let mut size = 0;
         let mut found = FileChunk::default();
+        self.tally.expect(response.content_length().unwrap_or(0));
         for index in 0.. {
             let mut data = Vec::with_capacity(CHUNK as usize);
-            response.body.fill(&mut data, CHUNK as usize).await?;
+            self.tally.fill(&mut *response.body, index, &mut data, CHUNK as usize).await?;
             self.refuse_page(index, &data)?;
             let chunk = Rc::new(data);
             size += chunk.len() as u64;
-            if !chunk.is_empty() && !self.client.cache.put(&self.path(index), &chunk).await {
+            if !chunk.is_empty() && !self.store(index, &chunk).await {
                 self.hold(index, chunk.clone())?;
             }
             if index == wanted {

@@ -97,7 +97,7 @@ async fn mmproj_beside(file: &ModelFile, location: &Location, reporter: &Reporte
     let is_mmproj = gguf.metadata.text("general.architecture")? == Some("clip");
     let Some(path) = format::mmproj_path(location, &file.path).await?.filter(|_| !is_mmproj) else { return Ok(None) };
     reporter.note(format!("taking {path} from {}", location.name()));
-    format::read(location, path, reporter).await.map(Some)
+    format::read(location, path).await.map(Some)
 }
 
 fn lacking(file: &ModelFile, wanted: &[Modality]) -> Error {

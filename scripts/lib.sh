@@ -200,8 +200,18 @@ build_page() {
   step "Building the demo page in www/dist/"
   rm -rf www/dist
   tsc -p www
-  cp www/index.html www/style.css www/node_modules/marked/lib/marked.esm.js www/dist/
+  cp www/index.html www/style.css www/node_modules/{marked/lib/marked.esm.js,phonemizer/dist/phonemizer.js} www/dist/
+  cp -R pkg www/dist/lanecast
+  build_service_worker
   tsc -p www/examples
   cp www/examples/*.html www/dist/examples/
-  cp -R pkg www/dist/lanecast
+}
+
+# It lists the files that are in www/dist/ so far, but for Node's. Their checksum makes a browser notice a change.
+build_service_worker() {
+  local files build
+  files=$(cd www/dist && find . -type f | grep -E '\.(html|css|js|wasm)$' | grep -Ev '/node/|codecs' | sort)
+  build=$(cd www/dist && xargs cksum <<<"$files" | cksum)
+  tsc -p www/offline
+  printf 'const BUILD = "%s";\nconst FILES = "%s".split(" ");\n' "$build" "${files//$'\n'/ }" >>www/dist/offline.js
 }

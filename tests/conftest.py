@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from support.browser import launch, navigate
+from support.browser import EMPTY_PAGE, launch, navigate
 from support.cli import ROOT, Lanecast
+from support.demo import install, visit
 from support.gguf_model import write_gguf
 from support.hub import download
 from support.llama import TINY, random_weights
@@ -83,14 +84,16 @@ def project(tmp_path, tarball):
 
 @pytest.fixture
 def app(server, site):
-    """The address of the demo page."""
-    (site / "app").symlink_to(ROOT / "www/dist")
+    """The address of an empty page that can import the package."""
+    (site / "app").mkdir()
+    (site / "app/lanecast").symlink_to(ROOT / "pkg")
+    (site / "app/index.html").write_text(EMPTY_PAGE)
     return f"{server.url}/app/index.html"
 
 
 @pytest.fixture
 def page(browser, app):
-    """The demo page, with storage of its own. An uncaught error in it fails the test."""
+    """That page, with storage of its own. An uncaught error in it fails the test."""
     errors = []
     with browser.new_page() as page:
         page.on("pageerror", lambda error: errors.append(error))
@@ -113,3 +116,28 @@ def smollm2_config(smollm2):
 def forms():
     """What full/make_forms.sh has made."""
     return Path(os.environ["SMOLLM2_FORMS"])
+
+
+@pytest.fixture
+def demo_hub(site):
+    """A second server of the same folder, so that it can be slow while the page's own is not."""
+    hub = Server(site)
+    yield hub
+    hub.stop()
+
+
+@pytest.fixture
+def demo_address(server, demo_hub):
+    return install(server, demo_hub)
+
+
+@pytest.fixture
+def screen():
+    return "laptop"
+
+
+@pytest.fixture
+def demo(browser_without_gpu, demo_address, screen):
+    """The demo page, without the service worker that would fetch all its files."""
+    with visit(browser_without_gpu, demo_address, screen, service_workers="block") as demo:
+        yield demo

@@ -5,9 +5,11 @@ import pytest
 
 from support import llama
 from support.browser import COMPILE, saved_shaders
+from support.demo import install
 from support.graphs import parse
 from support.llama import TINY, random_weights
 from support.other_browsers import Listener, current_firefox, old_firefox, run_in, webkit
+from support.scripted import write_scripted
 from support.vocabulary import chat_text, tiny_tokenizer
 
 ANSWER = """
@@ -110,3 +112,22 @@ def test_smollm2_names_paris_on_webgpu_in_firefox(request, listener, site, firef
     return reply.choices[0].message.content;
     """
     assert "Paris" in run_in(firefox, listener, script, timeout=900, url=f"/model/{model.name}")
+
+
+@pytest.mark.parametrize("command", [current_firefox, webkit])
+def test_the_demo_loads_a_model_and_answers(listener, site, command):
+    write_scripted(site / "scripted")
+    script = """
+    const frame = Object.assign(document.createElement('iframe'), { src: address, width: 360, height: 640 });
+    await new Promise((go) => document.body.appendChild(frame).addEventListener('load', go));
+    const find = (selector) => frame.contentDocument.querySelector(selector);
+    const submit = async (selector, value, isDone) => {
+      Object.assign(find(selector), { value }).form.requestSubmit();
+      while (!isDone() && !find('[data-state=failed]')) await new Promise((go) => setTimeout(go, 20));
+    };
+    await submit('#source', '/scripted/', () => !find('#chat').hidden);
+    await submit('#prompt', 'hi', () => !find('#send').ariaDisabled);
+    const { right, bottom } = find('#send').getBoundingClientRect();
+    return [find('[data-state=failed]')?.textContent, find('.assistant')?.textContent, right < 360 && bottom < 640];
+    """
+    assert run_in(command, listener, script, address=install(listener, listener)) == [None, "Good morning.", True]

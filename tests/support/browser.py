@@ -12,6 +12,14 @@ from playwright.sync_api import Browser, BrowserContext, Page, Playwright
 from support.cli import ROOT, TIMEOUT
 from support.graphs import Array, Feeds
 
+EMPTY_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<link rel="icon" href="data:,">
+<script type="importmap">
+  { "imports": { "lanecast": "./lanecast/index.js", "lanecast/check": "./lanecast/check.js" } }
+</script>
+"""
+
 # The package's exports, and three helpers. `load` alone would take the CPU over a software adapter. `isWarm` waits
 # for the tiled kernels, which a short prompt would otherwise do without while they compile.
 PRELUDE = """
@@ -129,9 +137,9 @@ def chromium() -> str:
     return next(path for name in names if (path := shutil.which(name)))
 
 
-def launch(playwright: Playwright, webgpu: bool = True) -> Browser:
+def launch(playwright: Playwright, webgpu: bool = True, *more: str) -> Browser:
     flags = ["--enable-unsafe-webgpu"] if webgpu else ["--disable-gpu", "--disable-software-rasterizer"]
-    return playwright.chromium.launch(executable_path=chromium(), args=flags)
+    return playwright.chromium.launch(executable_path=chromium(), args=[*flags, *more])
 
 
 def launch_extension(playwright: Playwright, folder: Path, profile: Path) -> BrowserContext:

@@ -1,29 +1,30 @@
-import { chatWith, setUpChat } from './chat.js';
-import { setUpCheck } from './check.js';
-import { byId } from './dom.js';
-import { showGraph } from './graph.js';
-import { setUpListening } from './listening.js';
-import { watch } from './meters.js';
-import { setUpPicker } from './picker.js';
-import { setUpSearch } from './search.js';
-import { setUpSpeaking } from './speaking.js';
-import { measureOn, setUpSpeed } from './speed.js';
-import { showStorage } from './storage.js';
-import { setUpTabs } from './tabs.js';
+import { setUpTabs } from './ui/tabs.js';
+import { setUpChat } from './views/chat.js';
+import { setUpCheck } from './views/check.js';
+import { setUpDocuments } from './views/documents.js';
+import { setUpDrops } from './views/drops.js';
+import { setUpGraph } from './views/graph.js';
+import { setUpHeader } from './views/header.js';
+import { setUpListen } from './views/listen.js';
+import { setUpModel } from './views/model.js';
+import { setUpSearch } from './views/search.js';
+import { setUpSpeak } from './views/speak.js';
+import { setUpSpeed } from './views/speed.js';
+import { setUpStorage } from './views/storage.js';
 
+setUpHeader();
+setUpModel();
 setUpChat();
+setUpDocuments();
 setUpSearch();
-setUpListening();
-setUpSpeaking();
+setUpListen();
+setUpSpeak();
 setUpSpeed();
 setUpCheck();
-showGraph(undefined);
-setUpTabs((panel) => panel === 'storage' && showStorage());
-setUpPicker(async (model) => {
-  chatWith(model);
-  measureOn(model);
-  byId('meters').hidden = !model;
-  if (model) void watch(model);
-  if (!byId('storage').hidden) void showStorage();
-  showGraph((await model?.inspect().catch(() => undefined))?.optimized);
-});
+setUpGraph();
+setUpStorage();
+setUpDrops();
+setUpTabs('model');
+
+// A private window or an insecure page may have none. The page then needs the network.
+navigator.serviceWorker?.register('offline.js').catch(() => {});

@@ -1,20 +1,13 @@
 // The benchmark, and its chart of kernels.
 
-import type { Benchmark, Model } from 'lanecast';
-import { button, byId, field, make, makeBar, onSubmit } from './dom.js';
-import { reporting } from './errors.js';
+import type { Benchmark } from 'lanecast';
+import { chatModel, chatSlot } from '../models/slot.js';
+import { byId, field, make, makeBar, onSubmit } from '../ui/dom.js';
+import { Job } from '../ui/job.js';
 
 type Kernels = NonNullable<Benchmark['profile']>['decode'];
 
-let model: Model | undefined;
-let running = new AbortController();
-
-export function measureOn(next: Model | undefined): void {
-  running.abort();
-  model = next;
-  button('measure').disabled = !model;
-  byId('figures').replaceChildren();
-}
+const job = new Job('speed-job', 'measure');
 
 function chart(title: string, kernels: Kernels): HTMLElement[] {
   const longest = Math.max(...kernels.map((it) => it.gpu_seconds), Number.MIN_VALUE);
@@ -24,7 +17,11 @@ function chart(title: string, kernels: Kernels): HTMLElement[] {
   return [make('h2', '', title), make('ol', 'bars', ...bars)];
 }
 
-function figures({ prefill_tokens_per_second: prefill, decode_tokens_per_second: decode, profile }: Benchmark) {
+function figures({
+  prefill_tokens_per_second: prefill,
+  decode_tokens_per_second: decode,
+  profile,
+}: Benchmark): HTMLElement[] {
   const figure = (name: string, rate: number): HTMLElement =>
     make('div', '', make('dt', '', name), make('dd', '', `${rate.toFixed(1)} tokens a second`));
   const charts = profile
@@ -39,24 +36,19 @@ async function hasTimestamps(): Promise<boolean> {
 }
 
 async function measure(): Promise<void> {
-  const measured = model;
-  if (!measured || !button('stop-measuring').hidden) return;
-  running = new AbortController();
-  button('stop-measuring').hidden = false;
-  byId('figures').replaceChildren(make('p', 'muted', 'Measuring…'));
+  const model = chatModel();
+  byId('figures').replaceChildren();
   const workload = { prefill: field('prefill').valueAsNumber, decode: field('decode').valueAsNumber };
-  const result = await reporting(byId('speed-error'), async () => {
-    const profile = measured.device.backend === 'webgpu' && (await hasTimestamps());
-    return measured.bench({ ...workload, profile }, { signal: running.signal });
-  });
-  byId('figures').replaceChildren(...(result ? figures(result) : []));
-  button('stop-measuring').hidden = true;
+  const profile = model.device.backend === 'webgpu' && (await hasTimestamps());
+  byId('figures').append(...figures(await model.bench({ ...workload, profile }, { signal: job.signal })));
+  byId('figures').firstElementChild?.scrollIntoView({ block: 'nearest' });
 }
 
 export function setUpSpeed(): void {
-  onSubmit('benchmark', measure);
-  button('stop-measuring').addEventListener('click', () => {
-    running.abort();
-    button('measure').focus();
+  onSubmit('benchmark', () => job.run('Measuring…', measure));
+  chatSlot.onChange(async () => {
+    byId('figures').replaceChildren();
+    await job.stop();
+    job.dismiss();
   });
 }

@@ -1,11 +1,12 @@
 // The optimized graph, and the passes that made it.
 
 import type { Inspection } from 'lanecast';
-import { byId, make } from './dom.js';
+import { chatSlot } from '../models/slot.js';
+import { byId, make } from '../ui/dom.js';
 
-export function showGraph(optimized: Inspection['optimized'] | undefined): void {
+function showGraph(optimized: Inspection['optimized'] | undefined): void {
   if (!optimized) {
-    byId('graph').replaceChildren(make('p', 'muted', 'Load a chat model to see its graph.'));
+    byId('steps').replaceChildren(make('p', 'muted', 'Load a chat model to see its graph.'));
     return;
   }
   const passes = optimized.passes.filter(({ fired }) => fired > 0);
@@ -15,10 +16,15 @@ export function showGraph(optimized: Inspection['optimized'] | undefined): void 
     );
     return times === 1 ? boxes : make('li', 'layer', make('b', '', `${times} times`), make('ol', 'steps', ...boxes));
   });
-  byId('graph').replaceChildren(
+  byId('steps').replaceChildren(
     make('h2', '', 'Passes that fired'),
     make('ul', 'passes', ...passes.map(({ name, fired }) => make('li', '', `${name} × ${fired}`))),
     make('h2', '', 'The optimized graph'),
     make('ol', 'steps', ...steps),
   );
+}
+
+export function setUpGraph(): void {
+  showGraph(undefined);
+  chatSlot.onChange(async () => showGraph((await chatSlot.model?.inspect().catch(() => undefined))?.optimized));
 }

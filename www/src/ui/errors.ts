@@ -1,11 +1,10 @@
 import { type ErrorCode, LanecastError } from 'lanecast';
-import { make } from './dom.js';
 
-const ANOTHER_MODEL = 'Try one of the suggested models.';
-const LOAD_AGAIN = 'Load the model again.';
+const ANOTHER_MODEL = 'Take a suggested model instead.';
+const LOAD_AGAIN = 'Try again, or load the model anew.';
 const REMEDIES: Record<ErrorCode, string> = {
   NOT_FOUND: 'Check the name or the address.',
-  ACCESS_DENIED: 'Download it yourself and drop it here, or take an open model.',
+  ACCESS_DENIED: 'Check the name. If the model is gated, download it yourself and open its files.',
   EMPTY_FILE: 'Download the file again.',
   TRUNCATED_FILE: 'Download the file again.',
   UNKNOWN_FORMAT: 'Take a GGUF, safetensors or ONNX file.',
@@ -36,14 +35,22 @@ const REMEDIES: Record<ErrorCode, string> = {
   INTERNAL: `This is a bug in lanecast. ${LOAD_AGAIN}`,
 };
 
-/** Runs `work`, and shows in `box` what went wrong and what to do. An abort is no failure. */
-export async function reporting<T>(box: HTMLElement, work: () => Promise<T>): Promise<T | undefined> {
-  box.replaceChildren();
-  try {
-    return await work();
-  } catch (thrown) {
-    const { code, message } = thrown instanceof LanecastError ? thrown : new LanecastError('INTERNAL', String(thrown));
-    if (code !== 'ABORTED') box.replaceChildren(make('p', '', `${code}: ${message}`), make('b', '', REMEDIES[code]));
-    return undefined;
+/** A failure with a remedy of its own. */
+export class Refusal extends Error {
+  readonly remedy: string;
+
+  constructor(message: string, remedy: string) {
+    super(message);
+    this.remedy = remedy;
   }
+}
+
+export const hasCode = (thrown: unknown, ...codes: ErrorCode[]): thrown is LanecastError =>
+  thrown instanceof LanecastError && codes.includes(thrown.code);
+
+/** What went wrong, and what to do. */
+export function explain(thrown: unknown): Refusal {
+  if (thrown instanceof Refusal) return thrown;
+  const { code, message } = thrown instanceof LanecastError ? thrown : new LanecastError('INTERNAL', String(thrown));
+  return new Refusal(`${code}: ${message}`, REMEDIES[code]);
 }

@@ -1,8 +1,10 @@
 """The demo page's own models, by their names, from a local Hub. Those that are small have their real weights."""
 
 import io
+import json
 import re
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from playwright.sync_api import expect
 
 from support.browser import launch
 from support.demo import visit
-from support.encoders import MINILM
+from support.encoders import MINILM, write_json
 from support.gguf_model import write_gguf
 from support.hub import download
 from support.llama import TINY, random_weights
@@ -28,6 +30,7 @@ EXPORTS = [f"onnx/model{form}.onnx" for form in ["", "_fp16", "_q4", "_q4f16", "
 SEEING_EXPORTS = [f"onnx/{part}.onnx" for part in ["decoder_model_merged", "embed_tokens", "vision_encoder"]]
 OTHER_VOICES = ["en/en_US/ljspeech/high/en_US-ljspeech-high.onnx", "en/en_US/john/medium/en_US-john-medium.onnx"]
 
+GREETING = "Good morning, my friend."
 FILLER = " ".join(f"On day {day} the harbour was calm, and the boats came home early." for day in range(1, 13))
 HARBOUR = f"{FILLER}\n\nThe lighthouse keeper is called Marta. <b>She</b> lights it at dusk.\n\n{FILLER}"
 GARDEN = "# Garden\r\n\r\nThe gardener is called Zoë. She grows beans and keeps bees."
@@ -146,10 +149,14 @@ def test_documents_are_answered_from_with_sources_after_a_reload_with_no_network
 
 @pytest.mark.parametrize("screen", SCREENS)
 def test_piper_speaks(lanecast, demo, demo_hub, site):
-    publish((site / VOICES / LJSPEECH).parent, real_voice().parent)
+    # The page has no seed, so the voice gets no noise.
+    config = json.loads(Path(f"{real_voice()}.json").read_text())
+    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    write_json(site / VOICES / f"{LJSPEECH}.json", config)
+    (site / VOICES / LJSPEECH).symlink_to(real_voice())
     publish(site / VOICES, others=OTHER_VOICES)
     demo.show("Speak")
-    demo.fill({"Text to speak": "Good morning, my friend."})
+    demo.fill({"Text to speak": GREETING})
     demo.press("Speak")
     demo.sees("#save-speech")
     with demo.page.expect_download() as download:
@@ -158,7 +165,7 @@ def test_piper_speaks(lanecast, demo, demo_hub, site):
     with wave.open(io.BytesIO(file)) as sound:
         assert 2 * sound.getnframes() == len(file) - 44
     heard = lanecast.output("transcribe", real_whisper(), download.value.path(), "--backend", "cpu")
-    assert words_of(heard) == ["good", "morning", "my", "friend"]
+    assert words_of(heard) == words_of(GREETING)
     expect(demo.button("Speak")).to_be_enabled()
     assert weights_fetched(demo_hub) == {f"{VOICES}:{LJSPEECH}"}
 
@@ -166,7 +173,7 @@ def test_piper_speaks(lanecast, demo, demo_hub, site):
 @pytest.mark.parametrize("screen", SCREENS)
 def test_whisper_hears_speech_through_the_microphone(lanecast, playwright, demo_address, demo_hub, site, screen):
     publish(site / "openai/whisper-tiny", real_whisper(), ["pytorch_model.bin", "flax_model.msgpack", "tf_model.h5"])
-    options = ["--text", "The weather is nice today.", "--seed", 1, "--backend", "cpu"]
+    options = ["--text", GREETING, "--seed", 1, "--backend", "cpu"]
     lanecast.output("speak", real_voice(), *options, "--out", site / "said.wav")
     # Chromium plays it over and over.
     (site / "said.wav").write_bytes(wav(np.pad(decoded((site / "said.wav").read_bytes()), RATE // 2)))
@@ -182,5 +189,6 @@ def test_whisper_hears_speech_through_the_microphone(lanecast, playwright, demo_
         demo.press("Stop listening")
         expect(demo.button("Record")).to_be_enabled()
         demo.sees(demo["#transcript li"].last)
-        assert "the weather is nice today" in " ".join(words_of(" ".join(demo["#transcript span"].all_inner_texts())))
+        heard = words_of(" ".join(demo["#transcript span"].all_inner_texts()))
+    assert " ".join(words_of(GREETING)) in " ".join(heard)
     assert weights_fetched(demo_hub) == {"openai/whisper-tiny:model.safetensors"}

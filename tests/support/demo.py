@@ -10,6 +10,7 @@ from typing import Any
 
 from playwright.sync_api import Browser, Locator, Page, expect
 
+from support.browser import navigate
 from support.cli import ROOT
 from support.server import Server
 
@@ -141,7 +142,7 @@ def visit(browser: Browser, address: str, screen: str, **options: Any) -> Iterat
         page.on("pageerror", lambda error: errors.append(error))
         page.set_default_timeout(PATIENCE)
         page.add_init_script(HOLD)
-        page.goto(address)
+        navigate(page, address)
         expect(page.locator("#on-cpu")).to_be_visible()
         yield Demo(page)
     assert errors == []

@@ -39,8 +39,7 @@ export class Slot {
   /** Ends the downloads of a stored model, which would otherwise store it again. */
   static async abandon(name: string): Promise<void> {
     for (const slot of slots.filter((it) => it.#unfinished && isListedAs(it.#unfinished, name))) {
-      await slot.job.stop();
-      slot.job.dismiss();
+      await slot.job.reset();
     }
   }
 

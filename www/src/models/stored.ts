@@ -1,6 +1,7 @@
 // The models that this browser has stored. The cache knows their bytes; what they were called and wanted for is kept here.
 
 import { type CachedModel, cache, type LoadOptions } from 'lanecast';
+import { size } from '../ui/units.js';
 
 export type Task = NonNullable<LoadOptions['task']>;
 
@@ -64,6 +65,9 @@ function isPartial({ bytes, files, prefixes }: CachedModel): boolean {
   const hasWeights = files.some(({ url }) => !/\.(json|jinja|txt|md)$/.test(url));
   return !hasWeights || known < bytes || files.some((file) => file.bytes < file.size);
 }
+
+export const amountOf = ({ bytes, isPartial }: StoredModel): string =>
+  isPartial ? `Partial, ${size(bytes)} so far` : size(bytes);
 
 export async function storedModels(): Promise<StoredModel[]> {
   return (await cache.list()).map((cached) => ({

@@ -1,6 +1,6 @@
 import { byId, make, makeButton } from './dom.js';
 import { explain, hasCode } from './errors.js';
-import { focusTab } from './tabs.js';
+import { focusTab, onShow } from './tabs.js';
 
 export interface Action {
   label: string;
@@ -42,7 +42,7 @@ export class Job {
     this.#box.append(make('div', '', this.#status, this.#error, this.#figures), this.#button, this.#close, this.#bar);
     const view = this.#box.closest('section');
     // A bar that is under every view would carry its error along.
-    if (!view) byId('views').addEventListener('show', () => this.hasFailed && this.dismiss());
+    if (!view) onShow('views', () => this.hasFailed && this.dismiss());
     (view ?? this.#box).addEventListener('keydown', ({ key }) => {
       if (key === 'Escape') this.isRunning ? this.#action?.act() : this.dismiss();
     });
@@ -89,6 +89,12 @@ export class Job {
   stop(): Promise<void> {
     this.#controller.abort();
     return this.ended();
+  }
+
+  /** Ends the work, and leaves nothing of it in the bar. */
+  async reset(): Promise<void> {
+    await this.stop();
+    this.dismiss();
   }
 
   /** Names the step that the work is at. With null, that step cannot be stopped. */

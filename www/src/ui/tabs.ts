@@ -18,6 +18,7 @@ export function show(view: string): void {
   byId(view).dispatchEvent(new Event('show', { bubbles: true }));
 }
 
+/** With `views`, which holds them all, it hears of any view. */
 export function onShow(view: string, handle: () => unknown): void {
   byId(view).addEventListener('show', () => handle());
 }

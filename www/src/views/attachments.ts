@@ -5,7 +5,7 @@ import { closeDevice, openDevice } from '../ui/devices.js';
 import { byId, make, makeButton, onClick, onPick } from '../ui/dom.js';
 import { Refusal } from '../ui/errors.js';
 import { Job } from '../ui/job.js';
-import { isShown } from '../ui/tabs.js';
+import { isShown, onShow } from '../ui/tabs.js';
 
 const viewfinder = byId<HTMLVideoElement>('viewfinder');
 const job = new Job('image-job', 'camera');
@@ -75,7 +75,7 @@ export function setUpAttachments(): void {
     byId('camera').focus();
   });
   // It must not stay on where nobody sees its picture.
-  byId('views').addEventListener('show', () => isShown('chat') || film(null));
+  onShow('views', () => isShown('chat') || film(null));
   onPick('attach', { accept: 'image/*', multiple: true }, attach);
   byId('prompt').addEventListener('paste', (event) => {
     const images = [...(event.clipboardData?.files ?? [])].filter(isImage);

@@ -104,8 +104,7 @@ export function setUpChat(): void {
   // The conversation goes on with the next model.
   chatSlot.onChange(async () => {
     byId('needs-model').hidden = Boolean(chatSlot.model);
-    await job.stop();
-    job.dismiss();
+    await job.reset();
   });
   onSubmit('composer', send);
   prompt.addEventListener('keydown', (event) => {
@@ -121,8 +120,7 @@ export function setUpChat(): void {
     if (last && prompt.form?.reportValidity()) void ask(turns.slice(0, -1), last.question);
   });
   onClick('clear', async () => {
-    await job.stop();
-    job.dismiss();
+    await job.reset();
     showTurns([]);
     prompt.focus();
   });

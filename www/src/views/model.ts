@@ -2,7 +2,7 @@
 
 import type { LoadOptions } from 'lanecast';
 import { chatSlot, probed } from '../models/slot.js';
-import { storedModels, uses } from '../models/stored.js';
+import { amountOf, storedModels, uses } from '../models/stored.js';
 import { nameOf, SUGGESTIONS } from '../models/suggestions.js';
 import { byId, field, hasKeyboard, make, makeButton, onPick, onSubmit } from '../ui/dom.js';
 import { isShown, onShow, show } from '../ui/tabs.js';
@@ -24,6 +24,7 @@ export async function openChatModel(source: string | File[]): Promise<void> {
   // After a failure, the name may have been corrected.
   const again = typeof source === 'string' ? () => byId<HTMLFormElement>('loader').requestSubmit() : undefined;
   await job.run('Loading…', work, again, () => openChatModel(source));
+  if (!isShown('model')) return;
   await showCards();
   // An error's bar may have taken the place of the field that has to be corrected.
   if (job.hasFailed) field('source').scrollIntoView({ block: 'nearest' });
@@ -38,13 +39,11 @@ function card(source: string, note: string, figure: string): HTMLElement {
 async function showCards(): Promise<void> {
   // Listing the cache fetches the engine, which a first visit does not need yet.
   const stored = uses().length > 0 ? await storedModels().catch(() => []) : [];
-  const own = stored.flatMap(({ use, ...others }) => (use?.task === 'generate' ? { ...use, ...others } : []));
-  byId('stored-heading').hidden = own.length === 0;
-  byId('stored-cards').replaceChildren(
-    ...own.map(({ source, bytes, isPartial }) =>
-      isPartial ? card(source, `Partial, ${size(bytes)} so far`, 'Resume') : card(source, size(bytes), 'Load'),
-    ),
+  const cards = stored.flatMap((model) =>
+    model.use?.task === 'generate' ? card(model.use.source, amountOf(model), model.isPartial ? 'Resume' : 'Load') : [],
   );
+  byId('stored-heading').hidden = cards.length === 0;
+  byId('stored-cards').replaceChildren(...cards);
 }
 
 async function showProblems(): Promise<void> {

@@ -48,7 +48,6 @@ export function setUpSpeed(): void {
   onSubmit('benchmark', () => job.run('Measuring…', measure));
   chatSlot.onChange(async () => {
     byId('figures').replaceChildren();
-    await job.stop();
-    job.dismiss();
+    await job.reset();
   });
 }

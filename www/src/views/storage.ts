@@ -1,7 +1,7 @@
 // The models that this browser has stored, kept current while downloads run.
 
 import { Slot } from '../models/slot.js';
-import { deleteStored, onStoredChange, type StoredModel, storedModels } from '../models/stored.js';
+import { amountOf, deleteStored, onStoredChange, type StoredModel, storedModels } from '../models/stored.js';
 import { byId, make, makeButton } from '../ui/dom.js';
 import { Job } from '../ui/job.js';
 import { isShown, onShow } from '../ui/tabs.js';
@@ -41,9 +41,7 @@ async function list(): Promise<void> {
   if (key !== shown) byId('cached').replaceChildren(...models.map(entry));
   shown = key;
   const sizes = byId('cached').querySelectorAll('.muted');
-  for (const [at, { bytes, isPartial }] of models.entries()) {
-    sizes[at]?.replaceChildren(isPartial ? `Partial, ${size(bytes)} so far` : size(bytes));
-  }
+  for (const [at, model] of models.entries()) sizes[at]?.replaceChildren(amountOf(model));
 }
 
 /** One listing at a time, so that an older one cannot end last. */

@@ -11,8 +11,8 @@ async function watchMemory(model: Model): Promise<void> {
   for (;;) {
     const now = await model.inspect().catch(() => undefined);
     if (!now || model !== chatSlot.model) return;
-    const onGpu = now.gpu_bytes > 0 ? `${size(now.gpu_bytes)} GPU + ` : '';
-    byId('memory').textContent = `${onGpu}${size(now.wasm_bytes)} wasm memory`;
+    const wasm = `${size(now.wasm_bytes)} wasm`;
+    byId('memory').textContent = now.gpu_bytes > 0 ? `${size(now.gpu_bytes)} GPU + ${wasm}` : `${wasm} memory`;
     await new Promise((resolve) => setTimeout(resolve, EVERY));
   }
 }

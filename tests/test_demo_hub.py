@@ -75,6 +75,7 @@ SUGGESTED = {
 def test_each_suggested_chat_model_takes_its_file(demo, demo_hub, site):
     """Tiny models stand in for them."""
     assert demo["#suggestions b"].all_text_contents() == list(SUGGESTED)
+    expect(demo.page.get_by_role("button", name="360M")).to_contain_text("726 MB")
     for name, (file, write, others) in SUGGESTED.items():
         write(folder := site / file.split(":")[0])
         publish(folder, others=["README.md", *others])

@@ -144,6 +144,16 @@ def test_the_page_follows_a_long_reply_with_stop_in_reach(demo):
     demo.sees(".user", "Tell me a story")
 
 
+@pytest.mark.usefixtures("tiny_gguf")
+def test_stop_ends_a_reply_at_once_and_keeps_its_start(demo):
+    demo.load("/tiny.gguf")
+    demo.configure({"JSON schema": ENDLESS})
+    demo.page.evaluate("""new MutationObserver(() => document.querySelector('.assistant').textContent.includes('1')
+      && document.querySelector('#chat-job button').click()).observe(log, { childList: true, subtree: true })""")
+    assert 0 < demo.ask("hi").count("1") < 20
+    expect(demo["#chat-job"]).to_be_hidden()
+
+
 def test_sending_and_loading_another_model_show_work_at_once(demo, scripted, tiny_gguf):
     demo.load(scripted)
     demo.fill({"Message": "hi"})

@@ -54,6 +54,8 @@ def test_on_the_interpreter(lanecast, case, form):
         (case, form) if case in VARIED else only_full(case, form)
         for case, form in zip([*FAMILIES, "phi3-long", "granitehybrid-experts"], cycle(["gguf", "safetensors"]))
     ]
+    + [("more-deepseek2", "gguf"), ("more-deepseek4", "gguf")]
+    + [only_full(case, "safetensors") for case in CASES if case.startswith("more-")]
     + [only_full(case, "safetensors") for case in ["gptoss", "gptoss-mxfp4"]]
     + [only_full(case, "gguf") for case in ["gpt2", "gptoss-mxfp4"]],
 )
@@ -120,7 +122,6 @@ UNKNOWN_ROPE = {"rope_type": "spiral", "rope_theta": 100.0, "factor": 2.0}
         ("qwen3", {"layer_types": ["full_attention", "chunked_attention"]}, "chunked_attention"),
         ("qwen35", {"layer_types": ["linear_attention", "hyena", "full_attention", "linear_attention"]}, "hyena"),
         ("granitehybrid", {"layer_types": ["mamba", "attention", "hyena"]}, "hyena"),
-        ("gemma4", {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}, "enable_moe_block"),
     ],
     ids=str,
 )

@@ -210,7 +210,7 @@ def test_what_does_not_go_together(lanecast, site, tiny, tiny_gguf, qwen):
 @pytest.mark.parametrize(
     ("changes", "code", "cause"),
     [
-        ({"clip.projector_type": "cogvlm"}, "UNSUPPORTED_ARCHITECTURE", "projector cogvlm"),
+        ({"clip.projector_type": "kaleidoscope"}, "UNSUPPORTED_ARCHITECTURE", "projector kaleidoscope"),
         ({"clip.vision.image_size": 0}, "INVALID_MODEL", "image_size: it is 0"),
         ({"clip.vision.image_size": 36}, "INVALID_MODEL", "multiple of 8"),
         ({"clip.vision.patch_size": 0}, "INVALID_MODEL", "patch_size: it is 0"),

@@ -1,4 +1,4 @@
-"""Each family of vision encoders, from safetensors and from GGUF, against what transformers made of a tiny one."""
+"""Each family of vision encoders, from safetensors and from GGUF, against what its reference made of a tiny one."""
 
 import re
 from dataclasses import replace
@@ -10,11 +10,13 @@ from support.marks import only_full
 from support.recorded import TOKENS, digest, whole_error
 from support.vision import CASES, SWEEP, case, checksum, images, picture
 
-FORMS = ["safetensors", "gguf"]
+EVERY_FORM = [(name, form) for name in CASES for form in case(name).forms]
 # Between them: every block, every kind of position, and every hook of the decoder.
 VARIED = ["gemma3", "internvl", "qwen25vl", "qwen3vl", "minicpmv4_6", "granite4_vision", "mobilenetv5"]
-RUNS = [(name, form, "cpu") for name in CASES for form in FORMS]
-RUNS += [(name, "gguf", "gpu") if name in VARIED else only_full(name, "gguf", "gpu") for name in CASES]
+RUNS = [(name, form, "cpu") for name, form in EVERY_FORM]
+RUNS += [
+    (name, form, "gpu") if name in VARIED else only_full(name, form, "gpu") for name, form in dict(EVERY_FORM).items()
+]
 
 
 def written(lanecast, tiny, form):
@@ -29,7 +31,8 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
     model, want = written(lanecast, tiny, form), tiny.expected()
     # The converters keep a few tensors in f16, whatever they are asked for.
     has_halves = form == "gguf" and any(kind == "float16" for _, kind, *_ in tiny.files["mmproj"]["tensors"].values())
-    bound = 1e-3 if has_halves else 1e-4
+    # libmtmd rounds the inputs of its convolutions and of its GELU to f16.
+    bound = 3e-3 if tiny.reference == "libmtmd" else 1e-3 if has_halves else 1e-4
     for index, size in enumerate(tiny.sizes):
         got = lanecast.encode(model, *images(lanecast.folder, [size]), "--backend", backend)
         assert whole_error(digest(got), want[str(index)]) < bound
@@ -47,13 +50,12 @@ def sweep(tmp_path_factory):
     return [folder / f"{height}x{width}.png" for height, width in SWEEP]
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "form"), EVERY_FORM)
 def test_prompt_tokens_over_a_sweep_of_sizes(lanecast, sweep, name, form):
     """An empty entry is a size that the processor refuses, and that must work all the same."""
     tiny = case(name)
     model, row = written(lanecast, tiny, form), tiny.config["image_token_id"]
-    for file, want in list(zip(sweep, tiny.sweep, strict=True))[:: 1 if form == "safetensors" else 4]:
+    for file, want in list(zip(sweep, tiny.sweep, strict=True))[:: 1 if form == tiny.forms[0] else 4]:
         ids = lanecast.json("tokenize", model, "--text", tiny.image, "--image", file)
         assert checksum(ids) == want or (not want and row in ids), file.name
 

@@ -3,12 +3,6 @@
 var<workgroup> keys: array<u32, EXPERTS>;
 var<workgroup> best: array<f32, CHOSEN>;
 
-// Integers in the order of the floats. Even NaNs have a place, so every choice is made.
-fn ordered(score: f32) -> u32 {
-    let bits = bitcast<u32>(score);
-    return select(bits | 0x80000000u, ~bits, bits >= 0x80000000u);
-}
-
 fn run(group: vec3u, thread: u32) {
     let token = group.x;
     for (var expert = thread; expert < EXPERTS; expert += THREADS) {

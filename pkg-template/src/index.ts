@@ -93,6 +93,8 @@ export interface LoadOptions {
   pooling?: 'mean' | 'cls' | 'max' | 'last';
   /** The encoders of images and sound, or the rest of a model that speaks. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
   mmproj?: ModelSource | false;
+  /** Whether VisionPsy stretches each image to its largest size. Its Flash model needs `false`. Default: as the file says. */
+  imageUpscale?: boolean;
   /** Makes a Piper voice's phonemes, such as that of the package `phonemizer`. Default: in Node, the program `espeak-ng`. */
   phonemize?: Phonemize;
   /** Optimizer passes to turn off, or `all`. */

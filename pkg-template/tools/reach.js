@@ -32,7 +32,7 @@ const FOR_THREADS = ['simd', 'relaxed'];
 const THREADS_CALLER = 'cpu';
 
 /** In either of Rust's ways of mangling names. */
-const SPLIT_POINT = /^_(?:ZN|RI)\w*?13lanecast_base5parts\d+([a-z]+).*11split_point/;
+const SPLIT_POINT = /^_(?:ZN|RI)\w*?13lanecast_base5parts\d+([a-z_]+).*11split_point/;
 
 /**
  * A function, or a constant or static. `bytes` are a view of the module's.

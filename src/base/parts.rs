@@ -32,13 +32,26 @@ macro_rules! parts {
     )*};
 }
 
+/// The ops that only these decoders have. Whoever holds a graph with one has fetched the part.
+pub mod more_decoders {
+    pub fn fetched<T>(work: impl FnOnce() -> T) -> T {
+        #[inline(never)]
+        fn split_point<'a, T>(work: impl FnOnce() -> T + 'a) -> Box<dyn FnOnce() -> T + 'a> {
+            std::hint::black_box::<Box<dyn FnOnce() -> T>>(Box::new(work))
+        }
+
+        split_point(work)()
+    }
+}
+
 parts! {
     /// The reader of GGUF, and of its vocabularies.
     gguf,
     /// The readers of safetensors and `tokenizer.json`.
     safetensors,
-    /// The families of text decoders.
+    /// The usual families of text decoders, and the others.
     decoders,
+    more_decoders,
     /// The importer of ONNX graphs, and the reader of `tokenizer.json`.
     onnx,
     /// The ONNX ops that few graphs use.
@@ -49,8 +62,9 @@ parts! {
     tokens,
     /// Unicode's grapheme clusters, for SentencePiece's normalizer.
     graphemes,
-    /// Vision and audio encoders.
+    /// The usual vision and audio encoders, and the others.
     multimodal,
+    more_multimodal,
     /// Transcription and speech synthesis.
     speech,
     /// Piper's voices, with the sessions of ONNX graphs that they run in.

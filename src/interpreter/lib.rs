@@ -12,6 +12,7 @@ mod linear;
 mod matmul;
 mod matrix;
 mod ops;
+mod rare;
 mod recurrence;
 mod sample;
 mod session;
@@ -22,7 +23,7 @@ use std::rc::Rc;
 pub use array::Array;
 use array::Floats;
 use caches::Caches;
-use lanecast_base::{Reporter, Result, ensure, error};
+use lanecast_base::{Reporter, Result, ensure, error, parts};
 use lanecast_io::weight::{Weight, transfer};
 use lanecast_ir::session::{Data, Place, missing_input};
 use lanecast_ir::{Bindings, DType, Dim, Graph, Name, Norm, NormKind, Op, Scalar, Type, Value, View};
@@ -99,6 +100,7 @@ impl Plain {
                 return ops::route(scores.floats()?, *chosen, *normalized, shape);
             }
             (Op::Recurrence(attrs), _) => return recurrence::run(*attrs, args, shape),
+            (Op::Rare(op), _) => parts::more_decoders::fetched(|| rare::apply(*op, args, shape))?,
             (Op::BatchMatMul, _) => matmul::batch_matmul(dtype, args, shape)?,
             (Op::Conv(attrs), _) => self.convolution?(attrs, at, dtype, args, shape)?,
             _ => return None,

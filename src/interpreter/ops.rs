@@ -112,7 +112,9 @@ pub fn attention(
         let ahead = if attrs.sees_ahead { at.ahead } else { 0 };
         let end =
             attrs.after.map_or(valid, |after| valid.min(position + (after + ahead) as i64 + 1)).clamp(0, keys as i64);
-        let seen = attrs.before.map_or(0, |before| position - before as i64).clamp(0, end) as usize..end as usize;
+        let reach =
+            attrs.before.map(|before| if attrs.is_chunked { position % (before as i64 + 1) } else { before as i64 });
+        let seen = reach.map_or(0, |before| position - before).clamp(0, end) as usize..end as usize;
         let [k, v] = [k, v].map(|cache| cache.slice(s![batch, head / group, seen.clone(), ..]));
         let q = q.slice(s![batch, head, query, ..]);
         let score = |key: usize| k.row(key).dot(&q) * attrs.scale.0;

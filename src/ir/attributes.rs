@@ -163,6 +163,8 @@ pub struct AttentionForm {
     /// How many keys before and after its position a query sees; `None` is all. Causal is none after.
     pub before: Option<usize>,
     pub after: Option<usize>,
+    /// The keys are in chunks of one more than `before`, and it sees none before its own chunk.
+    pub is_chunked: bool,
     /// It sees `Symbol::Ahead` keys more than `after`, which is how an image's tokens see each other.
     pub sees_ahead: bool,
     /// Which of `Extras` follow the queries, keys and values.
@@ -195,8 +197,11 @@ impl<T> Extras<T> {
 }
 
 impl AttentionForm {
-    /// The vector kernel holds the queries in workgroup memory, which bounds the size of a head.
+    /// Of a head. The vector kernel has a thread for each four columns of the values.
     pub const MAX_WIDTH: usize = 512;
+
+    /// Latent attention's keys are longer. That kernel holds the queries in workgroup memory, which bounds them.
+    pub const MAX_KEY_WIDTH: usize = 640;
 
     /// Of a step's queries, on a cache.
     pub fn causal(scale: f32) -> Self {
@@ -211,6 +216,7 @@ impl AttentionForm {
             offset: Dim::ZERO,
             before: None,
             after: None,
+            is_chunked: false,
             sees_ahead: false,
             extras: Extras::NONE,
         }

@@ -1,6 +1,6 @@
 //! The output types of each op, and the check that its inputs suit it.
 
-use lanecast_base::{Result, bail, ensure, error};
+use lanecast_base::{Result, bail, ensure, error, parts};
 
 use super::{
     AttentionForm, Conv, DType, Dim, Formula, Graph, LinearAttention, MatMul, Norm, Op, Penalties, Recurrence, Reducer,
@@ -108,6 +108,7 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
         (Op::Recurrence(attrs), &[x, weights, bias, states, lengths]) => {
             recurrence(*attrs, [x, weights, bias, states, lengths])?
         }
+        (Op::Rare(op), _) => vec![parts::more_decoders::fetched(|| op.output(&types))?],
         (Op::Carried { .. }, [initial]) => vec![(*initial).clone()],
         (Op::Repeat { trips, carried }, _)
             if graph.is_size(trips) && types[..*carried] == types[*carried..2 * carried] =>

@@ -21,8 +21,9 @@ pub const FOLLOWING_TOKENS: &str = "following_tokens";
 /// A scalar: how many of a step's last tokens are only drafts. Only a decoder with a multi-token head reads it.
 pub const DRAFTED: &str = "drafted";
 
-/// `[1, new, 4]`: whether a token's embedding is given, and how far its position is from its index in time, down
-/// and across.
+/// `[1, new, 5]`. First what a token is: zero if its embedding is its own, the number of its image from one on if it is
+/// in the grid of one, and minus one if it is any other of an encoder's. Then how far its position is from its index:
+/// in time, down and across, and if each grid takes only one position.
 pub const POSITION_IDS: &str = "position_ids";
 
 /// `[1, new, width]`: what a vision or an audio encoder gives in place of some tokens' embeddings.

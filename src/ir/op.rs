@@ -6,7 +6,7 @@ use lanecast_io::weight::Weight;
 use ndarray::{ArcArray, IxDyn};
 
 use super::{
-    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, Recurrence,
+    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, RareOp, Recurrence,
     Reducer, Rope, Scalar, WithEpilogue,
 };
 
@@ -230,6 +230,7 @@ pub enum Op {
     /// two are what the hidden state adds: `[directions, hidden, gates * hidden]` and `[directions, gates * hidden]`.
     /// `states` is `[1 or 2, directions, batch, hidden]`. Past its length, an I32, a row keeps its state and gives zeros.
     Recurrence(Recurrence),
+    Rare(RareOp),
     /// In the first trip of a loop its input, and after that what the loop's `Repeat` has been given for it. See `loops`.
     Carried {
         id: usize,

@@ -1,12 +1,11 @@
 //! Flash attention. Scores are never stored, and scratch has a bound that no context or batch moves.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{Dim, Extras, Symbol, dims};
+use lanecast_ir::{AttentionForm, Dim, Extras, Symbol, dims};
 
 use super::builder::Kernel;
 use super::{Count, Dispatch, Path, Target, TensorView, wgsl, within};
 
-const MAX_WIDTH: usize = lanecast_ir::AttentionForm::MAX_WIDTH;
 const MAX_SPLITS: usize = 256;
 
 /// This many workgroups fill a GPU, so the keys need no splitting.
@@ -22,7 +21,7 @@ const MAX_ELEMENTS: usize = 1 << 20;
 const UNBOUNDED: usize = 1 << 29;
 
 /// The most tokens of a cache's past that a step's queries see. `None` if it may be all.
-pub fn reach(attrs: &lanecast_ir::AttentionForm) -> Option<usize> {
+pub fn reach(attrs: &AttentionForm) -> Option<usize> {
     attrs.before.filter(|_| attrs.extras.rows.is_none() && Dim::from(Symbol::Past).at_most(&attrs.offset))
 }
 
@@ -32,22 +31,24 @@ pub struct AttentionKernel<'a> {
     pub k: &'a TensorView,
     pub v: &'a TensorView,
     pub y: &'a TensorView,
-    pub attrs: &'a lanecast_ir::AttentionForm,
+    pub attrs: &'a AttentionForm,
     pub extras: Extras<&'a TensorView>,
 }
 
 impl AttentionKernel<'_> {
     /// `scratch` allocates a tensor of a shape in y's buffer, since there may be no binding to spare.
     pub fn dispatches(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> TensorView) -> Result<Vec<Dispatch>> {
-        let width = self.q.width().max(self.v.width());
-        ensure!(
-            width <= MAX_WIDTH,
-            UnsupportedOp,
-            "attention heads of {width} are wider than the supported {MAX_WIDTH}"
-        );
-        let tile = |name| self.kernel(name, 128, wgsl!("attention_tile")).constant("HEADS", self.q.size(1));
+        for (width, most) in
+            [(self.v.width(), AttentionForm::MAX_WIDTH), (self.q.width(), AttentionForm::MAX_KEY_WIDTH)]
+        {
+            ensure!(width <= most, UnsupportedOp, "attention heads of {width} are wider than the supported {most}");
+        }
+        let tile =
+            |name| self.with_memory(self.kernel(name, 128, wgsl!("attention_tile"))).constant("HEADS", self.q.size(1));
         let kernel = match target.path(&self.q.shape[2]) {
-            Path::Vector => return Ok(self.vector(target, scratch)),
+            Path::Vector => {
+                return Ok(self.vector(target, &|it| self.with_memory(it).read_octets("k", self.k), scratch));
+            }
             Path::Tile => tile("attention_tile").code(wgsl!("lib/scalar_tiles")),
             Path::Matrix(units) => tile("attention_matrix").matrix_units(units).code(wgsl!("lib/matrix_tiles")),
         };
@@ -55,14 +56,20 @@ impl AttentionKernel<'_> {
         Ok(vec![self.in_rounds(kernel.read_quads("k", self.k).work(self.work(64)), grid, target, scratch)])
     }
 
-    fn vector(&self, target: &Target, scratch: impl FnOnce(Vec<Dim>) -> TensorView) -> Vec<Dispatch> {
+    /// `memory` provides `k8`, `v4`, `visible` and `adjust`.
+    pub(super) fn vector(
+        &self,
+        target: &Target,
+        memory: &dyn Fn(Kernel) -> Kernel,
+        scratch: impl FnOnce(Vec<Dim>) -> TensorView,
+    ) -> Vec<Dispatch> {
         const MERGE_COLUMNS: usize = 16;
         const THREADS: u32 = 128;
         let Self { q, k, v, .. } = self;
         let rows = self.rows();
         let teams = k.size(1) * self.group().div_ceil(4);
         let kernel = self.kernel("attention_vector", THREADS, wgsl!("attention_vector")).code(wgsl!("lib/dot4"));
-        let kernel = kernel.reductions_of("vec4f", target).read_octets("k", k);
+        let kernel = memory(kernel).reductions_of("vec4f", target);
         let Some(cap) = self.max_splits(target, teams, THREADS) else {
             let kernel = kernel.constant("SPLIT", false).work(self.work(4));
             return vec![self.in_rounds(kernel, [teams.into(), rows.into()], target, scratch)];
@@ -135,8 +142,7 @@ impl AttentionKernel<'_> {
     }
 
     fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
-        self.with_scores(Kernel::new(name, threads, body))
-            .fixed_indices()
+        Kernel::new(name, threads, body)
             .reach(reach(self.attrs))
             .constant("K_WIDTH", self.k.width())
             .constant("V_WIDTH", self.v.width())
@@ -144,21 +150,23 @@ impl AttentionKernel<'_> {
             .constant("SCALE", self.attrs.scale.0)
             .parameter("queries", &self.q.shape[2])
             .read_quads("q", self.q)
-            .read_quads("v", self.v)
     }
 
-    /// Provides `visible` and `adjust`.
-    fn with_scores(&self, kernel: Kernel) -> Kernel {
+    /// Provides `v4`, `visible` and `adjust`.
+    fn with_memory(&self, kernel: Kernel) -> Kernel {
         let attrs = self.attrs;
         let keys = &self.k.shape[2];
         let [before, after] = [attrs.before, attrs.after].map(|reach| reach.unwrap_or(UNBOUNDED).min(UNBOUNDED));
         let kernel = [wgsl!("lib/scalar"), wgsl!("lib/math"), wgsl!("lib/scores")]
             .into_iter()
             .fold(kernel, Kernel::library)
+            .fixed_indices()
+            .read_quads("v", self.v)
             .constant("UNBOUNDED", UNBOUNDED)
             .constant("SOFTCAP", attrs.softcap.map_or(0.0, |softcap| softcap.0))
             .constant("PER_SOFTCAP", attrs.softcap.map_or(0.0, |softcap| softcap.0.recip()))
             .constant("PADDED_ROWS", self.extras.rows.is_some())
+            .constant("CHUNKED", attrs.is_chunked)
             .constant("MASKED", self.extras.mask.is_some())
             .parameter("keys", keys)
             .parameter("before", before)

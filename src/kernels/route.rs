@@ -6,6 +6,7 @@ use super::{Count, Dispatch, Target, TensorView, wgsl};
 /// `scores` is `[tokens, experts]`, and the results are `[tokens, chosen]`.
 pub fn route(target: &Target, normalized: bool, [scores, choices, weights]: [&TensorView; 3]) -> Dispatch {
     Kernel::new("route", scores.width().next_power_of_two().clamp(32, 256) as u32, wgsl!("route"))
+        .library(wgsl!("lib/ordered"))
         .constant("EXPERTS", scores.width())
         .constant("CHOSEN", choices.width())
         .constant("NORMALIZED", normalized)

@@ -5,9 +5,11 @@ pub mod audio;
 mod decoder;
 pub mod encoder;
 mod exported;
+mod qformer;
 mod role;
 pub mod vision;
 
+use decoder::DecoderFamily;
 use lanecast_base::{Result, ensure, parts};
 use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::Location;
@@ -15,6 +17,7 @@ use lanecast_ir::{DType, Graph, Storage, Symbol, Value, dims, names};
 use lanecast_onnx as onnx;
 use role::AS_A_GRAPH;
 pub use role::{Role, Scoring, Task};
+use serde_json::Value as Json;
 
 /// One field of each row of a table of families, copied at compile time. A wasm module that only tells models apart
 /// reads that, and so leaves the families' code to its parts.
@@ -46,7 +49,32 @@ const VISION_PARTS: &[&str] = &[
     "layerwise_projectors",
     "spatial_projectors",
     "image_newline",
+    "adapter",
+    "aligner",
+    "mlp1",
+    "mlp_AR",
+    "mm_projector",
+    "patch_merge_mlp",
+    "projector",
+    "qwen2_model",
+    "resampler",
+    "sam_model",
+    "view_seperator",
+    "vision_adapter",
+    "vision_encoder",
+    "vision_final_layernorm",
+    "vision_projection",
+    "vit",
+    "vit_large_projector",
 ];
+
+/// Decoders and encoders each have two tables of families, in different parts of a wasm module. So a page that runs one
+/// of the usual families downloads none of the others.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shelf {
+    Usual,
+    More,
+}
 
 /// A graph from token ids to logits, with its caches and other states.
 pub struct Decoder {
@@ -62,6 +90,8 @@ pub struct Decoder {
     /// tables. They are apart because all chunks of a prompt must choose as the whole prompt does.
     pub switches: Graph,
     pub head: Option<DraftHead>,
+    /// A step must have room for so many tokens, if those of an image see each other.
+    pub longest_image: usize,
 }
 
 /// A multi-token head: a part of a decoder's graph that guesses the tokens after the next one.
@@ -80,7 +110,7 @@ pub enum Head<'a> {
     /// That among the model's own tensors, if there is one.
     Own,
     /// Gemma 4's, which has files of its own. Those of safetensors come with their `config.json`.
-    Assistant(&'a ModelFile, &'a serde_json::Value),
+    Assistant(&'a ModelFile, &'a Json),
 }
 
 /// Embeddings that an encoder gives for some of a decoder's tokens.
@@ -92,11 +122,17 @@ pub struct InputEmbeddings {
     pub are_scaled: bool,
     /// Their positions spread over height and width, if the decoder's have such axes.
     pub have_axes: bool,
+    /// The most tokens of an image, for a decoder in which they see each other.
+    pub most_tokens: usize,
 }
 
 impl InputEmbeddings {
     pub fn plain(width: usize) -> Self {
-        Self { width, layers: Vec::new(), are_scaled: false, have_axes: false }
+        Self { width, layers: Vec::new(), are_scaled: false, have_axes: false, most_tokens: 0 }
+    }
+
+    pub fn with_axes(width: usize) -> Self {
+        Self { have_axes: true, ..Self::plain(width) }
     }
 
     pub fn all(&self) -> usize {
@@ -116,16 +152,16 @@ pub struct Options<'a> {
 }
 
 /// Whether a `config.json` describes an architecture that we can build.
-pub fn is_known(config: &serde_json::Value) -> bool {
+pub fn is_known(config: &Json) -> bool {
     decoder::is_known(config) || encoder::is_known(config) || audio::whisper::is_known(config)
 }
 
 /// Whether it is the drafter of a Gemma 4, and no model in its own right.
-pub fn is_assistant(file: &ModelFile, config: &serde_json::Value) -> bool {
+pub fn is_assistant(file: &ModelFile, config: &Json) -> bool {
     architecture(file) == Some("gemma4-assistant") || is_assistant_config(config)
 }
 
-pub fn is_assistant_config(config: &serde_json::Value) -> bool {
+pub fn is_assistant_config(config: &Json) -> bool {
     ["gemma4_assistant", "gemma4_unified_assistant"].iter().any(|&name| config["model_type"] == name)
 }
 
@@ -134,25 +170,42 @@ pub fn may_have_assistant(file: &ModelFile) -> bool {
     architecture(file) == Some("gemma4")
 }
 
+/// The part of a `config.json` that reads and writes text. Qwen2.5-Omni has another beside it, which speaks.
+fn thinker(config: &Json) -> &Json {
+    config.get("thinker_config").filter(|_| config["model_type"] == "qwen2_5_omni").unwrap_or(config)
+}
+
 fn architecture(file: &ModelFile) -> Option<&str> {
     let Content::Gguf(gguf) = &file.content else { return None };
     gguf.metadata.text("general.architecture").ok()?
 }
 
 /// Lets a page fetch the part that [`decoder`] will need while it reads the tokenizer. A failure can wait until then.
-pub async fn prefetch(file: &ModelFile, role: Role) {
+pub async fn prefetch(file: &ModelFile, location: &Location, role: Role) {
     if (role.generates() || role == Role::PooledDecoder) && !matches!(file.content, Content::Onnx(_)) {
-        _ = parts::decoders(async || Ok(())).await;
+        let config = if architecture(file).is_some() { Ok(Json::Null) } else { file.config(location).await };
+        _ = with_families(decoder::shelf(architecture(file), &config.unwrap_or_default()), async |_| Ok(())).await;
+    }
+}
+
+async fn with_families<T>(shelf: Shelf, work: impl AsyncFnOnce(&[DecoderFamily]) -> Result<T>) -> Result<T> {
+    match shelf {
+        Shelf::Usual => parts::decoders(async || work(decoder::FAMILIES).await).await,
+        Shelf::More => parts::more_decoders(async || work(decoder::MORE_FAMILIES).await).await,
     }
 }
 
 pub async fn decoder(file: &ModelFile, location: &Location, options: Options<'_>) -> Result<Decoder> {
     match &file.content {
-        Content::Gguf(gguf) => parts::decoders(async || decoder::from_gguf(gguf, options).await).await,
+        Content::Gguf(gguf) => {
+            let shelf = decoder::shelf(architecture(file), &Json::Null);
+            with_families(shelf, async |families| decoder::from_gguf(families, gguf, options).await).await
+        }
         Content::Safetensors(tensors) => {
             let config = file.config(location).await?;
             ensure!(!config.is_null(), NotFound, "config.json was not found in {}", location.name());
-            parts::decoders(async || decoder::from_safetensors(&config, tensors, options).await).await
+            let build = async |families: &[_]| decoder::from_safetensors(families, &config, tensors, options).await;
+            with_families(decoder::shelf(None, &config), build).await
         }
         Content::Onnx(header) => {
             let import = async || {

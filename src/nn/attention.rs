@@ -1,9 +1,9 @@
 //! Multi-head attention.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{self as ir, AttentionForm, Dim, Extras, Float, Storage, Symbol, TOKEN_AXIS};
+use lanecast_ir::{self as ir, AttentionForm, Dim, Extras, Float, Op, RareOp, Storage, Symbol, TOKEN_AXIS};
 
-use crate::{Angles, Keys, Normalizer, Scope, Value, concat, linear_parts, linear_to, update, with_graph};
+use crate::{Angles, Keys, Normalizer, Scope, Value, concat, linear_parts, linear_to, op, update, with_graph};
 
 /// Those of one attention.
 #[derive(Clone, Copy)]
@@ -76,6 +76,12 @@ impl Attention {
     /// A sliding window: a token sees so many, itself and those before it.
     pub fn window(mut self, tokens: Option<usize>) -> Self {
         self.form.before = tokens.map(|tokens| tokens.saturating_sub(1));
+        self
+    }
+
+    /// Its window does not slide: a token sees only those of its own chunk.
+    pub fn chunked(mut self) -> Self {
+        self.form.is_chunked = true;
         self
     }
 
@@ -195,15 +201,23 @@ impl Attention {
         self.position(&weights.at("q_norm"), temperature.map_or(q, |factor| q * factor))
     }
 
+    pub fn prepare_keys(&self, weights: &Scope, k: Value) -> Result<Value> {
+        self.position(&weights.at("k_norm"), k)
+    }
+
     /// Normalizes and rotates the keys. With a cache, both come back after those of all earlier tokens.
     pub fn prepare_memory(&self, weights: &Scope, k: Value, v: Value) -> Result<[Value; 2]> {
-        let k = self.position(&weights.at("k_norm"), k)?;
-        Ok([self.remember(k)?, self.remember(v)?])
+        Ok([self.remember(self.prepare_keys(weights, k)?)?, self.remember(v)?])
     }
 
     /// The softmax of the scores, times the values: `[batch, heads, tokens, width]`.
     pub fn attend(&self, q: Value, [k, v]: [Value; 2]) -> Result<Value> {
         with_graph(|graph| graph.attention(self.form.clone(), [q.id(), k.id(), v.id()], self.extras))
+    }
+
+    /// As `attend`, where each query sees only the keys at its `positions`. See `RareOp::SparseAttention`.
+    pub fn attend_sparsely(&self, q: Value, [k, v]: [Value; 2], positions: Value) -> Result<Value> {
+        op(Op::Rare(RareOp::SparseAttention { scale: self.form.scale, window: 0 }), &[q, k, v, positions])
     }
 
     /// Joins the heads, and applies `o_proj`, which gives `width` outputs.
@@ -216,7 +230,8 @@ impl Attention {
         self.angles.as_ref().map_or(Ok(heads), |angles| angles.rotate(heads))
     }
 
-    fn remember(&self, x: Value) -> Result<Value> {
+    /// With a cache, `x` after that of all earlier tokens.
+    pub fn remember(&self, x: Value) -> Result<Value> {
         let Some(storage) = self.cache else { return Ok(x) };
         let past = with_graph(|graph| graph.state_for(x.id(), graph.updates.len(), storage))?;
         let all = concat(&[past, x], TOKEN_AXIS)?;

@@ -13,6 +13,7 @@ pub enum Activation {
     QuickGelu,
     Silu,
     Relu,
+    SquaredRelu,
     Tanh,
 }
 
@@ -26,6 +27,7 @@ impl Activation {
             "quick_gelu" => Self::QuickGelu,
             "silu" | "swish" => Self::Silu,
             "relu" => Self::Relu,
+            "relu2" => Self::SquaredRelu,
             _ => return Err(keys.unsupported(key)),
         }))
     }
@@ -43,6 +45,7 @@ impl Activation {
             Self::QuickGelu => (x.expr() * 1.702).sigmoid() * x,
             Self::Silu => x.silu(),
             Self::Relu => x.maximum(0),
+            Self::SquaredRelu => x.maximum(0).squared(),
             Self::Tanh => x.tanh(),
         }
     }
@@ -92,4 +95,10 @@ pub(crate) fn gate_and_up_matrices(weights: &Scope, count: usize, width: usize) 
         starts.map(|start| both.stored_rows(start..start + inner)).collect::<Result<_>>().map(Weight::stack)
     };
     Ok([half(0)?, half(1)?])
+}
+
+/// As [`gated_mlp`], where `combine` makes one of the gate's and up's outputs.
+pub fn gated_mlp_by(weights: &Scope, x: Value, combine: &dyn Fn(Value, Value) -> Expr) -> Result<Value> {
+    let [gate, up] = gate_and_up(weights, x)?;
+    linear_to(&weights.at("down_proj"), map(combine(gate, up))?, x.width())
 }

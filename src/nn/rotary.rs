@@ -4,7 +4,7 @@ use lanecast_base::{Result, ensure};
 use lanecast_io::weight::Weight;
 use lanecast_ir::{AttentionForm, DType, Dim, Expr, Math, Op, Rope, Symbol, dims};
 
-use crate::{Value, numbers, op, tabulate, with_graph};
+use crate::{Value, concat, numbers, op, tabulate, with_graph};
 
 /// The most cosines in a table with a row for each position. A larger one costs more to make and to hold than the
 /// dispatch that does without it.
@@ -18,6 +18,8 @@ pub struct Rotary {
     pub(crate) long: Option<Vec<f32>>,
     /// Of the cosines and sines.
     pub(crate) amplitude: f32,
+    /// What latent attention multiplies its scores by under YaRN.
+    pub score_factor: f32,
     /// The context before it was stretched.
     pub(crate) original: usize,
     /// Queries grow by this times the logarithm of how many such contexts have begun.
@@ -41,7 +43,7 @@ pub struct StepPositions<'a> {
 pub struct Angles {
     cos: Value,
     sin: Value,
-    is_interleaved: bool,
+    form: Rope,
     /// The factor of each query of `[batch, heads, tokens, width]`, unless it is one throughout.
     pub(crate) temperature: Option<Expr>,
 }
@@ -51,7 +53,15 @@ impl Rotary {
     pub fn plain(base: f64, width: usize) -> Result<Self> {
         ensure!((2..=AttentionForm::MAX_WIDTH).contains(&width), InvalidModel, "heads of {width} cannot be rotated");
         let frequencies = plain_frequencies(base, width).into_iter().map(|frequency| frequency as f32).collect();
-        Ok(Self { frequencies, long: None, amplitude: 1.0, original: usize::MAX, temperature: 0.0, sections: None })
+        Ok(Self {
+            frequencies,
+            long: None,
+            amplitude: 1.0,
+            score_factor: 1.0,
+            original: usize::MAX,
+            temperature: 0.0,
+            sections: None,
+        })
     }
 
     pub fn pairs(&self) -> usize {
@@ -121,7 +131,7 @@ fn table(weight: Weight) -> Result<Value> {
 impl Angles {
     /// From tables that broadcast to `[batch, tokens, pairs]`. A pair's columns are half the rotated width apart.
     pub fn new(cos: Value, sin: Value) -> Self {
-        Self { cos, sin, is_interleaved: false, temperature: None }
+        Self { cos, sin, form: Rope::by_pairs(false), temperature: None }
     }
 
     /// For a decoder's layer without positions. Turning by nothing keeps its cache writes in one dispatch.
@@ -132,11 +142,23 @@ impl Angles {
 
     /// Whether a pair's columns are neighbours.
     pub fn interleaved(self, is_interleaved: bool) -> Self {
-        Self { is_interleaved, ..self }
+        Self { form: Rope { interleaved: is_interleaved, ..self.form }, ..self }
+    }
+
+    /// Those that turn a head back.
+    pub fn inverse(&self) -> Result<Self> {
+        Ok(Self { sin: crate::map(-self.sin.expr())?, ..self.clone() })
+    }
+
+    /// These for the first column of each pair, and others for the `second`.
+    pub fn beside(self, second: &Self) -> Result<Self> {
+        let both = |first: Value, second| concat(&[first, second], first.rank() - 1);
+        let form = Rope { per_column: true, ..self.form };
+        Ok(Self { cos: both(self.cos, second.cos)?, sin: both(self.sin, second.sin)?, form, ..self })
     }
 
     /// `heads` are `[batch, heads, tokens, width]`.
     pub fn rotate(&self, heads: Value) -> Result<Value> {
-        op(Op::Rope(Rope::by_pairs(self.is_interleaved)), &[heads, self.cos, self.sin])
+        op(Op::Rope(self.form), &[heads, self.cos, self.sin])
     }
 }

@@ -126,11 +126,12 @@ impl<'a> Scaling<'a> {
             frequencies: narrow(frequencies),
             long: long.map(narrow),
             amplitude: amplitude as f32,
+            score_factor: self.nonzero("mscale_all_dim")?.map_or(1.0, |weight| self.grown(weight).powi(2)) as f32,
             original: original as usize,
             temperature: keys.or("llama_4_scaling_beta", 0.0)?,
             sections: keys.get::<Vec<usize>>("mrope_section")?.and_then(|all| all.first_chunk().copied()),
         };
-        let factors = [rotary.amplitude, rotary.temperature];
+        let factors = [rotary.amplitude, rotary.score_factor, rotary.temperature];
         let mut numbers = rotary.frequencies.iter().chain(rotary.long.iter().flatten()).chain(&factors);
         let is_valid = numbers.all(|number| number.is_finite()) && (1.0..=f64::from(i32::MAX)).contains(&original);
         ensure!(is_valid, InvalidModel, "RoPE's base or scaling is invalid");
@@ -150,12 +151,15 @@ impl<'a> Scaling<'a> {
     }
 
     fn yarn_amplitude(&self) -> Result<f64> {
-        let grown = |weight: f64| 1.0 + 0.1 * weight * self.stretch.max(1.0).ln();
-        let own = if self.keys.is_gguf() { Some(1.0) } else { self.nonzero("mscale")? };
+        let own = self.nonzero("mscale")?.or(self.keys.is_gguf().then_some(1.0));
         Ok(match (own, self.nonzero("mscale_all_dim")?) {
-            (Some(own), Some(all)) => grown(own) / grown(all),
-            _ => grown(1.0),
+            (Some(own), Some(all)) => self.grown(own) / self.grown(all),
+            _ => self.grown(1.0),
         })
+    }
+
+    fn grown(&self, weight: f64) -> f64 {
+        1.0 + 0.1 * weight * self.stretch.max(1.0).ln()
     }
 
     fn nonzero(&self, key: &str) -> Result<Option<f64>> {

@@ -14,7 +14,7 @@ pub enum StreamStart {
 }
 
 /// `x` after its last `length` positions from earlier steps, along axis 2.
-fn with_history(x: Value, length: usize, start: StreamStart) -> Result<Value> {
+pub fn with_history(x: Value, length: usize, start: StreamStart) -> Result<Value> {
     if length == 0 {
         return Ok(x);
     }

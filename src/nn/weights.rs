@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 
 use lanecast_base::{Result, bail, ensure, error, sort};
-use lanecast_io::encoding::Conversion;
+use lanecast_io::encoding::{Conversion, Encoding};
 use lanecast_io::format::{TensorInfo, Tensors};
 use lanecast_io::weight::Weight;
 use lanecast_ir::{DType, Dim};
@@ -25,7 +25,7 @@ const BUFFERS: [&str; 8] = [
     "num_batches_tracked",
 ];
 
-/// Beside a weight, each of these would scale it.
+/// Beside a weight, each of these would scale it, unless its model has read that for another use.
 const SCALES: [&str; 3] = ["scale", "weight_scale", "weight_scale_inv"];
 
 /// The tensors of a model, or of one part of it.
@@ -51,11 +51,13 @@ impl Weights {
         Self { kind, entries, is_gguf }
     }
 
-    /// Keeps the tensors whose names start with one of `parts`, perhaps after `model.`. Those names lose their first
+    /// Keeps the tensors whose names start with one of `parts`, perhaps after `model.` or `thinker.`. Those names lose their first
     /// steps while these are among `wrappers`, in which checkpoints differ.
     pub fn part(kind: &'static str, all: &Tensors, is_gguf: bool, parts: &[&str], wrappers: &[&str]) -> Self {
-        let own =
-            all.iter().filter(|(name, _)| parts.contains(&names::first_step(name.trim_start_matches("model.")).0));
+        let is_own = |name: &str| {
+            parts.contains(&names::first_step(name.trim_start_matches("thinker.").trim_start_matches("model.")).0)
+        };
+        let own = all.iter().filter(|(name, _)| is_own(name));
         let unwrapped = own.map(|(name, tensor)| {
             let steps: Vec<_> = name.split('.').skip_while(|step| wrappers.contains(step)).collect();
             (steps.join("."), tensor.clone())
@@ -139,6 +141,10 @@ impl<'a> Scope<'a> {
     /// Its matrices are stored as `[inputs, outputs]`, as GPT-2's are, except in GGUF, whose converter turns them.
     pub fn transposed(self) -> Self {
         Self { is_transposed: !self.is_gguf(), ..self }
+    }
+
+    pub(crate) fn is_transposed(&self) -> bool {
+        self.is_transposed
     }
 
     /// GGUF's converter changes the numbers of some tensors, and not only their names.
@@ -246,6 +252,16 @@ impl<'a> Scope<'a> {
         floats(self.rows(name, width)?)
     }
 
+    /// As [`table`](Self::table), of integers.
+    pub fn integers(&self, name: &str, width: usize) -> Result<Value> {
+        let NamedTensor { name, tensor, .. } = self.read(name)?;
+        let Some(table) = tensor.integers.clone().filter(|table| table.cols == width) else {
+            return Err(error!(InvalidModel, "{} does not have rows of {width} integers", self.describe(name)));
+        };
+        let dtype = if table.encoding == Encoding::Raw(8) { DType::I64 } else { DType::I32 };
+        with_graph(|graph| graph.matrix(table, dtype))
+    }
+
     /// A tensor of this shape, for formulas to read an element at a time.
     pub fn constant(&self, name: &str, shape: &[usize]) -> Result<Value> {
         floats(self.shaped(name, shape)?)?.reshape(&Vec::from_iter(shape.iter().map(|&size| Dim::from(size))))
@@ -268,7 +284,8 @@ impl<'a> Scope<'a> {
     fn shaped(&self, name: &str, shape: &[usize]) -> Result<Weight> {
         let NamedTensor { name, tensor, .. } = self.read(name)?;
         let stem = name.strip_suffix(".weight").unwrap_or(name);
-        let is_scaled = SCALES.iter().any(|scale| self.weights.get(&names::join(stem, scale)).is_some());
+        let is_scaled =
+            SCALES.iter().any(|scale| self.weights.get(&names::join(stem, scale)).is_some_and(|it| !it.is_read.get()));
         ensure!(!is_scaled, UnsupportedWeightFormat, "tensor {name} has a scale of its own");
         let weight = tensor.weight.clone()?;
         let own = &tensor.shape;
@@ -317,14 +334,13 @@ fn floats(weight: Weight) -> Result<Value> {
 
 #[cfg(test)]
 mod tests {
-    use lanecast_io::encoding::Encoding;
     use lanecast_io::weight::Span;
 
     use super::*;
 
     fn gguf(names: &[&str]) -> Weights {
         let weight = Weight::stored(&[2, 3], Encoding::F32, Span::of_bytes(vec![0; 24]));
-        let tensor = TensorInfo { shape: vec![2, 3], weight };
+        let tensor = TensorInfo { shape: vec![2, 3], weight, integers: None };
         Weights::new("test", names.iter().map(|&name| (name.into(), tensor.clone())).collect(), true)
     }
 

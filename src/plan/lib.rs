@@ -13,6 +13,7 @@ mod loops;
 mod lower;
 mod matmul;
 mod persistent;
+mod rare;
 mod rings;
 mod rounding;
 mod scratch;

@@ -4,7 +4,7 @@ mod long;
 
 use std::collections::HashSet;
 
-use lanecast_base::{Result, bail};
+use lanecast_base::{Result, bail, parts};
 use lanecast_ir::{
     Bindings, Conv, DType, Dim, Formula, Graph, Norm, Op, Reducer, Type, Value, View, WithEpilogue, dims,
 };
@@ -154,6 +154,7 @@ impl Lowering<'_> {
             }
             Op::LinearAttention(attrs) => return self.linear_attention(inputs, attrs, outputs),
             Op::Recurrence(attrs) => return Ok(self.recurrence(*attrs, inputs, ty)),
+            Op::Rare(op) => parts::more_decoders::fetched(|| self.rare(*op, inputs, ty))?,
             Op::Carried { .. } => self.carried(inputs[0]),
             Op::Repeat { trips, carried } => return Ok(self.repeat(trips, *carried, inputs, outputs)),
             Op::State { .. } | Op::Append | Op::RopeAppend { .. } | Op::Attention(_) => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lanecast_ir::{Bindings, Graph, Op, Value};
+use lanecast_ir::{Bindings, Graph, Op, RareOp, Value};
 
 /// Beside the window and the longest step, room for steps that run past a stop and for cutting back.
 pub const SLACK_TOKENS: usize = 128;
@@ -53,6 +53,7 @@ fn reach(graph: &Graph, state: Value, update: Value) -> Option<usize> {
         && graph.roots().filter(|root| [state, update].contains(root)).count() == 1;
     let window = |(node, input): (usize, usize)| match &*graph.nodes()[node].op {
         Op::Attention(attrs) if matches!(input, 1 | 2) => lanecast_kernels::reach(attrs),
+        Op::Rare(RareOp::SparseAttention { window, .. }) if input == 4 => Some(window - 1),
         _ => None,
     };
     reads(update).map(window).reduce(|a, b| Some(a?.max(b?)))?.filter(|_| is_private)

@@ -25,6 +25,7 @@ pub struct Attention {
     pub offset: i64,
     pub before: Option<usize>,
     pub after: Option<usize>,
+    pub is_chunked: bool,
     /// With any strides but the last.
     pub out: Tensor,
     pub lanes: usize,
@@ -96,7 +97,9 @@ impl Attention {
             None => (query as i64 + self.offset, keys),
         };
         let end = self.after.map_or(valid, |after| valid.min(position + after as i64 + 1)).min(keys).max(0);
-        let start = self.before.map_or(0, |before| position - before as i64).min(end).max(0);
+        let reach =
+            self.before.map(|before| if self.is_chunked { position % (before as i64 + 1) } else { before as i64 });
+        let start = reach.map_or(0, |before| position - before).min(end).max(0);
         (position, start as usize..end as usize)
     }
 

@@ -79,9 +79,11 @@ pub async fn load(
         let mut opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
         request.task.map_or(Ok(()), |task| opened.expect(task.role()))?;
         if mmproj.is_truthy() {
-            opened = opened.with_mmproj(Some(locate(mmproj, &request, &reporter).await?), Wanted::ALL).await?;
+            opened = opened
+                .with_mmproj(Some(locate(mmproj, &request, &reporter).await?), Wanted::ALL, options.image_upscale)
+                .await?;
         } else if mmproj.is_undefined() {
-            opened = opened.with_mmproj(None, Wanted::ALL).await?;
+            opened = opened.with_mmproj(None, Wanted::ALL, options.image_upscale).await?;
         }
         if draft.is_truthy() {
             opened = opened.with_draft(locate(draft, &request, &reporter).await?).await?;

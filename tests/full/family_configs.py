@@ -264,4 +264,4 @@ CONFIGS: dict[str, Config] = {
     "gptoss-changed": GPT_OSS_CHANGED,
 }
 # The converter does not write what sets these apart, such as Gemma's query_pre_attn_scalar or a pattern of windows.
-NOT_IN_GGUF = ["gemma2-scaled", "gemma3-scaled", "gpt2-scaled", "gptoss-changed"]
+NOT_IN_GGUF = ["gemma2-scaled", "gemma3-scaled", "gpt2-scaled", "gptoss-changed", "more-llama4"]

@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 import types
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 
 @cache
@@ -50,18 +52,31 @@ class Pair:
         pointer = samples.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
         return self.mtmd.mtmd_bitmap_init_from_audio(len(samples), pointer)
 
-    def encode(self, samples: NDArray[Any]) -> NDArray[Any]:
-        mtmd, rows = self.mtmd, []
+    def chunks(self, bitmap: Any, encodes: bool = True) -> Iterator[list[int] | NDArray[Any]]:
+        """What takes the place of one file: runs of tokens, and embeddings. Unless it `encodes`, those are zeros."""
+        mtmd = self.mtmd
         chunks, marker = mtmd.mtmd_input_chunks_init(), mtmd.mtmd_default_marker()
         text = mtmd.mtmd_input_text(marker, len(marker), False, True)
-        bitmaps = (mtmd.mtmd_bitmap_p_ctypes * 1)(self.bitmap(samples))
-        assert mtmd.mtmd_tokenize(self.encoders, chunks, ctypes.byref(text), bitmaps, 1) == 0
+        assert (
+            mtmd.mtmd_tokenize(self.encoders, chunks, ctypes.byref(text), (mtmd.mtmd_bitmap_p_ctypes * 1)(bitmap), 1)
+            == 0
+        )
         for chunk in (mtmd.mtmd_input_chunks_get(chunks, at) for at in range(mtmd.mtmd_input_chunks_size(chunks))):
-            if mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_AUDIO:
+            count = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
+            if mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_TEXT:
+                yield mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(ctypes.c_size_t()))[:count]
+            elif encodes:
                 assert mtmd.mtmd_encode_chunk(self.encoders, chunk) == 0
-                count = mtmd.mtmd_input_chunk_get_n_tokens(chunk) * self.width
-                rows.append(floats(mtmd.mtmd_get_output_embd(self.encoders), count))
-        return np.concatenate(rows).reshape(-1, self.width)
+                yield floats(mtmd.mtmd_get_output_embd(self.encoders), count * self.width).reshape(count, -1)
+            else:
+                yield np.zeros((count, self.width), np.float32)
+
+    def encode(self, samples: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([it for it in self.chunks(self.bitmap(samples)) if isinstance(it, np.ndarray)])
+
+    def see(self, image: Image.Image, encodes: bool) -> Iterator[list[int] | NDArray[Any]]:
+        pixels = (ctypes.c_uint8 * (3 * image.width * image.height)).from_buffer_copy(image.tobytes())
+        return self.chunks(self.mtmd.mtmd_bitmap_init(*image.size, pixels), encodes)
 
     def speak(self, text: str, voice: NDArray[Any] | None, language: str, frames: int, allowed: list[int]) -> Any:
         """Greedily, with first codes among the `allowed` tokens."""

@@ -21,8 +21,9 @@ from transformers.models.nemotron_h_omni import modeling_nemotron_h_omni as nemo
 from full import audio_shapes as shapes
 from full import vision_configs
 from full.audio_shapes import biased, numbered, plain
+from full.converter import convert, recorded
 from full.libmtmd import Pair
-from full.recording import continued, convert, recorded
+from full.recording import continued
 from full.vision_configs import FIRST_MARK, GEMMA4_ROLES, TEXT
 from support.audio import Case
 from support.llama import Config

@@ -4,13 +4,12 @@ Run from tests/, with full/requirements.txt installed: python -m full.make_famil
 LLAMA_CPP is the folder with convert_hf_to_gguf.py, which make_forms.sh unpacks.
 """
 
-import importlib
 import json
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,9 @@ import transformers
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
+from full.converter import convert, metadata, recorded
 from full.family_configs import CONFIGS, NOT_IN_GGUF
+from full.more_family_configs import MORE_CONFIGS
 from support.families import COLUMNS, FIXTURES, Family
 from support.families_gguf import write_family_gguf
 from support.llama import Config, error
@@ -53,20 +54,34 @@ OTHERWISE: Config = {
     "swiglu_limit": 9.0,
     "swiglu_alpha": 1.702,
     "truncate": True,
+    "routed_scaling_factor": 1.0,
+    "topk_group": 4,
+    "mscale_all_dim": 0.2,
+    "swiglu_limits": None,
+    "swiglu_limits_shared": None,
+    "attention_value_scale": 1.0,
+    "attention_chunk_size": 1000,
+    "floor_scale": 8192,
 }
 # Published configs have these keys too, to no effect.
 INERT = {"qwen2": "sliding_window", "phi3": "sliding_window", "phi3-long": "sliding_window"}
+INERT |= {"more-mimo2": "sliding_window rope_theta", "more-deepseek4": "norm_topk_prob"}
 INERT |= {"granitehybrid": "rope_theta", "granitehybrid-experts": "rope_theta"}
+DEEPSEEK_V4_NAMES = {"^model.": "", "embed_tokens": "embed", "hc_head.hc_": "hc_head_", r"attn\.norm": "attn.kv_norm"}
 
 
 def described(case: str, folder: Path) -> Family:
     """With the tensors and the config that `save_pretrained` writes."""
-    config = CONFIGS[case]
+    config = (CONFIGS | MORE_CONFIGS)[case]
     (folder / "config.json").write_text(json.dumps(config))
     model_class(config)(transformers.AutoConfig.from_pretrained(folder)).save_pretrained(folder)
     shapes = {name: list(tensor.shape) for name, tensor in sorted(load_file(folder / "model.safetensors").items())}
     if "quantization_config" in config:
         shapes = in_mxfp4(shapes)
+    if case == "more-deepseek4":
+        # As published, and as the converter needs them.
+        for old, new in DEEPSEEK_V4_NAMES.items():
+            shapes = {re.sub(old, new, name): shape for name, shape in shapes.items()}
     resaved = json.loads((folder / "config.json").read_text())
     return Family(case, config, resaved, shapes | unused_tensors(case, shapes), [], [], {})
 
@@ -140,44 +155,21 @@ def variations(config: Config) -> Iterator[tuple[str, Config]]:
     for key, value in config.items():
         if isinstance(value, dict) and key != "vision_config":
             yield from ((inner, config | {key: varied}) for inner, varied in variations(value))
-        elif value is not None and key in OTHERWISE:
+        elif value is not None and OTHERWISE.get(key, value) != value:
             yield key, config | {key: OTHERWISE[key]}
 
 
 def check_sensitivity(family: Family, want: NDArray[Any], folder: Path) -> None:
     for key, config in variations(family.config):
         change = error(logits(load(replace(family, config=config), folder), family)[:, COLUMNS], want[:, COLUMNS])
-        assert change > 1e-3 or INERT.get(family.name) == key, f"{key} moves the logits by only {change}"
-
-
-@cache
-def conversion() -> Any:
-    """It takes the gguf package that comes with it. The modules above keep the one that the tests have."""
-    sys.path[:0] = [sys.argv[1], f"{sys.argv[1]}/gguf-py"]
-    for name in [name for name in sys.modules if name.partition(".")[0] == "gguf"]:
-        del sys.modules[name]
-    return importlib.import_module("conversion")
-
-
-def convert(family: Family, folder: Path) -> gguf.GGUFReader:
-    """Runs the converter but for its vocabulary step, which knows only the published tokenizers."""
-    converter = conversion().get_model_class(family.config["architectures"][0])
-    converter.no_mtp = "mtp.fc.weight" not in family.shapes
-    model = converter(family.write(folder), gguf.LlamaFileType.ALL_F32, folder / "converted.gguf", eager=True)
-    getattr(model, "impl", model).set_vocab = lambda: None
-    model.write()
-    return gguf.GGUFReader(folder / "converted.gguf")
-
-
-def metadata(file: gguf.GGUFReader) -> dict[str, Any]:
-    """What describes the network."""
-    kept = ("general.architecture", file.fields["general.architecture"].contents() + ".")
-    return {key: [it.types[-1].name, it.contents()] for key, it in file.fields.items() if key.startswith(kept)}
+        assert change > 1e-3 or key in INERT.get(family.name, "").split(), f"{key} moves the logits by only {change}"
 
 
 def with_gguf(family: Family, folder: Path) -> Family:
-    theirs = convert(family, folder)
+    theirs = convert(family.write(folder), mmproj=False, mtp="mtp.fc.weight" in family.shapes)
     family = replace(family, gguf_metadata=metadata(theirs))
+    if family.name in MORE_CONFIGS:
+        family = replace(family, gguf_origins=recorded(theirs, family.weights())["tensors"])
     ours = gguf.GGUFReader(write_family_gguf(folder / "written.gguf", family))
     assert metadata(ours) == metadata(theirs)
     got, want = ({tensor.name: tensor.data for tensor in file.tensors} for file in (ours, theirs))
@@ -204,14 +196,14 @@ def make(case: str, folder: Path) -> None:
     check_sensitivity(family, want, folder / "varied")
     if case not in NOT_IN_GGUF:
         family = with_gguf(family, folder / "source")
-    fields = {key: value for key, value in asdict(family).items() if key != "name"}
+    fields = {key: value for key, value in asdict(family).items() if key != "name" and (value or key != "gguf_origins")}
     (FIXTURES / f"{case}.json").write_text(as_json(fields) + "\n")
     np.save(FIXTURES / f"{case}.npy", want[:, COLUMNS])
 
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for case in sys.argv[2:] or CONFIGS:
+    for case in sys.argv[2:] or CONFIGS | MORE_CONFIGS:
         print(case)
         with tempfile.TemporaryDirectory() as folder:
             make(case, Path(folder))

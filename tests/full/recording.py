@@ -1,19 +1,16 @@
-"""What the fixtures of vision and of sound keep of transformers and of llama.cpp's converter."""
+"""What the fixtures of vision and of sound keep of transformers."""
 
-import json
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
-import gguf
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from full.make_families import conversion, metadata
+from full.make_families import as_json
 from full.vision_configs import FIRST_MARK
-from support.llama import Weights
-from support.recorded import DERIVATIONS, TOKENS, padded
+from support.recorded import TOKENS, digest
+from support.vision import FIXTURES, FORMS, Case
 
 
 def continued(model: Any, inputs: Any) -> tuple[list[int], NDArray[Any]]:
@@ -30,30 +27,8 @@ def continued(model: Any, inputs: Any) -> tuple[list[int], NDArray[Any]]:
     return [int(row.argmax()) for row in rows], np.stack(rows)
 
 
-def convert(source: Path, mmproj: bool, without: str | None = None) -> gguf.GGUFReader:
-    """Runs the converter but for its vocabulary step, which knows only the published tokenizers."""
-    path, kind = source / f"{mmproj}.gguf", conversion().ModelType(2 if mmproj else 1)
-    architecture = conversion().get_model_architecture(json.loads((source / "config.json").read_text()), kind)
-    converter = conversion().get_model_class(architecture, mmproj=mmproj)
-    converter.no_mtp = True
-    model = converter(source, gguf.LlamaFileType.ALL_F32, path, eager=True)
-    getattr(model, "impl", model).set_vocab = lambda: None
-    model.model_tensors = {name: it for name, it in model.model_tensors.items() if not without or without not in name}
-    model.write()
-    return gguf.GGUFReader(path)
-
-
-def origin(name: str, data: NDArray[Any], weights: Weights) -> list[Any]:
-    for how, derive in DERIVATIONS.items():
-        for source, weight in weights.items():
-            with suppress(ValueError, IndexError):
-                if np.array_equal(padded(derive(weight), data.shape).astype(data.dtype), data):
-                    return [source, how]
-    assert data.size <= 512, f"{name} has no known origin"
-    return [[float(str(it)) for it in data.ravel()]]
-
-
-def recorded(file: gguf.GGUFReader, weights: Weights, without: str = "") -> dict[str, Any]:
-    kept = [it for it in file.tensors if it.name != without]
-    tensors = {it.name: [it.data.shape, it.data.dtype.name, *origin(it.name, it.data, weights)] for it in kept}
-    return {"metadata": metadata(file), "tensors": tensors}
+def save(case: Case, logits: NDArray[Any], embeddings: dict[str, NDArray[Any]]) -> None:
+    usual = [("forms", FORMS), ("reference", "transformers")]
+    fields = {key: it for key, it in asdict(case).items() if key != "name" and (key, it) not in usual}
+    (FIXTURES / f"{case.name}.json").write_text(as_json(fields, 4) + "\n")
+    np.savez(FIXTURES / f"{case.name}.npz", allow_pickle=False, logits=digest(logits), **embeddings)

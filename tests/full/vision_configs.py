@@ -78,6 +78,11 @@ class Recipe:
     """The tokenizer's names for marks."""
     options: dict[str, Any] = field(default_factory=dict)
     """For the processor."""
+    forms: tuple[str, ...] = ("safetensors", "gguf")
+    converter: Config = field(default_factory=dict)
+    """Where the config that the converter knows departs from transformers'."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """The same for the names of tensors, as regular expressions."""
 
 
 def around(model_type: str, text: Config, vision: Config, **more: Any) -> Config:

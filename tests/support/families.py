@@ -6,7 +6,7 @@
 import json
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from support.safetensors_model import write_safetensors
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/families"
 CASES = sorted(file.stem for file in FIXTURES.glob("*.json"))
-# A case is named for its GGUF architecture without dashes. What follows a dash tells it from that family's first.
+# A case is named for its GGUF architecture without dashes, after "more-" if few pages use it. What follows a further
+# dash tells it from that family's first case.
 FAMILIES = [case for case in CASES if "-" not in case]
 # Between them: windows, shared caches, convolutions, linear attention, state spaces, experts, sinks and LayerNorm.
 VARIED = ["gemma4", "gpt2", "gptoss", "granitehybrid", "lfm2", "qwen35", "qwen3moe"]
@@ -39,6 +40,8 @@ class Family:
     """Greedy, and with no near tie."""
     gguf_metadata: dict[str, Any]
     """The converter's types and values. Empty where a GGUF cannot describe the model."""
+    gguf_origins: dict[str, Any] = field(default_factory=dict)
+    """How it derives each tensor, for the families that `families_gguf` does not imitate."""
 
     @property
     def text_config(self) -> Config:
@@ -47,7 +50,7 @@ class Family:
     def weights(self) -> Weights:
         kind = self.text_config["model_type"]
         drawn = {name: random_tensor(kind, name, shape) for name, shape in self.shapes.items()}
-        return {name: it if it.dtype == np.uint8 else it.astype(np.float32) for name, it in drawn.items()}
+        return {name: it.astype(np.float32) if it.dtype.kind == "f" else it for name, it in drawn.items()}
 
     def write(self, folder: Path) -> Path:
         return write_safetensors(folder, self.config, self.weights())
@@ -72,6 +75,8 @@ def random_tensor(model_type: str, name: str, shape: list[int]) -> Any:
     random = np.random.RandomState(zlib.crc32(name.encode()))
     if name.endswith("bias"):
         return random.normal(0, 0.3, shape)
+    if name.endswith("tid2eid"):
+        return np.stack([random.permutation(6)[: shape[1]] for _ in range(shape[0])]).astype(np.int64)
     if name.endswith("A_log"):
         # Some heads remember for hundreds of tokens, and others for one or two.
         return random.permutation(np.linspace(-5, 0, shape[0])) + random.normal(0, 0.1, shape)

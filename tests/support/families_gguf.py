@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from support.derivations import derived
 from support.families import Family, has_centred_weight
 from support.gguf_model import add_byte_level_vocabulary, add_metadata, finish, swap_rows
 from support.llama import Config, Weights
@@ -35,7 +36,7 @@ def write_family_gguf(
         if tensor.dtype == np.uint8:
             writer.add_tensor(name, np.ascontiguousarray(tensor), raw_dtype=gguf.GGMLQuantizationType.MXFP4)
         else:
-            writer.add_tensor(name, np.ascontiguousarray(tensor, np.float32))
+            writer.add_tensor(name, np.ascontiguousarray(tensor, np.int32 if "tid2eid" in name else np.float32))
     finish(writer)
     return path
 
@@ -49,6 +50,8 @@ def layer_count(config: Config) -> int:
 
 
 def gguf_tensors(family: Family) -> Weights:
+    if family.gguf_origins:
+        return derived(family.gguf_origins, family.weights())
     config = family.text_config
     names = gguf.get_tensor_name_map(ARCHITECTURES[architecture(family)], layer_count(config) + 1)
     tensors = dict(rope_factors(config))

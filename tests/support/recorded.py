@@ -6,7 +6,6 @@ A fixture tells how llama.cpp's converter derives each tensor of the pair, so th
 import json
 import re
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,32 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import AddedToken, Tokenizer
 
+from support.derivations import derived
 from support.families import random_tensor
-from support.gguf_model import add_byte_level_vocabulary, add_metadata, finish, swap_rows
+from support.gguf_model import add_byte_level_vocabulary, add_metadata, finish
 from support.llama import Config, Weights, error
 from support.safetensors_model import write_safetensors
 from support.vocabulary import TEMPLATE, tiny_tokenizer
 
+LEARNED_ROWS = (
+    r"pos(ition)?s?(_embed.*)?$|class_emb|cls_token|\.query$|newline|positional_|v\.position_embd|\.pos_emb\."
+)
 # Of a continuation.
 TOKENS = 6
-
-
-def colours_first(weight: NDArray[Any]) -> NDArray[Any]:
-    return weight.reshape(*weight.shape[:-1], -1, 3).swapaxes(-1, -2)
-
-
-DERIVATIONS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
-    "same": lambda it: it,
-    "plus one": lambda it: it + 1,
-    "first third": lambda it: np.split(it, 3)[0],
-    "second third": lambda it: np.split(it, 3)[1],
-    "last third": lambda it: np.split(it, 3)[2],
-    "first frame": lambda it: it[:, :, 0],
-    "second frame": lambda it: it[:, :, 1],
-    "pairs in heads of 16": lambda it: swap_rows(it, (2, 8)),
-    "colours first": colours_first,
-    "axes first": lambda it: it.swapaxes(0, 1),
-}
 
 
 @dataclass(frozen=True)
@@ -52,7 +37,7 @@ class Recorded:
     marks: list[str]
     shapes: dict[str, list[int]]
     files: dict[str, Any]
-    """For each GGUF file its metadata, and for each tensor a shape, a type, and a source and a derivation or values."""
+    """For each GGUF file its metadata, and how each tensor is derived."""
 
     def tokenizer(self) -> Tokenizer:
         tokenizer = tiny_tokenizer()
@@ -63,7 +48,7 @@ class Recorded:
         return tokenizer
 
     def weights(self) -> Weights:
-        kind = self.config.get("text_config", self.config)["model_type"].replace("_unified", "")
+        kind = self.config.get("text_config", self.config).get("model_type", "").replace("_unified", "")
         return {name: np.asarray(tensor(kind, name, shape), np.float32) for name, shape in self.shapes.items()}
 
     def write(self, folder: Path) -> Path:
@@ -75,7 +60,6 @@ class Recorded:
     def write_gguf(self, folder: Path, quantized: bool = False, **changes: Any) -> Path:
         """`changes` are to the metadata. The result is the decoder's file."""
         folder.mkdir(parents=True, exist_ok=True)
-        weights = with_stacks(self.weights())
         for name, file in self.files.items():
             writer = gguf.GGUFWriter(folder / f"{name}.gguf", file["metadata"]["general.architecture"][1])
             add_metadata(writer, {key: [kind, changes.get(key, it)] for key, (kind, it) in file["metadata"].items()})
@@ -83,10 +67,8 @@ class Recorded:
                 add_byte_level_vocabulary(writer, self.tokenizer(), "gpt-2")
                 writer.add_eos_token_id(self.config.get("end", 2))
                 writer.add_chat_template(TEMPLATE)
-            for own, (shape, kind, *origin) in file["tensors"].items():
-                data = DERIVATIONS[origin[1]](weights[origin[0]]) if len(origin) == 2 else np.array(origin[0])
-                data = padded(data, shape).astype(kind)
-                if quantized and name == "mmproj" and data.ndim == 2 and shape[1] % 32 == 0:
+            for own, data in derived(file["tensors"], self.weights()).items():
+                if quantized and name == "mmproj" and data.ndim == 2 and data.shape[1] % 32 == 0:
                     q8_0 = gguf.GGMLQuantizationType.Q8_0
                     writer.add_tensor(own, gguf.quantize(data.astype(np.float32), q8_0), raw_dtype=q8_0)
                 else:
@@ -95,22 +77,14 @@ class Recorded:
         return folder / "model.gguf"
 
 
-def with_stacks(weights: Weights) -> Weights:
-    """Adds Gemma 3n's matrices for its streams, as one tensor."""
-    firsts = [name for name in weights if name.endswith("projections.0.weight")]
-    return weights | {f"{it}*": np.stack([weights[it.replace(".0.", f".{at}.")] for at in range(3)]) for it in firsts}
-
-
-def padded(data: NDArray[Any], shape: Any) -> NDArray[Any]:
-    return np.pad(data.ravel(), (0, int(np.prod(shape)) - data.size)).reshape(shape)
-
-
 def tensor(text_type: str, name: str, shape: list[int]) -> Any:
     random = np.random.RandomState(zlib.crc32(name.encode()))
     if found := re.search("put_(min|max)$", name):
         return random.uniform(1.5, 2.5, shape) * (1 if found[1] == "max" else -1)
-    if re.search(r"pos(ition)?s?(_embed.*)?$|class_emb|cls_token|\.query$|newline", name):
+    if re.search(LEARNED_ROWS, name):
         return random.normal(0, 0.5, shape)
+    if re.search(r"\.experts\.(gate_up|down)_proj$", name):
+        return random.normal(0, 0.15, shape)
     if len(shape) > 3:
         return random.normal(0, 1.3 / np.prod(shape[1:]) ** 0.5, shape)
     if "altup.modality_router" in name:

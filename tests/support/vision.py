@@ -3,7 +3,7 @@
 import json
 import zlib
 from base64 import b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from PIL import Image
 from support.recorded import Recorded
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/vision"
+FORMS = ["safetensors", "gguf"]
 CASES = sorted(file.stem for file in FIXTURES.glob("*.json"))
 # Heights and widths. They have ties in rounding, sizes at which f32 would give another grid, and extremes.
 SWEEP = [(720, 960), (960, 720), (1, 1), (3, 500), (499, 4), (42, 70), (98, 126), (512, 512), (513, 511), (448, 896)]
@@ -29,6 +30,8 @@ class Case(Recorded):
     sweep: list[list[int]]
     """For each size of SWEEP, how many tokens `image` becomes, and their CRC."""
     continuation: list[int]
+    forms: list[str] = field(default_factory=FORMS.copy)
+    reference: str = "transformers"
 
     @property
     def prompt(self) -> str:

@@ -11,7 +11,9 @@ fn position_of(batch: u32, query: u32) -> i32 {
 
 // The first key, and the end. Neither falls as the query rises.
 fn visible(batch: u32, query: u32) -> vec2u {
-    let reach = position_of(batch, query) + vec2i(-i32(p.before), i32(p.after) + 1);
+    let position = position_of(batch, query);
+    let before = select(p.before, u32(position) % (p.before + 1u), CHUNKED);
+    let reach = position + vec2i(-i32(before), i32(p.after) + 1);
     return vec2u(clamp(reach, vec2i(), vec2i(clamp(row_bounds(batch).y, 0, i32(p.keys)))));
 }
 

@@ -25,6 +25,9 @@ pub struct Mmproj {
     /// The file with the encoders, named as a model is [default: the model's own, or the mmproj beside it]
     #[arg(id = "mmproj", long, value_name = "F")]
     pub name: Option<String>,
+    /// Whether VisionPsy stretches each image to its largest size; its Flash model needs `false` [default: as the file says]
+    #[arg(long, value_name = "BOOL")]
+    pub image_upscale: Option<bool>,
 }
 
 impl Attached {
@@ -54,6 +57,6 @@ impl Mmproj {
             Some(name) => Some(host::locate(name, &console::reporter()).await?),
             None => None,
         };
-        opened.with_mmproj(mmproj, wanted).await
+        opened.with_mmproj(mmproj, wanted, self.image_upscale).await
     }
 }

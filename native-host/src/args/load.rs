@@ -64,6 +64,7 @@ impl LoadArgs {
             memory_limit: self.memory_limit,
             draft: if self.draft == "off" { Draft::Off } else { Draft::Auto },
             pooling: self.pooling,
+            image_upscale: None,
             parallel: Some(1),
             disable_pass: self.disable_pass.clone(),
             force_pass: self.force_pass.clone(),

@@ -33,9 +33,11 @@ pub async fn run(EncodeArgs { image, audio, out, mmproj, load }: EncodeArgs) -> 
     let output = npy::NpyOutput::create(&out)?;
     let reporter = console::reporter();
     let location = host::locate(mmproj.name.as_ref().unwrap_or(&load.model), &reporter).await?;
+    let mut options = load.options();
+    options.image_upscale = mmproj.image_upscale;
     let (values, width) = match is_image {
-        true => encode_image(&location, &file, &load.options(), host::store(), &reporter).await?,
-        false => encode_audio(&location, &file, &load.options(), host::store(), &reporter).await?,
+        true => encode_image(&location, &file, &options, host::store(), &reporter).await?,
+        false => encode_audio(&location, &file, &options, host::store(), &reporter).await?,
     };
     output.write_rows(&values, width)
 }

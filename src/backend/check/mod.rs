@@ -12,7 +12,7 @@ use std::fmt;
 use std::rc::Rc;
 
 pub use case::Case;
-use lanecast_base::{Reporter, Result, ensure};
+use lanecast_base::{Reporter, Result, ensure, parts};
 use serde::Serialize;
 
 use super::gpu::adapters;
@@ -57,7 +57,7 @@ pub async fn check_device(
     mut on_outcome: impl FnMut(&CheckOutcome),
 ) -> Result<DeviceCheck> {
     ensure!(backend != Backend::Cpu, InvalidArgument, "the check holds a GPU to the CPU, so the backend cannot be cpu");
-    let mut cases = table::all();
+    let mut cases = parts::more_decoders(async || Ok(table::all())).await?;
     cases.retain(|case| case.name.to_ascii_lowercase().contains(&only.to_ascii_lowercase()));
     ensure!(!cases.is_empty(), InvalidArgument, "no check has {only:?} in its name");
     let backend = adapters::resolve(backend, reporter);

@@ -7,7 +7,7 @@ use lanecast_io::weight::{Span, Weight};
 use lanecast_ir::Symbol::New;
 use lanecast_ir::{
     AttentionForm, Cell, Conv, DType, Dim, Expr, Extras, Float, Gate, Graph, LinearAttention, MatMul, Math, Norm,
-    NormKind, Op, Reducer, Rope, Storage, Type, Value, dims,
+    NormKind, Op, RareOp, Reducer, Rope, Storage, Type, Value, dims,
 };
 use lanecast_passes::{PassSettings, optimize};
 
@@ -34,9 +34,10 @@ const EITHER_WAY: [CaseRow; 7] = [
     ("attention with a window, a mask, a cap, sinks and slopes", EACH_PATH, attention_with_extras),
 ];
 
-const EXACT_ONLY: [CaseRow; 21] = [
+const EXACT_ONLY: [CaseRow; 22] = [
     ("RoPE", &[5], rope),
     ("linear attention", EACH_PATH, linear_attention),
+    ("sparse attention, its indexer and Sinkhorn's iteration", EACH_PATH, sparse_attention),
     ("batched matmul", EACH_PATH, |graph| batch_matmul(graph, DType::F32, 300)),
     ("batched matmul of bytes", &[70], |graph| batch_matmul(graph, DType::I8, 37)),
     ("convolution", ONCE, |graph| convolution(graph, 1, false)),
@@ -198,6 +199,23 @@ fn attention_with_extras(graph: &mut Graph) -> CaseOutputs {
     let slopes = Some(vector(graph, 3)?);
     let attrs = AttentionForm { before: Some(37), softcap: Some(Float(2.5)), ..AttentionForm::causal(0.5) };
     Ok(vec![graph.attention(attrs, [q, k?, v?], Extras { rows: None, mask, sinks, slopes })?])
+}
+
+/// The indexer has integers, so that its order is beyond doubt.
+fn sparse_attention(graph: &mut Graph) -> CaseOutputs {
+    let shapes = [dims![1, 32, New, 128], dims![1, 1, New, 128], dims![1, New, 32]];
+    let [q, k, weights] = shapes.map(|shape| floats(graph, shape).and_then(|x| graph.map((x * 2.0).round())));
+    let [q, k] = [q?, keep(graph, k?)?];
+    let positions = graph.add(Op::Rare(RareOp::Indexer { stride: 4, chosen: 5 }), &[q, k, weights?])?;
+    let recent = floats(graph, dims![1, 1, New, 128])?;
+    let inputs = [q, k, k, positions, keep(graph, recent)?, floats(graph, dims![32])?];
+    let attended = graph.add(Op::Rare(RareOp::SparseAttention { scale: Float(0.05), window: 9 }), &inputs)?;
+    let logits = floats(graph, dims![New, 4, 4])?;
+    Ok(vec![
+        positions,
+        attended,
+        graph.add(Op::Rare(RareOp::Sinkhorn { rounds: 20, epsilon: Float(1e-6) }), &[logits])?,
+    ])
 }
 
 fn rope(graph: &mut Graph) -> CaseOutputs {

@@ -12,7 +12,7 @@ use super::{Adapter, KernelTest};
 
 const BOTH_PATHS: [&str; 3] = ["attention_vector", "attention_merge", "attention_tile"];
 
-const STORAGES: [Storage; 5] = [Storage::F32, Storage::F16, Storage::BF16, Storage::Codes(8), Storage::Codes(4)];
+pub const STORAGES: [Storage; 5] = [Storage::F32, Storage::F16, Storage::BF16, Storage::Codes(8), Storage::Codes(4)];
 
 /// A device may round to f16 towards zero where the interpreter rounds to nearest, and its division
 /// may put a value that is near a tie on the next code.
@@ -64,6 +64,44 @@ fn thirty_three_queries_on_513_keys() {
     for storage in STORAGES {
         causal([2, 1, 32, 32], storage, &[(480, 0), (33, 480), (1, 513)]).check();
     }
+}
+
+/// Multi-head latent attention: one cache of 576, whose first 512 columns are the values too.
+fn latent(storage: Storage, steps: &[(usize, usize)]) -> KernelTest {
+    let mut graph = Graph::default();
+    let [q, k] = [5, 1].map(|count| heads(&mut graph, count, 576));
+    let k = cached(&mut graph, k, storage, Op::Append);
+    let v = graph.slice(k, 3, 0, 512).unwrap();
+    graph.outputs = vec![graph.attend([q, k, v], 0.04)];
+    KernelTest {
+        tolerance: tolerance(storage),
+        ..KernelTest::new(graph, steps, &[&BOTH_PATHS[..], &["append"]].concat())
+    }
+}
+
+#[test]
+fn keys_of_576_that_hold_their_values() {
+    for storage in STORAGES {
+        KernelTest { adapters: vec![Adapter::Subgroups], ..latent(storage, &[(130, 0), (1, 130), (3, 131)]) }.check();
+    }
+}
+
+#[test]
+#[ignore = "needs matrix units"]
+fn keys_of_576_on_matrix_units() {
+    let kernels = vec!["append".into(), "attention_matrix".into()];
+    KernelTest { adapters: vec![Adapter::MatrixUnits], kernels, ..latent(Storage::F16, &[(70, 0), (33, 70)]) }.check();
+}
+
+#[test]
+fn a_window_that_stays_in_its_chunk() {
+    let mut graph = Graph::default();
+    let [q, k, v] = [4, 2, 2].map(|count| heads(&mut graph, count, 16));
+    let [k, v] = [k, v].map(|x| cached(&mut graph, x, Storage::F32, Op::Append));
+    let attrs = AttentionForm { before: Some(149), is_chunked: true, ..AttentionForm::causal(0.3) };
+    graph.outputs = vec![graph.attention(attrs, [q, k, v], Extras::NONE).unwrap()];
+    let steps = [(140, 0), (1, 140), (8, 141), (3, 149), (140, 152), (70, 292), (140, 362), (1, 502)];
+    KernelTest::new(graph, &steps, &[&BOTH_PATHS[..], &["append", "map"]].concat()).check();
 }
 
 /// It grows twice, has more key tiles than splits for two queries, and is then cut back.

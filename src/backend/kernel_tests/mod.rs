@@ -19,6 +19,7 @@ mod long;
 mod loops;
 mod matmul;
 mod order;
+mod rare;
 mod sampling;
 mod sweep;
 mod tiles;

@@ -121,6 +121,7 @@ impl Planner<'_> {
             softcap: attrs.softcap.map(|cap| cap.0),
             offset: attrs.offset.at(self.at),
             before: attrs.before,
+            is_chunked: attrs.is_chunked,
             after: attrs.after.map(|after| after + if attrs.sees_ahead { self.at.ahead } else { 0 }),
             out: out.clone(),
             lanes: self.model.isa.lanes,

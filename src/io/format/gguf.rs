@@ -141,16 +141,18 @@ async fn read(file: Rc<dyn File>) -> Result<Gguf> {
     for (index, entry) in entries.iter().enumerate() {
         let GgufEntry { name, shape, kind, .. } = entry;
         let within = |error: lanecast_base::Error| error.within(format_args!("tensor {name}"));
+        let stored = |encoding| entry.weight(&file, data, alignment, encoding, entries.get(index + 1));
+        let integers = (*kind == I32).then(|| stored(Encoding::Raw(4)).ok()).flatten();
         let weight = match encoding(*kind) {
-            Ok(encoding) => {
-                Ok(entry.weight(&file, data, alignment, encoding, entries.get(index + 1)).map_err(within)?)
-            }
+            Ok(encoding) => Ok(stored(encoding).map_err(within)?),
             Err(error) => Err(within(error)),
         };
-        join(&mut tensors, [(name.clone(), TensorInfo { shape: shape.clone(), weight })])?;
+        join(&mut tensors, [(name.clone(), TensorInfo { shape: shape.clone(), weight, integers })])?;
     }
     Ok(Gguf { metadata, tensors })
 }
+
+const I32: u32 = 26;
 
 fn encoding(kind: u32) -> Result<Encoding> {
     let name = match kind {

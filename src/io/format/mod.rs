@@ -24,6 +24,8 @@ pub struct TensorInfo {
     pub shape: Vec<u64>,
     /// A tensor in a format that we cannot decode is an error only if the model uses it.
     pub weight: Result<Weight>,
+    /// Its elements if they are I32 or I64, which are no weights but may be a table.
+    pub integers: Option<Weight>,
 }
 
 /// Of one model. With the other limits of docs/loading.md, they keep a damaged file from exhausting memory.

@@ -31,7 +31,8 @@ pub fn join(codes: &TensorInfo, scales: &TensorInfo) -> Result<TensorInfo> {
     shape.push((scales.cols * UNIT) as u64);
     let (rows, cols) = Weight::measure(&shape, Encoding::MXFP4)?;
     let codes = codes.weight.clone()?.with_rows_of(cols / 2)?;
-    Ok(TensorInfo { shape, weight: Ok(Weight::computed(rows, cols, Encoding::MXFP4, Joined { codes, scales })) })
+    let weight = Ok(Weight::computed(rows, cols, Encoding::MXFP4, Joined { codes, scales }));
+    Ok(TensorInfo { shape, weight, integers: None })
 }
 
 impl Computation for Joined {

@@ -52,9 +52,11 @@ async fn read_shard(file: Rc<dyn File>) -> Result<Tensors> {
             serde_json::from_value(entry).map_err(invalid).map_err(within)?;
         let span =
             Span::new(&file, reader.position().saturating_add(start), end.saturating_sub(start)).map_err(within)?;
+        let bytes = [("I32", 4), ("I64", 8)].into_iter().find(|(name, _)| *name == dtype);
+        let integers = bytes.and_then(|(_, bytes)| Weight::stored(&shape, Encoding::Raw(bytes), span.clone()).ok());
         let weight = encoding(&dtype).and_then(|encoding| Weight::stored(&shape, encoding, span)).map_err(within);
         places.extend((start < end).then(|| (start, end, name.clone())));
-        join(&mut tensors, [(name, TensorInfo { shape, weight })])?;
+        join(&mut tensors, [(name, TensorInfo { shape, weight, integers })])?;
     }
     sort::by(&mut places, Ord::cmp);
     match places.array_windows().find(|[(_, end, _), (start, ..)]| end > start) {

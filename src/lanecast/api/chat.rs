@@ -76,7 +76,7 @@ impl ChatModel {
             let opened = source.open(&host).await?;
             opened.expect(Role::Generator)?;
             let mmproj = OptionFuture::from(source.mmproj.as_ref().map(|name| native::locate(name, &host)));
-            let mut opened = opened.with_mmproj(mmproj.await.transpose()?, Wanted::ALL).await?;
+            let mut opened = opened.with_mmproj(mmproj.await.transpose()?, Wanted::ALL, options.image_upscale).await?;
             if let Some(name) = source.draft.as_ref().filter(|_| options.draft != Draft::Off) {
                 opened = opened.with_draft(native::locate(name, &host).await?).await?;
             }

@@ -108,7 +108,7 @@ impl OpenModel {
     async fn of(file: ModelFile, location: Location, reporter: &Reporter) -> Result<Self> {
         let read = async {
             let role = Role::of(&file, &location).await?;
-            let (text, ()) = join(Text::of(&file, &location), lanecast_models::prefetch(&file, role)).await;
+            let (text, ()) = join(Text::of(&file, &location), lanecast_models::prefetch(&file, &location, role)).await;
             Ok((text?, role))
         };
         let (text, role) = forget_if_damaged(&location, read.await).await?;

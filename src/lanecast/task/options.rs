@@ -115,6 +115,8 @@ pub struct LoadOptions {
     pub draft: Draft,
     /// How an embedder makes one vector of its tokens', in place of what its files say.
     pub pooling: Option<Pooling>,
+    /// Whether VisionPsy stretches each image to its largest size, in place of what its file says. Flash does not.
+    pub image_upscale: Option<bool>,
     /// The optimizer's passes to turn off, by name, or `all`.
     pub disable_pass: Vec<String>,
     /// The passes to apply even where the cost model expects a loss.

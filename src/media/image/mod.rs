@@ -10,7 +10,7 @@ mod resize;
 pub use decode::decode as decode_file;
 use futures::future::LocalBoxFuture;
 use lanecast_base::{Result, error};
-pub use resize::Filter;
+pub use resize::{Filter, Frame};
 
 /// The largest sensor of a phone has almost as many.
 const MAX_PIXELS: usize = 200_000_000;

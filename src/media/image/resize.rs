@@ -10,7 +10,7 @@ const WEIGHT_BITS: u32 = 22;
 /// The first pixel that a new one takes from, and the weight of each from there on.
 type PixelTaps = (usize, Vec<i32>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Filter {
     Bilinear,
     Bicubic,
@@ -56,15 +56,37 @@ impl Filter {
     }
 }
 
+/// What a resized image is laid on, which cuts it or pads it.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub size: Size,
+    pub fill: [u8; 3],
+    /// Else it lies at the top left.
+    pub is_centred: bool,
+}
+
+impl Frame {
+    /// Black, with the image at its centre.
+    pub fn new(size: Size) -> Self {
+        Self { size, fill: [0; 3], is_centred: true }
+    }
+}
+
 impl Image {
-    /// Resized to `size`, and then centred on a `frame` that cuts it or is filled with black. What is cut is never
-    /// computed, so `size` may be huge.
-    pub fn resized(&self, size: Size, frame: Size, filter: Filter) -> Self {
+    /// The part of this `size` whose first pixel is at `corner`.
+    pub fn cropped(&self, [top, left]: Size, size: Size) -> Self {
+        let lines = self.pixels.chunks_exact(self.size[1]).skip(top).take(size[0]);
+        Self { size, pixels: lines.flat_map(|line| &line[left..left + size[1]]).copied().collect() }
+    }
+
+    /// Resized to `size`, and then laid on a frame. What that cuts is never computed, so `size` may be huge.
+    pub fn resized(&self, size: Size, Frame { size: frame, fill, is_centred }: Frame, filter: Filter) -> Self {
+        let margin = |spare: usize| if is_centred { spare / 2 } else { 0 };
         if [size, frame] == [self.size; 2] {
             return self.clone();
         }
         let [down, across] = [0, 1].map(|axis| {
-            let first = size[axis].saturating_sub(frame[axis]) / 2;
+            let first = margin(size[axis].saturating_sub(frame[axis]));
             filter.taps(self.size[axis], size[axis], first..first + size[axis].min(frame[axis]))
         });
         let [shorter, narrower] = [0, 1].map(|axis| self.size[axis] as i64 - size[axis] as i64);
@@ -75,8 +97,8 @@ impl Image {
         if shown.size == frame {
             return shown;
         }
-        let [top, left] = [0, 1].map(|axis| (frame[axis] - shown.size[axis]) / 2);
-        let mut pixels = vec![[0; 3]; frame[0] * frame[1]];
+        let [top, left] = [0, 1].map(|axis| margin(frame[axis] - shown.size[axis]));
+        let mut pixels = vec![fill; frame[0] * frame[1]];
         for (row, own) in pixels.chunks_exact_mut(frame[1]).skip(top).zip(shown.pixels.chunks_exact(shown.size[1])) {
             row[left..left + own.len()].copy_from_slice(own);
         }
@@ -131,7 +153,11 @@ mod tests {
                 let noise = |at: usize| [0, 1, 2].map(|channel| ((at * 3 + channel).pow(2) * 7919 % 1009 % 256) as u8);
                 let image = Image { size, pixels: (0..size[0] * size[1]).map(noise).collect() };
                 let own = expected.split_off(..to[0] * to[1] * 3).unwrap();
-                assert_eq!(image.resized(to, to, filter).pixels.as_flattened(), own, "{filter:?} to {to:?}");
+                assert_eq!(
+                    image.resized(to, Frame::new(to), filter).pixels.as_flattened(),
+                    own,
+                    "{filter:?} to {to:?}"
+                );
             }
         }
         assert!(expected.is_empty());

@@ -96,6 +96,7 @@ impl<'a> CausalLm<'a> {
             context: self.context,
             switches: self.switches.take(),
             head: self.drafts.get(),
+            longest_image: self.input_embeddings().map_or(0, |given| given.most_tokens),
         })
     }
 
@@ -106,7 +107,11 @@ impl<'a> CausalLm<'a> {
 
     /// The tokens' embeddings times `scale`, or those that an encoder gives in their place.
     pub fn embed(&self, scale: f32) -> Result<Value> {
-        let own = self.embed_ids(self.tokens()?)?.scaled(scale);
+        self.or_given(self.embed_ids(self.tokens()?)?.scaled(scale))
+    }
+
+    /// The tokens' `own` embeddings, or those that an encoder gives in their place.
+    pub fn or_given(&self, own: Value) -> Result<Value> {
         let Some(given) = self.input_embeddings() else { return Ok(own) };
         let Self { width, layers, .. } = *self;
         let wide = given.width;
@@ -203,14 +208,18 @@ impl<'a> CausalLm<'a> {
         };
         let columns = (0..rotary.pairs()).map(|pair| Dim::from(column(pair)).into()).collect();
         let columns = nn::numbers(DType::I32, &[rotary.pairs()], columns)?;
-        let shift = self.position_ids()?.at([0.into(), Expr::index(1), columns.at([Expr::index(2)])]);
-        self.shifted_rope(rotary, Some(shift))
+        self.shifted_rope(rotary, Some(self.position_id(columns.at([Expr::index(2)]))?))
     }
 
     /// `shift` is added to each position.
     pub fn shifted_rope(&self, rotary: &Rotary, shift: Option<Expr>) -> Result<Angles> {
-        let context = self.options.context.min(self.context).min(MAX_POSITIONS);
-        rotary.step(&StepPositions { context, shift, is_longer_than: &|tokens| self.is_longer_than(tokens) })
+        let is_longer_than = &|tokens| self.is_longer_than(tokens);
+        rotary.step(&StepPositions { context: self.most_tokens(), shift, is_longer_than })
+    }
+
+    /// Of a sequence.
+    pub fn most_tokens(&self) -> usize {
+        self.options.context.min(self.context).min(MAX_POSITIONS)
     }
 
     /// One or zero. It is a switch, so that all chunks of a prompt agree.
@@ -223,8 +232,13 @@ impl<'a> CausalLm<'a> {
         nn::input(names::switch(0), DType::I32, &[])
     }
 
+    /// One column of [`names::POSITION_IDS`], for token `Expr::index(1)`.
+    pub fn position_id(&self, column: impl Into<Expr>) -> Result<Expr> {
+        Ok(self.position_ids()?.at([0.into(), Expr::index(1), column.into()]))
+    }
+
     fn position_ids(&self) -> Result<Value> {
-        nn::input(names::POSITION_IDS, DType::I32, &dims![1, Symbol::New, 4])
+        nn::input(names::POSITION_IDS, DType::I32, &dims![1, Symbol::New, 5])
     }
 
     /// One `part` of what the encoder gives, for the tokens that it gives.

@@ -7,24 +7,44 @@ use lanecast_nn::{Defaults, Heads, Keys, Scope, Weights, gguf};
 use serde_json::Value as Json;
 
 use super::gemma4::ASSISTANT;
-use super::{CausalLm, DecoderFamily, FAMILIES};
-use crate::{AS_A_GRAPH, Decoder, Head, Options, VISION_PARTS, column_of};
+use super::{CausalLm, DecoderFamily, FAMILIES, MORE_FAMILIES};
+use crate::{AS_A_GRAPH, Decoder, Head, Options, Shelf, VISION_PARTS, column_of, thinker};
 
-const MODEL_TYPES: &[&[&str]] = &column_of!(FAMILIES.model_types);
+const ARCHITECTURES: [&[&str]; 2] = [&column_of!(FAMILIES.architecture), &column_of!(MORE_FAMILIES.architecture)];
+const MODEL_TYPES: [&[&[&str]]; 2] = [&column_of!(FAMILIES.model_types), &column_of!(MORE_FAMILIES.model_types)];
 
 /// They hold unless a family has its own.
 const DEFAULTS: Defaults = &[("max_position_embeddings", 2048.0), ("rms_norm_eps", 1e-6)];
 
 /// Where checkpoints keep their decoder: alone, beside other parts, or without an output layer.
-const PREFIXES: [&str; 7] =
-    ["model", "model.language_model", "language_model.model", "language_model", "model.text_model", "transformer", ""];
+const PREFIXES: &[&str] = &[
+    "model",
+    "model.language_model",
+    "language_model.model",
+    "language_model",
+    "model.text_model",
+    "thinker.model",
+    "transformer",
+    "backbone",
+    "language_model.backbone",
+    "",
+];
 
-/// The first steps of names that are not the decoder's, beside a vision encoder's: those of sound, of heads that
-/// predict further tokens or a reward in training, and of GGUF's RoPE factors, which are read as keys.
+/// The first steps of names that are not the decoder's, beside a vision encoder's: those of sound, of what makes
+/// images or speech, of heads that predict further tokens or a reward in training, and of GGUF's RoPE factors, which are read as keys.
 const OTHER_PARTS: &[&str] = &[
     "a",
     "audio_tower",
     "embed_audio",
+    "encoder",
+    "sound_encoder",
+    "sound_projection",
+    "talker",
+    "token2wav",
+    "vqmodel",
+    "generation_embeddings",
+    "generation_aligner",
+    "generation_head",
     "mtp",
     "mtp_layers",
     "medusa_head",
@@ -38,13 +58,22 @@ const OTHER_PARTS: &[&str] = &[
 const COMPARED_ROWS: usize = 64;
 
 pub fn is_known(config: &Json) -> bool {
-    family_index(config).is_some()
+    MODEL_TYPES.concat().iter().any(|names| names.contains(&model_type(config)))
 }
 
-pub async fn from_gguf(file: &Gguf, options: Options<'_>) -> Result<Decoder> {
+/// Which table has the family of a GGUF's `architecture`, or else of a `config`. Telling that needs no family's code.
+pub fn shelf(architecture: Option<&str>, config: &Json) -> Shelf {
+    let is_more = match architecture {
+        Some(name) => ARCHITECTURES[1].contains(&name),
+        None => MODEL_TYPES[1].iter().any(|names| names.contains(&model_type(config))),
+    };
+    if is_more { Shelf::More } else { Shelf::Usual }
+}
+
+pub async fn from_gguf(families: &[DecoderFamily], file: &Gguf, options: Options<'_>) -> Result<Decoder> {
     let architecture = required("general.architecture", |key| file.metadata.text(key))?;
-    let Some(family) = FAMILIES.iter().find(|family| family.architecture == architecture) else {
-        let known = list(|family| std::slice::from_ref(&family.architecture));
+    let Some(family) = families.iter().find(|family| family.architecture == architecture) else {
+        let known = list(&ARCHITECTURES);
         bail!(UnsupportedArchitecture, "the architecture {architecture} is not supported; those that are: {known}");
     };
     let mut keys = gguf_keys(file, family).await?;
@@ -74,11 +103,16 @@ async fn gguf_keys<'a>(file: &'a Gguf, family: &DecoderFamily) -> Result<Keys<'a
     Ok(keys)
 }
 
-pub async fn from_safetensors(config: &Json, tensors: &Tensors, options: Options<'_>) -> Result<Decoder> {
-    let Some(family) = family_index(config).map(|index| &FAMILIES[index]) else {
+pub async fn from_safetensors(
+    families: &[DecoderFamily],
+    config: &Json,
+    tensors: &Tensors,
+    options: Options<'_>,
+) -> Result<Decoder> {
+    let Some(family) = families.iter().find(|family| family.model_types.contains(&model_type(config))) else {
         let inner = config["text_config"].get("model_type").map(|text| format!(" around {text}"));
         let own = format!("{}{}", config["model_type"], inner.unwrap_or_default());
-        let known = list(|family| family.model_types);
+        let known = list(&MODEL_TYPES.concat());
         bail!(
             UnsupportedArchitecture,
             "config.json has the model_type {own}; {AS_A_GRAPH}; the decoders that load are {known}"
@@ -93,9 +127,14 @@ pub async fn from_safetensors(config: &Json, tensors: &Tensors, options: Options
 
     let weights = Weights::new(family.architecture, tensors.clone(), false);
     let root = weights.root().aliased(family.tensors);
-    let prefix = PREFIXES.into_iter().find(|prefix| root.at(prefix).has("embed_tokens")).unwrap_or(PREFIXES[0]);
+    let prefix = PREFIXES.iter().copied().find(|prefix| root.at(prefix).has("embed_tokens")).unwrap_or(PREFIXES[0]);
     let trunk = root.at(prefix);
-    let head = root.at(if prefix == "language_model.model" { "language_model.lm_head" } else { "lm_head" });
+    let head = root
+        .at(prefix.split_once('.').map(|(outer, _)| outer).filter(|&outer| outer != "model").unwrap_or(""))
+        .at("lm_head");
+    // Nemotron-H gives only a list of its layers.
+    let listed = keys.get::<Vec<Json>>("layers_block_type")?.map(|types| types.len());
+    let keys = keys.with_default("num_hidden_layers", listed.into());
     let is_tied = match keys.get("tie_word_embeddings")? {
         _ if !options.logits => true,
         // As in transformers, the tensors overrule a configuration that ties them.
@@ -120,7 +159,7 @@ async fn build(
     };
     let is_other_part = |name: &str| {
         // Some versions of transformers saved a tower inside the decoder.
-        let first = name.split('.').find(|step| !["model", "language_model"].contains(step));
+        let first = name.split('.').find(|step| !["model", "language_model", "thinker"].contains(step));
         VISION_PARTS.iter().chain(OTHER_PARTS).any(|&part| Some(part) == first)
     };
     weights.check_all_read(&is_other_part).map(|()| decoder)
@@ -174,42 +213,54 @@ async fn differ(head: &Scope<'_>, embedding: &Scope<'_>) -> Result<bool> {
 
 /// The part of a `config.json` that describes the decoder.
 fn text_config(config: &Json) -> &Json {
-    config.get("text_config").filter(|text| text.is_object()).unwrap_or(config)
+    let config = thinker(config);
+    ["text_config", "language_config", "llm_config"]
+        .iter()
+        .map(|key| &config[key])
+        .find(|text| text.is_object())
+        .unwrap_or(config)
 }
 
-fn family_index(config: &Json) -> Option<usize> {
+/// That of the decoder's family.
+fn model_type(config: &Json) -> &str {
     let inner = text_config(config)["model_type"].as_str();
     // Another kind of wrapper may change what its decoder does with text.
-    let model_type = match config["model_type"].as_str()? {
+    match config["model_type"].as_str().unwrap_or("") {
         "gemma3" => "gemma3_text",
         "gemma3n" => "gemma3n_text",
         "gemma4" => "gemma4_text",
         "gemma4_unified" => "gemma4_unified_text",
         "qwen3_5" => "qwen3_5_text",
-        "granite4_vision" => "granite",
+        "qwen3_5_moe" => "qwen3_5_moe_text",
+        "qwen2_5_omni" => "qwen2_5_omni_thinker",
+        "granite4_vision" | "granite_speech" => "granite",
+        "dots_ocr" => "qwen2",
+        "kimi_k25" => inner.unwrap_or("deepseek_v3"),
+        "lighton_ocr" | "step_robotics" => "qwen3",
         "lfm2_vl" => "lfm2",
         "mistral3" => inner.unwrap_or("mistral"),
-        "idefics3" | "smolvlm" | "llava" | "voxtral" => inner.unwrap_or("llama"),
+        "idefics3" | "smolvlm" | "llava" | "llava_next" | "janus" | "voxtral" | "glmasr" => inner.unwrap_or("llama"),
         "qwen3_asr" => inner.unwrap_or("qwen3"),
-        "internvl" | "qwen2_audio" => inner.unwrap_or("qwen2"),
+        "internvl" | "qwen2_audio" | "audioflamingo3" | "musicflamingo" => inner.unwrap_or("qwen2"),
         "minicpmv4_6" => inner.unwrap_or("qwen3_5_text"),
         own => own,
-    };
-    MODEL_TYPES.iter().position(|names| names.contains(&model_type))
+    }
 }
 
 /// These wrappers have defaults of their own for the decoder.
 fn wrapper_defaults(config: &Json) -> Defaults {
     match config["model_type"].as_str() {
-        Some("llava") => &[("hidden_size", 4096.0), ("num_hidden_layers", 32.0), ("num_attention_heads", 32.0)],
+        Some("llava" | "llava_next") => {
+            &[("hidden_size", 4096.0), ("num_hidden_layers", 32.0), ("num_attention_heads", 32.0)]
+        }
         Some("voxtral") => &[("rope_theta", 1e8), ("head_dim", 128.0), ("num_key_value_heads", 8.0)],
         _ => &[],
     }
 }
 
 /// For a message.
-fn list(names: fn(&'static DecoderFamily) -> &'static [&'static str]) -> String {
-    let mut all = Vec::from_iter(FAMILIES.iter().flat_map(names).copied());
+fn list(names: &[&[&str]]) -> String {
+    let mut all = names.concat();
     sort::by(&mut all, Ord::cmp);
     all.dedup();
     all.join(", ")

@@ -2,7 +2,8 @@
 //! caches, and wider heads in the layers without a window.
 
 use lanecast_base::{Result, bail};
-use lanecast_nn::{Activation, Heads, Keys, Normalizer, Rotary, Scope, Value, concat, linear_to};
+use lanecast_ir::Math;
+use lanecast_nn::{Activation, Experts, Heads, Keys, Normalizer, Rotary, Scope, Value, concat, gated_mlp, linear_to};
 use serde_json::{Value as Json, json};
 
 use super::gemma3n::{PerLayerInputs, SharedCaches};
@@ -25,7 +26,17 @@ pub const GEMMA4: DecoderFamily = DecoderFamily {
         ("sliding_window_pattern", 6.0),
         ("hidden_size_per_layer_input", 256.0),
     ],
-    gguf_tensors: gemma2::GGUF_TENSORS,
+    keys: &[("num_experts_per_tok", "top_k_experts")],
+    tensors: &[("mlp.experts", "experts")],
+    gguf_tensors: &[
+        ("post_attention_layernorm", "post_attention_norm"),
+        ("router.proj", "ffn_gate_inp"),
+        ("router.scale", "ffn_gate_inp.scale"),
+        ("router.per_expert_scale", "ffn_down_exps.scale"),
+        ("pre_feedforward_layernorm_2", "pre_ffw_norm_2"),
+        ("post_feedforward_layernorm_1", "post_ffw_norm_1"),
+        ("post_feedforward_layernorm_2", "post_ffw_norm_2"),
+    ],
     ..DecoderFamily::new("gemma4", &["gemma4_text"], |model| build(model, model.keys.clone()))
 };
 
@@ -61,6 +72,7 @@ struct Config<'a> {
     /// Heads and RoPE differ from layer to layer.
     keys: Keys<'a>,
     norm: Normalizer,
+    experts: Option<Experts>,
     layers: usize,
     windows: Windows,
     /// Whether an image's tokens see each other in the layers with a window.
@@ -74,9 +86,9 @@ impl<'a> Config<'a> {
         let proportional = json!({ "rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6 });
         let keys = keys.with_default("rope_parameters", json!({ "full_attention": proportional }));
         Activation::TanhGelu.expect(&keys, "hidden_activation")?;
-        keys.refuse("enable_moe_block", true)?;
-        keys.expect("expert_count", 0.0)?;
+        let has_experts = keys.or("enable_moe_block", keys.is_gguf())?;
         let mut config = Self {
+            experts: if has_experts { Experts::read(&keys, "num_experts")? } else { None },
             norm: Normalizer::Rms(keys.need("rms_norm_eps")?),
             layers: model.layers,
             windows: Windows::periodic(&keys)?,
@@ -141,7 +153,10 @@ fn build(model: &CausalLm, keys: Keys) -> Result<LmOutputs> {
     let per_layer = PerLayerInputs::new(model, config.norm, model.tokens()?, x)?;
     let x = model.layers(x, &mut |weights, index, x| {
         let attend = &mut |weights: &Scope, x| attention(model, &config, &mut caches, weights, index, x);
-        let mut x = gemma2::layer(weights, config.norm, attend, x)?;
+        let mut x = match config.experts {
+            Some(experts) => layer_with_experts(weights, config.norm, experts, attend, x)?,
+            None => gemma2::layer(weights, config.norm, attend, x)?,
+        };
         if let Some(per_layer) = &per_layer {
             x = x + per_layer.update(weights, index, x)?;
         }
@@ -150,6 +165,27 @@ fn build(model: &CausalLm, keys: Keys) -> Result<LmOutputs> {
     let outputs = gemma2::finish(model, config.norm, x)?;
     model.assistant.map_or(Ok(()), |assistant| draft(model, assistant, &caches, outputs.hidden))?;
     Ok(outputs)
+}
+
+/// Routed experts work beside the MLP, each side with norms of its own.
+fn layer_with_experts(
+    weights: &Scope,
+    normalizer: Normalizer,
+    experts: Experts,
+    attention: &mut dyn FnMut(&Scope, Value) -> Result<Value>,
+    x: Value,
+) -> Result<Value> {
+    let norm = |name, x| normalizer.apply(&weights.at(name), x);
+    let x = x + norm("post_attention_layernorm", attention(&weights.at("self_attn"), norm("input_layernorm", x)?)?)?;
+    let dense = gated_mlp(&weights.at("mlp"), Activation::TanhGelu, norm("pre_feedforward_layernorm", x)?)?;
+
+    let asked = norm("router.scale", x)?.scaled((x.width() as f32).sqrt().recip());
+    let mut chosen = experts.route(&weights.at("router.proj"), asked)?.of(norm("pre_feedforward_layernorm_2", x)?)?;
+    let scales = weights.constant("router.per_expert_scale", &[experts.count])?;
+    chosen.weights = chosen.weights * scales.at([chosen.choices]);
+    let routed = chosen.gated(&weights.at("mlp.experts"), &|gate, up| gate.tanh_gelu() * up)?;
+    let both = norm("post_feedforward_layernorm_1", dense)? + norm("post_feedforward_layernorm_2", routed)?;
+    Ok(x + norm("post_feedforward_layernorm", both)?)
 }
 
 /// The drafter, which transformers calls the assistant: a few narrow layers that have no keys and values of their own,

@@ -30,12 +30,6 @@ pub const GRANITE_HYBRID: DecoderFamily = DecoderFamily {
 
 fn build(model: &CausalLm) -> Result<LmOutputs> {
     let keys = &model.keys;
-    // No limit is zero and infinity, which JSON cannot have as a number.
-    match keys.get::<Vec<Json>>("time_step_limit")?.as_deref() {
-        Some([least, most]) if least.as_f64() == Some(0.0) && !most.is_number() => {}
-        Some(_) => return Err(keys.unsupported("time_step_limit")),
-        None => {}
-    }
     let config = Config::read(model)?;
     let types = LayerTypes::hybrid(keys, Box::new(|_| false))?;
     let experts = Experts::read(keys, "num_local_experts")?;
@@ -56,7 +50,13 @@ fn feed_forward(weights: &Scope, experts: Option<Experts>, x: Value) -> Result<V
     }
 }
 
-fn mamba_heads(keys: &Keys) -> Result<Heads> {
+pub fn mamba_heads(keys: &Keys) -> Result<Heads> {
+    // No limit is zero and infinity, which JSON cannot have as a number.
+    match keys.get::<Vec<Json>>("time_step_limit")?.as_deref() {
+        Some([least, most]) if least.as_f64() == Some(0.0) && !most.is_number() => {}
+        Some(_) => return Err(keys.unsupported("time_step_limit")),
+        None => {}
+    }
     Heads::new(keys.need("mamba_n_heads")?, keys.need("mamba_n_groups")?, keys.need("mamba_d_state")?)
 }
 

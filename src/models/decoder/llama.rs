@@ -1,12 +1,18 @@
 //! Llama: <https://arxiv.org/abs/2302.13971>. Several families share its layer.
 
 use lanecast_base::Result;
-use lanecast_nn::{Activation, Angles, Attention, Experts, Heads, Normalizer, Rotary, Scope, Value, gated_mlp};
+use lanecast_nn::{Activation, Angles, Attention, Experts, Heads, Normalizer, Rotary, Router, Scope, Value, gated_mlp};
 
 use super::{CausalLm, DecoderFamily, LmOutputs};
 
 /// GGUF calls Mistral and Mixtral so too.
 pub const LLAMA: DecoderFamily = DecoderFamily::new("llama", &["llama"], build);
+
+/// Its GGUF files are Llama's in all but name.
+pub const INTERNLM2: DecoderFamily = DecoderFamily::new("internlm2", &[], build);
+
+/// A block of a layer, from its tensors and its normed input.
+pub type Block<'a> = &'a dyn Fn(&Scope, Value) -> Result<Value>;
 
 #[derive(Clone, Copy)]
 pub struct Config {
@@ -43,13 +49,29 @@ pub fn decoder(model: &CausalLm, config: &Config, attention: &dyn Fn(usize) -> R
     model.finish(config.norm, x)
 }
 
+/// As `decoder`, with experts in the layers that have a router. `attend` also gets a layer's index.
+pub fn with_router(
+    model: &CausalLm,
+    norm: Normalizer,
+    router: Router,
+    attend: &dyn Fn(&Scope, usize, Value) -> Result<Value>,
+) -> Result<LmOutputs> {
+    let x = model.layers(model.embed(1.0)?, &mut |weights, index, x| {
+        blocks(weights, norm, x, &|weights, x| attend(weights, index, x), &|weights, x| router.feed_forward(weights, x))
+    })?;
+    model.finish(norm, x)
+}
+
 pub fn layer(weights: &Scope, config: &Config, attention: &Attention, x: Value) -> Result<Value> {
-    let norm = |name, x| config.norm.apply(&weights.at(name), x);
-    let x = x + attention.apply(&weights.at("self_attn"), norm("input_layernorm", x)?)?;
-    let normed = norm("post_attention_layernorm", x)?;
-    let fed = match config.experts {
-        Some(experts) => experts.apply(weights, normed)?,
-        None => gated_mlp(&weights.at("mlp"), Activation::Silu, normed)?,
+    let feed = |weights: &Scope, x| match config.experts {
+        Some(experts) => experts.apply(weights, x),
+        None => gated_mlp(&weights.at("mlp"), Activation::Silu, x),
     };
-    Ok(x + fed)
+    blocks(weights, config.norm, x, &|weights, x| attention.apply(weights, x), &feed)
+}
+
+/// The same with other blocks. `attend` gets the tensors of `self_attn`, and `feed` those of the layer.
+pub fn blocks(weights: &Scope, norm: Normalizer, x: Value, attend: Block, feed: Block) -> Result<Value> {
+    let x = x + attend(&weights.at("self_attn"), norm.apply(&weights.at("input_layernorm"), x)?)?;
+    Ok(x + feed(weights, norm.apply(&weights.at("post_attention_layernorm"), x)?)?)
 }

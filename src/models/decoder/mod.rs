@@ -1,34 +1,50 @@
-//! The text decoders. Each family is one file and one row of `FAMILIES`, and reads GGUF and safetensors alike.
+//! The text decoders. Each family is one file and one row of a table of them, and reads GGUF and safetensors alike.
 
 mod causal_lm;
 mod checkpoint;
+mod cogvlm;
+mod deepseek2;
+mod deepseek4;
+mod deepseek_ocr;
+mod exaone4;
 pub(crate) mod gemma2;
 pub(crate) mod gemma3;
 mod gemma3n;
 mod gemma4;
+mod glm;
 mod gpt2;
 mod gpt_oss;
 mod granite;
 mod granite_hybrid;
+mod hunyuan;
+mod hyper_connections;
 pub(crate) mod layer_types;
 mod lfm2;
 mod llama;
+mod llama4;
+mod mimo2;
+mod minimax;
 mod mistral;
+mod muse_glimmer;
+mod nemotron_h;
+mod paddleocr;
 mod phi3;
 mod qwen2;
 mod qwen3;
 mod qwen3_5;
 mod qwen3_moe;
 mod smollm3;
+mod step3_5;
 
 use lanecast_base::Result;
 use lanecast_nn::{Aliases, Defaults, Value};
 
 use causal_lm::CausalLm;
-pub use checkpoint::{from_gguf, from_safetensors, is_known};
+pub use checkpoint::{from_gguf, from_safetensors, is_known, shelf};
 
-/// Of those with one `architecture`, the first reads its GGUF files.
-const FAMILIES: &[DecoderFamily] = &[
+/// Those that most pages use. See [`Shelf`](crate::Shelf). Of those with one `architecture`, the first reads its GGUF
+/// files.
+pub const FAMILIES: &[DecoderFamily] = &[
     llama::LLAMA,
     mistral::MISTRAL,
     mistral::MIXTRAL,
@@ -53,7 +69,31 @@ const FAMILIES: &[DecoderFamily] = &[
     gpt_oss::GPT_OSS,
 ];
 
-struct DecoderFamily {
+pub const MORE_FAMILIES: &[DecoderFamily] = &[
+    llama::INTERNLM2,
+    qwen3_moe::QWEN3_VL_MOE,
+    qwen3_5::QWEN3_5_MOE,
+    paddleocr::PADDLEOCR,
+    hunyuan::HUNYUAN_VL,
+    glm::GLM,
+    glm::GLM4,
+    glm::GLM4V,
+    glm::GLM4_MOE,
+    deepseek2::DEEPSEEK2,
+    deepseek4::DEEPSEEK4,
+    deepseek_ocr::DEEPSEEK_OCR,
+    llama4::LLAMA4,
+    exaone4::EXAONE4,
+    mimo2::MIMO2,
+    minimax::MINIMAX_M3,
+    step3_5::STEP3_5,
+    muse_glimmer::MUSE_GLIMMER,
+    nemotron_h::NEMOTRON_H,
+    nemotron_h::NEMOTRON_H_MOE,
+    cogvlm::COGVLM,
+];
+
+pub struct DecoderFamily {
     /// GGUF's name for it.
     architecture: &'static str,
     /// transformers' names. A checkpoint with further parts has one of these in its `text_config`.

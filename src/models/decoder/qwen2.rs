@@ -23,7 +23,7 @@ pub const QWEN2_VL: DecoderFamily = DecoderFamily {
         ("sliding_window", 4096.0),
         ("max_window_layers", 80.0),
     ],
-    ..DecoderFamily::new("qwen2vl", &["qwen2_vl", "qwen2_5_vl"], |model| {
+    ..DecoderFamily::new("qwen2vl", &["qwen2_vl", "qwen2_5_vl", "qwen2_5_omni_thinker"], |model| {
         build(model, &|rotary| model.mrope(rotary, Axes::InSections([16, 24, 24])))
     })
 };

@@ -4,7 +4,8 @@
 use lanecast_base::Result;
 use lanecast_ir::Math;
 use lanecast_nn::{
-    Activation, Attention, Heads, Normalizer, Rotary, Scope, Value, concat, gated_delta_net, gated_mlp, linear_to,
+    Activation, Attention, Experts, Heads, Normalizer, Rotary, Scope, Value, concat, gated_delta_net, gated_mlp,
+    linear_to, project,
 };
 
 use super::causal_lm::{Axes, scored};
@@ -22,17 +23,24 @@ pub const QWEN3_5: DecoderFamily = DecoderFamily {
         ("linear_key_head_dim", 128.0),
         ("linear_num_value_heads", 32.0),
     ],
+    keys: &[("num_experts", "num_local_experts")],
+    tensors: &[("shared_mlp", "mlp.shared_expert")],
     gguf_tensors: &[
         ("post_attention_layernorm", "post_attention_norm"),
         ("nextn.fc", "nextn.eh_proj"),
         ("nextn.pre_fc_norm_embedding", "nextn.enorm"),
         ("nextn.pre_fc_norm_hidden", "nextn.hnorm"),
         ("nextn.norm", "nextn.shared_head_norm"),
+        ("mlp.shared_expert_gate", "ffn_gate_inp_shexp"),
     ],
     ..DecoderFamily::new("qwen35", &["qwen3_5_text"], build)
 };
 
+pub const QWEN3_5_MOE: DecoderFamily =
+    DecoderFamily { architecture: "qwen35moe", model_types: &["qwen3_5_moe_text"], ..QWEN3_5 };
+
 struct Config {
+    experts: Option<Experts>,
     norm: Normalizer,
     types: LayerTypes,
     attention: Attention,
@@ -47,6 +55,7 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
     let angles = model.mrope(&Rotary::read_partial(keys, heads.width)?, Axes::Interleaved([11, 11, 10]))?;
     let interval = period(keys, "full_attention_interval")?.or(Some(1));
     let config = Config {
+        experts: Experts::read(keys, "num_experts")?,
         norm,
         types: LayerTypes::hybrid(keys, Box::new(move |index| ends_period(index, interval)))?,
         attention: model.attention(heads, None).qk_norm(norm).rope(angles),
@@ -89,7 +98,15 @@ fn layer(weights: &Scope, config: &Config, is_full: bool, x: Value) -> Result<Va
         false => gated_delta_net(&weights.at("linear_attn"), config.linear_heads, config.norm.epsilon(), normed)?,
     };
     let x = x + mixed;
-    Ok(x + gated_mlp(&weights.at("mlp"), Activation::Silu, norm("post_attention_layernorm", x)?)?)
+    Ok(x + feed_forward(weights, config.experts, norm("post_attention_layernorm", x)?)?)
+}
+
+/// Beside the routed experts is a shared one, with a gate.
+fn feed_forward(layer: &Scope, experts: Option<Experts>, x: Value) -> Result<Value> {
+    let Some(experts) = experts else { return gated_mlp(&layer.at("mlp"), Activation::Silu, x) };
+    let routed = experts.route(&layer.at("mlp.gate"), x)?.swiglu(&layer.at("mlp.experts"))?;
+    let gate = project(x, layer.rows("mlp.shared_expert_gate", x.width())?)?;
+    Ok(routed + gated_mlp(&layer.at("shared_mlp"), Activation::Silu, x)?.expr() * gate.sigmoid())
 }
 
 /// `q_proj` also makes a gate for each head's result.

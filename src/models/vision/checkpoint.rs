@@ -7,15 +7,34 @@ use lanecast_io::source::Location;
 use lanecast_nn::{Activation, Aliases, FromKey, Keys, Scope, Weights, gguf};
 use serde_json::Value as Json;
 
-use super::{FAMILIES, VisionFamily, VisionModel};
-use crate::VISION_PARTS;
+use super::{FAMILIES, MORE_FAMILIES, VisionFamily, VisionModel};
+use crate::{Shelf, VISION_PARTS, column_of, thinker};
+
+const PROJECTORS: &[&str] = &column_of!(FAMILIES.projector_type);
+const MORE_PROJECTORS: &[&str] = &column_of!(MORE_FAMILIES.projector_type);
+const MORE_MODEL_TYPES: &[&[&str]] = &column_of!(MORE_FAMILIES.model_types);
 
 /// The first steps of a name, in which checkpoints differ. Families leave them out.
-const WRAPPERS: &[&str] =
-    &["model", "v", "vision_tower", "vision_model", "visual", "timm_model", "encoder", "transformer", "embeddings"];
+const WRAPPERS: &[&str] = &[
+    "model",
+    "v",
+    "vision_tower",
+    "vision_model",
+    "vision_encoder",
+    "visual",
+    "vit",
+    "thinker",
+    "timm_model",
+    "radio_model",
+    "encoder",
+    "transformer",
+    "embeddings",
+];
 
 const SYNONYMS: Aliases =
     &[("num_attention_heads", "num_heads"), ("layer_norm_eps", "rms_norm_eps"), ("hidden_act", "hidden_activation")];
+
+const PROCESSOR_SYNONYMS: Aliases = &[("image_mean", "norm_mean"), ("image_std", "norm_std")];
 
 const MAX_PATCH: usize = 256;
 
@@ -32,46 +51,81 @@ pub struct VisionCheckpoint<'a> {
 }
 
 impl VisionModel {
-    /// From an `mmproj` or a checkpoint in which one [is present](is_present).
-    pub async fn open(file: &ModelFile, location: &Location) -> Result<Self> {
+    /// From an `mmproj` or a checkpoint that has one, with the `families` of its [`shelf`]. `upscales` overrules what
+    /// the file says of that.
+    pub async fn open(
+        families: &'static [VisionFamily],
+        (file, location): (&ModelFile, &Location),
+        upscales: Option<bool>,
+    ) -> Result<Self> {
         let json = |name| location.companion_json(&file.path, name);
         match &file.content {
-            Content::Gguf(gguf) => from_gguf(gguf),
+            Content::Gguf(gguf) => from_gguf(families, gguf, upscales),
             Content::Safetensors(tensors) => {
-                let processor = match json("processor_config.json").await?["image_processor"].take() {
-                    Json::Null => json("preprocessor_config.json").await?,
+                let mut processor = json("processor_config.json").await?;
+                let processor = match processor["image_processor"].take() {
+                    // DeepSeek-OCR has only the first file.
+                    Json::Null => {
+                        Some(json("preprocessor_config.json").await?).filter(Json::is_object).unwrap_or(processor)
+                    }
                     nested => nested,
                 };
-                from_safetensors(&file.config(location).await?, &processor, tensors)
+                from_safetensors(families, thinker(&file.config(location).await?), &processor, tensors)
             }
             Content::Onnx(_) => bail!(UnsupportedArchitecture, "an ONNX graph cannot be a vision encoder"),
         }
     }
 }
 
-/// Whether a file has a vision encoder. Telling that needs no family's code.
-pub async fn is_present(file: &ModelFile, location: &Location) -> Result<bool> {
-    Ok(match &file.content {
-        Content::Gguf(gguf) => projector_type(&gguf.metadata)?.is_some(),
-        Content::Safetensors(_) => file.config(location).await?["vision_config"].is_object(),
-        Content::Onnx(_) => false,
-    })
+/// Which table has the family of a file's vision encoder, if it has one. Telling that needs no family's code.
+pub async fn shelf(file: &ModelFile, location: &Location) -> Result<Option<Shelf>> {
+    let is_more = match &file.content {
+        Content::Gguf(gguf) => projector_type(&gguf.metadata)?.map(|name| MORE_PROJECTORS.contains(&name)),
+        Content::Safetensors(_) => {
+            let config = file.config(location).await?;
+            let name = thinker(&config)["vision_config"].is_object().then(|| model_type(thinker(&config)));
+            name.map(|name| MORE_MODEL_TYPES.iter().any(|names| names.contains(&name)))
+        }
+        Content::Onnx(_) => None,
+    };
+    Ok(is_more.map(|is_more| if is_more { Shelf::More } else { Shelf::Usual }))
 }
 
 fn projector_type(metadata: &Metadata) -> Result<Option<&str>> {
-    let has_audio = metadata.number("clip.has_audio_encoder")? == Some(1.0);
-    let shared = metadata.text("clip.projector_type")?.filter(|_| !has_audio);
+    let has = |encoder| metadata.number(encoder).map(|flag| flag == Some(1.0));
+    let is_for_audio = has("clip.has_audio_encoder")? && !has("clip.has_vision_encoder")?;
+    let shared = metadata.text("clip.projector_type")?.filter(|_| !is_for_audio);
     let implied = metadata.number("clip.has_llava_projector")?.map(|_| "mlp");
-    Ok(metadata.text("clip.vision.projector_type")?.or(shared).or(implied))
+    Ok(match metadata.text("clip.vision.projector_type")?.or(shared).or(implied) {
+        // Its first files have a name that any model might.
+        Some("custom") if metadata.text("general.name")? == Some("VisionPsyNano") => Some("visionpsy"),
+        name => name,
+    })
 }
 
-fn from_gguf(Gguf { metadata, tensors, .. }: &Gguf) -> Result<VisionModel> {
+fn model_type(config: &Json) -> &str {
+    match config["model_type"].as_str().unwrap_or("") {
+        "llava" if config["vision_config"]["model_type"] == "pixtral" => "pixtral",
+        // The first LightOnOCR was published as a Mistral.
+        "mistral3" if config["architectures"][0] == "LightOnOCRForConditionalGeneration" => "lighton_ocr",
+        name => name,
+    }
+}
+
+fn from_gguf(
+    families: &'static [VisionFamily],
+    Gguf { metadata, tensors, .. }: &Gguf,
+    upscales: Option<bool>,
+) -> Result<VisionModel> {
     let name = projector_type(metadata)?.unwrap_or_default();
-    let Some(family) = FAMILIES.iter().find(|family| family.projector_type == name) else {
-        let known = FAMILIES.iter().map(|family| family.projector_type).collect::<Vec<_>>().join(", ");
+    let Some(family) = families.iter().find(|family| family.projector_type == name) else {
+        let known = [PROJECTORS, MORE_PROJECTORS].concat().join(", ");
         bail!(UnsupportedArchitecture, "the projector {name} is not supported; those that are: {known}");
     };
-    let keys = Keys::gguf(metadata, "clip").aliased(gguf::VISION_KEYS);
+    let mut keys = Keys::gguf(metadata, "clip").aliased(gguf::VISION_KEYS);
+    if let Some(upscales) = upscales {
+        keys = keys.with("vision.preproc_no_upscale", (!upscales).into());
+    }
     let weights = Weights::part("vision", &unswapped(tensors), true, VISION_PARTS, WRAPPERS);
     read(family, std::array::from_fn(|_| keys.clone()), weights)
 }
@@ -88,10 +142,15 @@ fn unswapped(tensors: &Tensors) -> Tensors {
     tensors.iter().map(|(name, tensor)| (rename(name), tensor.clone())).collect()
 }
 
-fn from_safetensors(config: &Json, processor: &Json, tensors: &Tensors) -> Result<VisionModel> {
+fn from_safetensors(
+    families: &'static [VisionFamily],
+    config: &Json,
+    processor: &Json,
+    tensors: &Tensors,
+) -> Result<VisionModel> {
     let tower = &config["vision_config"];
-    let name = if tower["model_type"] == "pixtral" { "pixtral" } else { config["model_type"].as_str().unwrap_or("") };
-    let Some(family) = FAMILIES.iter().find(|family| family.model_types.contains(&name)) else {
+    let name = model_type(config);
+    let Some(family) = families.iter().find(|family| family.model_types.contains(&name)) else {
         bail!(UnsupportedArchitecture, "the vision encoder of {name} is not supported");
     };
     let mut vision = Keys::json("config.json: vision_config", tower).aliased(SYNONYMS);
@@ -102,7 +161,8 @@ fn from_safetensors(config: &Json, processor: &Json, tensors: &Tensors) -> Resul
         }
     }
     let size = Keys::json("the image processor: size", &processor["size"]);
-    let keys = [Keys::json("config.json", config), vision, Keys::json("the image processor", processor), size];
+    let processor = Keys::json("the image processor", processor).aliased(PROCESSOR_SYNONYMS);
+    let keys = [Keys::json("config.json", config), vision, processor, size];
     read(family, keys, Weights::part("vision", tensors, false, VISION_PARTS, WRAPPERS))
 }
 
@@ -118,8 +178,11 @@ fn read(family: &'static VisionFamily, keys: [Keys; 4], weights: Weights) -> Res
 
 pub fn root<'a>(family: &VisionFamily, weights: &'a Weights) -> Scope<'a> {
     let root = weights.root();
-    let aliases = if root.is_gguf() { gguf::VISION_TENSORS } else { family.tensors };
-    root.aliased(aliases)
+    if root.is_gguf() {
+        root.aliased(gguf::VISION_TENSORS).aliased(family.gguf_tensors)
+    } else {
+        root.aliased(family.tensors)
+    }
 }
 
 impl VisionCheckpoint<'_> {

@@ -14,7 +14,7 @@ pub fn read_siglip(checkpoint: &VisionCheckpoint) -> Result<Vit> {
 }
 
 pub fn siglip(vit: &Vit, weights: &Scope, tile: &Tile, positions: Interpolation) -> Result<Value> {
-    let x = vit.run(weights, embed(weights, tile, positions)?, &|weights, _, x| layer(vit, weights, tile, x))?;
+    let x = run(vit, weights, tile, embed(weights, tile, positions)?)?;
     layer_norm(&weights.at("post_layernorm"), x, vit.epsilon)
 }
 
@@ -23,10 +23,22 @@ pub fn embed(weights: &Scope, tile: &Tile, positions: Interpolation) -> Result<V
     positions.add(&weights.at("position_embedding"), tile, tile.embed(&weights.at("patch_embedding"))?)
 }
 
+/// With a class token first and a norm, as in CLIP.
+pub fn embed_with_class(vit: &Vit, weights: &Scope, tile: &Tile) -> Result<Value> {
+    let x = tile.embed(&weights.at("patch_embedding"))?;
+    let class = weights.at("class_embedding");
+    let x = Interpolation::Nearest.add_with_class(&weights.at("position_embedding"), &class, tile, x)?;
+    // So transformers spells it.
+    layer_norm(&weights.at("pre_layrnorm"), x, vit.epsilon)
+}
+
+/// All layers, with no norm after them.
+pub fn run(vit: &Vit, weights: &Scope, tile: &Tile, x: Value) -> Result<Value> {
+    vit.run(weights, x, &|weights, _, x| layer(vit, weights, tile, x))
+}
+
 pub fn layer(vit: &Vit, weights: &Scope, tile: &Tile, x: Value) -> Result<Value> {
-    let norm = |name, x| layer_norm(&weights.at(name), x, vit.epsilon);
-    let x = x + attention(vit, &weights.at("self_attn"), tile, norm("layer_norm1", x)?)?;
-    Ok(x + tile.mlp(&weights.at("mlp"), ["fc1", "fc2"], vit.activation, norm("layer_norm2", x)?)?)
+    vit.layer(weights, tile, x, &|weights, x| attention(vit, weights, tile, x))
 }
 
 pub fn attention(vit: &Vit, weights: &Scope, tile: &Tile, x: Value) -> Result<Value> {

@@ -3,15 +3,13 @@
 //! Each stage starts by halving the grid, and the tensors tell what each block is. Features are `[1, cells, channels]`.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{Conv, DType, Dim, Expr, Op, Reducer, dims};
+use lanecast_ir::{Conv, DType, Dim, Expr, Op, dims};
 use lanecast_media::image::Size;
-use lanecast_nn::{
-    Activation, Attention, Heads, Normalizer, Scope, Value, concat, linear, op, reduce, rms_norm, tabulate,
-};
+use lanecast_nn::{Activation, Attention, Heads, Normalizer, Scope, Value, concat, linear, op, rms_norm, tabulate};
 use lanecast_text::Passage;
 
+use super::grid::{self, side};
 use super::preprocessor::UNNORMALIZED;
-use super::vit::rows;
 use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily};
 
 /// Of the grid of tokens.
@@ -70,7 +68,7 @@ impl Gemma3n {
         let norm = Normalizer::Rms(self.epsilon);
         let width = features.width();
         let soft = norm.apply(&weights.at("soft_embedding_norm"), features * (width as f32).sqrt())?;
-        let end = rows(weights.table("embedding", width)?.slice(0, 0, 1)?, width)?;
+        let end = weights.table("embedding", width)?.slice(0, 0, 1)?.unsqueeze(0)?;
         let hard = norm.apply(&weights.at("hard_embedding_norm"), end)?;
         norm.plain(linear(&weights.at("embedding_projection"), concat(&[soft, hard], 1)?)?)
     }
@@ -119,20 +117,15 @@ fn multi_query_attention(weights: &Scope, x: Value) -> Result<Value> {
 /// The multi-scale fusion adapter: joins the last stage, enlarged, to the one before it, and pools the result.
 fn fuse(weights: &Scope, fine: Value, coarse: Value) -> Result<Value> {
     let side = side(fine);
-    let fits = side.is_multiple_of(SIDE) && side == 2 * self::side(coarse);
+    let fits = side.is_multiple_of(SIDE) && side == 2 * grid::side(coarse);
     ensure!(fits, UnsupportedArchitecture, "MobileNet's grid of {side} cannot be pooled to {SIDE}");
-    let [_, cell, channel, member] = &std::array::from_fn(Expr::index);
+    let [_, cell, channel] = &std::array::from_fn(Expr::index);
     let across = side as i32;
     let nearest = cell / across / 2 * (across / 2) + cell % across / 2;
     let shape = dims![1, side * side, coarse.width()];
     let enlarged = tabulate(DType::F32, &shape, coarse.at([&0.into(), &nearest, channel]))?;
     let fused = inverted_bottleneck(&weights.at("ffn"), 1, concat(&[fine, enlarged], 2)?)?;
-
-    let step = across / SIDE as i32;
-    let own = (cell / SIDE as i32 * step + member / step) * across + cell % SIDE as i32 * step + member % step;
-    let shape = dims![1, SIDE * SIDE, fused.width()];
-    let pooled = reduce(Reducer::Mean, &shape, &dims![(side / SIDE).pow(2)], fused.at([&0.into(), &own, channel]))?;
-    rms_norm(&weights.at("norm"), pooled, TOWER_EPSILON)
+    rms_norm(&weights.at("norm"), grid::pool(fused, side / SIDE)?, TOWER_EPSILON)
 }
 
 fn conv_norm(weights: &Scope, [conv, norm]: [&str; 2], stride: usize, x: Value) -> Result<Value> {
@@ -161,8 +154,4 @@ fn convolve(weights: &Scope, stride: usize, x: Value) -> Result<Value> {
 
 fn gelu(x: Value) -> Result<Value> {
     Activation::TanhGelu.apply(x)
-}
-
-fn side(x: Value) -> usize {
-    x.size(1).fixed().unwrap_or(0).isqrt()
 }

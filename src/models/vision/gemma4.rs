@@ -1,15 +1,18 @@
 //! Gemma 4, and its unified models, which have no tower: <https://ai.google.dev/gemma/docs/core/model_card_4>
 
 use lanecast_base::Result;
-use lanecast_ir::{DType, Expr};
+use lanecast_io::format::ModelFile;
+use lanecast_ir::Expr;
 use lanecast_media::image::Size;
-use lanecast_nn::{Activation, Angles, Attention, Normalizer, Scope, Value, layer_norm, linear, map, tabulate};
+use lanecast_nn::{Activation, Angles, Attention, Normalizer, Scope, Value, layer_norm, linear, map};
 
 use super::layout::floats;
-use super::positions::{Interpolation, Rope2d};
+use super::positions::Interpolation;
 use super::preprocessor::{MAX_MERGE, UNNORMALIZED};
+use super::rope::{PairOrder, Rope2d, join_halves};
 use super::vit::{Vit, average_pool, split_heads};
 use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily};
+use crate::InputEmbeddings;
 
 pub const GEMMA4: VisionFamily = VisionFamily {
     defaults: &[
@@ -55,7 +58,7 @@ fn read(checkpoint: &VisionCheckpoint) -> Result<Configured> {
     let preprocessor = Preprocessor::read(checkpoint, checkpoint.patch_size()?, &[pooling])?;
     let model = Gemma4 {
         vit: Vit::read(checkpoint, "layers", Activation::TanhGelu)?,
-        rope: Rope2d { columns_first: true, ..Rope2d::read(checkpoint)? },
+        rope: Rope2d::read(checkpoint, PairOrder::ColumnsFirst)?,
         pooling,
         most_tokens: checkpoint.processor.count("max_soft_tokens", preprocessor.most_blocks())?,
     };
@@ -86,6 +89,10 @@ impl Architecture for Gemma4 {
         }
         project(weights, self.vit.epsilon, x)
     }
+
+    fn input_embeddings(&self, width: usize, _: &ModelFile) -> Result<InputEmbeddings> {
+        Ok(InputEmbeddings { most_tokens: self.most_tokens, ..InputEmbeddings::plain(width) })
+    }
 }
 
 impl Gemma4 {
@@ -101,7 +108,8 @@ impl Gemma4 {
         let norm = Normalizer::Rms(self.vit.epsilon);
         let heads = self.vit.heads(weights)?;
         let [cos, sin] = self.rope.tables(tile, heads)?;
-        let rotate = |name, x| Angles::new(cos, sin).rotate(swap_middle_quarters(norm.apply(&weights.at(name), x)?)?);
+        let rotate =
+            |name, x| Angles::new(cos, sin).rotate(join_halves(norm.apply(&weights.at(name), x)?, 2, heads.width / 4)?);
         let [q, k, v] = split_heads(heads, tile.qkv(weights, heads, x)?)?;
         let attention = Attention::new(heads).scale(1.0);
         let attended = attention.attend(rotate("q_norm", q)?, [rotate("k_norm", k)?, norm.plain(v)?])?;
@@ -122,6 +130,10 @@ impl Architecture for Gemma4Unified {
         let x = add_positions(&embedder.at("pos_embedding"), tile, !weights.is_gguf(), x)?;
         project(weights, self.epsilon, norm("pos_norm", x)?)
     }
+
+    fn input_embeddings(&self, width: usize, _: &ModelFile) -> Result<InputEmbeddings> {
+        Ok(InputEmbeddings { most_tokens: self.most_tokens, ..InputEmbeddings::plain(width) })
+    }
 }
 
 /// There is a table for columns and one for rows: one after the other, or with their entries in turn.
@@ -132,15 +144,6 @@ fn add_positions(embedding: &Scope, tile: &Tile, in_turn: bool, x: Value) -> Res
     let [row, col] = [0, 1].map(|axis| ids.at([Expr::index(1), axis.into(), 0.into()]));
     let [first, second] = if in_turn { [col * 2, row * 2 + 1] } else { [col, row + side as i32] };
     map(x.expr() + table.at([first, Expr::index(2)]) + table.at([second, Expr::index(2)]))
-}
-
-/// Each half of a head turns as a head of its own. After this it is plain RoPE, and the scores are the same.
-fn swap_middle_quarters(heads: Value) -> Result<Value> {
-    let quarter = (heads.width() / 4) as i32;
-    let mut at = Expr::position(4);
-    let part = &at[3] / quarter;
-    at[3] = (&part % 2 * 2 + &part / 2) * quarter + &at[3] % quarter;
-    tabulate(DType::F32, &heads.shape(), heads.at(at))
 }
 
 fn project(weights: &Scope, epsilon: f32, x: Value) -> Result<Value> {

@@ -2,9 +2,9 @@
 
 use lanecast_base::Result;
 use lanecast_media::image::Size;
-use lanecast_nn::{Scope, Value, linear};
+use lanecast_nn::{Keys, Scope, Value, linear};
 
-use super::layout::{Sheet, cells};
+use super::layout::cells;
 use super::positions::Interpolation;
 use super::preprocessor::{MAX_EDGE, MAX_MERGE, MAX_TILES};
 use super::vit::{Vit, pixel_shuffle};
@@ -41,10 +41,7 @@ fn read(checkpoint: &VisionCheckpoint) -> Result<Configured> {
         true => preprocessor.tile_size(&processor.at("max_image_size")?, "longest_edge")?,
         false => preprocessor.tile_size(vision, "image_size")?,
     };
-    let longest_edge = size.count("longest_edge", MAX_EDGE)?;
-    if longest_edge < tile || longest_edge.div_ceil(tile).pow(2) > MAX_TILES {
-        return Err(size.invalid("longest_edge", &format!("from one tile of {tile} to {} of them", MAX_TILES.isqrt())));
-    }
+    let longest_edge = longest_edge(size, tile)?;
     let splits = processor.or("do_image_splitting", true)?;
     let model = Idefics3 { vit: clip::read_siglip(checkpoint)?, scale_factor, tile, longest_edge, splits };
     Ok((Box::new(model), preprocessor))
@@ -54,7 +51,7 @@ impl Architecture for Idefics3 {
     /// Tiles, and then an overview. It resizes up to four times, each from the last.
     fn layout(&self, out: &mut Layout, size: Size) {
         let first = with_longest_edge(size, self.longest_edge, 2);
-        out.sheets.push(Sheet { continues: false, size: first, frame: first, grid: [0, 0] });
+        out.step(first);
         let whole_tiles = first[0].max(first[1]).next_multiple_of(self.tile);
         let grid = with_longest_edge(first, whole_tiles, 1).map(|side| side.div_ceil(self.tile));
         if self.splits && grid != [1, 1] {
@@ -67,13 +64,25 @@ impl Architecture for Idefics3 {
         }
         let tokens = out.whole([self.tile; 2]);
         out.write(&format!("{AROUND}<global-img>"), tokens, AROUND);
-        out.sheets.iter_mut().for_each(|sheet| sheet.continues = true);
+        out.sheets.iter_mut().enumerate().for_each(|(index, sheet)| sheet.source = index.checked_sub(1));
     }
 
     fn forward(&self, weights: &Scope, tile: &Tile) -> Result<Value> {
-        let x = clip::siglip(&self.vit, weights, tile, Interpolation::Nearest)?;
-        linear(&weights.at("connector.modality_projection.proj"), pixel_shuffle(x, self.scale_factor)?)
+        connector(weights, self.scale_factor, clip::siglip(&self.vit, weights, tile, Interpolation::Nearest)?)
     }
+}
+
+pub fn connector(weights: &Scope, scale_factor: usize, x: Value) -> Result<Value> {
+    linear(&weights.at("connector.modality_projection.proj"), pixel_shuffle(x, scale_factor)?)
+}
+
+/// Reads what the longer side of an image is stretched to.
+pub fn longest_edge(keys: &Keys, tile: usize) -> Result<usize> {
+    let edge = keys.count("longest_edge", MAX_EDGE)?;
+    if edge < tile || edge.div_ceil(tile).pow(2) > MAX_TILES {
+        return Err(keys.invalid("longest_edge", &format!("from one tile of {tile} to {} of them", MAX_TILES.isqrt())));
+    }
+    Ok(edge)
 }
 
 /// The longer side becomes `edge`, and the other its share, up to a multiple of `unit`.

@@ -1,14 +1,13 @@
 //! LFM2-VL: <https://arxiv.org/abs/2511.23404>
 
 use lanecast_base::Result;
-use lanecast_media::image::Size;
+use lanecast_media::image::{Filter, Size};
 use lanecast_nn::{Activation, Scope, Value, layer_norm, named_mlp};
 
 use super::internvl::closest_grid;
-use super::layout::{cells, floats, nearest};
+use super::layout::{cells, floats, nearest, smart_resize};
 use super::positions::Interpolation;
 use super::preprocessor::{MAX_MERGE, most_tiles, range};
-use super::qwen2_vl::smart_resize;
 use super::vit::{Vit, pixel_shuffle};
 use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily, clip};
 
@@ -84,7 +83,7 @@ impl Architecture for Lfm2Vl {
     }
 
     fn forward(&self, weights: &Scope, tile: &Tile) -> Result<Value> {
-        let x = clip::siglip(&self.vit, weights, tile, Interpolation::Antialiased)?;
+        let x = clip::siglip(&self.vit, weights, tile, Interpolation::Antialiased(Filter::Bilinear))?;
         let mut x = pixel_shuffle(x, self.downsample_factor)?;
         let projector = weights.at("multi_modal_projector");
         if projector.has("layer_norm") {

@@ -1,44 +1,72 @@
-//! The vision encoders. Each family is one file and one row of `FAMILIES`, and reads an `mmproj` and safetensors
-//! alike.
+//! The vision encoders. Each family is one file and one row of a table of them, and reads an `mmproj` and
+//! safetensors alike.
 //!
 //! A family says how an image is resized and cut into tiles, which tokens take its place in the prompt, and what its
 //! network computes of one tile.
 
+mod anyres;
 mod checkpoint;
 mod clip;
+mod cogvlm;
+mod deepseek_ocr;
+mod dots_ocr;
 mod gemma3;
 mod gemma3n;
 mod gemma4;
+mod glm4v;
+mod glm_edge;
 mod granite;
+mod grid;
+mod hunyuan;
 mod idefics3;
 mod internvl;
+mod janus;
+mod kimi;
 mod layout;
 mod lfm2;
+mod llama4;
 mod llava;
+mod mimo;
 mod minicpm;
+mod minicpm_resampler;
+mod minimax;
+mod mobilevlm;
+mod model;
+mod muse_glimmer;
+mod nemotron;
+mod paddleocr;
+mod phi4;
 mod pixtral;
 mod positions;
 mod preprocessor;
 mod qwen2_vl;
 mod qwen3_vl;
+mod rope;
+mod sam;
+mod slices;
+mod step3;
 mod tile;
+mod visionpsy;
 mod vit;
 mod windows;
+mod yasa2;
+mod youtu;
 
-use lanecast_base::{Result, ensure};
+use lanecast_base::Result;
 use lanecast_io::format::ModelFile;
-use lanecast_ir::{Dim, Graph};
-use lanecast_media::image::{Image, Size};
-use lanecast_nn::{Aliases, Defaults, Scope, Value, Weights, output, trace};
+use lanecast_media::image::Size;
+use lanecast_nn::{Aliases, Defaults, Scope, Value};
 
 use crate::InputEmbeddings;
 use checkpoint::VisionCheckpoint;
-pub use checkpoint::is_present;
+pub use checkpoint::shelf;
 pub use layout::Layout;
+pub use model::{TileInputs, VisionModel};
 use preprocessor::Preprocessor;
-use tile::{Patches, Tile, TileFeed};
+use tile::Tile;
 
-const FAMILIES: &[VisionFamily] = &[
+/// Those that most pages use. See [`Shelf`](crate::Shelf).
+pub const FAMILIES: &[VisionFamily] = &[
     idefics3::IDEFICS3,
     gemma3::GEMMA3,
     gemma3n::GEMMA3N,
@@ -47,12 +75,42 @@ const FAMILIES: &[VisionFamily] = &[
     internvl::INTERNVL,
     qwen2_vl::QWEN2_VL,
     qwen2_vl::QWEN2_5_VL,
+    qwen2_vl::QWEN2_5_OMNI,
+    qwen2_vl::EXAONE4_5,
     qwen3_vl::QWEN3_VL,
     pixtral::PIXTRAL,
+    pixtral::LIGHTON_OCR,
     gemma4::GEMMA4,
     gemma4::GEMMA4_UNIFIED,
     minicpm::MINICPM,
     granite::GRANITE,
+];
+
+pub const MORE_FAMILIES: &[VisionFamily] = &[
+    paddleocr::PADDLEOCR,
+    dots_ocr::DOTS_OCR,
+    deepseek_ocr::DEEPSEEK_OCR,
+    deepseek_ocr::DEEPSEEK_OCR2,
+    hunyuan::HUNYUAN,
+    glm4v::GLM4V,
+    glm_edge::GLM_EDGE,
+    minicpm_resampler::RESAMPLER,
+    visionpsy::VISIONPSY,
+    janus::JANUS,
+    phi4::PHI4,
+    mobilevlm::LDP,
+    mobilevlm::LDP_V2,
+    kimi::KIMI_VL,
+    kimi::KIMI_K25,
+    llama4::LLAMA4,
+    step3::STEP3,
+    muse_glimmer::MUSE_GLIMMER,
+    minimax::MINIMAX_M3,
+    mimo::MIMO,
+    youtu::YOUTU,
+    nemotron::NEMOTRON,
+    cogvlm::COGVLM,
+    yasa2::YASA2,
 ];
 
 pub struct VisionFamily {
@@ -64,15 +122,16 @@ pub struct VisionFamily {
     defaults: Defaults,
     /// The same for `image_mean` and `image_std`.
     statistics: [[f64; 3]; 2],
-    /// What else checkpoints call its tensors.
+    /// What else checkpoints call its tensors, and what GGUF does where that is not as `lanecast_nn::gguf` has it.
     tensors: Aliases,
+    gguf_tensors: Aliases,
     /// What stands for an image in a prompt, and what a chat template puts around that.
     pub placeholder: &'static str,
     pub around: [&'static str; 2],
     /// The token that its processor gives an image's rows, if that is not the placeholder.
     pub row_token: Option<&'static str>,
     /// Those that the vocabulary must have.
-    pub special_tokens: &'static [&'static str],
+    special_tokens: &'static [&'static str],
 }
 
 impl VisionFamily {
@@ -88,6 +147,7 @@ impl VisionFamily {
             defaults: &[],
             statistics: [[0.5; 3]; 2],
             tensors: &[],
+            gguf_tensors: &[],
             placeholder: "<image>",
             around: ["", ""],
             row_token: None,
@@ -101,115 +161,18 @@ trait Architecture {
     /// Cuts an image of `size` into tiles, and writes its part of the prompt.
     fn layout(&self, out: &mut Layout, size: Size);
 
-    /// The tokens of one tile, `[1, tokens, width]`.
+    /// The rows of a batch of tiles, `[batch, rows, width]`.
     fn forward(&self, weights: &Scope, tile: &Tile) -> Result<Value>;
 
     /// How `decoder` must take tokens of this `width`.
     fn input_embeddings(&self, width: usize, _decoder: &ModelFile) -> Result<InputEmbeddings> {
         Ok(InputEmbeddings::plain(width))
     }
+
+    /// The special tokens that follow from its configuration.
+    fn further_tokens(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 type Configured = (Box<dyn Architecture>, Preprocessor);
-
-/// A vision encoder, with its projector to the decoder's width.
-pub struct VisionModel {
-    pub family: &'static VisionFamily,
-    /// Of a token's embeddings, side by side for each layer of the decoder that takes some.
-    pub width: usize,
-    architecture: Box<dyn Architecture>,
-    preprocessor: Preprocessor,
-    weights: Weights,
-    feeds: Vec<TileFeed>,
-    /// The most floats that a layer makes of one patch.
-    widest: usize,
-}
-
-/// The graph's inputs for one tile.
-pub struct TileInputs {
-    /// How many blocks, and how many windows.
-    pub counts: [usize; 2],
-    /// By name, each as words of 32 bits.
-    pub tensors: Vec<(&'static str, Vec<u32>)>,
-}
-
-impl VisionModel {
-    /// Traces a tile of one block, which shows whatever is wrong with the tensors, and what the graph takes.
-    fn new(family: &'static VisionFamily, (architecture, preprocessor): Configured, weights: Weights) -> Result<Self> {
-        let mut model = Self { family, width: 0, architecture, preprocessor, weights, feeds: Vec::new(), widest: 0 };
-        let tile = Tile::new(&model.preprocessor, &[Dim::ONE; 2], 0);
-        let graph = model.trace(Graph::default(), &tile)?;
-        model.weights.check_used_blocks_read()?;
-        model.width = graph.ty(graph.outputs[0]).width().unwrap_or(0);
-        model.widest = tile.widest.get();
-        model.feeds = tile.feeds.take();
-        Ok(model)
-    }
-
-    /// Adds to `graph` what one tile takes, whose `counts` are those of [`TileInputs`].
-    pub fn build(&self, graph: Graph, counts: &[Dim; 2]) -> Result<Graph> {
-        self.trace(graph, &Tile::new(&self.preprocessor, counts, self.widest))
-    }
-
-    fn trace(&self, graph: Graph, tile: &Tile) -> Result<Graph> {
-        let weights = checkpoint::root(self.family, &self.weights);
-        trace(graph, || self.architecture.forward(&weights, tile).map(|tokens| output("embeddings", tokens)))
-    }
-
-    /// What the decoder in `file` needs to take this encoder's tokens.
-    pub fn input_embeddings(&self, file: &ModelFile) -> Result<InputEmbeddings> {
-        self.architecture.input_embeddings(self.width, file)
-    }
-
-    /// For an image of `size` that has `index` others before it in the prompt.
-    pub fn layout(&self, size: Size, index: usize) -> Layout<'_> {
-        let mut layout = Layout::new(&self.preprocessor, index);
-        self.architecture.layout(&mut layout, size);
-        layout
-    }
-
-    /// The embeddings of `image`. `run` gives the graph's output for a tile.
-    pub async fn encode(
-        &self,
-        image: &Image,
-        mut run: impl AsyncFnMut(TileInputs) -> Result<Vec<f32>>,
-    ) -> Result<Vec<f32>> {
-        let Layout { sheets, arrangement, .. } = self.layout(image.size, 0);
-        let mut rows = Vec::new();
-        let mut previous = None;
-        for sheet in sheets {
-            let source = previous.as_ref().filter(|_| sheet.continues).unwrap_or(image);
-            let resized = source.resized(sheet.size, sheet.frame, self.preprocessor.filter);
-            for cell in layout::cells(sheet.grid) {
-                let patches = Patches::new(&self.preprocessor, &resized, sheet.grid, cell);
-                let tensors = self.feeds.iter().map(|(name, feed)| (*name, feed(&patches))).collect();
-                rows.extend(run(TileInputs { counts: patches.counts(), tensors }).await?);
-            }
-            previous = Some(resized);
-        }
-        let Some(arrangement) = arrangement else { return Ok(rows) };
-        let newline = self.newline().await?;
-        let row = |index: Option<usize>| index.map_or(&newline[..], |index| &rows[index * self.width..][..self.width]);
-        Ok(arrangement.into_iter().map(row).collect::<Vec<_>>().concat())
-    }
-
-    /// The learned row that ends each line of an arrangement, once for each layer that takes features.
-    async fn newline(&self) -> Result<Vec<f32>> {
-        let weights = checkpoint::root(self.family, &self.weights);
-        let [width] = weights.sizes("image_newline")?;
-        ensure!(self.width.is_multiple_of(width), InvalidModel, "image_newline is not as wide as a token");
-        Ok(weights.rows("image_newline", width)?.floats(0..1).await?.repeat(self.width / width))
-    }
-
-    /// Those for which a plan serves most tiles.
-    pub fn usual_counts(&self) -> [usize; 2] {
-        [self.preprocessor.usual_blocks, if self.preprocessor.window.is_some() { 4 } else { 1 }]
-    }
-
-    /// Whether a tile is too large for a graph of symbolic sizes.
-    pub fn needs_parts(&self, [blocks, windows]: [usize; 2]) -> bool {
-        let padded = windows * self.preprocessor.window.unwrap_or(0).pow(2);
-        let rows = blocks.max(padded) * self.preprocessor.merge().pow(2) + 1;
-        rows.saturating_mul(self.widest) > tile::MAX_FLOATS
-    }
-}

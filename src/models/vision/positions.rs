@@ -1,15 +1,14 @@
-//! How a patch learns where it lies: from a table, or by RoPE on two axes.
+//! Learned position embeddings, and how their table is resized to a tile.
 
 use lanecast_base::{Result, ensure};
 use lanecast_ir::{DType, Expr, Reducer, dims};
-use lanecast_media::image::Filter;
-use lanecast_nn::{Heads, Scope, Value, concat, reduce, tabulate};
+use lanecast_media::image::{Filter, Size};
+use lanecast_nn::{Scope, Value, concat, reduce, tabulate};
 
-use super::checkpoint::VisionCheckpoint;
 use super::tile::{Patches, Tile};
 
 /// How the entries on an axis of a learned table are spread over the patches.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Interpolation {
     /// Each patch has its own.
     None,
@@ -17,8 +16,15 @@ pub enum Interpolation {
     Nearest,
     /// Bilinear, from corner to corner.
     AlignCorners,
-    /// Bilinear, as an image is resized.
-    Antialiased,
+    /// As torch has these two by default.
+    Bilinear,
+    Bicubic,
+    /// As an image is resized.
+    Antialiased(Filter),
+    /// Bilinear, on a square as long as the tile's longer side.
+    Cropped,
+    /// Bilinear with zeros around the table. The patches are counted off on a grid whose sides are swapped.
+    Swapped,
 }
 
 impl Interpolation {
@@ -26,35 +32,55 @@ impl Interpolation {
     fn taps(self, side: usize) -> usize {
         match self {
             Self::None | Self::Nearest => 1,
-            Self::AlignCorners => 2,
-            Self::Antialiased => side,
+            Self::AlignCorners | Self::Bilinear | Self::Cropped | Self::Swapped => 2,
+            Self::Bicubic => 4,
+            Self::Antialiased(_) => side,
         }
     }
 
-    /// For each patch, axis and tap, an entry and its weight.
-    fn entries(self, patches: &Patches, side: usize) -> (Vec<i32>, Vec<f32>) {
-        let mut entries = (Vec::new(), Vec::new());
-        for (place, length) in patches.order.iter().flat_map(|&at| at.into_iter().zip(patches.grid)) {
-            let (first, weights) = match self {
-                Self::None => (place, Vec::new()),
-                Self::Nearest => (place * side / length, Vec::new()),
-                Self::AlignCorners => {
-                    let exact = (place * (side - 1)) as f64 / (length - 1).max(1) as f64;
-                    (exact as usize, vec![1.0 - exact.fract(), exact.fract()])
-                }
-                Self::Antialiased => Filter::Bilinear.shares(side, length, place),
-            };
-            let entry =
-                |tap: usize| ((first + tap).min(side - 1) as i32, weights.get(tap).map_or(0.0, |&it| it as f32));
-            entries.extend((0..self.taps(side)).map(entry));
-        }
-        entries
+    /// For one `place` of `length`, each tap's entry among `side`, and its weight.
+    pub fn entries(self, side: usize, length: usize, place: usize) -> impl Iterator<Item = (usize, f32)> {
+        let centre = (place as f64 + 0.5) * side as f64 / length as f64 - 0.5;
+        let around = |exact: f64| (exact.floor() as isize, exact - exact.floor());
+        let linear = |(first, part): (isize, f64)| (first, vec![1.0 - part, part]);
+        let (first, weights) = match self {
+            Self::None => (place as isize, vec![1.0]),
+            Self::Nearest => ((place * side / length) as isize, vec![1.0]),
+            Self::AlignCorners => linear(around((place * (side - 1)) as f64 / (length - 1).max(1) as f64)),
+            Self::Bilinear | Self::Cropped | Self::Swapped => linear(around(centre)),
+            Self::Bicubic => {
+                let (second, part) = around(centre);
+                (second - 1, [1.0 + part, part, 1.0 - part, 2.0 - part].map(cubic).into())
+            }
+            Self::Antialiased(filter) => {
+                let (first, weights) = filter.shares(side, length, place);
+                (first as isize, weights)
+            }
+        };
+        (0..self.taps(side)).map(move |tap| {
+            let wanted = first + tap as isize;
+            let entry = wanted.clamp(0, side as isize - 1);
+            let weight = weights.get(tap).filter(|_| entry == wanted || self != Self::Swapped);
+            (entry as usize, weight.map_or(0.0, |&weight| weight as f32))
+        })
+    }
+
+    /// The same for each patch and axis.
+    fn of_patches(self, patches: &Patches, side: usize) -> (Vec<i32>, Vec<f32>) {
+        let [rows, cols] = patches.grid;
+        let axes = |&[row, col]: &Size| match self {
+            Self::Cropped => [row, col].map(|place| (place, rows.max(cols))),
+            Self::Swapped => [((row * cols + col) / rows, cols), ((row * cols + col) % rows, rows)],
+            _ => [(row, rows), (col, cols)],
+        };
+        let all = patches.order.iter().flat_map(axes).flat_map(|(place, length)| self.entries(side, length, place));
+        all.map(|(entry, weight)| (entry as i32, weight)).unzip()
     }
 
     /// `[patches, 2, taps]`: each patch's entries among the table's rows, and among its columns.
     pub fn position_ids(self, tile: &Tile, side: usize) -> Result<Value> {
         let shape = dims![&tile.patches, 2, self.taps(side)];
-        tile.input("position_ids", DType::I32, &shape, move |patches| self.entries(patches, side).0)
+        tile.input("position_ids", DType::I32, &shape, move |patches| self.of_patches(patches, side).0)
     }
 
     /// Adds the position embeddings of a square table.
@@ -67,10 +93,11 @@ impl Interpolation {
         let table = embedding.table("", x.width())?;
         let x = self.add_from(table, 1, tile, x)?;
         let sum = class.constant("", &[x.width()])?.expr() + table.pick(0, 0)?;
-        concat(&[tabulate(DType::F32, &dims![1, 1, x.width()], sum)?, x], 1)
+        concat(&[tabulate(DType::F32, &dims![&tile.batch, 1, x.width()], sum)?, x], 1)
     }
 
-    fn add_from(self, table: Value, first: usize, tile: &Tile, x: Value) -> Result<Value> {
+    /// As `add`, where the square starts at row `first` of the `table`.
+    pub fn add_from(self, table: Value, first: usize, tile: &Tile, x: Value) -> Result<Value> {
         let rows = table.size(0).fixed().unwrap_or(0);
         let side = rows.isqrt().clamp(1, 1 << 15);
         ensure!(rows == first + side * side, InvalidModel, "the vision encoder's {rows} positions are no square");
@@ -84,49 +111,18 @@ impl Interpolation {
         if taps == 1 {
             return Ok(x + entry(&0.into(), &0.into()));
         }
-        let feed = move |patches: &Patches| self.entries(patches, side).1;
+        let feed = move |patches: &Patches| self.of_patches(patches, side).1;
         let weights = tile.input("position_weights", DType::F32, &ids.shape(), feed)?;
         let term = entry(down, across) * of(weights, 0, down) * of(weights, 1, across);
-        Ok(x + reduce(Reducer::Sum, &x.shape(), &dims![taps, taps], term)?)
+        Ok(x + reduce(Reducer::Sum, &dims![1, &tile.patches, x.width()], &dims![taps, taps], term)?)
     }
 }
 
-/// Half of a head's pairs turn with a patch's row, and half with its column.
-#[derive(Clone, Copy)]
-pub struct Rope2d {
-    pub base: f64,
-    pub columns_first: bool,
-    /// The halves take the even and the odd frequencies, and not both the same.
-    pub alternates: bool,
-}
-
-impl Rope2d {
-    pub fn read(checkpoint: &VisionCheckpoint) -> Result<Self> {
-        let vision = &checkpoint.vision;
-        let base = vision.at("rope_parameters")?.positive("rope_theta")?.or(vision.positive("rope_theta")?);
-        Ok(Self { base: base.unwrap_or(1e4).into(), columns_first: false, alternates: false })
-    }
-
-    /// The cosines and the sines, each `[1, patches, pairs]`.
-    pub fn tables(self, tile: &Tile, Heads { width, .. }: Heads) -> Result<[Value; 2]> {
-        ensure!(width.is_multiple_of(4), InvalidModel, "vision heads of {width} cannot be rotated on two axes");
-        let shape = dims![2, 1, &tile.patches, width / 2];
-        let both = tile.input("rope", DType::F32, &shape, move |patches| self.waves(patches, width / 4))?;
-        Ok([both.pick(0, 0)?, both.pick(0, 1)?])
-    }
-
-    /// All the cosines, and then all the sines, of so many `pairs` for each axis.
-    fn waves(self, patches: &Patches, pairs: usize) -> Vec<f32> {
-        let frequencies = [0.0, if self.alternates { 0.5 } else { 0.0 }].map(|shift| {
-            Vec::from_iter((0..pairs).map(|pair| self.base.powf(-(pair as f64 + shift) / pairs as f64) as f32))
-        });
-        let mut angles = Vec::new();
-        for &[row, col] in &patches.order {
-            let places = if self.columns_first { [col, row] } else { [row, col] };
-            for (place, frequencies) in places.into_iter().zip(&frequencies) {
-                angles.extend(frequencies.iter().map(|frequency| place as f32 * frequency));
-            }
-        }
-        angles.iter().map(|angle| angle.cos()).chain(angles.iter().map(|angle| angle.sin())).collect()
+/// Keys' cubic convolution, with torch's constant.
+fn cubic(distance: f64) -> f64 {
+    const A: f64 = -0.75;
+    match distance {
+        x if x <= 1.0 => ((A + 2.0) * x - (A + 3.0)) * x * x + 1.0,
+        x => ((x - 5.0) * x + 8.0) * x * A - 4.0 * A,
     }
 }

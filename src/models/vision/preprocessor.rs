@@ -26,6 +26,8 @@ pub struct Preprocessor {
     pub filter: Filter,
     /// For each colour, what the encoder takes for each of its bytes.
     pub levels: [Vec<f32>; 3],
+    /// What some processors pad with.
+    pub mean_colour: [u8; 3],
     /// The side of a patch, in pixels.
     pub patch: usize,
     /// How many patches each merge joins on a side, the last merge first.
@@ -36,13 +38,14 @@ pub struct Preprocessor {
     pub window: Option<usize>,
     /// A plan for so many serves most tiles.
     pub usual_blocks: usize,
+    /// Its tiles are squares of a few sizes, and each has a graph that knows that size.
+    pub has_fixed_tiles: bool,
 }
 
 impl Preprocessor {
     pub fn read(checkpoint: &VisionCheckpoint, patch: usize, merges: &[usize]) -> Result<Self> {
         let keys = &checkpoint.processor;
         keys.refuse("do_resize", false)?;
-        keys.refuse("do_pan_and_scan", true)?;
         let filter = match keys.or::<usize>("resample", 3)? {
             1 => Filter::Lanczos,
             2 => Filter::Bilinear,
@@ -53,8 +56,17 @@ impl Preprocessor {
         let levels = [0, 1, 2].map(|colour| {
             (0..256).map(|byte| ((f64::from(byte) / 255.0 - mean[colour]) / deviation[colour]) as f32).collect()
         });
-        let own =
-            Self { filter, levels, patch, merges: merges.into(), tokens_per_side: 1, window: None, usual_blocks: 64 };
+        let own = Self {
+            filter,
+            levels,
+            mean_colour: mean.map(|mean| (mean * 255.0) as u8),
+            patch,
+            merges: merges.into(),
+            tokens_per_side: 1,
+            window: None,
+            usual_blocks: 64,
+            has_fixed_tiles: false,
+        };
         let merge = own.merge();
         ensure!(
             (1..=MAX_MERGE).contains(&merge),
@@ -63,6 +75,11 @@ impl Preprocessor {
         );
         ensure!(own.most_blocks() > 0, InvalidModel, "the vision encoder has blocks of {} pixels", own.unit());
         Ok(own)
+    }
+
+    /// For a model whose tiles are mostly squares of this `side`, and never of another shape.
+    pub fn with_fixed_tiles(self, side: usize) -> Self {
+        Self { usual_blocks: (side / self.unit()).max(1).pow(2), has_fixed_tiles: true, ..self }
     }
 
     /// The side of a block, in patches.
@@ -83,6 +100,22 @@ impl Preprocessor {
     /// Of a square tile, in pixels.
     pub fn longest_side(&self) -> usize {
         self.most_blocks().isqrt() * self.unit()
+    }
+
+    /// Reads the least and the most pixels of an image that keeps its shape.
+    pub fn areas(&self, checkpoint: &VisionCheckpoint) -> Result<[usize; 2]> {
+        self.areas_of_frames(checkpoint, 1)
+    }
+
+    /// As `areas`, for a processor that counts each pixel in several `frames`.
+    pub fn areas_of_frames(&self, checkpoint: &VisionCheckpoint, frames: usize) -> Result<[usize; 2]> {
+        let VisionCheckpoint { processor, size, .. } = checkpoint;
+        // Newer processors keep these areas under the names of edges.
+        let area =
+            |key, edge, most| if processor.has(key) { processor.count(key, most) } else { size.count(edge, most) };
+        let most = area("max_pixels", "longest_edge", 1 << 30)?;
+        let least = area("min_pixels", "shortest_edge", most)?;
+        Ok([least, most].map(|pixels| pixels.div_ceil(frames).min(self.most_blocks() * self.unit().pow(2))))
     }
 
     /// Reads the side of a square tile.
@@ -106,7 +139,7 @@ pub fn range(keys: &Keys, [least, most]: [&str; 2], limit: usize) -> Result<[usi
     Ok([keys.count(least, most)?, most])
 }
 
-fn statistics(keys: &Keys, usual: [[f64; 3]; 2]) -> Result<[[f64; 3]; 2]> {
+pub fn statistics(keys: &Keys, usual: [[f64; 3]; 2]) -> Result<[[f64; 3]; 2]> {
     if !keys.or("do_normalize", true)? {
         return Ok(UNNORMALIZED);
     }

@@ -1,21 +1,22 @@
-//! Qwen2-VL, <https://arxiv.org/abs/2409.12191>, and Qwen2.5-VL, <https://arxiv.org/abs/2502.13923>
+//! Qwen2-VL, <https://arxiv.org/abs/2409.12191>, and Qwen2.5-VL, <https://arxiv.org/abs/2502.13923>, whose tower
+//! Qwen2.5-Omni and EXAONE 4.5 have too.
 
 use lanecast_base::Result;
 use lanecast_io::format::ModelFile;
 use lanecast_ir::{DType, dims};
 use lanecast_media::image::Size;
-use lanecast_nn::{Activation, Angles, Attention, Normalizer, Scope, Value, linear, named_mlp, tabulate};
+use lanecast_nn::{Activation, Normalizer, Scope, Value, linear, named_mlp, tabulate};
 
-use super::layout::{floats, nearest};
-use super::positions::Rope2d;
+use super::layout::smart_resize;
 use super::preprocessor::{CLIP, MAX_MERGE};
-use super::vit::{Vit, pixel_shuffle, rows};
+use super::rope::{PairOrder, Rope2d};
+use super::vit::{Vit, pixel_shuffle};
 use super::windows::PatchWindows;
 use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily};
 use crate::InputEmbeddings;
 
 /// In patches.
-const MAX_WINDOW: usize = 64;
+pub const MAX_WINDOW: usize = 64;
 
 pub const QWEN2_VL: VisionFamily = VisionFamily {
     defaults: &[
@@ -36,13 +37,32 @@ pub const QWEN2_VL: VisionFamily = VisionFamily {
 pub const QWEN2_5_VL: VisionFamily =
     VisionFamily { projector_type: "qwen2.5vl_merger", model_types: &["qwen2_5_vl"], read: read_2_5, ..QWEN2_VL };
 
+pub const QWEN2_5_OMNI: VisionFamily = VisionFamily {
+    projector_type: "qwen2.5o",
+    model_types: &["qwen2_5_omni", "qwen2_5_omni_thinker"],
+    tensors: &[("q_proj", "q"), ("k_proj", "k"), ("v_proj", "v")],
+    placeholder: "<|IMAGE|>",
+    around: ["<|vision_bos|>", "<|vision_eos|>"],
+    special_tokens: &["<|vision_bos|>", "<|vision_eos|>"],
+    ..QWEN2_5_VL
+};
+
+/// Its keys and values have fewer heads.
+pub const EXAONE4_5: VisionFamily = VisionFamily {
+    projector_type: "exaone4_5",
+    model_types: &["exaone4_5"],
+    around: ["<vision>", "</vision>"],
+    special_tokens: &["<vision>", "</vision>"],
+    ..QWEN2_5_VL
+};
+
 /// What the later ones build on too.
 pub struct Qwen2Vl {
     pub vit: Vit,
     pub merge: usize,
-    rope: Rope2d,
+    pub rope: Rope2d,
     /// The least and the most.
-    pixels: [usize; 2],
+    pub pixels: [usize; 2],
 }
 
 /// It has RMSNorms, gated MLPs, and window attention in most layers.
@@ -73,32 +93,21 @@ fn read_2_5(checkpoint: &VisionCheckpoint) -> Result<Configured> {
 
 impl Qwen2Vl {
     pub fn read(checkpoint: &VisionCheckpoint, usual_activation: Activation) -> Result<(Self, Preprocessor)> {
-        let VisionCheckpoint { vision, processor, size, .. } = checkpoint;
-        let merge = vision.count("spatial_merge_size", MAX_MERGE)?;
+        let merge = checkpoint.vision.count("spatial_merge_size", MAX_MERGE)?;
         let preprocessor = Preprocessor::read(checkpoint, checkpoint.patch_size()?, &[merge])?;
-        // Newer processors keep these areas under the names of edges.
-        let area =
-            |key, edge, most| if processor.has(key) { processor.count(key, most) } else { size.count(edge, most) };
-        let most = area("max_pixels", "longest_edge", 1 << 30)?;
-        let least = area("min_pixels", "shortest_edge", most)?;
-        let pixels = [least, most].map(|pixels| pixels.min(preprocessor.most_blocks() * preprocessor.unit().pow(2)));
+        let pixels = preprocessor.areas(checkpoint)?;
         let vit = Vit::read(checkpoint, "blocks", usual_activation)?;
-        Ok((Self { vit, merge, rope: Rope2d::read(checkpoint)?, pixels }, preprocessor))
+        Ok((Self { vit, merge, rope: Rope2d::read(checkpoint, PairOrder::RowsFirst)?, pixels }, preprocessor))
     }
 
     /// On all patches, or within `windows`.
     pub fn attention(&self, weights: &Scope, tile: &Tile, windows: Option<&PatchWindows>, x: Value) -> Result<Value> {
-        let heads = self.vit.heads(weights)?;
-        let [cos, sin] = self.rope.tables(tile, heads)?;
-        let Some(windows) = windows else {
-            return tile.attention(weights, &Attention::new(heads).rope(Angles::new(cos, sin)), "proj", x);
-        };
-        let angles = Angles::new(windows.gather(cos)?, windows.gather(sin)?);
-        let attention = Attention::new(heads).rope(angles).lengths(Some(windows.lengths));
-        windows.scatter(tile.attention(weights, &attention, "proj", windows.gather(x)?)?)
+        let attention = self.rope.attention(tile, self.vit.heads(weights)?, windows)?;
+        let attend = |x| tile.attention(weights, &attention, "proj", x);
+        windows.map_or_else(|| attend(x), |windows| windows.scatter(attend(windows.gather(x)?)?))
     }
 
-    fn merger(&self, weights: &Scope, norm: Normalizer, x: Value) -> Result<Value> {
+    pub fn merger(&self, weights: &Scope, norm: Normalizer, x: Value) -> Result<Value> {
         let x = pixel_shuffle(norm.apply(&weights.at("ln_q"), x)?, self.merge)?;
         named_mlp(&weights.at("mlp"), ["0", "2"], Activation::Gelu, x)
     }
@@ -122,7 +131,7 @@ impl Architecture for Qwen2Vl {
 
     /// The decoder has M-RoPE.
     fn input_embeddings(&self, width: usize, _: &ModelFile) -> Result<InputEmbeddings> {
-        Ok(InputEmbeddings { have_axes: true, ..InputEmbeddings::plain(width) })
+        Ok(InputEmbeddings::with_axes(width))
     }
 }
 
@@ -156,20 +165,7 @@ pub fn embed(weights: &Scope, tile: &Tile) -> Result<Value> {
         let area = tile.patch.pow(2);
         let planes = pixels.reshape(&dims![&tile.patches, 3, 1, area])?;
         let video = tabulate(DType::F32, &dims![&tile.patches, 3, frames, area], planes.expr())?;
-        return linear(&weights, rows(video, 3 * frames * area)?);
+        return linear(&weights, video.reshape(&dims![1, &tile.patches, 3 * frames * area])?);
     }
     Ok(linear(&weights, pixels)? + linear(&weights.at("weight.1"), pixels)?)
-}
-
-/// Whole units, and an area within a range. `least_side` is how short a side may be at the first rounding.
-pub fn smart_resize(size: Size, unit: usize, least_side: usize, [least, most]: [usize; 2]) -> Size {
-    let sides = floats(size);
-    let area = sides[0] * sides[1];
-    let step = unit as f64;
-    let rounded = sides.map(|side| nearest(side, unit).max(least_side));
-    match rounded[0] * rounded[1] {
-        own if own > most => sides.map(|side| ((side / (area / most as f64).sqrt() / step) as usize).max(1) * unit),
-        own if own < least => sides.map(|side| (side * (least as f64 / area).sqrt() / step).ceil() as usize * unit),
-        _ => rounded,
-    }
 }

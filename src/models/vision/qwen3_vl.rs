@@ -15,7 +15,7 @@ const MLP: [&str; 2] = ["linear_fc1", "linear_fc2"];
 
 pub const QWEN3_VL: VisionFamily = VisionFamily {
     projector_type: "qwen3vl_merger",
-    model_types: &["qwen3_vl", "qwen3_5"],
+    model_types: &["qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"],
     read,
     defaults: &[
         ("num_attention_heads", 16.0),

@@ -20,8 +20,10 @@ pub const MAX_FLOATS: usize = 1 << 24;
 /// An input's name, and what gives its words.
 pub type TileFeed = (&'static str, Box<dyn Fn(&Patches) -> Vec<u32>>);
 
-/// A tile as the graph knows it.
+/// A batch of equal tiles, as the graph knows it.
 pub struct Tile {
+    pub batch: Dim,
+    /// Of each.
     pub patches: Dim,
     pub windows: Dim,
     /// The side of a patch, in pixels.
@@ -31,30 +33,38 @@ pub struct Tile {
     pub widest: Cell<usize>,
 }
 
-/// A tile as the host knows it.
+/// The same as the host knows it.
 pub struct Patches<'a> {
     preprocessor: &'a Preprocessor,
-    sheet: &'a Image,
-    /// Its first pixel in the sheet.
-    corner: Size,
-    /// How many rows and columns of patches it has.
+    tiles: &'a [Cutout<'a>],
+    /// How many rows and columns of patches each has.
     pub grid: Size,
     /// The row and column of each patch. Those of a block are side by side, so to merge them is to reshape.
     pub order: Vec<Size>,
 }
 
+/// Where a tile lies in its sheet.
+pub struct Cutout<'a> {
+    pub sheet: &'a Image,
+    pub corner: Size,
+    pub size: Size,
+}
+
 impl Tile {
-    pub fn new(preprocessor: &Preprocessor, [blocks, windows]: &[Dim; 2], widest: usize) -> Self {
+    /// A model with windows takes one tile at a time, so one count serves for both.
+    pub fn new(preprocessor: &Preprocessor, [blocks, count]: &[Dim; 2], widest: usize) -> Self {
+        let has_windows = preprocessor.window.is_some();
         Self {
+            batch: if has_windows { Dim::ONE } else { count.clone() },
             patches: blocks * preprocessor.merge().pow(2),
-            windows: windows.clone(),
+            windows: if has_windows { count.clone() } else { Dim::ONE },
             patch: preprocessor.patch,
             feeds: RefCell::default(),
             widest: widest.into(),
         }
     }
 
-    /// An input of F32 or I32, which `feed` gives for each tile. It must not depend on the graph's sizes.
+    /// An input of F32 or I32, which `feed` gives for each batch. It must not depend on the graph's sizes.
     pub fn input<T: Pod>(
         &self,
         name: &'static str,
@@ -69,11 +79,15 @@ impl Tile {
         input(name, dtype, shape)
     }
 
-    /// `[1, patches, 3 * patch * patch]`, in the order that `embedding` takes: a convolution has a plane for each
+    /// `[batch, patches, 3 * patch * patch]`, in the order that `embedding` takes: a convolution has a plane for each
     /// colour, and a linear layer has the colours innermost, except in GGUF.
     pub fn pixels(&self, embedding: &Scope) -> Result<Value> {
-        let is_planar = embedding.is_gguf() || embedding.shape("weight")?.len() != 2;
-        let shape = dims![1, &self.patches, 3 * self.patch.pow(2)];
+        self.pixels_in_order(embedding.is_gguf() || embedding.shape("weight")?.len() != 2)
+    }
+
+    /// As `pixels`, for an embedding that breaks that rule.
+    pub fn pixels_in_order(&self, is_planar: bool) -> Result<Value> {
+        let shape = dims![&self.batch, &self.patches, 3 * self.patch.pow(2)];
         self.input("pixel_values", DType::F32, &shape, move |patches| patches.pixels(is_planar))
     }
 
@@ -108,33 +122,36 @@ impl Tile {
 }
 
 impl<'a> Patches<'a> {
-    /// Of one `cell` of a sheet that is cut into so many `tiles`.
-    pub fn new(preprocessor: &'a Preprocessor, sheet: &'a Image, tiles: Size, cell: Size) -> Self {
-        let size = [0, 1].map(|axis| sheet.size[axis] / tiles[axis]);
+    /// Of one or more `tiles` of one size.
+    pub fn new(preprocessor: &'a Preprocessor, tiles: &'a [Cutout<'a>]) -> Self {
+        let size = tiles[0].size;
         let grid = size.map(|side| side / preprocessor.patch);
         let mut order: Vec<_> = cells(size.map(|side| side / preprocessor.unit())).collect();
         for &side in &preprocessor.merges {
             let members = |[y, x]: Size| cells([side; 2]).map(move |[dy, dx]| [y * side + dy, x * side + dx]);
             order = order.into_iter().flat_map(members).collect();
         }
-        Self { preprocessor, sheet, corner: [cell[0] * size[0], cell[1] * size[1]], grid, order }
+        Self { preprocessor, tiles, grid, order }
     }
 
-    /// How many rows and columns of blocks it has.
+    /// How many rows and columns of blocks a tile has.
     pub fn blocks(&self) -> Size {
         self.grid.map(|side| side / self.preprocessor.merge())
     }
 
-    /// Of blocks, and of windows.
+    /// Of a tile's blocks, and of its windows or else of tiles.
     pub fn counts(&self) -> [usize; 2] {
         let [rows, cols] = self.blocks();
-        [rows * cols, self.preprocessor.window.map_or(1, |side| rows.div_ceil(side) * cols.div_ceil(side))]
+        let windows = self.preprocessor.window.map(|side| rows.div_ceil(side) * cols.div_ceil(side));
+        [rows * cols, windows.unwrap_or(self.tiles.len())]
     }
 
     fn pixels(&self, is_planar: bool) -> Vec<f32> {
         let &Preprocessor { patch: side, ref levels, .. } = self.preprocessor;
-        let [top, left] = self.corner;
-        let corners = Vec::from_iter(self.order.iter().map(|[row, col]| [top + row * side, left + col * side]));
-        self.sheet.patches(&corners, side, levels, is_planar)
+        let of_tile = |&Cutout { sheet, corner: [top, left], .. }: &Cutout| {
+            let corners = Vec::from_iter(self.order.iter().map(|[row, col]| [top + row * side, left + col * side]));
+            sheet.patches(&corners, side, levels, is_planar)
+        };
+        self.tiles.iter().map(of_tile).collect::<Vec<_>>().concat()
     }
 }

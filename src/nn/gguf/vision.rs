@@ -123,6 +123,7 @@ pub const VISION_TENSORS: Aliases = &[
 /// Their keys after `clip.`, for those of the model, its tower and its image processor.
 pub const VISION_KEYS: Aliases = &[
     ("num_attention_heads", "vision.attention.head_count"),
+    ("num_key_value_heads", "vision.attention.head_count_kv"),
     ("layer_norm_eps", "vision.attention.layer_norm_epsilon"),
     ("patch_size", "vision.patch_size"),
     ("image_size", "vision.image_size"),

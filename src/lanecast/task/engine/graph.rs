@@ -9,6 +9,7 @@ use lanecast_kernels::VECTOR_TOKENS;
 use lanecast_models::{Decoder, DraftHead};
 use lanecast_passes::{Hardware, Optimized};
 
+use super::multimodal::Multimodal;
 use crate::task::{Draft, LoadOptions};
 
 /// The most prompt tokens in one step. It bounds scratch memory and the length of a submission.
@@ -25,9 +26,10 @@ pub fn prepare(decoder: Decoder, options: &LoadOptions, hardware: Hardware) -> R
     let limits = [options.context, decoder.graph.positions, Some(decoder.context)];
     let context = limits.into_iter().flatten().fold(MAX_EXACT, usize::min);
     let scores_all = options.draft != Draft::Off && decoder.graph.shape(decoder.logits).contains(&Symbol::New.into());
+    let longest_image = if Multimodal::of(&decoder.graph).images_see_ahead { decoder.longest_image } else { 0 };
     let optimized = options.optimize(with_sampling(decoder)?, hardware)?;
     let may_look_ahead = optimized.graph.nodes().iter().any(|node| may_look_ahead(&optimized.graph, node));
-    let new = if may_look_ahead { 1 } else { CHUNK.min(context) };
+    let new = if may_look_ahead { 1 } else { CHUNK.max(longest_image).min(context) };
     let scored = if scores_all { VECTOR_TOKENS.min(new) } else { 1 };
     let takes_turns = options.parallel() == 1;
     Ok((optimized, Bindings { scored, slots: SLOTS, takes_turns, ..Bindings::step(new, context) }))

@@ -33,24 +33,27 @@ impl Multimodal {
     /// goes on from the furthest of those.
     pub fn inputs(self, attachments: &Attachments, Bindings { past, new, .. }: Bindings) -> TensorMap {
         let Some(width) = self.width else { return TensorMap::new() };
-        let mut position_ids = vec![[0; 4]; new];
+        let mut position_ids = vec![[0; 5]; new];
         let mut embeddings = Vec::new();
         // How far the position is from the token's index.
         let mut shift = 0;
+        let mut pooled = 0;
         for run in attachments.runs.iter().take_while(|run| run.start < past + new) {
             let tokens = run.tokens();
             let [rows, columns] = run.grid;
             let attachment = &attachments.all[run.attachment];
+            let kind = if run.is_sound || run.is_special { -1 } else { run.attachment as i32 + 1 };
             for token in tokens.start.max(past)..tokens.end.min(past + new) {
                 let index = token - tokens.start;
                 let offsets = if run.is_sound { [index; 3] } else { [0, index / columns, index % columns] };
                 let [time, down, across] = offsets.map(|offset| shift + offset as i32 - index as i32);
-                position_ids[token - past] = [1, time, down, across];
+                position_ids[token - past] = [kind, time, down, across, pooled - index as i32];
                 embeddings.resize((token - past) * width, 0.0);
                 embeddings.extend(&attachment.embeddings[(run.first + index) * attachment.width..][..attachment.width]);
             }
             shift += rows.max(columns) as i32 - tokens.len() as i32;
-            position_ids[tokens.end.saturating_sub(past).min(new)..].fill([0, shift, shift, shift]);
+            pooled += 1 - tokens.len() as i32;
+            position_ids[tokens.end.saturating_sub(past).min(new)..].fill([0, shift, shift, shift, pooled]);
         }
         embeddings.resize(new * width, 0f32);
         TensorMap::new().with(POSITION_IDS, position_ids.as_flattened()).with(INPUT_EMBEDDINGS, &embeddings)

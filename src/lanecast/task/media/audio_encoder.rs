@@ -61,8 +61,8 @@ impl MediaEncoder for AudioEncoder {
         self.family.placeholder
     }
 
-    fn special_tokens(&self) -> &[&'static str] {
-        &self.family.special_tokens
+    fn special_tokens(&self) -> Vec<String> {
+        self.family.special_tokens.map(String::from).into()
     }
 
     fn width(&self) -> usize {
@@ -77,7 +77,7 @@ impl MediaEncoder for AudioEncoder {
         Ok(AudioEncoder::build(self)?.weight_bytes())
     }
 
-    fn passages(&self, [_, tokens]: Size, _: usize) -> Vec<Passage> {
+    fn passages(&self, [_, tokens]: Size, _: usize, _: usize) -> Vec<Passage> {
         let [before, after] = self.family.special_tokens.map(|token| Passage::Text(token.into()));
         vec![before, Passage::Sound(tokens), after]
     }

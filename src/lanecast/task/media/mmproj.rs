@@ -12,8 +12,13 @@ use crate::task::{LoadOptions, OpenModel, forget_if_damaged};
 
 impl OpenModel {
     /// Makes `load` bring in the encoders of `mmproj`, or else the model's own. Of one that cannot be used it only
-    /// warns, unless `mmproj` then has none.
-    pub async fn with_mmproj(mut self, mmproj: Option<Location>, wanted: Wanted) -> Result<Self> {
+    /// warns, unless `mmproj` then has none. `upscales` is [`LoadOptions::image_upscale`].
+    pub async fn with_mmproj(
+        mut self,
+        mmproj: Option<Location>,
+        wanted: Wanted,
+        upscales: Option<bool>,
+    ) -> Result<Self> {
         let found = match &mmproj {
             Some(location) => Ok(Some(open_alone(location, &self.reporter).await?)),
             None => mmproj_beside(&self.file, &self.location, &self.reporter).await,
@@ -28,7 +33,10 @@ impl OpenModel {
         let mut encoders = OpenEncoders::default();
         let mut faults = Vec::new();
         for &modality in &wanted {
-            let opened = async { self.open_encoder(modality, file.clone()?, location).await };
+            let opened = async {
+                let encoder = modality.open(file.clone()?, location, upscales).await?;
+                encoder.map(|encoder| self.check_encoder(&*encoder).map(|()| encoder)).transpose()
+            };
             match opened.await {
                 Ok(None) => {}
                 Ok(Some(encoder)) => encoders.0[modality as usize] = Ok(encoder),
@@ -49,13 +57,7 @@ impl OpenModel {
     }
 
     /// It must go with this model's decoder and vocabulary.
-    async fn open_encoder(
-        &self,
-        modality: Modality,
-        file: &ModelFile,
-        location: &Location,
-    ) -> Result<Option<Box<dyn MediaEncoder>>> {
-        let Some(encoder) = modality.open(file, location).await? else { return Ok(None) };
+    fn check_encoder(&self, encoder: &dyn MediaEncoder) -> Result<()> {
         let is_onnx = matches!(self.file.content, Content::Onnx(_));
         ensure!(!is_onnx, UnsupportedArchitecture, "an ONNX decoder cannot take an encoder of images or sound");
         let tokenizer = self.text.tokenizer()?;
@@ -63,7 +65,7 @@ impl OpenModel {
             let is_known = tokenizer.id(token).is_some();
             ensure!(is_known, Tokenizer, "the encoder needs the token {token}, which the vocabulary lacks");
         }
-        Ok(Some(encoder))
+        Ok(())
     }
 }
 
@@ -77,7 +79,8 @@ impl Modality {
         store: Rc<dyn Store>,
         reporter: &Reporter,
     ) -> Result<(Vec<f32>, usize)> {
-        let encoder = self.open(model, location).await?.ok_or_else(|| lacking(model, &[self]))?;
+        let encoder =
+            self.open(model, location, options.image_upscale).await?.ok_or_else(|| lacking(model, &[self]))?;
         let encoder = LoadedEncoder::new(encoder, options.open_device(&[], store, reporter).await?, options, reporter);
         let attachment = encoder.encode(file, usize::MAX, CacheScope::default()).await?;
         location.keep().await?;

@@ -49,10 +49,15 @@ enum Modality {
 impl Modality {
     const ALL: [Self; 2] = [Self::Image, Self::Audio];
 
-    /// `None` if the file has no such encoder.
-    async fn open(self, file: &ModelFile, location: &Location) -> Result<Option<Box<dyn MediaEncoder>>> {
+    /// `None` if the file has no such encoder. `upscales` is [`LoadOptions::image_upscale`].
+    async fn open(
+        self,
+        file: &ModelFile,
+        location: &Location,
+        upscales: Option<bool>,
+    ) -> Result<Option<Box<dyn MediaEncoder>>> {
         match self {
-            Self::Image => vision_encoder::open(file, location).await,
+            Self::Image => vision_encoder::open(file, location, upscales).await,
             Self::Audio => audio_encoder::open(file, location).await,
         }
     }
@@ -80,7 +85,7 @@ pub trait MediaEncoder {
     fn row_token(&self) -> &'static str;
 
     /// Those that the vocabulary must have.
-    fn special_tokens(&self) -> &[&'static str];
+    fn special_tokens(&self) -> Vec<String>;
 
     /// Of a token's embeddings.
     fn width(&self) -> usize;
@@ -90,8 +95,8 @@ pub trait MediaEncoder {
 
     fn weight_bytes(&self) -> Result<u64>;
 
-    /// What takes the placeholder's place, for a file of `size` that has `index` of its kind before it.
-    fn passages(&self, size: Size, index: usize) -> Vec<Passage>;
+    /// What takes the placeholder's place, for a file of `size` that has `index` before it, of `count` of its kind.
+    fn passages(&self, size: Size, index: usize, count: usize) -> Vec<Passage>;
 
     /// Decodes a file for its size.
     async fn measure(&self, file: &[u8]) -> Result<Size>;
@@ -111,7 +116,7 @@ pub type OpenEncoders = MultimodalEncoders<Box<dyn MediaEncoder>>;
 
 pub struct LoadedEncoder {
     encoder: Box<dyn MediaEncoder>,
-    /// Overlapping calls take turns, a tile or a piece at a time.
+    /// Overlapping calls take turns, a batch of tiles or a piece at a time.
     traces: Mutex<SizedTraces>,
     cache: EmbeddingCache,
 }

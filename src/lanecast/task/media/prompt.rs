@@ -12,15 +12,17 @@ use crate::task::{Model, OpenModel};
 /// One of a prompt's files.
 struct MediaFile<'a> {
     modality: Modality,
-    /// How many of its modality come before it.
+    /// How many of its modality come before it, and how many there are.
     index: usize,
+    count: usize,
     bytes: &'a [u8],
 }
 
 impl<'a> MediaFile<'a> {
     fn all(files: &'a Files) -> impl Iterator<Item = Self> {
         Modality::ALL.into_iter().flat_map(|modality| {
-            modality.files(files).iter().enumerate().map(move |(index, bytes)| Self { modality, index, bytes })
+            let all = modality.files(files);
+            all.iter().enumerate().map(move |(index, bytes)| Self { modality, index, count: all.len(), bytes })
         })
     }
 
@@ -29,7 +31,7 @@ impl<'a> MediaFile<'a> {
     }
 
     fn insertion(&self, encoder: &dyn MediaEncoder, size: Size) -> Insertion {
-        (encoder.template_tokens().placeholder, encoder.passages(size, self.index))
+        (encoder.template_tokens().placeholder, encoder.passages(size, self.index, self.count))
     }
 }
 

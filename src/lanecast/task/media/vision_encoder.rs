@@ -1,4 +1,4 @@
-//! Runs a vision encoder, a tile at a time.
+//! Runs a vision encoder, a batch of tiles at a time.
 
 use std::rc::Rc;
 
@@ -7,11 +7,11 @@ use lanecast_backend::Data;
 use lanecast_base::{Reporter, Result, parts};
 use lanecast_io::format::ModelFile;
 use lanecast_io::source::{Location, Store};
-use lanecast_ir::{Dim, Graph};
+use lanecast_ir::{Dim, Graph, Symbol};
 use lanecast_kernels::VECTOR_TOKENS;
 use lanecast_media::image::{Image, Size};
-use lanecast_models::InputEmbeddings;
 use lanecast_models::vision::{self, TileInputs, VisionModel};
+use lanecast_models::{InputEmbeddings, Shelf};
 use lanecast_onnx::Check;
 use lanecast_text::{MediaTokens, Passage};
 use tokio::sync::Mutex;
@@ -21,11 +21,17 @@ use super::{MediaEncoder, Modality, check_room};
 use crate::task::LoadOptions;
 use crate::task::traces::{SizedTraces, Sizes, Traceable, exact, symbolic};
 
-pub async fn open(file: &ModelFile, location: &Location) -> Result<Option<Box<dyn MediaEncoder>>> {
-    if !vision::is_present(file, location).await? {
-        return Ok(None);
+pub async fn open(
+    file: &ModelFile,
+    location: &Location,
+    upscales: Option<bool>,
+) -> Result<Option<Box<dyn MediaEncoder>>> {
+    let open = async |families| Ok(Some(Box::new(VisionModel::open(families, (file, location), upscales).await?) as _));
+    match vision::shelf(file, location).await? {
+        Some(Shelf::Usual) => parts::multimodal(async || open(vision::FAMILIES).await).await,
+        Some(Shelf::More) => parts::more_multimodal(async || open(vision::MORE_FAMILIES).await).await,
+        None => Ok(None),
     }
-    parts::multimodal(async || Ok(Some(Box::new(VisionModel::open(file, location).await?) as _))).await
 }
 
 /// What a vision encoder hands its decoder for an image, and how wide each token of that is.
@@ -50,8 +56,8 @@ impl MediaEncoder for VisionModel {
         self.family.row_token.unwrap_or(self.family.placeholder)
     }
 
-    fn special_tokens(&self) -> &[&'static str] {
-        self.family.special_tokens
+    fn special_tokens(&self) -> Vec<String> {
+        VisionModel::special_tokens(self)
     }
 
     fn width(&self) -> usize {
@@ -63,11 +69,11 @@ impl MediaEncoder for VisionModel {
     }
 
     fn weight_bytes(&self) -> Result<u64> {
-        Ok(VisionModel::build(self, Graph::default(), &[Dim::ONE; 2])?.weight_bytes())
+        VisionModel::weight_bytes(self)
     }
 
-    fn passages(&self, size: Size, index: usize) -> Vec<Passage> {
-        self.layout(size, index).passages
+    fn passages(&self, size: Size, index: usize, count: usize) -> Vec<Passage> {
+        self.layout(size, index, count).passages
     }
 
     async fn measure(&self, file: &[u8]) -> Result<Size> {
@@ -80,7 +86,7 @@ impl MediaEncoder for VisionModel {
 
     async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Vec<f32>)> {
         let image = Image::decode(file).await?;
-        let passages = self.passages(image.size, 0);
+        let passages = self.passages(image.size, 0, 1);
         check_room(passages.iter().filter_map(Passage::grid).map(|[rows, cols]| rows * cols).sum(), room)?;
         let run = async |TileInputs { counts, tensors }| {
             let inputs = tensors.into_iter().map(|(name, words)| (name, Data::of(&words))).collect();
@@ -92,9 +98,15 @@ impl MediaEncoder for VisionModel {
 
 #[async_trait(?Send)]
 impl Traceable for VisionModel {
-    /// Symbolic, unless the tile is so small that it takes other kernels, or so large that it goes in parts.
+    /// Symbolic, unless the tile is so small that it takes other kernels, or so large that it goes in parts. The trace
+    /// of a batch also serves one tile.
     fn shapes(&self, counts: Sizes) -> Vec<[Dim; 2]> {
-        vec![if counts[0] <= VECTOR_TOKENS || self.needs_parts(counts) { exact(counts) } else { symbolic(counts) }]
+        if counts[0] <= VECTOR_TOKENS || self.needs_parts(counts) {
+            return vec![exact(counts)];
+        }
+        let [free, count] = symbolic(counts);
+        let blocks = if self.has_fixed_tiles() { counts[0].into() } else { free };
+        vec![[blocks.clone(), count], [blocks, Symbol::Free(1).into()]]
     }
 
     async fn build(&self, graph: Graph, shape: &[Dim; 2]) -> Result<(Graph, Vec<Check>)> {

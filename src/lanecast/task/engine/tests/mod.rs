@@ -156,7 +156,16 @@ fn decoder(layers: &[Mixer]) -> Decoder {
         stream = graph.plus(stream, mixed, false);
     }
     let logits = graph.projection(stream, Encoding::F32, VOCABULARY);
-    Decoder { graph, tokens, logits, hidden: Some(stream), context: 4096, switches: Graph::default(), head: None }
+    Decoder {
+        graph,
+        tokens,
+        logits,
+        hidden: Some(stream),
+        context: 4096,
+        switches: Graph::default(),
+        head: None,
+        longest_image: 0,
+    }
 }
 
 fn load_decoder(decoder: Decoder, device: Device) -> Engine {

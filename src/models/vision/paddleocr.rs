@@ -1,0 +1,78 @@
+//! PaddleOCR-VL, which is SigLIP with RoPE at an image's own size: <https://arxiv.org/abs/2510.14528>
+
+use lanecast_base::Result;
+use lanecast_io::format::ModelFile;
+use lanecast_media::image::Size;
+use lanecast_nn::{Activation, Scope, Value, layer_norm, named_mlp};
+
+use super::layout::{floats, nearest, smart_resize};
+use super::positions::Interpolation;
+use super::preprocessor::{CLIP, MAX_MERGE};
+use super::rope::{PairOrder, Rope2d};
+use super::vit::{Vit, pixel_shuffle};
+use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily, clip};
+use crate::InputEmbeddings;
+
+pub const PADDLEOCR: VisionFamily = VisionFamily {
+    defaults: &[
+        ("num_attention_heads", 16.0),
+        ("patch_size", 14.0),
+        ("spatial_merge_size", 2.0),
+        ("shortest_edge", 147_456.0),
+        ("longest_edge", 2_359_296.0),
+    ],
+    statistics: CLIP,
+    tensors: &[("multi_modal_projector", "mlp_AR"), ("norm", "pre_norm")],
+    placeholder: "<|IMAGE_PLACEHOLDER|>",
+    around: ["<|IMAGE_START|>", "<|IMAGE_END|>"],
+    special_tokens: &["<|IMAGE_START|>", "<|IMAGE_END|>"],
+    ..VisionFamily::new("paddleocr", &["paddleocr_vl"], read)
+};
+
+struct PaddleOcr {
+    vit: Vit,
+    rope: Rope2d,
+    merge: usize,
+    areas: [usize; 2],
+}
+
+fn read(checkpoint: &VisionCheckpoint) -> Result<Configured> {
+    let merge = checkpoint.vision.count("spatial_merge_size", MAX_MERGE)?;
+    let preprocessor = Preprocessor::read(checkpoint, checkpoint.patch_size()?, &[merge])?;
+    let model = PaddleOcr {
+        vit: clip::read_siglip(checkpoint)?,
+        rope: Rope2d::read(checkpoint, PairOrder::RowsFirst)?,
+        merge,
+        areas: preprocessor.areas(checkpoint)?,
+    };
+    Ok((Box::new(model), preprocessor))
+}
+
+impl Architecture for PaddleOcr {
+    /// A side that is shorter than a block first grows to one.
+    fn layout(&self, out: &mut Layout, mut size: Size) {
+        let unit = out.preprocessor.unit();
+        for axis in 0..2 {
+            let short = size[axis] as f64;
+            if size[axis] < unit {
+                size = floats(size).map(|side| nearest(side * unit as f64 / short, 1));
+            }
+        }
+        let tokens = out.whole(smart_resize(size, unit, 0, self.areas));
+        out.write("", tokens, "");
+    }
+
+    fn forward(&self, weights: &Scope, tile: &Tile) -> Result<Value> {
+        let x = clip::embed(weights, tile, Interpolation::Bilinear)?;
+        let x = self.vit.run_with_rope(weights, tile, self.rope, &|_| None, x)?;
+        let x = self.vit.norm.apply(&weights.at("post_layernorm"), x)?;
+        let projector = weights.at("multi_modal_projector");
+        let x = pixel_shuffle(layer_norm(&projector.at("norm"), x, 1e-5)?, self.merge)?;
+        named_mlp(&projector, ["linear_1", "linear_2"], Activation::Gelu, x)
+    }
+
+    /// The decoder has M-RoPE.
+    fn input_embeddings(&self, width: usize, _: &ModelFile) -> Result<InputEmbeddings> {
+        Ok(InputEmbeddings::with_axes(width))
+    }
+}

@@ -33,6 +33,25 @@ def assert_equals_transformers(lanecast, model, form, count, *options):
     assert generated == model.continuation[:count]
 
 
+def test_latent_attention_in_a_gguf_from_before_its_matrix_was_split(lanecast):
+    model = family("more-deepseek2-v3")
+    origins = {name: it for name, it in model.gguf_origins.items() if not name.endswith(("k_b.weight", "v_b.weight"))}
+    for name in [name for name in model.shapes if "kv_b_proj" in name]:
+        origins[f"blk.{name.split('.')[2]}.attn_kv_b.weight"] = [model.shapes[name], "float32", name, "same"]
+    new = [key for key in model.gguf_metadata if key.endswith("_mla")]
+    metadata = {key: it for key, it in model.gguf_metadata.items() if key not in new}
+    metadata |= {key.removesuffix("_mla"): model.gguf_metadata[key] for key in new}
+    assert_equals_transformers(lanecast, replace(model, gguf_origins=origins, gguf_metadata=metadata), "gguf", 8, *CPU)
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+@pytest.mark.parametrize("case", ["more-deepseek2", "more-deepseek4"])
+def test_deepseeks_attention_on_narrow_caches(lanecast, case, cache):
+    model = family(case)
+    _, rows = lanecast.logits(write(lanecast, model, "gguf"), model.prompt, 1, "--kv-cache", cache)
+    assert EXACT / 100 < error(rows[:, COLUMNS], model.logits()[:1]) < 5e-2
+
+
 def test_every_family_has_a_fixture_of_over_100_steps_in_both_forms():
     names = "gemma2 gemma3 gemma4 gpt2 gptoss granite granitehybrid lfm2 mistral3 phi3 qwen2 qwen3 qwen35 qwen3moe"
     assert [*names.split(), "smollm3"] == FAMILIES

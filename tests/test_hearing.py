@@ -1,6 +1,7 @@
 """Audio encoders against what transformers or libmtmd made of tiny ones, and recordings in a chat."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import openai
@@ -11,16 +12,23 @@ from support.browser import run
 from support.marks import only_full
 from support.recorded import TOKENS, digest, whole_error
 from support.serve import serving
-from support.sound import babble, base64, ffmpeg, wav
+from support.sound import RATE, babble, base64, ffmpeg, wav
 from support.vision import images
 
 CPU = ["--backend", "cpu"]
 EXACT = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32"]
 WITH_DECODERS = ["qwen2a", "voxtral", "qwen3a", "gemma4a", "gemma4ua"]
-BY_LIBMTMD = ["ultravox", "lfm2a"]
+WITH_DECODERS += ["audioflamingo", "musicflamingo", "glma", "granite_speech", "qwen25o"]
+BY_LIBMTMD = ["ultravox", "lfm2a", "mimo_audio"]
 FORMS = [(name, form) for name in WITH_DECODERS for form in ["safetensors", "gguf"]]
-FORMS += [("parakeet", "safetensors"), *((name, "gguf") for name in ["nemotron", *BY_LIBMTMD])]
-RUNS = [(*it, "cpu") for it in FORMS] + [(name, form, "gpu") for name, form in FORMS if form == "gguf"]
+FORMS += [("parakeet", "safetensors"), *((name, "gguf") for name in ["nemotron", "meralion", *BY_LIBMTMD])]
+FORMS.remove(("musicflamingo", "gguf"))
+# These differ from Qwen2-Audio and Voxtral in no kernel.
+ALIKE = ["audioflamingo", "glma", "meralion"]
+RUNS = [(*it, "cpu") for it in FORMS] + [only_full("musicflamingo", "safetensors", "gpu")]
+RUNS += [
+    only_full(name, form, "gpu") if name in ALIKE else (name, form, "gpu") for name, form in FORMS if form == "gguf"
+]
 
 
 @pytest.fixture
@@ -34,7 +42,7 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
     model, want = tiny.write(folder) if form == "safetensors" else tiny.write_gguf(folder), tiny.expected()
     encoder = folder / "mmproj.gguf" if form == "gguf" else model
     for index, length in enumerate(tiny.given["lengths"]):
-        options = [*recordings(lanecast.folder, [length]), "--backend", backend]
+        options = [*recordings(lanecast.folder, [length], rate=tiny.given.get("rate", RATE)), "--backend", backend]
         got = lanecast.encode(encoder, *options)
         assert whole_error(digest(got), want[str(index)]) < (5e-3 if name in BY_LIBMTMD else 1e-3)
     if name in WITH_DECODERS:
@@ -43,6 +51,22 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
         reply = lanecast.json("complete", model, "--prompt", prompt, *options, *EXACT, "--logits", "logits.npy")
         assert reply["tokens"] == tiny.made["continuation"]
         assert whole_error(digest(np.load(lanecast.folder / "logits.npy")), want["logits"]) < 1e-3
+
+
+@pytest.mark.parametrize("form", ["safetensors", "gguf"])
+def test_an_image_and_a_recording_in_one_prompt_of_qwen_omni(lanecast, form):
+    tiny, folder = case("qwen25o"), lanecast.folder / "model"
+    model = tiny.write(folder) if form == "safetensors" else tiny.write_gguf(folder)
+    files = [*images(lanecast.folder, [tiny.given["image"]]), *recordings(lanecast.folder, tiny.given["lengths"][:1])]
+    lanecast.json("complete", model, "--prompt", tiny.given["both"], *files, *CPU, *EXACT, "--logits", "logits.npy")
+    assert whole_error(digest(np.load(lanecast.folder / "logits.npy")), tiny.expected()["both"]) < 1e-3
+
+
+def test_granite_speech_is_not_heard_without_the_adapter_that_it_needs(lanecast):
+    tiny = case("granite_speech")
+    model = replace(tiny, config=tiny.config | {"has_lora_adapter": True}).write(lanecast.folder / "model")
+    sound = [*recordings(lanecast.folder, [4000]), *CPU]
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "has_lora_adapter", "encode", model, "--out", "out.npy", *sound)
 
 
 # For 1, 161 and 700 samples, by the formulas of transformers' processors. But those give Gemma 4 and Parakeet no frame
@@ -83,7 +107,7 @@ def test_what_does_not_go_together(lanecast, tiny, qwen):
 @pytest.mark.parametrize(
     ("changes", "code", "cause"),
     [
-        ({"clip.audio.projector_type": "glma"}, "UNSUPPORTED_ARCHITECTURE", "encoder glma"),
+        ({"clip.audio.projector_type": "ear"}, "UNSUPPORTED_ARCHITECTURE", "encoder ear"),
         ({"clip.audio.attention.head_count": 5}, "INVALID_MODEL", "heads"),
         ({"clip.audio.num_mel_bins": 0}, "INVALID_MODEL", "num_mel_bins: it is 0"),
         ({"clip.audio.num_mel_bins": 80}, "INVALID_MODEL", "conv_out"),

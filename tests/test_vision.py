@@ -1,5 +1,6 @@
 """Each family of vision encoders, from safetensors and from GGUF, against what its reference made of a tiny one."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from support.vision import CASES, SWEEP, case, checksum, images, picture
 EVERY_FORM = [(name, form) for name in CASES for form in case(name).forms]
 # Between them: every block, every kind of position, and every hook of the decoder.
 VARIED = ["gemma3", "internvl", "qwen25vl", "qwen3vl", "minicpmv4_6", "granite4_vision", "mobilenetv5"]
+VARIED += ["paddleocr", "minicpmv", "minimax_m3"]
 RUNS = [(name, form, "cpu") for name, form in EVERY_FORM]
 RUNS += [
     (name, form, "gpu") if name in VARIED else only_full(name, form, "gpu") for name, form in dict(EVERY_FORM).items()
@@ -87,3 +89,67 @@ def test_an_image_of_16384_patches_under_default_limits(lanecast):
     picture(1792, 1792).crop((0, 0, 224, 224)).save(lanecast.folder / "corner.png")
     corner = lanecast.encode(model, "--image", "corner.png", "--backend", "cpu")
     assert whole_error(got.reshape(64, 64, -1)[:8, :8].reshape(64, -1), corner) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "cause"),
+    [
+        ({"clip.vision.image_size": 0}, "INVALID_MODEL", "image_size"),
+        ({"clip.vision.preproc_image_size": 2**31}, "INVALID_MODEL", "preproc_image_size"),
+        ({"general.name": "Other"}, "UNSUPPORTED_ARCHITECTURE", "custom"),
+    ],
+    ids=str,
+)
+def test_a_visionpsy_that_cannot_be_right(lanecast, changes, code, cause):
+    model = case("visionpsy_flash").write_gguf(lanecast.folder, **changes)
+    lanecast.fails(code, cause, "chat", model, "--mmproj", "mmproj.gguf", "--prompt", "hi")
+
+
+def test_a_visionpsy_whose_vocabulary_lacks_a_mark(lanecast):
+    tiny = case("visionpsy")
+    marks = ["<other>" if mark == "<row_2_col_1>" else mark for mark in tiny.marks]
+    model = replace(tiny, marks=marks).write_gguf(lanecast.folder)
+    lanecast.fails("TOKENIZER", "<row_2_col_1>", "chat", model, "--mmproj", "mmproj.gguf", "--prompt", "hi")
+
+
+def test_an_option_makes_flash_of_a_visionpsy_that_does_not_say_so(lanecast, sweep):
+    base, flash = case("visionpsy"), case("visionpsy_flash")
+    model = base.write_gguf(lanecast.folder)
+    assert base.sweep != flash.sweep
+    for file, want in list(zip(sweep, flash.sweep, strict=True))[::3]:
+        assert (
+            checksum(
+                lanecast.json("tokenize", model, "--text", base.image, "--image", file, "--image-upscale", "false")
+            )
+            == want
+        )
+
+
+def test_internlm2_is_llama_under_another_name(lanecast):
+    tiny = case("llava")
+    metadata = {key.replace("llama.", "internlm2."): it for key, it in tiny.files["model"]["metadata"].items()}
+    decoder = tiny.files["model"] | {"metadata": metadata | {"general.architecture": ["STRING", "internlm2"]}}
+    model = replace(tiny, files=tiny.files | {"model": decoder}).write_gguf(lanecast.folder)
+    options = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32", "--backend", "cpu"]
+    reply = lanecast.json("complete", model, "--prompt", tiny.prompt, *images(lanecast.folder, tiny.sizes), *options)
+    assert reply["tokens"] == tiny.continuation
+
+
+def test_an_encoder_has_matrix_units_where_its_decoder_has(lanecast):
+    tiny = case("qwen25vl")
+    if driver := os.environ.get("MATRIX_DRIVER"):
+        lanecast.env["VK_ICD_FILENAMES"] = driver
+    tiny.write_gguf(lanecast.folder, quantized=True)
+    image = images(lanecast.folder, tiny.sizes[1:])
+    exact = lanecast.encode("mmproj.gguf", *image, "--backend", "cpu")
+    assert whole_error(lanecast.encode("mmproj.gguf", *image, "--kv-cache", "f32"), exact) < 2e-5
+    assert 5e-5 < whole_error(lanecast.encode("mmproj.gguf", *image), exact) < 5e-3
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "gguf" in case(name).forms])
+def test_each_family_chats(lanecast, name):
+    """The template knows nothing of images, so each family's own marks must stand in."""
+    tiny = case(name)
+    model, image = tiny.write_gguf(lanecast.folder), images(lanecast.folder, tiny.sizes[:1])
+    reply = lanecast.json("chat", model, "--prompt", "hi", *image, "--max-tokens", 1, "--backend", "cpu")
+    assert reply["usage"]["prompt_tokens"] > len(tiny.expected()["0"])

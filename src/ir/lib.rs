@@ -107,6 +107,8 @@ pub struct Graph {
     pub updates: Vec<Value>,
     /// The longest sequence that the graph's position tables cover.
     pub positions: Option<usize>,
+    /// For an encoder whose decoder may round its activations: that it may too. The passes do not keep it.
+    pub may_round: bool,
     guards: Option<Rc<Guards>>,
     parts: usize,
 }

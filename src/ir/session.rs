@@ -1,6 +1,7 @@
 //! How a graph is run, whichever backend runs it.
 
 use std::any::Any;
+use std::ops::Range;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -22,6 +23,13 @@ pub enum Data {
     Device(Rc<dyn Any>),
 }
 
+/// Some bytes of a tensor, and where they go in another.
+pub struct Splice {
+    pub from: Data,
+    pub bytes: Range<usize>,
+    pub to: usize,
+}
+
 impl From<Vec<u8>> for Data {
     fn from(bytes: Vec<u8>) -> Self {
         Self::Host(Rc::new(bytes))
@@ -31,6 +39,18 @@ impl From<Vec<u8>> for Data {
 impl Data {
     pub fn of<T: bytemuck::Pod>(values: &[T]) -> Self {
         bytemuck::pod_collect_to_vec::<T, u8>(values).into()
+    }
+
+    /// An input of `length` bytes, of which only those of `splices` may be read. Those on a device stay there.
+    pub fn spliced(length: usize, splices: Vec<Splice>) -> Self {
+        if splices.iter().any(|splice| splice.from.bytes().is_none()) {
+            return Self::Device(Rc::new(splices));
+        }
+        let mut all = vec![0; length];
+        for Splice { from, bytes, to } in splices {
+            all[to..][..bytes.len()].copy_from_slice(&from.bytes().unwrap_or_default()[bytes]);
+        }
+        all.into()
     }
 
     /// `None` unless they are on the host.

@@ -74,6 +74,13 @@ impl Rotary {
         Ok(Angles::new(cos.slice(0, first, count)?, sin.slice(0, first, count)?))
     }
 
+    /// Of the first `count` positions, where that may vary. Past the table's `positions`, the last repeats.
+    pub fn up_to(&self, positions: usize, count: &Dim) -> Result<Angles> {
+        let rows = |table: Value| tabulate(DType::F32, &dims![count, self.pairs()], table.at(Expr::position(2)));
+        let [cos, sin] = self.tables(positions)?;
+        Ok(Angles::new(rows(cos)?, rows(sin)?))
+    }
+
     /// Of the tokens of a decoder's step.
     pub fn step(&self, positions: &StepPositions) -> Result<Angles> {
         let is_stretched = positions.context > self.original;

@@ -3,9 +3,9 @@
 use lanecast_ir::{DType, Graph, Node, Op};
 use lanecast_kernels::Arithmetic;
 
-/// Only one whose caches are as coarse, or that has none and is of f16 itself.
+/// Only one whose caches are as coarse, or that has none and has leave or is of f16 itself.
 pub fn may_round(graph: &Graph) -> bool {
-    has_coarse_caches(graph).unwrap_or_else(|| has_half_activations(graph))
+    has_coarse_caches(graph).unwrap_or_else(|| graph.may_round || has_half_activations(graph))
 }
 
 pub fn allowed(graph: &Graph, offered: Arithmetic) -> Arithmetic {

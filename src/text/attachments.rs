@@ -6,7 +6,7 @@ use std::rc::Rc;
 use lanecast_base::{Result, ensure, sort};
 use lanecast_media::image::Size;
 
-use super::{Text, guard};
+use super::{Embeddings, Text, guard};
 
 /// Each kind in the order of its placeholders in a text.
 #[derive(Clone, Debug, Default)]
@@ -64,9 +64,7 @@ pub struct Attachment {
     pub digest: [u8; 32],
     /// Of an image.
     pub size: Size,
-    /// Of a token.
-    pub width: usize,
-    pub embeddings: Vec<f32>,
+    pub embeddings: Embeddings,
 }
 
 /// A run of a prompt's tokens that are rows of an attachment.
@@ -87,12 +85,6 @@ pub struct TokenRun {
 pub struct Attachments {
     pub all: Vec<Rc<Attachment>>,
     pub runs: Vec<TokenRun>,
-}
-
-impl Attachment {
-    pub fn tokens(&self) -> usize {
-        self.embeddings.len() / self.width
-    }
 }
 
 impl TokenRun {

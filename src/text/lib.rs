@@ -12,6 +12,7 @@ mod attachments;
 mod chat;
 mod contents;
 mod defaults;
+mod embeddings;
 mod ends;
 mod gguf;
 mod guard;
@@ -26,6 +27,7 @@ pub use attachments::{Attachment, Attachments, Escaped, Files, Insertion, MediaT
 use chat::ProbedTemplate;
 pub use chat::{Conversation, Message, schema_request, text_part};
 pub use defaults::GenerationConfig;
+pub use embeddings::Embeddings;
 pub use input_template::{InputTemplate, MessageForm, TemplateInput};
 use lanecast_base::{Error, Result, ensure, error, parts};
 use lanecast_io::format::gguf::Metadata;

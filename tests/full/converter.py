@@ -66,7 +66,7 @@ def origin(name: str, data: NDArray[Any], weights: Weights) -> list[Any]:
     likely = [source for source, weight in weights.items() if (weight.astype(data.dtype) == first).any()]
     for sources, depth in [(list(weights), 1), (likely, 2), (likely, 3)]:
         for steps, source in product(product(DERIVATIONS, repeat=depth), sources):
-            with suppress(ValueError, IndexError):
+            with suppress(ValueError, IndexError, TypeError):
                 made = weights[source]
                 for step in steps:
                     made = DERIVATIONS[step](made)

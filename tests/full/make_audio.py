@@ -240,11 +240,15 @@ def lfm2a() -> tuple[dict[str, Any], list[int]]:
 
 def make_with_libmtmd(name: str, folder: Path) -> None:
     mmproj, lengths = {"ultravox": ultravox, "lfm2a": lfm2a}[name]()
+    hold_to_libmtmd(name, mmproj, {"lengths": lengths}, folder)
+
+
+def hold_to_libmtmd(name: str, mmproj: dict[str, Any], given: Any, folder: Path) -> None:
     text = numbered("blk", 1, shapes.gated_layer(64, 64, 64, "attn_output attn_norm ffn_norm"))
     text |= plain("token_embd", 320, 64) | plain("output_norm", 64)
     metadata = shapes.decoder_metadata("llama", 64, 4, 1) | {"llama.attention.layer_norm_rms_epsilon": 1e-5}
-    case = shapes.gguf_case(name, {"model": shapes.file(metadata, text), "mmproj": mmproj}, [], {"lengths": lengths})
-    pair = Pair(case.write_gguf(folder))
+    case = shapes.gguf_case(name, {"model": shapes.file(metadata, text), "mmproj": mmproj}, [], given)
+    pair, lengths = Pair(case.write_gguf(folder)), given["lengths"]
     shapes.save(case, **{str(index): digest(pair.encode(babble(length))) for index, length in enumerate(lengths)})
 
 

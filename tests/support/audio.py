@@ -1,6 +1,6 @@
 """A tiny random model of each family that hears or speaks, and what its reference makes of it.
 
-full/make_audio.py, full/make_speech.py and full/make_whisper.py write the fixtures.
+full/make_audio.py, full/make_more_audio.py, full/make_speech.py and full/make_whisper.py write the fixtures.
 """
 
 import json
@@ -62,6 +62,8 @@ def audio_tensor(text_type: str, name: str, shape: list[int]) -> Any:
         return random.normal(0, 0.6 / np.prod(shape[1:]) ** 0.5, shape)
     if len(shape) == 3 and not re.search("codebook|code.embd|code.head|vision", name):
         return random.normal(0, 1.3 / np.prod(shape[1:]) ** 0.5, shape)
+    if "rvq.codebook" in name:
+        return random.normal(0, 0.5, shape)
     if re.search("running_mean|emb_mean|bias_[uv]", name):
         return random.normal(0, 0.3, shape)
     return tensor("" if "audio_tower" in name else text_type, name, shape)

@@ -42,6 +42,7 @@ DERIVATIONS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "pairs in heads of 16": lambda it: swap_rows(it, (2, 8)),
     "halves in heads of 16": lambda it: swap_rows(it, (8, 2)),
     "halves in half of heads of 16": in_heads([0, 2, 4, 6, 1, 3, 5, 7, *range(8, 16)]),
+    "pairs in half of heads of 16": in_heads([0, 4, 1, 5, 2, 6, 3, 7, *range(8, 16)]),
     "two axes in heads of 16": but_for_values(in_heads([0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15])),
     "three axes in heads of 80": in_heads([*np.arange(78).reshape(2, 3, 13).swapaxes(0, 1).ravel().tolist(), 78, 79]),
     "in 4 heads": lambda it: it.reshape(4, -1, it.shape[-1]),

@@ -5,7 +5,9 @@ use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use super::Gpu;
 use lanecast_base::{Result, error};
+use lanecast_ir::session::{Data, Splice};
 
 /// The bytes in a device's buffers.
 #[derive(Default)]
@@ -72,5 +74,18 @@ pub fn copy(encoder: &mut wgpu::CommandEncoder, from: &dyn Any, to: &wgpu::Buffe
     }
     let from: &Buffer = from.downcast_ref().ok_or_else(|| error!(Internal, "an input is of another backend"))?;
     encoder.copy_buffer_to_buffer(from, 0, to, 0, from.size().min(to.size()));
+    Ok(())
+}
+
+/// Fills the input that starts at `origin` from a `Data::spliced`, at once.
+pub fn splice(gpu: &Gpu, splices: &[Splice], to: &wgpu::Buffer, origin: usize) -> Result<()> {
+    let mut encoder = gpu.encoder();
+    for splice in splices {
+        let from = if let Data::Device(from) = &splice.from { from.downcast_ref::<Buffer>() } else { None };
+        let from = from.ok_or_else(|| error!(Internal, "an input is of another backend"))?;
+        let [first, place, length] = [splice.bytes.start, origin + splice.to, splice.bytes.len()].map(|it| it as u64);
+        encoder.copy_buffer_to_buffer(from, first, to, place, length);
+    }
+    gpu.queue.submit([encoder.finish()]);
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use futures::channel::oneshot;
 use lanecast_base::{Reporter, Result, bail, ensure};
+use lanecast_ir::session::Splice;
 use lanecast_ir::session::{TensorMap, missing_input};
 use lanecast_ir::{Bindings, Graph, Name};
 use lanecast_kernels::VECTOR_TOKENS;
@@ -89,7 +90,7 @@ impl Replay {
         self.programs.reserve(at, at.past + at.new).await.map(|()| at)
     }
 
-    /// Writes a step's inputs. Those that are on the device need an encoder.
+    /// Writes a step's inputs. Whole tensors on the device need an encoder.
     fn begin(
         &mut self,
         at: Bindings,
@@ -102,6 +103,9 @@ impl Replay {
             let buffer = &memory.buffers()[buffer];
             match (data, encoder.as_deref_mut().filter(|_| self.slot == 0)) {
                 (Data::Host(bytes), _) => gpu.write(buffer, (self.slot * stride) as u64, bytes),
+                (Data::Device(from), _) if let Some(splices) = from.downcast_ref::<Vec<Splice>>() => {
+                    super::buffer::splice(gpu, splices, buffer, self.slot * stride)?
+                }
                 (Data::Device(from), Some(encoder)) => super::buffer::copy(encoder, &**from, buffer)?,
                 (Data::Device(_), None) => bail!(Internal, "a slot's inputs must be on the host"),
             }

@@ -68,7 +68,7 @@ pub enum KvCache {
 }
 
 impl KvCache {
-    fn storage(self) -> Storage {
+    pub(super) fn storage(self) -> Storage {
         match self {
             Self::F32 => Storage::F32,
             Self::F16 => Storage::F16,

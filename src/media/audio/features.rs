@@ -2,7 +2,7 @@
 
 use super::mel::{MelScale, MelSpectrogram, hann};
 
-/// Of all models that take speech in.
+/// Of nearly all models that take speech in.
 pub const SAMPLE_RATE: usize = 16000;
 
 /// The samples from one frame to the next.
@@ -20,6 +20,10 @@ pub enum FeatureExtractor {
     /// Parakeet's as llama.cpp has them: with a periodic window, other guards and one more frame, of zeros.
     Lfm2,
     Gemma4,
+    /// Whisper's on another scale, and always an even number of frames.
+    Granite,
+    /// Of MiMo-Audio, at 24 kHz.
+    Mimo,
     /// Of the voices of Qwen3-TTS, at 24 kHz.
     Ecapa,
 }
@@ -43,6 +47,8 @@ impl FeatureExtractor {
                 [features, vec![0.0; mels]].concat()
             }
             Self::Gemma4 => gemma4(&samples, mels),
+            Self::Granite => granite(&samples, mels),
+            Self::Mimo => mimo(&samples, mels),
             Self::Ecapa => ecapa(&samples, mels),
         }
     }
@@ -65,6 +71,24 @@ fn whisper(samples: &[f32], mels: usize) -> Vec<f32> {
     let spectrogram = MelSpectrogram { fft_size: 400, ..spectrogram(mels, hann(400, 400)) };
     let mut levels = spectrogram.compute(&reflect_padded(samples, 200));
     levels.truncate(samples.len() / HOP_LENGTH * mels);
+    within_80_decibels(levels)
+}
+
+fn granite(samples: &[f32], mels: usize) -> Vec<f32> {
+    let spectrogram = MelSpectrogram { scale: MelScale::Htk, ..spectrogram(mels, hann(400, 400)) };
+    let mut features = within_80_decibels(spectrogram.compute(&reflect_padded(samples, 200)));
+    features.truncate(features.len() - features.len() % (2 * mels));
+    features
+}
+
+fn mimo(samples: &[f32], mels: usize) -> Vec<f32> {
+    let window = hann(960, 960);
+    let spectrogram =
+        MelSpectrogram { rate: 24000, mels, scale: MelScale::Htk, fft_size: 960, window, hop: 240, is_power: false };
+    mapped(spectrogram.compute(&reflect_padded(samples, 480)), &|level| level.max(1e-7).ln())
+}
+
+fn within_80_decibels(levels: Vec<f32>) -> Vec<f32> {
     let peak = levels.iter().copied().fold(0.0, f32::max);
     let floor = (peak * 1e-8).max(1e-10);
     mapped(levels, &|level| level.max(floor).log10() / 4.0 + 1.0)

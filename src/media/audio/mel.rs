@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustfft::Fft;
 use rustfft::FftDirection::Forward;
 use rustfft::algorithm::MixedRadixSmall;
-use rustfft::algorithm::butterflies::{Butterfly2, Butterfly4, Butterfly5};
+use rustfft::algorithm::butterflies::{Butterfly2, Butterfly3, Butterfly4, Butterfly5};
 use rustfft::num_complex::Complex;
 
 pub struct MelSpectrogram {
@@ -34,10 +34,11 @@ pub fn hann(length: usize, period: usize) -> Vec<f32> {
     (0..length).map(|at| (0.5 - 0.5 * (TAU * at as f64 / period as f64).cos()) as f32).collect()
 }
 
-/// Of a size whose factors are 2 and 5. The planner would bring all of its algorithms into the wasm module.
+/// Of a size whose factors are 2, 5 and at most one 3. The planner would bring all of its algorithms into the wasm module.
 fn fft(size: usize) -> Arc<dyn Fft<f32>> {
     match size {
         2 => Arc::new(Butterfly2::new(Forward)),
+        3 => Arc::new(Butterfly3::new(Forward)),
         4 => Arc::new(Butterfly4::new(Forward)),
         5 => Arc::new(Butterfly5::new(Forward)),
         _ => {

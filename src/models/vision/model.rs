@@ -2,9 +2,11 @@
 
 use lanecast_base::Result;
 use lanecast_io::format::ModelFile;
+use lanecast_ir::session::Data;
 use lanecast_ir::{Dim, Graph};
 use lanecast_media::image::{Image, Size};
 use lanecast_nn::{Weights, output, trace};
+use lanecast_text::Embeddings;
 
 use super::layout::{Sheet, cells};
 use super::tile::{Cutout, MAX_FLOATS, Patches, Tile, TileFeed};
@@ -80,28 +82,30 @@ impl VisionModel {
         layout
     }
 
-    /// The embeddings of `image`. `run` gives the graph's output for a batch.
+    /// The embeddings of `image`. `run` gives the graph's output for a batch, and how many rows that has.
     pub async fn encode(
         &self,
         image: &Image,
-        mut run: impl AsyncFnMut(TileInputs) -> Result<Vec<f32>>,
-    ) -> Result<Vec<f32>> {
+        mut run: impl AsyncFnMut(TileInputs) -> Result<(Data, usize)>,
+    ) -> Result<Embeddings> {
         let Layout { sheets, arrangement, .. } = self.layout(image.size, 0, 1);
         let images = render(&sheets, image);
         let tiles = Vec::from_iter(sheets.iter().zip(&images).flat_map(|(sheet, image)| cut(image, sheet.grid)));
-        let mut all = Vec::new();
-        // Where the rows of each tile start.
-        let mut starts = Vec::new();
+        let mut by_tile = Vec::new();
         for batch in tiles.chunk_by(|a, b| a.size == b.size).flat_map(|equal| equal.chunks(self.batch(equal[0].size))) {
             let patches = Patches::new(&self.preprocessor, batch);
             let tensors = self.feeds.iter().map(|(name, feed)| (*name, feed(&patches))).collect();
-            let rows = run(TileInputs { counts: patches.counts(), tensors }).await?;
-            starts.extend((0..batch.len()).map(|tile| all.len() + tile * (rows.len() / batch.len())));
-            all.extend(rows);
+            let (data, rows) = run(TileInputs { counts: patches.counts(), tensors }).await?;
+            let each = rows / batch.len();
+            by_tile.extend((0..batch.len()).map(|tile| (data.clone(), tile * each..(tile + 1) * each)));
         }
-        let Some(arrangement) = arrangement else { return Ok(all) };
-        let row = |[tile, row]: Size| &all[starts[tile] + row * self.width..][..self.width];
-        Ok(arrangement.into_iter().map(row).collect::<Vec<_>>().concat())
+        let Some(arrangement) = arrangement else { return Ok(Embeddings::new(self.width, by_tile)) };
+        let runs = arrangement.chunk_by(|&[tile, row], &next| next == [tile, row + 1]).map(|run| {
+            let (data, rows) = &by_tile[run[0][0]];
+            let first = rows.start + run[0][1];
+            (data.clone(), first..first + run.len())
+        });
+        Ok(Embeddings::new(self.width, runs.collect()))
     }
 
     /// Those for which a plan serves most tiles.

@@ -105,19 +105,6 @@ pub const VISION_TENSORS: Aliases = &[
     ("out_linear", "linear"),
     ("qformer.layernorm", "post_norm"),
     ("qformer.encoder.layer.0", ""),
-    ("attention.attention.query", "self_attn_q"),
-    ("attention.attention.key", "self_attn_k"),
-    ("attention.attention.value", "self_attn_v"),
-    ("attention.output.dense", "self_attn_out"),
-    ("attention.output.LayerNorm", "self_attn_norm"),
-    ("crossattention.attention.query", "cross_attn_q"),
-    ("crossattention.attention.key", "cross_attn_k"),
-    ("crossattention.attention.value", "cross_attn_v"),
-    ("crossattention.output.dense", "cross_attn_out"),
-    ("crossattention.output.LayerNorm", "cross_attn_norm"),
-    ("intermediate_query.dense", "ffn_up"),
-    ("output_query.dense", "ffn_down"),
-    ("output_query.LayerNorm", "ffn_norm"),
 ];
 
 /// Their keys after `clip.`, for those of the model, its tower and its image processor.

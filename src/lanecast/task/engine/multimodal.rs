@@ -1,6 +1,6 @@
 //! What a step tells a decoder about the images and recordings in its sequence: input embeddings and position ids.
 
-use lanecast_backend::TensorMap;
+use lanecast_backend::{Data, TensorMap};
 use lanecast_ir::names::{INPUT_EMBEDDINGS, POSITION_IDS};
 use lanecast_ir::{Bindings, Graph, Op};
 use lanecast_text::Attachments;
@@ -43,19 +43,21 @@ impl Multimodal {
             let [rows, columns] = run.grid;
             let attachment = &attachments.all[run.attachment];
             let kind = if run.is_sound || run.is_special { -1 } else { run.attachment as i32 + 1 };
-            for token in tokens.start.max(past)..tokens.end.min(past + new) {
+            let here = tokens.start.max(past)..tokens.end.min(past + new);
+            let first = run.first + here.start - tokens.start;
+            embeddings.extend(attachment.embeddings.splices(first..first + here.len(), here.start - past, width));
+            for token in here {
                 let index = token - tokens.start;
                 let offsets = if run.is_sound { [index; 3] } else { [0, index / columns, index % columns] };
                 let [time, down, across] = offsets.map(|offset| shift + offset as i32 - index as i32);
                 position_ids[token - past] = [kind, time, down, across, pooled - index as i32];
-                embeddings.resize((token - past) * width, 0.0);
-                embeddings.extend(&attachment.embeddings[(run.first + index) * attachment.width..][..attachment.width]);
             }
             shift += rows.max(columns) as i32 - tokens.len() as i32;
             pooled += 1 - tokens.len() as i32;
             position_ids[tokens.end.saturating_sub(past).min(new)..].fill([0, shift, shift, shift, pooled]);
         }
-        embeddings.resize(new * width, 0f32);
-        TensorMap::new().with(POSITION_IDS, position_ids.as_flattened()).with(INPUT_EMBEDDINGS, &embeddings)
+        let mut inputs = TensorMap::new().with(POSITION_IDS, position_ids.as_flattened());
+        inputs.insert(INPUT_EMBEDDINGS, Data::spliced(new * width * size_of::<f32>(), embeddings));
+        inputs
     }
 }

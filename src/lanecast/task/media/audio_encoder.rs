@@ -7,13 +7,13 @@ use lanecast_base::{Reporter, Result, ensure, parts};
 use lanecast_io::format::ModelFile;
 use lanecast_io::source::{Location, Store};
 use lanecast_ir::{Dim, Graph, Symbol};
-use lanecast_media::audio::{Recording, SAMPLE_RATE};
+use lanecast_media::audio::Recording;
 use lanecast_media::image::Size;
-use lanecast_models::InputEmbeddings;
-use lanecast_models::audio::encoder::{AudioEncoder, AudioPiece};
+use lanecast_models::audio::encoder::{AudioEncoder, AudioPiece, FAMILIES, MORE_FAMILIES};
 use lanecast_models::audio::speech::VoiceEncoder;
+use lanecast_models::{InputEmbeddings, Shelf};
 use lanecast_onnx::Check;
-use lanecast_text::{MediaTokens, Passage};
+use lanecast_text::{Embeddings, MediaTokens, Passage};
 use tokio::sync::Mutex;
 
 use super::mmproj::open_alone;
@@ -24,14 +24,14 @@ use crate::task::{LoadOptions, speak};
 /// Its samples and features are held whole.
 const MAX_MINUTES: usize = 30;
 
-/// A plan for this many serves all.
-const USUAL_ROWS: usize = 128;
-
 pub async fn open(file: &ModelFile, location: &Location) -> Result<Option<Box<dyn MediaEncoder>>> {
-    if !AudioEncoder::may_be_in(file, location).await? {
-        return Ok(None);
+    let open =
+        async |families| Ok(AudioEncoder::open(families, file, location).await?.map(|model| Box::new(model) as _));
+    match AudioEncoder::shelf(file, location).await? {
+        Some(Shelf::Usual) => parts::multimodal(async || open(FAMILIES).await).await,
+        Some(Shelf::More) => parts::more_multimodal(async || open(MORE_FAMILIES).await).await,
+        None => Ok(None),
     }
-    parts::multimodal(async || Ok(AudioEncoder::open(file, location).await?.map(|model| Box::new(model) as _))).await
 }
 
 /// What an audio encoder hands its decoder for a recording, and how wide each token of that is. The encoder of a
@@ -65,10 +65,6 @@ impl MediaEncoder for AudioEncoder {
         self.family.special_tokens.map(String::from).into()
     }
 
-    fn width(&self) -> usize {
-        self.width
-    }
-
     fn input_embeddings(&self, _: &ModelFile) -> Result<InputEmbeddings> {
         Ok(InputEmbeddings::plain(self.width))
     }
@@ -87,20 +83,21 @@ impl MediaEncoder for AudioEncoder {
     }
 
     async fn prepare(&self, traces: &mut SizedTraces) -> Result<()> {
-        traces.prepare(self, [USUAL_ROWS, 1]).await
+        traces.prepare(self, [self.usual_size(), 1]).await
     }
 
-    async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Vec<f32>)> {
+    async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Embeddings)> {
         let pieces = pieces(self, file).await?;
-        check_room(tokens(&pieces), room)?;
-        let mut rows = Vec::new();
+        let all = tokens(&pieces);
+        check_room(all, room)?;
+        let mut runs = Vec::new();
         for AudioPiece { inputs, size, tokens } in pieces {
             let mut traces = traces.lock().await;
             // The one trace must not be made for a short piece, whose kernels would not suit the others.
             self.prepare(&mut traces).await?;
-            rows.extend(traces.run(self, [size, 1], &inputs).await?.into_iter().take(tokens * self.width));
+            runs.push((traces.run(self, [size, 1], &inputs).await?.data, 0..tokens));
         }
-        Ok(([1, rows.len() / self.width], rows))
+        Ok(([1, all], Embeddings::new(self.width, runs)))
     }
 }
 
@@ -116,8 +113,9 @@ impl Traceable for AudioEncoder {
 }
 
 async fn pieces(encoder: &AudioEncoder, file: &[u8]) -> Result<Vec<AudioPiece>> {
-    let most = MAX_MINUTES * 60 * SAMPLE_RATE;
-    let samples = Recording::decode(file, SAMPLE_RATE, most).await?;
+    let rate = encoder.family.sample_rate;
+    let most = MAX_MINUTES * 60 * rate;
+    let samples = Recording::decode(file, rate, most).await?;
     ensure!(samples.len() <= most, InvalidAudio, "it is longer than {MAX_MINUTES} minutes");
     let pieces = encoder.pieces(&samples);
     ensure!(!pieces.is_empty(), InvalidAudio, "it has {} samples, which are too few for a token", samples.len());

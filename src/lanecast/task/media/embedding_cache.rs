@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use lanecast_base::{Result, ensure};
 use lanecast_media::image::Size;
-use lanecast_text::{Attachment, CacheScope};
+use lanecast_text::{Attachment, CacheScope, Embeddings};
 use sha2::{Digest, Sha256};
 
 /// Of those that are kept beside the ones that some prompt still holds.
@@ -16,13 +16,12 @@ const KEPT_FLOATS: usize = 1 << 24;
 pub struct EmbeddingCache(RefCell<Vec<Rc<Attachment>>>);
 
 impl EmbeddingCache {
-    /// `encode` gives an attachment's size, and embeddings that are `width` wide.
+    /// `encode` gives an attachment's size and embeddings. The decoder notices those on a GPU that are not finite.
     pub async fn get(
         &self,
         file: &[u8],
         scope: CacheScope,
-        width: usize,
-        encode: impl Future<Output = Result<(Size, Vec<f32>)>>,
+        encode: impl Future<Output = Result<(Size, Embeddings)>>,
     ) -> Result<Rc<Attachment>> {
         let digest: [u8; 32] = Sha256::new().chain_update(scope).chain_update(file).finalize().into();
         let known = self.0.borrow_mut().extract_if(.., |known| known.digest == digest).next();
@@ -30,16 +29,20 @@ impl EmbeddingCache {
             Some(attachment) => attachment,
             None => {
                 let (size, embeddings) = encode.await?;
-                let is_finite = embeddings.iter().all(|value| value.is_finite());
+                let is_finite = embeddings.values().iter().all(|value| value.is_finite());
                 ensure!(is_finite, NonFiniteLogits, "its embeddings are not finite; the encoder's weights are damaged");
-                Rc::new(Attachment { digest, size, width, embeddings })
+                Rc::new(Attachment { digest, size, embeddings })
             }
         };
         let mut all = self.0.borrow_mut();
         let mut spare = 0;
         all.push(attachment.clone());
         for index in (0..all.len()).rev() {
-            spare += if Rc::strong_count(&all[index]) > 1 { 0 } else { all[index].embeddings.len() };
+            spare += if Rc::strong_count(&all[index]) > 1 {
+                0
+            } else {
+                all[index].embeddings.tokens() * all[index].embeddings.width
+            };
             if spare > KEPT_FLOATS && Rc::strong_count(&all[index]) == 1 {
                 all.remove(index);
             }
@@ -52,8 +55,9 @@ impl EmbeddingCache {
 fn a_file_is_remembered_only_within_its_scope() {
     let cache = EmbeddingCache::default();
     let embedding = |scope, value: f32| {
-        let encode = async move { Ok(([1, 1], vec![value])) };
-        pollster::block_on(cache.get(b"file", [scope; 32], 1, encode)).unwrap().embeddings[0]
+        let encode =
+            async move { Ok(([1, 1], Embeddings::new(1, vec![(lanecast_backend::Data::of(&[value]), 0..1)]))) };
+        pollster::block_on(cache.get(b"file", [scope; 32], encode)).unwrap().embeddings.values()[0]
     };
     assert_eq!([embedding(0, 1.0), embedding(1, 2.0), embedding(0, 3.0)], [1.0, 2.0, 1.0]);
 }

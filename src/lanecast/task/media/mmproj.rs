@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use lanecast_backend::Place;
 use lanecast_base::{Error, Reporter, Result, ensure, error};
 use lanecast_io::format::{self, Content, ModelFile};
 use lanecast_io::source::{Location, Store};
@@ -81,10 +82,16 @@ impl Modality {
     ) -> Result<(Vec<f32>, usize)> {
         let encoder =
             self.open(model, location, options.image_upscale).await?.ok_or_else(|| lacking(model, &[self]))?;
-        let encoder = LoadedEncoder::new(encoder, options.open_device(&[], store, reporter).await?, options, reporter);
+        let encoder = LoadedEncoder::new(
+            encoder,
+            options.open_device(&[], store, reporter).await?,
+            Place::Host,
+            options,
+            reporter,
+        );
         let attachment = encoder.encode(file, usize::MAX, CacheScope::default()).await?;
         location.keep().await?;
-        Ok((attachment.embeddings.clone(), attachment.width))
+        Ok((attachment.embeddings.values(), attachment.embeddings.width))
     }
 }
 

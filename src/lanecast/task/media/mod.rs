@@ -13,13 +13,13 @@ use std::rc::Rc;
 use async_trait::async_trait;
 pub use audio_encoder::encode_audio;
 use embedding_cache::EmbeddingCache;
-use lanecast_backend::Device;
+use lanecast_backend::{Device, Place};
 use lanecast_base::{Error, Reporter, Result, bail, ensure};
 use lanecast_io::format::ModelFile;
 use lanecast_io::source::Location;
 use lanecast_media::image::Size;
 use lanecast_models::InputEmbeddings;
-use lanecast_text::{Attachment, CacheScope, Files, MediaTokens, Passage};
+use lanecast_text::{Attachment, CacheScope, Embeddings, Files, MediaTokens, Passage};
 use tokio::sync::Mutex;
 pub use vision_encoder::encode_image;
 
@@ -87,9 +87,6 @@ pub trait MediaEncoder {
     /// Those that the vocabulary must have.
     fn special_tokens(&self) -> Vec<String>;
 
-    /// Of a token's embeddings.
-    fn width(&self) -> usize;
-
     /// What the `decoder` needs to take its tokens.
     fn input_embeddings(&self, decoder: &ModelFile) -> Result<InputEmbeddings>;
 
@@ -105,7 +102,7 @@ pub trait MediaEncoder {
     async fn prepare(&self, traces: &mut SizedTraces) -> Result<()>;
 
     /// A file's size and embeddings, unless it has more tokens than there is `room` for.
-    async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Vec<f32>)>;
+    async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Embeddings)>;
 }
 
 /// For each modality an encoder, or the reason why there is none.
@@ -162,7 +159,8 @@ impl OpenEncoders {
     ) -> Result<MultimodalEncoders> {
         let mut loaded = MultimodalEncoders::default();
         for ((slot, encoder), reporter) in loaded.0.iter_mut().zip(self.0).zip(reporters) {
-            *slot = encoder.map(|encoder| LoadedEncoder::new(encoder, device.sibling(), options, reporter));
+            *slot =
+                encoder.map(|encoder| LoadedEncoder::new(encoder, device.sibling(), Place::Device, options, reporter));
             if let Ok(own) = slot {
                 own.encoder.prepare(own.traces.get_mut()).await?;
             }
@@ -172,16 +170,25 @@ impl OpenEncoders {
 }
 
 impl LoadedEncoder {
-    fn new(encoder: Box<dyn MediaEncoder>, device: Device, options: &LoadOptions, reporter: &Reporter) -> Self {
-        let traces = SizedTraces::new(Loader::new(device, options.clone(), reporter.clone()), KEPT_TRACES);
+    fn new(
+        encoder: Box<dyn MediaEncoder>,
+        device: Device,
+        place: Place,
+        options: &LoadOptions,
+        reporter: &Reporter,
+    ) -> Self {
+        let mut loader = Loader::new(device, options.clone(), reporter.clone());
+        loader.place = place;
+        loader.may_round = options.kv_cache.storage().is_coarse();
+        let traces = SizedTraces::new(loader, KEPT_TRACES);
         Self { encoder, traces: traces.into(), cache: EmbeddingCache::default() }
     }
 
     /// `room` is the most tokens that it may have.
     async fn encode(&self, file: &[u8], room: usize, scope: CacheScope) -> Result<Rc<Attachment>> {
         let encode = self.encoder.encode(&self.traces, file, room);
-        let attachment = self.cache.get(file, scope, self.encoder.width(), encode).await?;
-        check_room(attachment.tokens(), room).map(|()| attachment)
+        let attachment = self.cache.get(file, scope, encode).await?;
+        check_room(attachment.embeddings.tokens(), room).map(|()| attachment)
     }
 }
 

@@ -124,7 +124,7 @@ impl Model {
         for file in MediaFile::all(files) {
             let loaded = self.multimodal.get(file.modality)?;
             let attachment = loaded.encode(file.bytes, room, scope).await.map_err(|error| file.blame(error))?;
-            room -= attachment.tokens();
+            room -= attachment.embeddings.tokens();
             insertions.push(file.insertion(&*loaded.encoder, attachment.size));
             all.push(attachment);
         }

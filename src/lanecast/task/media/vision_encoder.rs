@@ -13,13 +13,13 @@ use lanecast_media::image::{Image, Size};
 use lanecast_models::vision::{self, TileInputs, VisionModel};
 use lanecast_models::{InputEmbeddings, Shelf};
 use lanecast_onnx::Check;
-use lanecast_text::{MediaTokens, Passage};
+use lanecast_text::{Embeddings, MediaTokens, Passage};
 use tokio::sync::Mutex;
 
 use super::mmproj::open_alone;
 use super::{MediaEncoder, Modality, check_room};
-use crate::task::LoadOptions;
 use crate::task::traces::{SizedTraces, Sizes, Traceable, exact, symbolic};
+use crate::task::{LoadOptions, Tensor};
 
 pub async fn open(
     file: &ModelFile,
@@ -60,10 +60,6 @@ impl MediaEncoder for VisionModel {
         VisionModel::special_tokens(self)
     }
 
-    fn width(&self) -> usize {
-        self.width
-    }
-
     fn input_embeddings(&self, decoder: &ModelFile) -> Result<InputEmbeddings> {
         VisionModel::input_embeddings(self, decoder)
     }
@@ -84,13 +80,14 @@ impl MediaEncoder for VisionModel {
         traces.prepare(self, self.usual_counts()).await
     }
 
-    async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Vec<f32>)> {
+    async fn encode(&self, traces: &Mutex<SizedTraces>, file: &[u8], room: usize) -> Result<(Size, Embeddings)> {
         let image = Image::decode(file).await?;
         let passages = self.passages(image.size, 0, 1);
         check_room(passages.iter().filter_map(Passage::grid).map(|[rows, cols]| rows * cols).sum(), room)?;
         let run = async |TileInputs { counts, tensors }| {
             let inputs = tensors.into_iter().map(|(name, words)| (name, Data::of(&words))).collect();
-            traces.lock().await.run(self, counts, &inputs).await
+            let Tensor { shape, data, .. } = traces.lock().await.run(self, counts, &inputs).await?;
+            Ok((data, shape.iter().product::<usize>() / self.width))
         };
         Ok((image.size, VisionModel::encode(self, &image, run).await?))
     }

@@ -14,6 +14,10 @@ const KEPT_SEGMENTS: usize = 8;
 pub struct Loader {
     pub device: Device,
     pub reporter: Reporter,
+    /// Where a sized trace leaves its output.
+    pub place: Place,
+    /// See `Graph::may_round`.
+    pub may_round: bool,
     options: LoadOptions,
     /// Segments of earlier runs, the latest last. Those before the first value that differs come out the same.
     spare: Vec<LoadedGraph>,
@@ -30,7 +34,7 @@ pub struct LoadedGraph {
 
 impl Loader {
     pub fn new(device: Device, options: LoadOptions, reporter: Reporter) -> Self {
-        Self { device, reporter, options, spare: Vec::new() }
+        Self { device, reporter, place: Place::Host, may_round: false, options, spare: Vec::new() }
     }
 
     pub async fn load(
@@ -52,7 +56,8 @@ impl Loader {
             Some(index) => self.spare.remove(index).session,
             None => {
                 let start = Instant::now();
-                let optimized = self.options.optimize(graph.clone(), self.device.hardware())?.graph;
+                let mut optimized = self.options.optimize(graph.clone(), self.device.hardware())?.graph;
+                optimized.may_round = self.may_round;
                 let [before, after] = [&graph, &optimized].map(|graph| graph.nodes().len());
                 let time = start.elapsed();
                 self.reporter

@@ -1,12 +1,13 @@
 //! Traces of a model that has no state, one output, and up to two sizes that vary: an encoder of text, images or audio.
 
 use async_trait::async_trait;
-use lanecast_backend::{Place, TensorMap};
+use lanecast_backend::TensorMap;
 use lanecast_base::{Result, error};
 use lanecast_ir::{Bindings, Dim, Graph, Guards, Symbol};
 use lanecast_onnx::Check;
 
 use super::{CachedTrace, Traces};
+use crate::task::Tensor;
 
 pub type Sizes = [usize; 2];
 
@@ -44,11 +45,11 @@ impl SizedTraces {
         Ok(())
     }
 
-    pub async fn run(&mut self, model: &dyn Traceable, sizes: Sizes, inputs: &TensorMap) -> Result<Vec<f32>> {
+    pub async fn run(&mut self, model: &dyn Traceable, sizes: Sizes, inputs: &TensorMap) -> Result<Tensor> {
         let mut trace = self.take_or_make(model, sizes).await?;
-        let outputs = trace.program.run(bindings(sizes), inputs).await?;
+        let mut outputs = trace.program.run(bindings(sizes), inputs).await?;
         self.keep(trace);
-        Ok(outputs[0].data.values())
+        Ok(outputs.swap_remove(0))
     }
 
     async fn take_or_make(&mut self, model: &dyn Traceable, sizes: Sizes) -> Result<CachedTrace<([Dim; 2], usize)>> {
@@ -63,7 +64,7 @@ impl SizedTraces {
             let guards = Guards::new(at);
             match model.build(Graph::guarded(guards.clone()), &shape).await {
                 Ok((graph, checks)) => {
-                    let output = (graph.ty(graph.outputs[0]).clone(), Place::Host);
+                    let output = (graph.ty(graph.outputs[0]).clone(), self.loader.place);
                     let program = self.loader.load(graph, at, vec![output], checks).await?;
                     return Ok(CachedTrace { key: (shape, class), guards, program });
                 }

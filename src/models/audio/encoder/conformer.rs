@@ -14,7 +14,7 @@ use crate::audio::FEATURES;
 pub const MAX_FRAMES: usize = 3000;
 
 /// `[2]`: how many of the frames are no padding, and how many of the tokens.
-const LENGTHS: &str = "lengths";
+pub const LENGTHS: &str = "lengths";
 
 /// `subsampling` is the frames of one token.
 pub fn pieces(features: &[f32], mels: usize, subsampling: usize) -> Vec<AudioPiece> {
@@ -75,4 +75,14 @@ pub fn depthwise_conv(weights: &Scope, x: Value, padding: Padding) -> Result<Val
     let term = kernel.at([channel, tap]) * x.at([&0.into(), &source, channel]);
     let x = nn::reduce(Reducer::Sum, &x.shape(), &dims![taps], source.within(tokens()?).select(term, 0.0))?;
     Ok(weights.optional("bias", &[x.width()])?.map_or(x, |bias| x + bias))
+}
+
+/// LFM2's converter has folded the statistics into the weight and the bias.
+pub fn batch_norm(weights: &Scope, x: Value) -> Result<Value> {
+    let vector = |name| weights.constant(name, &[x.width()]);
+    let standardized = match weights.has("running_mean") {
+        true => (x.expr() - vector("running_mean")?) / (vector("running_var")?.expr() + 1e-5).sqrt(),
+        false => x.expr(),
+    };
+    nn::map(standardized * vector("weight")? + vector("bias")?)
 }

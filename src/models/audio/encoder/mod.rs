@@ -1,15 +1,21 @@
 //! Audio encoders, which turn a recording into input embeddings for a decoder. One graph serves all lengths.
 //!
-//! A family is a file with a [`AudioFamily`], and a row of `FAMILIES`. It is written once, for safetensors and `mmproj` files.
+//! A family is a file with a [`AudioFamily`], and a row of `FAMILIES` or `MORE_FAMILIES`. It is written once, for safetensors and `mmproj` files.
 
 mod conformer;
+mod flamingo;
 mod gemma4;
 mod gemma4_unified;
+mod glm_asr;
+mod granite_speech;
 mod lfm2_audio;
+mod meralion;
+mod mimo_audio;
 mod parakeet;
 mod piece;
 mod qwen2_audio;
 mod qwen3_asr;
+mod qwen_omni;
 mod ultravox;
 mod voxtral;
 mod whisper_like;
@@ -24,9 +30,10 @@ use lanecast_nn::{self as nn, Aliases, Keys, Scope, Value, Weights, gguf};
 use serde_json::Value as Json;
 
 use super::{MAX_HEADS, MAX_MELS};
+use crate::{Shelf, column_of};
 pub use piece::AudioPiece;
 
-const FAMILIES: &[AudioFamily] = &[
+pub const FAMILIES: &[AudioFamily] = &[
     ultravox::ULTRAVOX,
     qwen2_audio::QWEN2_AUDIO,
     voxtral::VOXTRAL,
@@ -37,10 +44,22 @@ const FAMILIES: &[AudioFamily] = &[
     gemma4_unified::GEMMA4_UNIFIED,
 ];
 
-/// The first steps of the names of an encoder's tensors, and those of them that only wrap it.
-const PARTS: &[&str] =
-    &["a", "mm", "audio_tower", "multi_modal_projector", "embed_audio", "encoder", "subsampling", "layers"];
-const WRAPPERS: &[&str] = &["model", "a", "audio_tower", "encoder"];
+/// Those that few pages use.
+pub const MORE_FAMILIES: &[AudioFamily] = &[
+    flamingo::AUDIO_FLAMINGO,
+    flamingo::MUSIC_FLAMINGO,
+    glm_asr::GLM_ASR,
+    granite_speech::GRANITE_SPEECH,
+    meralion::MERALION,
+    mimo_audio::MIMO_AUDIO,
+    qwen_omni::QWEN_OMNI,
+];
+
+const PROJECTOR_TYPES: [&[&str]; 2] = [&column_of!(FAMILIES.projector_type), &column_of!(MORE_FAMILIES.projector_type)];
+const MORE_MODEL_TYPES: &[&[&str]] = &column_of!(MORE_FAMILIES.model_types);
+
+/// The first steps of names that only wrap an encoder.
+const WRAPPERS: &[&str] = &["thinker", "model", "a", "audio_tower", "encoder"];
 
 /// Some configurations have Whisper's names for these.
 const JSON_KEYS: Aliases = &[("num_attention_heads", "encoder_attention_heads"), ("hidden_act", "activation_function")];
@@ -54,6 +73,9 @@ pub struct AudioFamily {
     model_types: &'static [&'static str],
     /// Where `config.json` may have the encoder's keys, as JSON pointers.
     configs: &'static [&'static str],
+    /// The first steps of its tensors' names.
+    parts: &'static [&'static str],
+    pub sample_rate: usize,
     /// What stands for a recording in a text, and what a chat template puts around that.
     pub placeholder: &'static str,
     pub around: [&'static str; 2],
@@ -70,6 +92,8 @@ impl AudioFamily {
             projector_type,
             model_types,
             configs: AUDIO_CONFIG,
+            parts: &["a", "mm", "audio_tower", "multi_modal_projector", "embed_audio", "encoder", "projector"],
+            sample_rate: SAMPLE_RATE,
             placeholder: "<|audio|>",
             around: [""; 2],
             special_tokens: [""; 2],
@@ -82,6 +106,11 @@ impl AudioFamily {
 trait AudioNetwork {
     /// Cuts a recording into the runs of the graph, and pads each as the model's processor does.
     fn pieces(&self, samples: &[f32]) -> Vec<AudioPiece>;
+
+    /// The size of a piece for which a plan serves most others.
+    fn usual_size(&self) -> usize {
+        128
+    }
 
     /// From a piece's inputs to `[1, rows, width]`, of which its tokens are the first.
     fn forward(&self, weights: &Scope) -> Result<Value>;
@@ -121,28 +150,37 @@ pub struct AudioEncoder {
 }
 
 impl AudioEncoder {
-    /// Rules out a plain text model without any family's code.
-    pub async fn may_be_in(file: &ModelFile, location: &Location) -> Result<bool> {
-        Ok(match &file.content {
-            Content::Gguf(gguf) => gguf.metadata.number("clip.has_audio_encoder")? == Some(1.0),
+    /// Which table may have the file's encoder. It rules out a plain text model without any family's code.
+    pub async fn shelf(file: &ModelFile, location: &Location) -> Result<Option<Shelf>> {
+        let (may_be_there, is_more) = match &file.content {
+            Content::Gguf(gguf) => {
+                let has_one = gguf.metadata.number("clip.has_audio_encoder")? == Some(1.0);
+                (has_one, has_one && PROJECTOR_TYPES[1].contains(&projector_type(gguf)?))
+            }
             Content::Safetensors(_) => {
                 let config = file.config(location).await?;
-                config["audio_config"].is_object() || config.is_object() && !crate::decoder::is_known(&config)
+                let name = config["model_type"].as_str().unwrap_or_default();
+                let is_unknown = config.is_object() && !crate::decoder::is_known(&config);
+                (
+                    config["audio_config"].is_object() || is_unknown,
+                    MORE_MODEL_TYPES.iter().any(|names| names.contains(&name)),
+                )
             }
-            Content::Onnx(_) => false,
-        })
+            Content::Onnx(_) => (false, false),
+        };
+        Ok(if is_more { Some(Shelf::More) } else { may_be_there.then_some(Shelf::Usual) })
     }
 
     /// From an `mmproj`, or from a checkpoint. `None` if that has no audio encoder.
-    pub async fn open(file: &ModelFile, location: &Location) -> Result<Option<Self>> {
+    pub async fn open(families: &'static [AudioFamily], file: &ModelFile, location: &Location) -> Result<Option<Self>> {
         let json = |name| location.companion_json(&file.path, name);
         match &file.content {
             Content::Gguf(gguf) if gguf.metadata.number("clip.has_audio_encoder")? == Some(1.0) => {
-                Self::from_mmproj(gguf).map(Some)
+                Self::from_mmproj(families, gguf).map(Some)
             }
             Content::Safetensors(tensors) => {
                 let config = file.config(location).await?;
-                let Some((family, keys)) = family_of(&config)? else { return Ok(None) };
+                let Some((family, keys)) = family_of(families, &config)? else { return Ok(None) };
                 let extractor_keys = match &json("processor_config.json").await?["feature_extractor"] {
                     Json::Null => Keys::json("preprocessor_config.json", &json("preprocessor_config.json").await?),
                     nested => Keys::json("processor_config.json: feature_extractor", nested),
@@ -153,12 +191,10 @@ impl AudioEncoder {
         }
     }
 
-    fn from_mmproj(gguf: &Gguf) -> Result<Self> {
-        let metadata = &gguf.metadata;
-        let name = metadata.text("clip.audio.projector_type")?.or(metadata.text("clip.projector_type")?);
-        let name = name.unwrap_or_default();
-        let Some(family) = FAMILIES.iter().find(|family| family.projector_type == name) else { return unknown(name) };
-        let keys = Keys::gguf(metadata, "clip.audio");
+    fn from_mmproj(families: &'static [AudioFamily], gguf: &Gguf) -> Result<Self> {
+        let name = projector_type(gguf)?;
+        let Some(family) = families.iter().find(|family| family.projector_type == name) else { return unknown(name) };
+        let keys = Keys::gguf(&gguf.metadata, "clip.audio");
         Self::new(family, &gguf.tensors, [keys.clone(), keys.clone(), keys])
     }
 
@@ -169,7 +205,7 @@ impl AudioEncoder {
     ) -> Result<Self> {
         extractor_keys.expect("sampling_rate", SAMPLE_RATE as f64)?;
         extractor_keys.expect("hop_length", HOP_LENGTH as f64)?;
-        let weights = Weights::part("audio", tensors, keys.is_gguf(), PARTS, WRAPPERS);
+        let weights = Weights::part("audio", tensors, keys.is_gguf(), family.parts, WRAPPERS);
         let network = (family.read)(&AudioCheckpoint { weights: root(&weights), keys, model_keys, extractor_keys })?;
         let mut encoder = Self { family, width: 0, weights, network };
         // Whatever is wrong with the tensors shows now.
@@ -187,6 +223,11 @@ impl AudioEncoder {
         })
     }
 
+    /// The size of a piece for which a plan serves most others.
+    pub fn usual_size(&self) -> usize {
+        self.network.usual_size()
+    }
+
     /// The runs of the graph that a recording takes. There are none if it is too short for a token.
     pub fn pieces(&self, samples: &[f32]) -> Vec<AudioPiece> {
         let mut pieces = self.network.pieces(samples);
@@ -196,9 +237,9 @@ impl AudioEncoder {
 }
 
 /// With the encoder's keys. `None` if the model has no audio encoder.
-fn family_of(config: &Json) -> Result<Option<(&'static AudioFamily, Keys<'static>)>> {
+fn family_of(families: &'static [AudioFamily], config: &Json) -> Result<Option<(&'static AudioFamily, Keys<'static>)>> {
     let name = config["model_type"].as_str().unwrap_or_default();
-    let family = FAMILIES.iter().find(|family| family.model_types.contains(&name));
+    let family = families.iter().find(|family| family.model_types.contains(&name));
     for pointer in family.map_or(AUDIO_CONFIG, |family| family.configs) {
         if let Some(own) = config.pointer(pointer).filter(|own| own.is_object()) {
             let Some(family) = family else { return unknown(name) };
@@ -209,8 +250,14 @@ fn family_of(config: &Json) -> Result<Option<(&'static AudioFamily, Keys<'static
     Ok(None)
 }
 
+fn projector_type(Gguf { metadata, .. }: &Gguf) -> Result<&str> {
+    Ok(metadata.text("clip.audio.projector_type")?.or(metadata.text("clip.projector_type")?).unwrap_or_default())
+}
+
 fn unknown<T>(name: &str) -> Result<T> {
-    let known = FAMILIES.iter().map(|family| family.projector_type).collect::<Vec<_>>().join(", ");
+    let mut known = PROJECTOR_TYPES.concat();
+    known.dedup();
+    let known = known.join(", ");
     bail!(UnsupportedArchitecture, "the audio encoder {name} is not supported; those that are: {known}")
 }
 

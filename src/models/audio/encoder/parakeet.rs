@@ -13,6 +13,7 @@ use super::conformer::{self, Padding};
 use super::{AudioCheckpoint, AudioFamily, AudioNetwork, AudioPiece};
 
 pub const PARAKEET: AudioFamily = AudioFamily {
+    parts: &["a", "mm", "encoder", "subsampling", "layers"],
     configs: &["/encoder_config", ""],
     ..AudioFamily::new("parakeet", &["parakeet_encoder", "parakeet_ctc", "parakeet_rnnt", "parakeet_tdt"], read)
 };
@@ -117,16 +118,6 @@ fn relative_attention(weights: &Scope, heads: Heads, x: Value) -> Result<Value> 
 fn convolution(weights: &Scope, x: Value) -> Result<Value> {
     let x = conformer::glu(&weights.at("pointwise_conv1"), x)?;
     let x = conformer::depthwise_conv(&weights.at("depthwise_conv"), x, Padding::Same)?;
-    let x = batch_norm(&weights.at("norm"), x)?;
+    let x = conformer::batch_norm(&weights.at("norm"), x)?;
     linear(&weights.at("pointwise_conv2"), Activation::Silu.apply(x)?)
-}
-
-/// LFM2's converter has folded the statistics into the weight and the bias.
-fn batch_norm(weights: &Scope, x: Value) -> Result<Value> {
-    let vector = |name| weights.constant(name, &[x.width()]);
-    let standardized = match weights.has("running_mean") {
-        true => (x.expr() - vector("running_mean")?) / (vector("running_var")?.expr() + EPSILON).sqrt(),
-        false => x.expr(),
-    };
-    nn::map(standardized * vector("weight")? + vector("bias")?)
 }

@@ -25,7 +25,7 @@ fn read(checkpoint: &AudioCheckpoint) -> Result<Box<dyn AudioNetwork>> {
 
 impl AudioNetwork for Config {
     fn pieces(&self, samples: &[f32]) -> Vec<AudioPiece> {
-        whisper_like::windows(&self.encoder, samples, &|frames| {
+        whisper_like::windows([self.encoder.frames, self.encoder.mels], samples, &|frames| {
             let positions = frames.div_ceil(2);
             AudioPiece::new(positions / 2).with(LENGTHS, &[0, positions])
         })
@@ -33,8 +33,7 @@ impl AudioNetwork for Config {
 
     fn forward(&self, weights: &Scope) -> Result<Value> {
         let x = self.encoder.before_last_norm(weights, Some(whisper_like::lengths()?))?;
-        let pairs = whisper_like::stack(x, 2)?.unflatten(&[2, x.width()])?;
-        let x = NORM.apply(&weights.at("layer_norm"), pairs.mean(2)?.pick(2, 0)?)?;
+        let x = NORM.apply(&weights.at("layer_norm"), whisper_like::pooled(x)?)?;
         linear(&weights.at("multi_modal_projector.linear"), x)
     }
 }

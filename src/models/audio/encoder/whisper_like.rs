@@ -27,8 +27,7 @@ pub fn read_encoder(checkpoint: &AudioCheckpoint) -> Result<WhisperEncoder> {
 
 /// A piece for each window, of which the last is filled with silence. `piece` makes it, from how many of its frames
 /// are of the recording.
-pub fn windows(encoder: &WhisperEncoder, samples: &[f32], piece: &dyn Fn(usize) -> AudioPiece) -> Vec<AudioPiece> {
-    let WhisperEncoder { frames, mels, .. } = *encoder;
+pub fn windows([frames, mels]: [usize; 2], samples: &[f32], piece: &dyn Fn(usize) -> AudioPiece) -> Vec<AudioPiece> {
     let features =
         FeatureExtractor::Whisper.extract(samples, samples.len().next_multiple_of(frames * HOP_LENGTH), mels);
     let recorded = samples.len().div_ceil(HOP_LENGTH);
@@ -54,7 +53,9 @@ pub fn read_stacked(checkpoint: &AudioCheckpoint, projector: Projector) -> Resul
 
 impl AudioNetwork for StackedWhisper {
     fn pieces(&self, samples: &[f32]) -> Vec<AudioPiece> {
-        windows(&self.encoder, samples, &|_| AudioPiece::new(self.encoder.positions() / self.stack_factor))
+        windows([self.encoder.frames, self.encoder.mels], samples, &|_| {
+            AudioPiece::new(self.encoder.positions() / self.stack_factor)
+        })
     }
 
     fn forward(&self, weights: &Scope) -> Result<Value> {
@@ -75,6 +76,11 @@ pub fn stack(x: Value, factor: usize) -> Result<Value> {
     let stacks = x.size(1).fixed().unwrap_or(0) / factor;
     let whole = nn::tabulate(DType::F32, &dims![1, stacks * factor, x.width()], x.at(Expr::position(3)))?;
     whole.reshape(&dims![1, stacks, factor * x.width()])
+}
+
+/// The mean of each two positions.
+pub fn pooled(x: Value) -> Result<Value> {
+    stack(x, 2)?.unflatten(&[2, x.width()])?.mean(2)?.pick(2, 0)
 }
 
 pub fn gelu_projector(weights: &Scope, x: Value) -> Result<Value> {

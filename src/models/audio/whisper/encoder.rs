@@ -1,7 +1,7 @@
 //! Whisper's encoder, which several chat models have too.
 
 use lanecast_base::{Result, ensure};
-use lanecast_ir::{DType, dims};
+use lanecast_ir::{DType, Expr, Math, dims};
 use lanecast_nn::{self as nn, Activation, Aliases, Attention, Convolution, Heads, Normalizer, Scope, Value, mlp};
 
 use crate::audio::{FEATURES, MAX_MELS, swap_time_and_channels};
@@ -39,24 +39,32 @@ impl WhisperEncoder {
 
     /// `lengths` are those of [`Attention::lengths`].
     pub fn before_last_norm(&self, weights: &Scope, lengths: Option<Value>) -> Result<Value> {
-        let features = nn::input(FEATURES, DType::F32, &dims![1, self.frames, self.mels])?;
-        let mut x = swap_time_and_channels(features)?;
-        for (name, stride) in [("conv1", 1), ("conv2", 2)] {
-            x = Convolution { stride, dilation: 1, padding: 1 }.apply(&weights.at(name), x)?;
-            x = Activation::Gelu.apply(x)?;
-        }
-        let x = swap_time_and_channels(x)?;
+        let x = stem(weights, nn::input(FEATURES, DType::F32, &dims![1, self.frames, self.mels])?, None)?;
         layers(weights, self.heads, lengths, x + weights.table("embed_positions.weight", x.width())?)
     }
 }
 
-pub fn layers(weights: &Scope, heads: usize, lengths: Option<Value>, mut x: Value) -> Result<Value> {
-    let attention = Attention::new(Heads::dividing(x.width(), heads)?).lengths(lengths);
-    for weights in weights.clone().aliased(TENSORS).list("layers") {
-        x = x + self_attention(&weights, &attention, x)?;
-        x = x + feed_forward(&weights, x)?;
+/// `[batch, frames, mels]` to `[batch, frames / 2, width]`. With the `frames` of row `Expr::index(0)`, it ends there.
+pub fn stem(weights: &Scope, features: Value, frames: Option<Expr>) -> Result<Value> {
+    let convolve = |name, stride, x| {
+        Activation::Gelu.apply(Convolution { stride, dilation: 1, padding: 1 }.apply(&weights.at(name), x)?)
+    };
+    let mut x = convolve("conv1", 1, swap_time_and_channels(features)?)?;
+    if let Some(frames) = frames {
+        x = nn::tabulate(DType::F32, &x.shape(), Expr::index(2).less(frames).select(x, 0.0))?;
     }
-    Ok(x)
+    swap_time_and_channels(convolve("conv2", 2, x)?)
+}
+
+pub fn layers(weights: &Scope, heads: usize, lengths: Option<Value>, x: Value) -> Result<Value> {
+    let attention = Attention::new(Heads::dividing(x.width(), heads)?).lengths(lengths);
+    weights.list("layers").iter().try_fold(x, |x, weights| layer(weights, &attention, x))
+}
+
+pub fn layer(weights: &Scope, attention: &Attention, x: Value) -> Result<Value> {
+    let weights = weights.clone().aliased(TENSORS);
+    let x = x + self_attention(&weights, attention, x)?;
+    Ok(x + feed_forward(&weights, x)?)
 }
 
 pub(super) fn self_attention(weights: &Scope, attention: &Attention, x: Value) -> Result<Value> {

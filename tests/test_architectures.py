@@ -47,9 +47,18 @@ def test_latent_attention_in_a_gguf_from_before_its_matrix_was_split(lanecast):
 @pytest.mark.parametrize("cache", ["f16", "q8_0"])
 @pytest.mark.parametrize("case", ["more-deepseek2", "more-deepseek4"])
 def test_deepseeks_attention_on_narrow_caches(lanecast, case, cache):
+    """Against the CPU with the same cache, since its rounding may change which keys and experts are chosen."""
     model = family(case)
-    _, rows = lanecast.logits(write(lanecast, model, "gguf"), model.prompt, 1, "--kv-cache", cache)
-    assert EXACT / 100 < error(rows[:, COLUMNS], model.logits()[:1]) < 5e-2
+    path, options = write(lanecast, model, "gguf"), [model.prompt, 1, "--kv-cache", cache]
+    (_, got), (_, want) = (lanecast.logits(path, *options, *backend) for backend in [[], CPU])
+    assert error(got, want) < 1e-2
+
+
+def test_a_gguf_that_names_a_further_layer_and_has_none_keeps_its_last(lanecast):
+    """As DeepSeek V4 was published."""
+    model = family("more-deepseek4")
+    metadata = model.gguf_metadata | {"deepseek4.nextn_predict_layers": ["UINT32", 1]}
+    assert_equals_transformers(lanecast, replace(model, gguf_metadata=metadata), "gguf", 2, *CPU)
 
 
 def test_every_family_has_a_fixture_of_over_100_steps_in_both_forms():

@@ -20,6 +20,7 @@ COUNT = 40
 @pytest.mark.parametrize(
     ("name", "flags"),
     [(name, []) if name in VARIED else only_full(name, []) for name in FAMILIES]
+    + [("more-deepseek2", []), ("more-deepseek4", []), only_full("more-llama4", [])]
     + [("qwen2", ["--force-pass", "all"]), ("gemma2", ["--disable-pass", "all"])],
 )
 def test_overlapping_requests_get_the_probabilities_of_single_ones(lanecast, tmp_path, name, flags):

@@ -9,6 +9,8 @@ import pytest
 
 from support.audio import case, recordings
 from support.browser import run
+from support.families import family
+from support.families_gguf import write_family_gguf
 from support.marks import only_full
 from support.recorded import TOKENS, digest, whole_error
 from support.serve import serving
@@ -60,6 +62,15 @@ def test_an_image_and_a_recording_in_one_prompt_of_qwen_omni(lanecast, form):
     files = [*images(lanecast.folder, [tiny.given["image"]]), *recordings(lanecast.folder, tiny.given["lengths"][:1])]
     lanecast.json("complete", model, "--prompt", tiny.given["both"], *files, *CPU, *EXACT, "--logits", "logits.npy")
     assert whole_error(digest(np.load(lanecast.folder / "logits.npy")), tiny.expected()["both"]) < 1e-3
+
+
+def test_meralions_embeddings_are_scaled_as_the_tokens_of_its_gemma(lanecast):
+    tiny = case("meralion")
+    tiny.write_gguf(lanecast.folder)
+    model = write_family_gguf(lanecast.folder / "model.gguf", family("gemma2"))
+    options = [*recordings(lanecast.folder, tiny.given["lengths"]), *CPU, *EXACT, "--logits", "logits.npy"]
+    lanecast.json("complete", model, "--prompt", "<SpeechHere> is", *options)
+    assert whole_error(digest(np.load(lanecast.folder / "logits.npy")[:1]), tiny.expected()["logits"]) < 1e-3
 
 
 def test_granite_speech_is_not_heard_without_the_adapter_that_it_needs(lanecast):

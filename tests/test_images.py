@@ -310,7 +310,7 @@ const answer = async (...sources) => {
 };
 """
 # One of each family.
-IN_CHROMIUM = ["idefics3", "qwen25vl", "minicpmv4_6", "gemma4uv"]
+IN_CHROMIUM = ["idefics3", "qwen25vl", "minicpmv4_6", "gemma4uv", "minimax_m3"]
 
 
 @pytest.mark.parametrize("name", [*IN_CHROMIUM, *map(only_full, ["mobilenetv5", "granite4_vision", "gemma3"])])
@@ -370,7 +370,8 @@ def test_an_image_is_encoded_once(page, site):
     return submits;
     """
     first, second = run(page, ASK + script, url="/m/model.safetensors", options={"worker": False})
-    assert first >= 9
+    # Its tiles are one batch.
+    assert first == 1
     assert second == 0
 
 

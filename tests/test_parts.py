@@ -34,13 +34,15 @@ def fetched(server):
         ("/export/onnx/model.onnx", CHAT, ["onnx"]),
         ("/bert/model.safetensors", EMBED, ["embeddings", "safetensors"]),
         ("/qwen/model.safetensors", CHAT, ["decoders", "multimodal", "safetensors"]),
+        ("/paddle/model.safetensors", CHAT, ["more_decoders", "more_multimodal", "safetensors"]),
         ("/whisper/model.safetensors", "", ["safetensors", "speech"]),
     ],
-    ids=["gguf", "safetensors", "bench", "prefill", "onnx", "embeddings", "vision", "speech"],
+    ids=["gguf", "safetensors", "bench", "prefill", "onnx", "embeddings", "vision", "rare vision", "speech"],
 )
 def test_a_job_fetches_its_own_parts_once(page, server, site, url, use, parts):
     write_encoder(site / "bert")
     vision.case("qwen2vl").write(site / "qwen")
+    vision.case("paddleocr").write(site / "paddle")
     write_whisper(site / "whisper", case("whisper"))
     server.seen.clear()
     script = f"""

@@ -79,7 +79,8 @@ def test_a_restarted_server_reads_the_prefix_and_answers_as_the_reference(laneca
 @pytest.mark.parametrize(
     ("name", "flags"),
     [(name, CPU) for name in VARIED]
-    + [("gemma4", ["--kv-cache", "q8_0"]), ("qwen35-multimodal", ["--kv-cache", "f32"])],
+    + [("gemma4", ["--kv-cache", "q8_0"]), ("qwen35-multimodal", ["--kv-cache", "f32"])]
+    + [("more-deepseek4", ["--kv-cache", "f32"])],
 )
 def test_each_kind_of_layer_is_restored(lanecast, tmp_path, name, flags):
     model = family(name).write(tmp_path / "model")

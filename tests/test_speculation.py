@@ -32,7 +32,9 @@ def write(case, path, form):
     return write_family_gguf(path.with_suffix(".gguf"), case) if form == "gguf" else case.write(path)
 
 
-@pytest.mark.parametrize("name", [name if name in VARIED else only_full(name) for name in [*FAMILIES, "phi3-long"]])
+@pytest.mark.parametrize(
+    "name", [name if name in VARIED else only_full(name) for name in [*FAMILIES, "phi3-long", "more-deepseek4"]]
+)
 def test_a_draft_model_leaves_the_logits_of_transformers(lanecast, tmp_path, name):
     """The draft model is the model itself with one matrix a little off, so most of its drafts are right."""
     case = family(name)

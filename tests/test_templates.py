@@ -143,14 +143,20 @@ def test_filters_and_special_tokens(tmp_path):
         assert_prompt(Client(url), tmp_path, TURNS, data=data)
 
 
-@pytest.mark.parametrize("place", ["list", "folder", "chat_template.json"])
+@pytest.mark.parametrize("place", ["list", "folder", "chat_template.json", "processor"])
 def test_where_templates_are_kept(tmp_path, place):
     plain, for_tools = template("smollm2"), template("qwen2_5")
     folder, reference = model_with(tmp_path / "model", plain), model_with(tmp_path / "reference", plain)
     for model in folder, reference:
         (model / "additional_chat_templates").mkdir()
         (model / "additional_chat_templates/tool_use.jinja").write_text(for_tools)
-    if place != "folder":
+    if place == "processor":
+        (folder / "chat_template.jinja").unlink()
+        (folder / "chat_template.json").write_text(json.dumps({"chat_template": plain}))
+        (folder / "tokenizer_config.json").write_text(
+            json.dumps({"chat_template": for_tools, "processor_class": "Any"})
+        )
+    elif place != "folder":
         (folder / "chat_template.jinja").unlink()
         named = [{"name": "tool_use", "template": for_tools}, {"name": "default", "template": plain}]
         file = "tokenizer_config.json" if place == "list" else place

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from support.marks import only_full
 from support.recorded import TOKENS, digest, whole_error
@@ -133,6 +134,25 @@ def test_internlm2_is_llama_under_another_name(lanecast):
     options = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32", "--backend", "cpu"]
     reply = lanecast.json("complete", model, "--prompt", tiny.prompt, *images(lanecast.folder, tiny.sizes), *options)
     assert reply["tokens"] == tiny.continuation
+
+
+def test_deepseek_ocr_chats_though_it_has_no_template(lanecast):
+    model, image = case("deepseekocr2").write(lanecast.folder / "model"), images(lanecast.folder, [[30, 40]])
+    (model / "tokenizer_config.json").write_text("{}")
+    options = [*image, "--temperature", 0, "--max-tokens", 3, "--backend", "cpu"]
+    got = lanecast.json("chat", model, "--prompt", "what", *options)
+    want = lanecast.json("complete", model, "--prompt", "<image>\nwhat", *options)
+    assert (got["tokens"], got["usage"]) == (want["tokens"], want["usage"])
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_embeddings_that_are_not_finite(lanecast, backend):
+    tiny = case("qwen2vl")
+    model, weights = tiny.write(lanecast.folder / "model"), tiny.weights()
+    weights[next(name for name in weights if name.endswith("merger.mlp.2.bias"))][5] = np.inf
+    save_file(weights, model / "model.safetensors")
+    options = ["--prompt", "what", *images(lanecast.folder, [[30, 40]]), "--backend", backend]
+    lanecast.fails("NON_FINITE_LOGITS", "embeddings are not finite", "chat", model, *options)
 
 
 def test_an_encoder_has_matrix_units_where_its_decoder_has(lanecast):

@@ -1,9 +1,8 @@
-// The lightning indexer's scores of one query. Each thread holds a key, and the heads of the query pass by in turns.
+// The lightning indexer's scores of one query. Each thread has a key, and takes the query's heads sixteen at a time.
 
 const QUADS = (WIDTH + 3u) / 4u;
-const AT_ONCE = min(HEADS, 512u / QUADS);
 
-var<workgroup> queries: array<vec4f, AT_ONCE * QUADS>;
+var<workgroup> queries: array<vec4f, 16u * QUADS>;
 
 fn run(group: vec3u, thread: u32) {
     let query = group.y;
@@ -12,23 +11,22 @@ fn run(group: vec3u, thread: u32) {
         return;
     }
     let own = min(group.x * THREADS + thread, count - 1u);
-    var key: array<vec4f, QUADS>;
-    for (var quad = 0u; quad < QUADS; quad++) {
-        key[quad] = k4(0u, 0u, own * STRIDE + STRIDE - 1u, quad * 4u);
-    }
-
     var score = 0.0;
-    for (var first = 0u; first < HEADS; first += AT_ONCE) {
-        for (var i = thread; i < AT_ONCE * QUADS; i += THREADS) {
-            queries[i] = q4(0u, min(first + i / QUADS, HEADS - 1u), query, i % QUADS * 4u);
+    for (var first = 0u; first < HEADS; first += 16u) {
+        for (var i = thread; i < 16u * QUADS; i += THREADS) {
+            queries[i] = q4(0u, min(first + i % 16u, HEADS - 1u), query, i / 16u * 4u);
         }
         workgroupBarrier();
-        for (var head = 0u; head < min(AT_ONCE, HEADS - first); head++) {
-            var product = 0.0;
-            for (var quad = 0u; quad < QUADS; quad++) {
-                product = dot4(key[quad], queries[head * QUADS + quad], product);
+        var products = array<f32, 16>();
+        for (var quad = 0u; quad < QUADS; quad++) {
+            let key = k4(0u, 0u, own * STRIDE + STRIDE - 1u, quad * 4u);
+            for (var i = 0u; i < 16u; i++) {
+                products[i] = dot4(key, queries[quad * 16u + i], products[i]);
             }
-            score += weights(0u, query, first + head) * max(product, 0.0);
+        }
+        for (var i = 0u; i < 16u; i++) {
+            let weight = weights(0u, query, min(first + i, HEADS - 1u));
+            score += select(0.0, weight * max(products[i], 0.0), first + i < HEADS);
         }
         workgroupBarrier();
     }

@@ -16,7 +16,7 @@ from bench.results import LANECAST, LLAMA_CPP, Problem
 
 HEADINGS = ["Tokens", "Engine", "Kernel", "Per multiply-add", "Per weight", "Registers", "Waves", "Spilled"]
 HEADINGS += ["Vector", "Multiply-adds", "Tile", "Shared", "Loads", "Waits", "Around"]
-HEAVY = "matvec|matbatch|matmul|attention_(?!merge)|conv|mul_mat|flash_attn"
+HEAVY = "matvec|matbatch|matmul|attention_(?!merge)|conv|mul_mat|flash_attn|indexer|sinkhorn"
 # Steps of up to this many tokens are bound by reading the weights.
 FEW_TOKENS = 8
 
@@ -25,7 +25,7 @@ def parse(arguments: list[str]) -> Namespace:
     about = "Prints what each kernel costs in a GPU's machine code, beside llama.cpp's. It needs no GPU."
     parser = ArgumentParser("scripts/counts", description=about, formatter_class=ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
-    known = [*cases.DECODERS, *cases.OPS, *cases.FORMATS]
+    known = [*cases.DECODERS, *cases.OPS, *cases.OTHERS, *cases.FORMATS]
     add("--cases", nargs="+", choices=known, default=cases.USUAL, metavar="CASE", help="or any format of GGUF")
     add("--gpus", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="to compile for")
     add("--engines", nargs="+", choices=[LANECAST, LLAMA_CPP], default=[LANECAST, LLAMA_CPP], help="to count")

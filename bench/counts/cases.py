@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gguf import GGML_QUANT_SIZES
 from numpy.typing import DTypeLike
+from PIL import Image
 
 from bench.models.builder import Builder
 from bench.models.llama import SHAPES
 from bench.models.llama_gguf import write_gguf
 from bench.models.llama_onnx import write_onnx
+from bench.models.others import write_deepseek4, write_siglip
 from bench.options import Options
 from bench.results import LANECAST, LLAMA_CPP
 
@@ -27,7 +29,8 @@ OPS: dict[str, tuple[str, DTypeLike, tuple[int, ...], tuple[int, ...], dict[str,
     "conv": ("Conv", np.float32, (1, 128, 56, 56), (128, 128, 3, 3), {"pads": [1] * 4}),
     "conv-transpose": ("ConvTranspose", np.float32, (1, 256, 512), (256, 128, 16), {"strides": [8], "pads": [4, 4]}),
 }
-USUAL = ["q4_0", "q4_k", "f16", *DECODERS, *OPS]
+OTHERS = ["deepseek4", "vision"]
+USUAL = ["q4_0", "q4_k", "f16", *DECODERS, *OPS, *OTHERS]
 
 
 class Run(NamedTuple):
@@ -41,7 +44,11 @@ def runs(case: str, steps: list[int], options: Options, folder: Path) -> list[Ru
     """Writes the case's model. The shortest steps come first."""
     if case in OPS:
         return [Run(LANECAST, None, [options.lanecast, "run", *write_op(case, folder), "--backend", "vulkan"])]
-    if case in DECODERS:
+    if case == "vision":
+        return vision_runs(options, folder)
+    if case == "deepseek4":
+        model = write_deepseek4(folder / "model.gguf")
+    elif case in DECODERS:
         model = write_onnx(LLAMA, folder / "model.onnx", half=DECODERS[case])
     else:
         model = write_gguf(LLAMA, folder / "model.gguf", FORMATS[case])
@@ -52,6 +59,16 @@ def runs(case: str, steps: list[int], options: Options, folder: Path) -> list[Ru
         theirs = [options.llama_bench, "-m", model, "-fa", 1, "-ngl", 999, "-r", 1, "--no-warmup"]
         found += [Run(LANECAST, tokens, [*ours, *lengths]), Run(LLAMA_CPP, tokens, [*theirs, *lengths])]
     return [run for run in found if run.engine == LANECAST or case in FORMATS]
+
+
+def vision_runs(options: Options, folder: Path) -> list[Run]:
+    """llama.cpp cannot run an encoder alone, so its decoder is of Q4_0, whose kernels have other names."""
+    mmproj, image = write_siglip(folder / "mmproj.gguf", LLAMA.width), folder / "image.png"
+    Image.new("RGB", (512, 512)).save(image)
+    ours = [options.lanecast, "encode", mmproj, "--image", image, "--out", folder / "out.npy", "--backend", "vulkan"]
+    theirs: list[object] = [Path(options.llama_bench).with_name("llama-mtmd-cli"), "--mmproj", mmproj, "--image", image]
+    theirs += ["-m", write_gguf(LLAMA, folder / "model.gguf"), "-p", "a", "-n", 1]
+    return [Run(LANECAST, None, ours), Run(LLAMA_CPP, None, [*theirs, "-fa", "on", "--no-warmup", "--jinja"])]
 
 
 def write_op(case: str, folder: Path) -> list[object]:

@@ -28,6 +28,11 @@ const JOBS = [
   },
   { name: 'chat from ONNX', files: load('onnx') },
   { name: 'chat with images or sound', files: load('safetensors', ...MULTIMODAL) },
+  { name: 'chat with a rarer decoder', files: load('safetensors', 'more_decoders', 'graphemes') },
+  {
+    name: 'chat with rarer images or sound',
+    files: load('safetensors', 'more_decoders', 'more_multimodal', 'convolution'),
+  },
   { name: 'embeddings', files: load('safetensors', 'embeddings') },
   { name: 'embeddings from a decoder', files: load('safetensors', 'decoders', 'embeddings') },
   { name: 'embeddings from ONNX', files: load('onnx', 'embeddings') },
@@ -42,7 +47,10 @@ const JOBS = [
   { name: 'lanecast/onnx', files: onnx(), budget: 700_000 },
   { name: 'lanecast/onnx on the CPU', files: [...onnx(...CPU), 'thread.js'] },
   { name: 'lanecast/onnx with every part', files: onnx(...RARE_ONNX, ...CPU) },
-  { name: 'lanecast/check', files: ['check.js', 'wasm/onnx_bg.wasm', 'wasm/onnx_diagnostics.wasm'] },
+  {
+    name: 'lanecast/check',
+    files: ['check.js', ...['bg', 'diagnostics', 'more_decoders'].map((part) => `wasm/onnx_${part}.wasm`)],
+  },
   { name: 'lanecast/vectors', files: VECTORS },
   { name: 'lanecast/vectors on the GPU', files: [...VECTORS, 'wasm/vectors_gpu.wasm'] },
 ];

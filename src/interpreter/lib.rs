@@ -49,6 +49,8 @@ struct Evaluator {
     graph: Rc<Graph>,
     weights: Rc<Weights>,
     plain: Plain,
+    /// Only if it is needed: the self-test has no such op, and the `cpu` backend has kernels for them.
+    recurrent_op: Option<RecurrentOp>,
     /// The constants that are read as ordinary tensors, by node, once decoded.
     constants: HashMap<usize, Array>,
     /// Each as it was given, and decoded once a step has read it.
@@ -67,6 +69,19 @@ struct States {
     recurrent: HashMap<usize, Array>,
     /// Its tokens, if the sampler has penalties.
     history: Vec<u32>,
+}
+
+type RecurrentOp = fn(&Op, &[Array], &[usize]) -> Option<Vec<Array>>;
+
+fn recurrent_op(op: &Op, args: &[Array], shape: &[usize]) -> Option<Vec<Array>> {
+    match op {
+        Op::LinearAttention(attrs) => {
+            let floats: Vec<&Floats> = args.iter().flat_map(Array::floats).collect();
+            Some(linear::attention(attrs, &floats, shape)?.into_iter().map(Array::from).collect())
+        }
+        Op::Recurrence(attrs) => recurrence::run(*attrs, args, shape),
+        _ => None,
+    }
 }
 
 impl Plain {
@@ -99,7 +114,6 @@ impl Plain {
             (Op::Route { chosen, normalized }, [scores]) => {
                 return ops::route(scores.floats()?, *chosen, *normalized, shape);
             }
-            (Op::Recurrence(attrs), _) => return recurrence::run(*attrs, args, shape),
             (Op::Rare(op), _) => parts::more_decoders::fetched(|| rare::apply(*op, args, shape))?,
             (Op::BatchMatMul, _) => matmul::batch_matmul(dtype, args, shape)?,
             (Op::Conv(attrs), _) => self.convolution?(attrs, at, dtype, args, shape)?,
@@ -114,6 +128,9 @@ impl Evaluator {
     async fn load(graph: Graph, weights: &mut Weights, reporter: &Reporter) -> Result<Self> {
         let plain =
             Plain::new(graph.nodes().iter().any(|node| matches!(node.op.without_epilogue(), Op::Conv(_)))).await?;
+        let recurs = graph.nodes().iter().any(|node| matches!(*node.op, Op::LinearAttention(_) | Op::Recurrence(_)));
+        let recurrent_op =
+            if recurs { Some(parts::diagnostics(async || Ok(recurrent_op as RecurrentOp)).await?) } else { None };
         let mut missing = HashMap::new();
         for node in graph.nodes() {
             if let Op::Constant { weight, .. } = &*node.op {
@@ -133,21 +150,18 @@ impl Evaluator {
         })
         .await?;
         weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
-        Ok(Self::new(graph.into(), plain, weights.clone().into()))
-    }
-
-    fn new(graph: Rc<Graph>, plain: Plain, weights: Rc<Weights>) -> Self {
-        Self {
+        Ok(Self {
             only_drafts: graph.only_drafts(),
             last_use: graph.last_uses(),
-            graph,
-            weights,
+            graph: graph.into(),
+            weights: weights.clone().into(),
             plain,
+            recurrent_op,
             constants: HashMap::new(),
             inputs: HashMap::new(),
             states: States::default(),
             finished: VecDeque::new(),
-        }
+        })
     }
 
     fn step(&mut self, at: Bindings, places: &[Place]) -> Result<()> {
@@ -327,9 +341,7 @@ impl Evaluator {
             (Op::Attention(attrs), _, [q, k, v, ..]) => {
                 ops::attention([q, k, v], attrs, attrs.extras.take(&args[3..]), at, shape)?.into()
             }
-            (Op::LinearAttention(attrs), ..) => {
-                return Some(linear::attention(attrs, &floats, shape)?.into_iter().map(Array::from).collect());
-            }
+            (Op::LinearAttention(_) | Op::Recurrence(_), ..) => return self.recurrent_op?(op, args, shape),
             (Op::Sample { position }, ..) => {
                 let drawn = sample::rows(args, size(position), at.past, &mut self.states.history)?;
                 let drawn = drawn.into_iter().map(|token| Scalar::Int(token.into()));

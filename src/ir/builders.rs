@@ -267,7 +267,7 @@ impl Graph {
     pub fn cache(&mut self, mut ty: Type, index: usize, storage: Storage) -> Result<Value> {
         ty.shape[TOKEN_AXIS] = Symbol::Past.into();
         // Narrow types are written in pairs, and are worth it only for what attention can read.
-        let fits = ty.width().is_some_and(|width| width % 2 == 0 && width <= AttentionForm::MAX_WIDTH);
+        let fits = ty.width().is_some_and(|width| width % 2 == 0 && width <= AttentionForm::MAX_KEY_WIDTH);
         let storage = if fits { storage } else { Storage::F32 };
         self.add(Op::State { index, ty, storage }, &[])
     }

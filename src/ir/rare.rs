@@ -22,7 +22,7 @@ pub enum RareOp {
 }
 
 impl RareOp {
-    /// A thread holds a matrix, or a key of the indexer.
+    /// A thread holds a matrix, and a workgroup some heads of the indexer.
     pub const MAX_SIDE: usize = 8;
     const MAX_INDEX_WIDTH: usize = 256;
 

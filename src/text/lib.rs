@@ -171,6 +171,15 @@ impl Text {
         Ok(Self { tokenizer, chat, tool_chat, end_tokens, defaults })
     }
 
+    /// For a model that was trained on bare prompts: if it has no template, its messages are only joined.
+    pub fn allow_bare_chat(&mut self) {
+        const JOINED: &str = "{{ bos_token }}{% for message in messages %}{{ message.content }}{% endfor %}";
+        if let (Err(_), Ok(tokenizer)) = (&self.chat, &self.tokenizer) {
+            let bos = tokenizer.start().first().and_then(|&id| tokenizer.piece(id)).unwrap_or_default();
+            self.chat = ProbedTemplate::new(Some(JOINED), &[("bos_token".into(), bos.into())]);
+        }
+    }
+
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
         self.tokenizer.as_ref().map_err(Error::clone)
     }
@@ -203,12 +212,13 @@ async fn template_sources(
     if let Some(source) = read("chat_template.jinja").await? {
         return Ok((Some(source), read("additional_chat_templates/tool_use.jinja").await?));
     }
-    let entry = match &settings["chat_template"] {
-        Value::Null => &location.companion_json(path, "chat_template.json").await?["chat_template"],
-        entry => entry,
-    };
+    // A processor has a template of its own, which may know no tools.
+    let own = &settings["chat_template"];
+    let has_file = own.is_null() || settings["processor_class"].is_string();
+    let file = if has_file { location.companion_json(path, "chat_template.json").await? } else { Value::Null };
+    let (entry, other) = file.get("chat_template").map_or((own, None), |entry| (entry, own.as_str()));
     let named = |name: &str| entry.as_array()?.iter().find(|template| template["name"] == name)?["template"].as_str();
-    Ok((entry.as_str().or(named("default")).map(String::from), named("tool_use").map(String::from)))
+    Ok((entry.as_str().or(named("default")).map(String::from), named("tool_use").or(other).map(String::from)))
 }
 
 /// Refuses a text that is far too long for the context, since tokenizing it would keep all others waiting.

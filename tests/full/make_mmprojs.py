@@ -143,7 +143,7 @@ def as_cogvlm(case: Case, model: Any, ids: list[int]) -> tuple[Case, Any]:
 
     file = case.files["model"]
     tensors = {name: it for name, it in file["tensors"].items() if "norm" in name or not name.startswith("blk")}
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for index in range(len(model.model.layers)):
         for name, shape in EXPERTS.items():
             shapes |= {
@@ -160,7 +160,7 @@ def as_cogvlm(case: Case, model: Any, ids: list[int]) -> tuple[Case, Any]:
     weights = [torch.tensor(case.weights()[name]) for name in shapes]
     for layer, first in zip(model.model.layers, range(0, len(weights), 2 * len(EXPERTS)), strict=True):
         pairs = [weights[at : at + 2] for at in range(first, first + 2 * len(EXPERTS), 2)]
-        pairs[:1] = zip(*(it.chunk(3) for it in pairs[0]), strict=True)
+        pairs[:1] = map(list, zip(*(it.chunk(3) for it in pairs[0]), strict=True))
         for linear, (text, image) in zip(
             [it for it in layer.modules() if isinstance(it, torch.nn.Linear)], pairs, strict=True
         ):

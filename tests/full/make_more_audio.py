@@ -19,15 +19,18 @@ from full import vision_configs
 from full.audio_shapes import biased, numbered, plain
 from full.converter import convert, recorded
 from full.make_audio import QWEN2_MARKS, TOWER, VOXTRAL, chat_config, checkpoint, hold_to_libmtmd
+from full.make_families import load
 from full.recording import continued
 from full.vision_configs import FIRST_MARK, TEXT
 from support.audio import Case
 from support.derivations import DERIVATIONS
+from support.families import family
 from support.llama import Config, Weights
 from support.recorded import digest
 from support.safetensors_model import write_safetensors
 from support.sound import RATE, babble
 from support.vision import picture
+from support.vocabulary import tiny_tokenizer
 
 QWEN2 = TEXT | {"model_type": "qwen2"}
 FLAMINGO = VOXTRAL | {"model_type": "audioflamingo3_encoder", "num_mel_bins": 128}
@@ -108,15 +111,17 @@ def original_glm(case: Case, folder: Path) -> Path:
 
 
 def make_chat(name: str, folder: Path) -> None:
-    family, config, roles, marked, lengths = CHAT[name]
-    kind = getattr(transformers, f"{family}ForConditionalGeneration")
+    model_name, config, roles, marked, lengths = CHAT[name]
+    kind = getattr(transformers, f"{model_name}ForConditionalGeneration")
     given = {"lengths": lengths, "prompt": f"the user {marked} asks what is the"}
     case, model = checkpoint(name, kind, config, list(roles.values()), given, folder)
     is_granite = name == "granite_speech"
     extractor = (
         transformers.GraniteSpeechFeatureExtractor() if is_granite else transformers.WhisperFeatureExtractor(128)
     )
-    case, arrays = listen(case, model, getattr(transformers, f"{family}Processor")(extractor, tokenizer(case, roles)))
+    case, arrays = listen(
+        case, model, getattr(transformers, f"{model_name}Processor")(extractor, tokenizer(case, roles))
+    )
     # The converter does not know Music Flamingo.
     if name != "musicflamingo":
         source = original_glm(case, folder / "original") if name == "glma" else folder / "source"
@@ -179,7 +184,8 @@ def meralion_rows(encoder: Any, weights: Weights, length: int) -> Any:
 
 
 def make_meralion(name: str, folder: Path) -> None:
-    encoder = WhisperEncoder(transformers.WhisperConfig(**TOWER)).eval()
+    encoder: Any = WhisperEncoder(transformers.WhisperConfig(**TOWER))
+    encoder.eval()
     own = {f"speech_encoder.{key}": list(it.shape) for key, it in encoder.state_dict().items()} | biased(
         "ln_speech", 32
     )
@@ -195,7 +201,12 @@ def make_meralion(name: str, folder: Path) -> None:
     weights = case.weights()
     encoder.load_state_dict({key: torch.tensor(weights[f"speech_encoder.{key}"]) for key in encoder.state_dict()})
     files = {"mmproj": recorded(convert(case.write(folder), mmproj=True), weights)}
-    shapes.save(replace(case, files=files), **{"0": digest(meralion_rows(encoder, weights, 20000))})
+    rows, text = meralion_rows(encoder, weights, 20000), family("gemma2")
+    # Its Gemma 2 scaled all of its inputs. Today's scales only the tokens' own embeddings.
+    decoder = load(text, folder / "decoder")
+    words = decoder.get_input_embeddings()(torch.tensor(tiny_tokenizer().encode(" is").ids))
+    logits = decoder(inputs_embeds=torch.cat([torch.tensor(rows) * 64**0.5, words])[None]).logits[0, -1:].numpy()
+    shapes.save(replace(case, files=files), logits=digest(logits), **{"0": digest(rows)})
 
 
 def make_mimo(name: str, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from PIL import Image, ImageOps
 from transformers import MiniCPMV4_6ImageProcessorPil
@@ -138,7 +139,7 @@ MOBILE_TOWER = tower(LAYER, 2, 24 * 24)
 MOBILE: Config = GELU | {"patch_size": 2, "image_size": 48, "feature_layer": [2], "attention.layer_norm_epsilon": 1e-5}
 LDP_BLOCK = linears(False, **{"0.0": [TEXT_WIDTH, 1, 3, 3], "2.0": WIDE})
 LDP_BLOCK |= linears(
-    **{"0.1": [TEXT_WIDTH], "1.fc1": [WIDTH, TEXT_WIDTH], "1.fc2": [TEXT_WIDTH, WIDTH], "2.1": [TEXT_WIDTH]}
+    True, **{"0.1": [TEXT_WIDTH], "1.fc1": [WIDTH, TEXT_WIDTH], "1.fc2": [TEXT_WIDTH, WIDTH], "2.1": [TEXT_WIDTH]}
 )
 LDP = (
     linears(mlp__1=[TEXT_WIDTH, WIDTH], mlp__3=WIDE)
@@ -201,7 +202,7 @@ MMPROJS = {
     ),
     "minicpmv": MINICPM,
     "minicpmv_2_5": replace(
-        MINICPM, metadata=MINICPM.metadata | {"minicpmv_version": 2}, views=lambda *given: sliced(*given, is_old=True)
+        MINICPM, metadata=MINICPM.metadata | {"minicpmv_version": 2}, views=partial(sliced, is_old=True)
     ),
     "mimovl": Mmproj(
         SILU

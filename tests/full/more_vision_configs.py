@@ -101,8 +101,8 @@ STEP_TEXT |= {"rope_theta": [500.0, 100.0, 100.0], "moe_layers_enum": "1,2", "mo
 STEP_TEXT |= {"moe_intermediate_size": 32, "share_expert_dim": 32, "moe_router_scaling_factor": 3.0}
 STEP_TEXT |= {"swiglu_limits": [0.0, 0.0, 0.7], "swiglu_limits_shared": [0.0, 0.0, 1.0], "norm_expert_weight": True}
 STEP_TEXT |= {"attention_other_setting": {"num_attention_heads": 6, "num_attention_groups": 2}}
-STEP_TEXT["rope_scaling"] = {"rope_type": "llama3", "factor": 2.0, "low_freq_factor": 1.0, "high_freq_factor": 32.0}
-STEP_TEXT["rope_scaling"]["original_max_position_embeddings"] = 512
+STEP_ROPE = {"rope_type": "llama3", "factor": 2.0, "low_freq_factor": 1.0, "high_freq_factor": 32.0}
+STEP_TEXT["rope_scaling"] = STEP_ROPE | {"original_max_position_embeddings": 512}
 STEP_TOWER: Config = {"width": 32, "layers": 3, "heads": 2, "image_size": 728, "patch_size": 14, "mlp_ratio": 2.0}
 
 MUSE_TEXT = TEXT | {"model_type": "muse_glimmer_text", "head_dim": 16, "num_hidden_layers": 4, "sliding_window": 30}
@@ -110,7 +110,12 @@ MUSE_TEXT |= {"output_multiplier": 0.8, "final_logit_softcapping": 3.0}
 MUSE_TOWER = TOWER | {"num_hidden_layers": 5, "pos_emb_height": 4, "pos_emb_width": 4}
 
 MINIMAX_MARKS = [f"]<]{name}[>[" for name in ["image", "video", "start of image", "end of image"]]
-MINIMAX_SPARSE = {"sparse_num_index_heads": 2, "sparse_index_dim": 16, "sparse_block_size": 8, "sparse_topk_blocks": 3}
+MINIMAX_SPARSE: Config = {
+    "sparse_num_index_heads": 2,
+    "sparse_index_dim": 16,
+    "sparse_block_size": 8,
+    "sparse_topk_blocks": 3,
+}
 MINIMAX_SPARSE |= {"sparse_local_block": 1, "sparse_attention_freq": [0, 1]}
 MINIMAX_TEXT = TEXT | {
     "model_type": "minimax_m3_vl_text",

@@ -18,7 +18,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures/heads"
 KNOWN = 24
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Fitted(Family):
     matrix: str
     """The name of the tensor that was fitted."""

@@ -71,6 +71,7 @@ fn latent(storage: Storage, steps: &[(usize, usize)]) -> KernelTest {
     let mut graph = Graph::default();
     let [q, k] = [5, 1].map(|count| heads(&mut graph, count, 576));
     let k = cached(&mut graph, k, storage, Op::Append);
+    assert!(matches!(graph.op(graph.inputs(k)[0]), Op::State { storage: own, .. } if *own == storage));
     let v = graph.slice(k, 3, 0, 512).unwrap();
     graph.outputs = vec![graph.attend([q, k, v], 0.04)];
     KernelTest {

@@ -104,9 +104,9 @@ fn tally(tensors: impl Iterator<Item = (String, u64)>) -> BTreeMap<String, Weigh
 }
 
 fn stored_weights(tensors: &Tensors) -> BTreeMap<String, WeightTotals> {
-    tally(tensors.values().map(|tensor| match &tensor.weight {
-        Ok(weight) => (format!("{:?}", weight.encoding), weight.rows as u64 * weight.row_bytes() as u64),
-        Err(_) => ("unsupported".into(), 0),
+    tally(tensors.values().map(|tensor| match tensor.weight.as_ref().ok().or(tensor.integers.as_ref()) {
+        Some(weight) => (format!("{:?}", weight.encoding), weight.rows as u64 * weight.row_bytes() as u64),
+        None => ("unsupported".into(), 0),
     }))
 }
 

@@ -77,12 +77,15 @@ pub async fn from_gguf(families: &[DecoderFamily], file: &Gguf, options: Options
         bail!(UnsupportedArchitecture, "the architecture {architecture} is not supported; those that are: {known}");
     };
     let mut keys = gguf_keys(file, family).await?;
-    // GGUF counts the layers that predict further tokens with the others.
-    let layers = keys.need::<usize>("num_hidden_layers")?.saturating_sub(keys.or("num_nextn_predict_layers", 0)?);
-    keys = keys.with("num_hidden_layers", layers.into());
-
     let weights = Weights::new(family.architecture, file.tensors.clone(), true);
     let root = weights.root().aliased(family.gguf_tensors);
+    // GGUF counts the layers that predict further tokens with the others, but DeepSeek V4's files only name them.
+    let all: usize = keys.need("num_hidden_layers")?;
+    let last = root.at("layers").index(all.saturating_sub(1));
+    if !last.has("input_layernorm") || last.has("nextn.eh_proj") {
+        let layers = all.saturating_sub(keys.or("num_nextn_predict_layers", 0)?);
+        keys = keys.with("num_hidden_layers", layers.into());
+    }
     let head = root.at("lm_head");
     let is_tied = !options.logits || !head.has("weight");
     build(family, &weights, CausalLm::new(keys, [root.clone(), root, head], is_tied, options)?, options).await
@@ -119,7 +122,8 @@ pub async fn from_safetensors(
         );
     };
     // The reader of safetensors has decoded MXFP4.
-    if let Some(method) = config["quantization_config"].get("quant_method").filter(|&method| method != "mxfp4") {
+    let method = [config, text_config(config)].into_iter().find_map(|it| it["quantization_config"].get("quant_method"));
+    if let Some(method) = method.filter(|&method| method != "mxfp4") {
         bail!(UnsupportedWeightFormat, "config.json has a quantization_config of {method}, which is not supported");
     }
     let keys = Keys::json("config.json", text_config(config)).aliased(family.keys);

@@ -9,7 +9,7 @@ use super::{CausalLm, DecoderFamily, LmOutputs, deepseek2};
 
 pub const DEEPSEEK_OCR: DecoderFamily = DecoderFamily {
     tensors: &[("shared_mlp", "mlp.shared_experts")],
-    ..DecoderFamily::new("deepseek2-ocr", &["deepseek_vl_v2", "deepseekocr", "deepseek_ocr2", "unlimited_ocr"], build)
+    ..DecoderFamily::new("deepseek2-ocr", &["deepseek_vl_v2", "DeepseekOCR", "deepseek_ocr2", "unlimited_ocr"], build)
 };
 
 fn build(model: &CausalLm) -> Result<LmOutputs> {

@@ -54,7 +54,8 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
     let is_27b = model.layers == 46;
     let config = Config::read(&model.keys, is_27b.then_some(144.0))?;
     let softcap = model.keys.positive("attn_logit_softcapping")?;
-    let x = model.layers(embed(model)?, &mut |weights, index, x| {
+    // Unlike its successors, it also scales what an encoder gives.
+    let x = model.layers(model.embed(1.0)?.scaled((model.width as f32).sqrt()), &mut |weights, index, x| {
         let attention = model
             .attention(config.heads, config.windows.of(index)?)
             .rope(model.rope(&config.rope)?)

@@ -107,7 +107,9 @@ fn model_type(config: &Json) -> &str {
     match config["model_type"].as_str().unwrap_or("") {
         "llava" if config["vision_config"]["model_type"] == "pixtral" => "pixtral",
         // The first LightOnOCR was published as a Mistral.
-        "mistral3" if config["architectures"][0] == "LightOnOCRForConditionalGeneration" => "lighton_ocr",
+        "mistral3" if config["architectures"][0].as_str().is_some_and(|class| class.starts_with("LightOn")) => {
+            "lighton_ocr"
+        }
         name => name,
     }
 }

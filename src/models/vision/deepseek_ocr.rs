@@ -41,7 +41,8 @@ pub const DEEPSEEK_OCR: VisionFamily = VisionFamily {
         ("projector.layers", "mm.model.fc"),
     ],
     around: ["", "\n"],
-    ..VisionFamily::new("deepseekocr", &["deepseek_vl_v2", "deepseekocr", "unlimited_ocr"], read)
+    has_bare_chat: true,
+    ..VisionFamily::new("deepseekocr", &["deepseek_vl_v2", "DeepseekOCR", "unlimited_ocr"], read)
 };
 
 pub const DEEPSEEK_OCR2: VisionFamily =

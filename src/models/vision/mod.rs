@@ -130,6 +130,8 @@ pub struct VisionFamily {
     pub around: [&'static str; 2],
     /// The token that its processor gives an image's rows, if that is not the placeholder.
     pub row_token: Option<&'static str>,
+    /// Its models are published with no chat template, and take a bare prompt.
+    pub has_bare_chat: bool,
     /// Those that the vocabulary must have.
     special_tokens: &'static [&'static str],
 }
@@ -151,6 +153,7 @@ impl VisionFamily {
             placeholder: "<image>",
             around: ["", ""],
             row_token: None,
+            has_bare_chat: false,
             special_tokens: &[],
         }
     }

@@ -82,7 +82,7 @@ impl Batches {
         let tokens: Vec<_> = padded.collect();
         let lengths: Vec<_> = rows.iter().flat_map(|row| [row.ids.len() as u32, row.first_type as u32]).collect();
         let inputs = TensorMap::new().with(names::TOKENS, &tokens).with(LENGTHS, &lengths);
-        Ok(self.traces.lock().await.run(self, [rows.len(), columns], &inputs).await?.data.values())
+        Ok(self.traces.lock().await.run(self, [rows.len(), columns], &inputs).await?[0].data.values())
     }
 
     fn columns(&self, longest: usize) -> usize {

@@ -17,6 +17,7 @@ use lanecast_text::{Embeddings, MediaTokens, Passage};
 use tokio::sync::Mutex;
 
 use super::mmproj::open_alone;
+use super::run::{run, with_sum};
 use super::{MediaEncoder, Modality, check_room};
 use crate::task::traces::{SizedTraces, Sizes, Traceable};
 use crate::task::{LoadOptions, speak};
@@ -95,7 +96,7 @@ impl MediaEncoder for AudioEncoder {
             let mut traces = traces.lock().await;
             // The one trace must not be made for a short piece, whose kernels would not suit the others.
             self.prepare(&mut traces).await?;
-            runs.push((traces.run(self, [size, 1], &inputs).await?.data, 0..tokens));
+            runs.push((run(&mut traces, self, [size, 1], &inputs).await?.data, 0..tokens));
         }
         Ok(([1, all], Embeddings::new(self.width, runs)))
     }
@@ -108,7 +109,7 @@ impl Traceable for AudioEncoder {
     }
 
     async fn build(&self, _: Graph, _: &[Dim; 2]) -> Result<(Graph, Vec<Check>)> {
-        Ok((AudioEncoder::build(self)?, Vec::new()))
+        with_sum(AudioEncoder::build(self)?)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use lanecast_base::{Result, ensure};
+use lanecast_base::Result;
 use lanecast_media::image::Size;
 use lanecast_text::{Attachment, CacheScope, Embeddings};
 use sha2::{Digest, Sha256};
@@ -16,7 +16,7 @@ const KEPT_FLOATS: usize = 1 << 24;
 pub struct EmbeddingCache(RefCell<Vec<Rc<Attachment>>>);
 
 impl EmbeddingCache {
-    /// `encode` gives an attachment's size and embeddings. The decoder notices those on a GPU that are not finite.
+    /// `encode` gives an attachment's size and embeddings.
     pub async fn get(
         &self,
         file: &[u8],
@@ -29,8 +29,6 @@ impl EmbeddingCache {
             Some(attachment) => attachment,
             None => {
                 let (size, embeddings) = encode.await?;
-                let is_finite = embeddings.values().iter().all(|value| value.is_finite());
-                ensure!(is_finite, NonFiniteLogits, "its embeddings are not finite; the encoder's weights are damaged");
                 Rc::new(Attachment { digest, size, embeddings })
             }
         };

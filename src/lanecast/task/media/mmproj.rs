@@ -52,6 +52,7 @@ impl OpenModel {
             self.reporter.warn(format!("the model will take no {what}: {}", fault.message));
             encoders.0[modality as usize] = Err(fault);
         }
+        encoders.0.iter().flatten().for_each(|encoder| encoder.complete(&mut self.text));
         self.encoders = encoders;
         self.location.join(mmproj);
         Ok(self)

@@ -6,6 +6,7 @@ mod audio_encoder;
 mod embedding_cache;
 mod mmproj;
 mod prompt;
+mod run;
 mod vision_encoder;
 
 use std::rc::Rc;
@@ -19,7 +20,7 @@ use lanecast_io::format::ModelFile;
 use lanecast_io::source::Location;
 use lanecast_media::image::Size;
 use lanecast_models::InputEmbeddings;
-use lanecast_text::{Attachment, CacheScope, Embeddings, Files, MediaTokens, Passage};
+use lanecast_text::{Attachment, CacheScope, Embeddings, Files, MediaTokens, Passage, Text};
 use tokio::sync::Mutex;
 pub use vision_encoder::encode_image;
 
@@ -80,6 +81,9 @@ impl Modality {
 pub trait MediaEncoder {
     /// What a chat template writes for a file.
     fn template_tokens(&self) -> MediaTokens;
+
+    /// Gives its model a chat template, if that needs one.
+    fn complete(&self, _text: &mut Text) {}
 
     /// The token that its original processor gives the rows of a file.
     fn row_token(&self) -> &'static str;

@@ -13,10 +13,11 @@ use lanecast_media::image::{Image, Size};
 use lanecast_models::vision::{self, TileInputs, VisionModel};
 use lanecast_models::{InputEmbeddings, Shelf};
 use lanecast_onnx::Check;
-use lanecast_text::{Embeddings, MediaTokens, Passage};
+use lanecast_text::{Embeddings, MediaTokens, Passage, Text};
 use tokio::sync::Mutex;
 
 use super::mmproj::open_alone;
+use super::run::{run, with_sum};
 use super::{MediaEncoder, Modality, check_room};
 use crate::task::traces::{SizedTraces, Sizes, Traceable, exact, symbolic};
 use crate::task::{LoadOptions, Tensor};
@@ -52,6 +53,12 @@ impl MediaEncoder for VisionModel {
         MediaTokens { part: "image", placeholder: self.family.placeholder, around: self.family.around }
     }
 
+    fn complete(&self, text: &mut Text) {
+        if self.family.has_bare_chat {
+            text.allow_bare_chat();
+        }
+    }
+
     fn row_token(&self) -> &'static str {
         self.family.row_token.unwrap_or(self.family.placeholder)
     }
@@ -84,12 +91,12 @@ impl MediaEncoder for VisionModel {
         let image = Image::decode(file).await?;
         let passages = self.passages(image.size, 0, 1);
         check_room(passages.iter().filter_map(Passage::grid).map(|[rows, cols]| rows * cols).sum(), room)?;
-        let run = async |TileInputs { counts, tensors }| {
+        let encode = async |TileInputs { counts, tensors }| {
             let inputs = tensors.into_iter().map(|(name, words)| (name, Data::of(&words))).collect();
-            let Tensor { shape, data, .. } = traces.lock().await.run(self, counts, &inputs).await?;
+            let Tensor { shape, data, .. } = run(&mut *traces.lock().await, self, counts, &inputs).await?;
             Ok((data, shape.iter().product::<usize>() / self.width))
         };
-        Ok((image.size, VisionModel::encode(self, &image, run).await?))
+        Ok((image.size, VisionModel::encode(self, &image, encode).await?))
     }
 }
 
@@ -107,6 +114,6 @@ impl Traceable for VisionModel {
     }
 
     async fn build(&self, graph: Graph, shape: &[Dim; 2]) -> Result<(Graph, Vec<Check>)> {
-        Ok((VisionModel::build(self, graph, shape)?, Vec::new()))
+        with_sum(VisionModel::build(self, graph, shape)?)
     }
 }

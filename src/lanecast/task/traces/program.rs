@@ -14,7 +14,7 @@ const KEPT_SEGMENTS: usize = 8;
 pub struct Loader {
     pub device: Device,
     pub reporter: Reporter,
-    /// Where a sized trace leaves its output.
+    /// Where a sized trace leaves its first output.
     pub place: Place,
     /// See `Graph::may_round`.
     pub may_round: bool,

@@ -1,7 +1,7 @@
-//! Traces of a model that has no state, one output, and up to two sizes that vary: an encoder of text, images or audio.
+//! Traces of a model that has no state, one or two outputs, and up to two sizes that vary: an encoder of text, images or audio.
 
 use async_trait::async_trait;
-use lanecast_backend::TensorMap;
+use lanecast_backend::{Place, TensorMap};
 use lanecast_base::{Result, error};
 use lanecast_ir::{Bindings, Dim, Graph, Guards, Symbol};
 use lanecast_onnx::Check;
@@ -21,7 +21,7 @@ pub trait Traceable {
         0
     }
 
-    /// Adds the model to an empty `graph`. The culprits of the checks follow its output.
+    /// Adds the model to an empty `graph`. The culprits of the checks follow its outputs.
     async fn build(&self, graph: Graph, shape: &[Dim; 2]) -> Result<(Graph, Vec<Check>)>;
 }
 
@@ -45,11 +45,11 @@ impl SizedTraces {
         Ok(())
     }
 
-    pub async fn run(&mut self, model: &dyn Traceable, sizes: Sizes, inputs: &TensorMap) -> Result<Tensor> {
+    pub async fn run(&mut self, model: &dyn Traceable, sizes: Sizes, inputs: &TensorMap) -> Result<Vec<Tensor>> {
         let mut trace = self.take_or_make(model, sizes).await?;
-        let mut outputs = trace.program.run(bindings(sizes), inputs).await?;
+        let outputs = trace.program.run(bindings(sizes), inputs).await?;
         self.keep(trace);
-        Ok(outputs.swap_remove(0))
+        Ok(outputs)
     }
 
     async fn take_or_make(&mut self, model: &dyn Traceable, sizes: Sizes) -> Result<CachedTrace<([Dim; 2], usize)>> {
@@ -64,8 +64,10 @@ impl SizedTraces {
             let guards = Guards::new(at);
             match model.build(Graph::guarded(guards.clone()), &shape).await {
                 Ok((graph, checks)) => {
-                    let output = (graph.ty(graph.outputs[0]).clone(), self.loader.place);
-                    let program = self.loader.load(graph, at, vec![output], checks).await?;
+                    let types =
+                        graph.outputs[..graph.outputs.len() - checks.len()].iter().map(|&it| graph.ty(it).clone());
+                    let outputs = types.zip([self.loader.place, Place::Host]).collect();
+                    let program = self.loader.load(graph, at, outputs, checks).await?;
                     return Ok(CachedTrace { key: (shape, class), guards, program });
                 }
                 Err(error) => failure = error,

@@ -13,7 +13,7 @@ use crate::audio::whisper::encoder::{NORM, layer, stem};
 
 pub const GLM_ASR: AudioFamily = AudioFamily {
     placeholder: "<|pad|>",
-    around: ["<|begin_of_audio|>", "<|end_of_audio|>"],
+    around: ["<|begin_of_audio|>", "<|end_of_audio|><|user|>\n"],
     ..AudioFamily::new("glma", &["glmasr"], read)
 };
 

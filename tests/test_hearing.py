@@ -45,7 +45,7 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
     encoder = folder / "mmproj.gguf" if form == "gguf" else model
     for index, length in enumerate(tiny.given["lengths"]):
         options = [*recordings(lanecast.folder, [length], rate=tiny.given.get("rate", RATE)), "--backend", backend]
-        got = lanecast.encode(encoder, *options)
+        got = lanecast.encode(encoder, *options, "--kv-cache", "f32")
         assert whole_error(digest(got), want[str(index)]) < (5e-3 if name in BY_LIBMTMD else 1e-3)
     if name in WITH_DECODERS:
         prompt = tiny.given["prompt"]

@@ -37,7 +37,7 @@ def test_embeddings_and_the_logits_that_follow(lanecast, name, form, backend):
     # libmtmd rounds the inputs of its convolutions and of its GELU to f16.
     bound = 3e-3 if tiny.reference == "libmtmd" else 1e-3 if has_halves else 1e-4
     for index, size in enumerate(tiny.sizes):
-        got = lanecast.encode(model, *images(lanecast.folder, [size]), "--backend", backend)
+        got = lanecast.encode(model, *images(lanecast.folder, [size]), "--backend", backend, "--kv-cache", "f32")
         assert whole_error(digest(got), want[str(index)]) < bound
     options = ["--temperature", 0, "--max-tokens", TOKENS, "--ignore-eos", "--kv-cache", "f32", "--backend", backend]
     options += ["--logits", "logits.npy", *images(lanecast.folder, tiny.sizes)]

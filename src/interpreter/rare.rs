@@ -2,8 +2,10 @@
 
 use lanecast_base::sort;
 use lanecast_ir::{DType, RareOp, Scalar};
+use ndarray::Array1;
 
 use super::Array;
+use super::ops::softmax;
 
 /// `shape` is that of the result.
 pub fn apply(op: RareOp, args: &[Array], shape: &[usize]) -> Option<Array> {
@@ -58,9 +60,8 @@ fn sparse_attention(args: &[Array], scale: f32, window: usize) -> Option<Vec<f32
         let end = tokens.checked_sub(new)? + query + 1;
         let near = (end.saturating_sub(window)..end).map(|position| [recent[kv_head * tokens + position]; 2]);
         let seen: Vec<_> = chosen.map(|at| [k[at], v[at]]).chain(near).collect();
-        let mut weights: Vec<f32> =
-            seen.iter().map(|[k, _]| scale * dot(q, k)).chain(sinks.get(head).copied()).collect();
-        softmax(&mut weights);
+        let scores: Array1<f32> = seen.iter().map(|[k, _]| scale * dot(q, k)).chain(sinks.get(head).copied()).collect();
+        let weights = softmax(&scores.into_dyn().into_shared(), false);
         y.extend(
             (0..v[0].len()).map(|col| seen.iter().zip(&weights).map(|([_, v], weight)| v[col] * weight).sum::<f32>()),
         );
@@ -68,16 +69,9 @@ fn sparse_attention(args: &[Array], scale: f32, window: usize) -> Option<Vec<f32
     Some(y)
 }
 
-fn softmax(x: &mut [f32]) {
-    let peak = x.iter().copied().fold(f32::MIN, f32::max);
-    let mass: f32 = x.iter().map(|x| (x - peak).exp()).sum();
-    x.iter_mut().for_each(|x| *x = (*x - peak).exp() / mass);
-}
-
 fn sinkhorn(x: &Array, rounds: usize, epsilon: f32) -> Option<Vec<f32>> {
     let side = *x.shape().last()?;
-    let mut all = x.floats()?.as_slice()?.to_vec();
-    all.chunks_mut(side).for_each(softmax);
+    let mut all = softmax(x.floats()?, false).as_slice()?.to_vec();
     for matrix in all.chunks_mut(side * side) {
         matrix.iter_mut().for_each(|x| *x += epsilon);
         for [between, along] in [[1, side], [side, 1]].into_iter().cycle().take(2 * rounds - 1) {

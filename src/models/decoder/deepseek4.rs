@@ -35,12 +35,6 @@ pub const DEEPSEEK4: DecoderFamily = DecoderFamily {
         ("hc_head.base", "hc_head.hc_base"),
         ("hc_head.scale", "hc_head_scale"),
         ("hc_head.scale", "hc_head.hc_scale"),
-        ("attn_hc.fn", "hc_attn_fn"),
-        ("attn_hc.base", "hc_attn_base"),
-        ("attn_hc.scale", "hc_attn_scale"),
-        ("ffn_hc.fn", "hc_ffn_fn"),
-        ("ffn_hc.base", "hc_ffn_base"),
-        ("ffn_hc.scale", "hc_ffn_scale"),
         ("input_layernorm", "attn_norm"),
         ("post_attention_layernorm", "ffn_norm"),
         ("self_attn", "attn"),
@@ -70,12 +64,6 @@ pub const DEEPSEEK4: DecoderFamily = DecoderFamily {
         ("hc_head.fn", "output_hc_fn"),
         ("hc_head.base", "output_hc_base"),
         ("hc_head.scale", "output_hc_scale"),
-        ("attn_hc.fn", "hc_attn_fn"),
-        ("attn_hc.base", "hc_attn_base"),
-        ("attn_hc.scale", "hc_attn_scale"),
-        ("ffn_hc.fn", "hc_ffn_fn"),
-        ("ffn_hc.base", "hc_ffn_base"),
-        ("ffn_hc.scale", "hc_ffn_scale"),
         ("self_attn.q_a_proj", "attn_q_a"),
         ("self_attn.q_a_norm", "attn_q_a_norm"),
         ("self_attn.q_b_proj", "attn_q_b"),
@@ -97,6 +85,16 @@ pub const DEEPSEEK4: DecoderFamily = DecoderFamily {
     ],
     ..DecoderFamily::new("deepseek4", &["deepseek_v4"], build)
 };
+
+/// As published, and in GGUF.
+const CONNECTION_TENSORS: Aliases = &[
+    ("attn_hc.fn", "hc_attn_fn"),
+    ("attn_hc.base", "hc_attn_base"),
+    ("attn_hc.scale", "hc_attn_scale"),
+    ("ffn_hc.fn", "hc_ffn_fn"),
+    ("ffn_hc.base", "hc_ffn_base"),
+    ("ffn_hc.scale", "hc_ffn_scale"),
+];
 
 const GGUF_KEYS: Aliases = &[
     ("qk_rope_head_dim", "rope.dimension_count"),
@@ -146,6 +144,7 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
 
     let x = model.embed(1.0)?.unsqueeze(2)?.expand(&dims![1, Symbol::New, connections.streams, model.width])?;
     let x = model.layers(x, &mut |layer, _, x| {
+        let layer = &layer.clone().aliased(CONNECTION_TENSORS);
         let attend = |x| attention.apply(&layer.at("self_attn"), norm.apply(&layer.at("input_layernorm"), x)?);
         let x = connections.around(&layer.at("attn_hc"), x, &attend)?;
         connections.around(&layer.at("ffn_hc"), x, &|x| {

@@ -1,7 +1,7 @@
 //! gpt-oss: <https://arxiv.org/abs/2508.10925>
 
 use lanecast_base::Result;
-use lanecast_ir::Math;
+use lanecast_ir::{Expr, Math};
 use lanecast_nn::{self as nn, Aliases, Angles, Experts, Heads, Keys, Normalizer, Rotary, Scope, Value};
 use serde_json::json;
 
@@ -33,9 +33,28 @@ struct Config {
     windows: Windows,
     angles: Angles,
     experts: Experts,
-    /// Its SwiGLU clamps both inputs to this, and steepens the sigmoid by `alpha`.
+    swiglu: ClampedSwiglu,
+}
+
+/// It clamps both inputs to `limit`, and steepens the sigmoid by `alpha`.
+#[derive(Clone, Copy)]
+pub struct ClampedSwiglu {
     limit: f32,
     alpha: f32,
+}
+
+impl ClampedSwiglu {
+    pub fn read(keys: &Keys) -> Result<Self> {
+        Ok(Self {
+            limit: keys.positive("swiglu_limit")?.unwrap_or(7.0),
+            alpha: keys.positive("swiglu_alpha")?.unwrap_or(1.702),
+        })
+    }
+
+    pub fn of(self, gate: Value, up: Value) -> Expr {
+        let gate = gate.minimum(self.limit);
+        (&gate * self.alpha).sigmoid() * gate * (up.limited(-self.limit, self.limit) + 1.0)
+    }
 }
 
 fn build(model: &CausalLm) -> Result<LmOutputs> {
@@ -48,8 +67,7 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
         angles: model.rope(&Rotary::read(&with_yarn(keys), heads.width)?)?,
         experts: Experts::read(keys, "num_local_experts")?
             .ok_or_else(|| keys.invalid("num_local_experts", "1 or more"))?,
-        limit: keys.positive("swiglu_limit")?.unwrap_or(7.0),
-        alpha: keys.positive("swiglu_alpha")?.unwrap_or(1.702),
+        swiglu: ClampedSwiglu::read(keys)?,
     };
     let x = model.layers(model.embed(1.0)?, &mut |weights, index, x| layer(model, &config, weights, index, x))?;
     model.finish(config.norm, x)
@@ -80,7 +98,7 @@ fn layer(model: &CausalLm, config: &Config, weights: &Scope, index: usize, x: Va
 }
 
 fn experts(config: &Config, weights: &Scope, x: Value) -> Result<Value> {
-    let &Config { experts: Experts { count, .. }, limit, alpha, .. } = config;
+    let &Config { experts: Experts { count, .. }, swiglu, .. } = config;
     let routing = config.experts.route(&weights.at("router"), x)?;
     let weights = weights.at("experts");
     let weights = if weights.has("down_proj_blocks") { weights.aliased(IN_MXFP4) } else { weights.transposed() };
@@ -98,7 +116,5 @@ fn experts(config: &Config, weights: &Scope, x: Value) -> Result<Value> {
         let pairs = linear("gate_up_proj", routing.tokens, 2 * inner)?.unflatten(&[inner, 2])?;
         [pairs.pick(3, 0)?, pairs.pick(3, 1)?]
     };
-    let gate = gate.minimum(limit);
-    let gated = nn::map((&gate * alpha).sigmoid() * gate * (up.limited(-limit, limit) + 1.0))?;
-    routing.mix(linear("down_proj", gated, x.width())?)
+    routing.mix(linear("down_proj", nn::map(swiglu.of(gate, up))?, x.width())?)
 }

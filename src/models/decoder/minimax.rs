@@ -6,6 +6,7 @@ use lanecast_nn::{
     Affinity, Aliases, Attention, Heads, Normalizer, Rotary, Router, Scope, Value, gated_mlp_by, op, reduce, tabulate,
 };
 
+use super::gpt_oss::ClampedSwiglu;
 use super::{CausalLm, DecoderFamily, LmOutputs, llama};
 
 pub const MINIMAX_M3: DecoderFamily = DecoderFamily {
@@ -74,12 +75,8 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
     };
 
     let router = Router::read(keys, Affinity::Sigmoid, true)?;
-    let limit = keys.positive("swiglu_limit")?.unwrap_or(7.0);
-    let alpha = keys.positive("swiglu_alpha")?.unwrap_or(1.702);
-    let swiglu = |gate: Value, up: Value| {
-        let gate = gate.minimum(limit);
-        (&gate * alpha).sigmoid() * gate * (up.limited(-limit, limit) + 1.0)
-    };
+    let clamped = ClampedSwiglu::read(keys)?;
+    let swiglu = |gate, up| clamped.of(gate, up);
     let feed = |layer: &Scope, x| {
         if !layer.has("mlp.gate") {
             return gated_mlp_by(&layer.at("mlp"), x, &swiglu);

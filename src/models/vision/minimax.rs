@@ -5,11 +5,11 @@ use lanecast_media::image::Size;
 use lanecast_nn::{Activation, Angles, Attention, Scope, Value, linear, named_mlp};
 
 use super::layout::smart_resize;
-use super::preprocessor::{CLIP, MAX_MERGE};
-use super::qwen2_vl::embed;
-use super::rope::{PairOrder, Rope2d, join_halves};
+use super::preprocessor::CLIP;
+use super::qwen2_vl::{Qwen2Vl, embed};
+use super::rope::{PairOrder, join_halves};
 use super::vit::{Vit, pixel_shuffle, split_heads};
-use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily};
+use super::{Architecture, Configured, Layout, Tile, VisionCheckpoint, VisionFamily};
 
 const MLP: [&str; 2] = ["linear_1", "linear_2"];
 const AROUND: [&str; 2] = ["]<]start of image[>[", "]<]end of image[>["];
@@ -31,47 +31,36 @@ pub const MINIMAX_M3: VisionFamily = VisionFamily {
     ..VisionFamily::new("minimax_m3", &["minimax_m3_vl"], read)
 };
 
-struct MiniMax {
-    vit: Vit,
-    rope: Rope2d,
-    merge: usize,
-    areas: [usize; 2],
-}
+struct MiniMax(Qwen2Vl);
 
 fn read(checkpoint: &VisionCheckpoint) -> Result<Configured> {
-    let merge = checkpoint.vision.count("spatial_merge_size", MAX_MERGE)?;
-    let preprocessor = Preprocessor::read(checkpoint, checkpoint.patch_size()?, &[merge])?;
-    let model = MiniMax {
-        vit: Vit::read(checkpoint, "layers", Activation::Gelu)?,
-        rope: Rope2d::read(checkpoint, PairOrder::Thirds)?,
-        merge,
-        areas: preprocessor.areas(checkpoint)?,
-    };
-    Ok((Box::new(model), preprocessor))
+    let (base, preprocessor) =
+        Qwen2Vl::around(checkpoint, Vit::read(checkpoint, "layers", Activation::Gelu)?, PairOrder::Thirds)?;
+    Ok((Box::new(MiniMax(base)), preprocessor))
 }
 
 impl Architecture for MiniMax {
     fn layout(&self, out: &mut Layout, size: Size) {
-        let tokens = out.whole(smart_resize(size, out.preprocessor.unit(), 0, self.areas));
+        let tokens = out.whole(smart_resize(size, out.preprocessor.unit(), 0, self.0.pixels));
         out.write(AROUND[0], tokens, AROUND[1]);
     }
 
     fn forward(&self, weights: &Scope, tile: &Tile) -> Result<Value> {
-        let x = self.vit.norm.apply(&weights.at("pre_layrnorm"), embed(weights, tile)?)?;
-        let x = self.vit.run(weights, x, &|weights, _, x| {
-            self.vit.layer(weights, tile, x, &|weights, x| self.attention(weights, tile, x))
+        let x = self.0.vit.norm.apply(&weights.at("pre_layrnorm"), embed(weights, tile)?)?;
+        let x = self.0.vit.run(weights, x, &|weights, _, x| {
+            self.0.vit.layer(weights, tile, x, &|weights, x| self.attention(weights, tile, x))
         })?;
         let x = named_mlp(&weights.at("multi_modal_projector"), MLP, Activation::Gelu, x)?;
-        named_mlp(&weights.at("patch_merge_mlp"), MLP, Activation::Gelu, pixel_shuffle(x, self.merge)?)
+        named_mlp(&weights.at("patch_merge_mlp"), MLP, Activation::Gelu, pixel_shuffle(x, self.0.merge)?)
     }
 }
 
 impl MiniMax {
     fn attention(&self, weights: &Scope, tile: &Tile, x: Value) -> Result<Value> {
-        let heads = self.vit.heads(weights)?;
-        let [cos, sin] = self.rope.tables(tile, heads)?;
+        let heads = self.0.vit.heads(weights)?;
+        let [cos, sin] = self.0.rope.tables(tile, heads)?;
         // GGUF's converter sorts the rows by axis.
-        let pairs = self.rope.pairs_per_axis(heads.width);
+        let pairs = self.0.rope.pairs_per_axis(heads.width);
         let rotate = |x| Angles::new(cos, sin).rotate(if weights.is_gguf() { join_halves(x, 3, pairs)? } else { x });
         let [q, k, v] = split_heads(heads, tile.qkv(weights, heads, x)?)?;
         linear(&weights.at("out_proj"), Attention::new(heads).attend(rotate(q)?, [rotate(k)?, v])?.join_heads()?)

@@ -5,12 +5,13 @@ use lanecast_io::format::ModelFile;
 use lanecast_media::image::Size;
 use lanecast_nn::{Activation, Scope, Value, layer_norm, named_mlp};
 
-use super::layout::{floats, nearest, smart_resize};
+use super::layout::{floats, nearest};
 use super::positions::Interpolation;
-use super::preprocessor::{CLIP, MAX_MERGE};
-use super::rope::{PairOrder, Rope2d};
-use super::vit::{Vit, pixel_shuffle};
-use super::{Architecture, Configured, Layout, Preprocessor, Tile, VisionCheckpoint, VisionFamily, clip};
+use super::preprocessor::CLIP;
+use super::qwen2_vl::Qwen2Vl;
+use super::rope::PairOrder;
+use super::vit::pixel_shuffle;
+use super::{Architecture, Configured, Layout, Tile, VisionCheckpoint, VisionFamily, clip};
 use crate::InputEmbeddings;
 
 pub const PADDLEOCR: VisionFamily = VisionFamily {
@@ -29,23 +30,11 @@ pub const PADDLEOCR: VisionFamily = VisionFamily {
     ..VisionFamily::new("paddleocr", &["paddleocr_vl"], read)
 };
 
-struct PaddleOcr {
-    vit: Vit,
-    rope: Rope2d,
-    merge: usize,
-    areas: [usize; 2],
-}
+struct PaddleOcr(Qwen2Vl);
 
 fn read(checkpoint: &VisionCheckpoint) -> Result<Configured> {
-    let merge = checkpoint.vision.count("spatial_merge_size", MAX_MERGE)?;
-    let preprocessor = Preprocessor::read(checkpoint, checkpoint.patch_size()?, &[merge])?;
-    let model = PaddleOcr {
-        vit: clip::read_siglip(checkpoint)?,
-        rope: Rope2d::read(checkpoint, PairOrder::RowsFirst)?,
-        merge,
-        areas: preprocessor.areas(checkpoint)?,
-    };
-    Ok((Box::new(model), preprocessor))
+    let (base, preprocessor) = Qwen2Vl::around(checkpoint, clip::read_siglip(checkpoint)?, PairOrder::RowsFirst)?;
+    Ok((Box::new(PaddleOcr(base)), preprocessor))
 }
 
 impl Architecture for PaddleOcr {
@@ -58,16 +47,15 @@ impl Architecture for PaddleOcr {
                 size = floats(size).map(|side| nearest(side * unit as f64 / short, 1));
             }
         }
-        let tokens = out.whole(smart_resize(size, unit, 0, self.areas));
-        out.write("", tokens, "");
+        self.0.layout(out, size);
     }
 
     fn forward(&self, weights: &Scope, tile: &Tile) -> Result<Value> {
         let x = clip::embed(weights, tile, Interpolation::Bilinear)?;
-        let x = self.vit.run_with_rope(weights, tile, self.rope, &|_| None, x)?;
-        let x = self.vit.norm.apply(&weights.at("post_layernorm"), x)?;
+        let x = self.0.vit.run_with_rope(weights, tile, self.0.rope, &|_| None, x)?;
+        let x = self.0.vit.norm.apply(&weights.at("post_layernorm"), x)?;
         let projector = weights.at("multi_modal_projector");
-        let x = pixel_shuffle(layer_norm(&projector.at("norm"), x, 1e-5)?, self.merge)?;
+        let x = pixel_shuffle(layer_norm(&projector.at("norm"), x, 1e-5)?, self.0.merge)?;
         named_mlp(&projector, ["linear_1", "linear_2"], Activation::Gelu, x)
     }
 

@@ -93,11 +93,15 @@ fn read_2_5(checkpoint: &VisionCheckpoint) -> Result<Configured> {
 
 impl Qwen2Vl {
     pub fn read(checkpoint: &VisionCheckpoint, usual_activation: Activation) -> Result<(Self, Preprocessor)> {
+        Self::around(checkpoint, Vit::read(checkpoint, "blocks", usual_activation)?, PairOrder::RowsFirst)
+    }
+
+    /// Its merging and its sizes, for another tower.
+    pub fn around(checkpoint: &VisionCheckpoint, vit: Vit, order: PairOrder) -> Result<(Self, Preprocessor)> {
         let merge = checkpoint.vision.count("spatial_merge_size", MAX_MERGE)?;
         let preprocessor = Preprocessor::read(checkpoint, checkpoint.patch_size()?, &[merge])?;
         let pixels = preprocessor.areas(checkpoint)?;
-        let vit = Vit::read(checkpoint, "blocks", usual_activation)?;
-        Ok((Self { vit, merge, rope: Rope2d::read(checkpoint, PairOrder::RowsFirst)?, pixels }, preprocessor))
+        Ok((Self { vit, merge, rope: Rope2d::read(checkpoint, order)?, pixels }, preprocessor))
     }
 
     /// On all patches, or within `windows`.

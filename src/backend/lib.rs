@@ -24,6 +24,7 @@ pub use lanecast_cpu::threads;
 use lanecast_interpreter::Interpreter;
 pub use lanecast_interpreter::{draw, penalize, rule_out};
 use lanecast_io::source::{Cache, Store};
+use lanecast_io::weight::Weight;
 pub use lanecast_ir::session::{CHECKPOINTS, Data, Footprint, Forks, Place, Session, SlotSession, Step, TensorMap};
 use lanecast_ir::{Bindings, Graph};
 use lanecast_passes::Hardware;
@@ -162,6 +163,15 @@ impl Device {
             Self::Cpu(cpu) => Self::Cpu(cpu.sibling()),
             Self::Interpreter(_) => Self::interpreter(),
             Self::Gpu(gpu, _, test) => Self::Gpu(gpu.clone(), Default::default(), test.clone()),
+        }
+    }
+
+    /// Lets these weights go with the sessions that have them.
+    pub fn forget(&mut self, weights: &[Weight]) {
+        match self {
+            Self::Cpu(cpu) => cpu.forget(weights),
+            Self::Interpreter(all) => all.retain(|own, _| !weights.contains(own)),
+            Self::Gpu(_, all, _) => all.forget(weights),
         }
     }
 

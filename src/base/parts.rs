@@ -32,17 +32,23 @@ macro_rules! parts {
     )*};
 }
 
-/// The ops that only these decoders have. Whoever holds a graph with one has fetched the part.
-pub mod more_decoders {
-    pub fn fetched<T>(work: impl FnOnce() -> T) -> T {
-        #[inline(never)]
-        fn split_point<'a, T>(work: impl FnOnce() -> T + 'a) -> Box<dyn FnOnce() -> T + 'a> {
-            std::hint::black_box::<Box<dyn FnOnce() -> T>>(Box::new(work))
-        }
+/// For the ops that only one part makes. Whoever holds a graph with one has fetched that part.
+macro_rules! with_ops {
+    ($($name:ident),*) => {$(
+        pub mod $name {
+            pub fn fetched<T>(work: impl FnOnce() -> T) -> T {
+                #[inline(never)]
+                fn split_point<'a, T>(work: impl FnOnce() -> T + 'a) -> Box<dyn FnOnce() -> T + 'a> {
+                    std::hint::black_box::<Box<dyn FnOnce() -> T>>(Box::new(work))
+                }
 
-        split_point(work)()
-    }
+                split_point(work)()
+            }
+        }
+    )*};
 }
+
+with_ops!(more_decoders, training);
 
 parts! {
     /// The reader of GGUF, and of its vocabularies.
@@ -80,6 +86,10 @@ parts! {
     doubles,
     /// Draft models, and Gemma 4's drafter.
     drafts,
+    /// Reading a LoRA adapter, and adding it to a graph.
+    adapters,
+    /// Gradients with their kernels, and `finetune`.
+    training,
     /// Storing a prefix, and reading one.
     prefixes,
     /// Listing the weight cache, and removing from it.

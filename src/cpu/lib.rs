@@ -16,6 +16,7 @@ pub mod threads;
 mod weights;
 
 use lanecast_base::{Reporter, Result, parts};
+use lanecast_io::weight::Weight;
 use lanecast_ir::session::Session;
 use lanecast_ir::{Bindings, Graph};
 pub use lanecast_simd::Isa;
@@ -36,6 +37,10 @@ impl Cpu {
     /// With no weights.
     pub fn sibling(&self) -> Self {
         Self { isa: self.isa, ..Self::default() }
+    }
+
+    pub fn forget(&mut self, weights: &[Weight]) {
+        self.weights.retain(|(own, _), _| !weights.contains(own));
     }
 
     /// Streams in the weights that are missing.

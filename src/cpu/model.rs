@@ -8,7 +8,7 @@ use lanecast_interpreter::Plain;
 use lanecast_io::encoding::{Conversion, Encoding};
 use lanecast_io::weight::Weight;
 use lanecast_ir::Symbol::Past;
-use lanecast_ir::{Binary, DType, Dim, Graph, Node, Op, Storage, Term, Value, View};
+use lanecast_ir::{Binary, DType, Dim, GradientOp, Graph, Node, Op, Storage, Term, Value, View};
 use lanecast_simd::{Isa, Layout};
 use smallvec::SmallVec;
 
@@ -42,9 +42,11 @@ pub struct Model {
 pub struct Facts {
     /// A constant's elements, or the parts of the weight that an op multiplies by or looks up in.
     pub weights: SmallVec<[Rc<Stored>; 2]>,
+    /// Whether those are two parts, of the even rows and of the odd.
+    pub takes_turns: bool,
     /// The nodes that nothing reads after this one.
     pub last_reads: SmallVec<[usize; 2]>,
-    pub only_drafts: bool,
+    pub is_optional: bool,
     /// Whether it is the same in every step, and worth keeping.
     pub is_constant: bool,
     /// Whether its jobs follow from its inputs' tensors alone, and not from the position.
@@ -87,15 +89,16 @@ impl Model {
 
         let mut nodes: Vec<Facts> = Vec::new();
         let last_uses = graph.last_uses();
-        for ((node, forms), only_drafts) in graph.nodes().iter().zip(&forms).zip(graph.only_drafts()) {
+        for ((node, forms), is_optional) in graph.nodes().iter().zip(&forms).zip(graph.optional_nodes()) {
             let is_constant = node.inputs.iter().all(|input| nodes[input.node].is_constant) && is_fixed(&graph, node);
             let weights = forms.iter().map(|key| loaded[key].clone()).collect();
             let read = node.inputs.iter().map(|input| input.node);
             let last_reads = sort::distinct(read.filter(|&input| last_uses[input] == nodes.len())).into();
             nodes.push(Facts {
                 weights,
+                takes_turns: takes_turns(&graph, node),
                 last_reads,
-                only_drafts,
+                is_optional,
                 is_constant,
                 is_steady: is_constant || is_steady(node),
             });
@@ -114,6 +117,8 @@ impl Model {
             plain: Plain::new(graph.nodes().iter().any(is_borrowed)).await?,
             rounding: ops().find_map(|op| match *op {
                 Op::State { storage, .. } if storage != Storage::F32 => Some(storage),
+                // It has no cache, and is rounded as beside one that is finer than int8.
+                Op::Gradient(_) if graph.may_round => Some(Storage::BF16),
                 _ => None,
             }),
             is_stateless: graph.updates.is_empty()
@@ -129,12 +134,22 @@ impl Model {
     }
 }
 
+/// Whether its weight has gates and ups in turn. An adapter takes the gate out of a matmul, and the weight must stay as
+/// it is.
+fn takes_turns(graph: &Graph, node: &Node) -> bool {
+    let (Op::MatMul(attrs) | Op::Experts { attrs, .. }) = node.op.without_epilogue() else { return false };
+    attrs.gate.is_some() || graph.weight(node.inputs[1]).is_some_and(|weight| weight.interleaved().is_some())
+}
+
 /// The parts of the weight that a node multiplies by: its gates and then its ups, or else its rows in order.
 fn matrix_forms(graph: &Graph, node: &Node, isa: Isa) -> Vec<(Weight, Form)> {
     let Some(weight) = node.inputs.get(1).and_then(|&input| graph.weight(input)) else { return Vec::new() };
-    let (attrs, count) = match *node.op.without_epilogue() {
-        Op::MatMul(attrs) => (attrs, 1),
-        Op::Experts { attrs, count } => (attrs, count),
+    let count = match *node.op.without_epilogue() {
+        Op::MatMul(_) => 1,
+        Op::Experts { count, .. } => count,
+        Op::Gradient(GradientOp::MatMul { experts }) => {
+            return vec![(weight.clone(), Form::Matrices { count: experts, parity: None })];
+        }
         Op::BatchMatMul if graph.rank(node.inputs[1]) == 2 && graph.dtype(node.inputs[1]).bytes() == 1 => {
             let layout = match span(graph, node.inputs[0]) {
                 Span::Bytes if isa.largest_byte == u8::MAX => Layout::Bytes,
@@ -146,9 +161,9 @@ fn matrix_forms(graph: &Graph, node: &Node, isa: Isa) -> Vec<(Weight, Form)> {
         _ => return Vec::new(),
     };
     let part = |weight: &Weight, parity| (weight.clone(), Form::Matrices { count, parity });
-    match (attrs.gate.is_some(), weight.packing(0..weight.rows).in_turn) {
+    match (takes_turns(graph, node), weight.packing(0..weight.rows).in_turn) {
         (true, false) => vec![part(weight, Some(0)), part(weight, Some(1))],
-        (false, in_turn) if in_turn || count > 1 => vec![part(weight, None)],
+        (false, _) if count > 1 => vec![part(weight, None)],
         _ => weight.members().iter().map(|member| part(member, None)).collect(),
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use lanecast_base::{Reporter, Result, ensure};
 use lanecast_io::encoding::Encoding;
 use lanecast_io::weight::{Weight, transfer};
-use lanecast_simd::{Layout, Panels, Strips};
+use lanecast_simd::{Layout, Panels, Right, Strips};
 
 use crate::memory::Buffer;
 
@@ -145,6 +145,16 @@ impl Stored {
                 }
             }
             _ => all[first * size..][..piece.len()].copy_from_slice(piece),
+        }
+    }
+
+    /// One of its matrices, as a kernel reads it.
+    pub fn matrix(&self, index: usize) -> Right {
+        let first = self.buffer.first().wrapping_add(index * self.bytes).cast_const();
+        match self.packing {
+            Packing::Encoded(encoding) => Right::Encoded(first, encoding),
+            Packing::Panels(panels) => Right::Panels(first, panels.layout),
+            Packing::Strips(strips) => Right::Strips(first, strips),
         }
     }
 

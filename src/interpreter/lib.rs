@@ -7,6 +7,7 @@
 mod array;
 mod caches;
 mod elements;
+mod gradient;
 pub mod limits;
 mod linear;
 mod matmul;
@@ -26,7 +27,7 @@ use caches::Caches;
 use lanecast_base::{Reporter, Result, ensure, error, parts};
 use lanecast_io::weight::{Weight, transfer};
 use lanecast_ir::session::{Data, Place, missing_input};
-use lanecast_ir::{Bindings, DType, Dim, Graph, Name, Norm, NormKind, Op, Scalar, Type, Value, View};
+use lanecast_ir::{Bindings, DType, Dim, GradientOp, Graph, Name, Norm, NormKind, Op, Scalar, Type, Value, View};
 use matmul::Convolve;
 use matrix::WeightMatrix;
 use ndarray::Axis;
@@ -58,7 +59,7 @@ struct Evaluator {
     states: States,
     /// For each node, the last node that reads one of its outputs.
     last_use: Vec<usize>,
-    only_drafts: Vec<bool>,
+    is_optional: Vec<bool>,
     finished: VecDeque<Vec<Data>>,
 }
 
@@ -151,7 +152,7 @@ impl Evaluator {
         .await?;
         weights.extend(missing.into_iter().map(|(weight, data)| (weight, Rc::new(data))));
         Ok(Self {
-            only_drafts: graph.only_drafts(),
+            is_optional: graph.optional_nodes(),
             last_use: graph.last_uses(),
             graph: graph.into(),
             weights: weights.clone().into(),
@@ -167,11 +168,13 @@ impl Evaluator {
     fn step(&mut self, at: Bindings, places: &[Place]) -> Result<()> {
         let graph = self.graph.clone();
         limits::check_graph(&graph, &self.last_use, at)?;
-        let drafts = places.len() > graph.draft_output().unwrap_or(0);
+        let wants_all = places.len() > graph.optional_output().unwrap_or(0);
         let mut values: Vec<Vec<Array>> = vec![Vec::new(); graph.nodes().len()];
         let mut body = Vec::new();
         let loops = graph.loops();
-        for index in graph.order().into_iter().filter(|&index| drafts || !self.only_drafts[index]).collect::<Vec<_>>() {
+        for index in
+            graph.order().into_iter().filter(|&index| wants_all || !self.is_optional[index]).collect::<Vec<_>>()
+        {
             match *graph.nodes()[index].op {
                 Op::Repeat { ref trips, carried } => {
                     values[index] =
@@ -277,7 +280,7 @@ impl Evaluator {
         }
         let is_tensor = |input: usize| match op {
             Op::Gather | Op::Append => input != 0,
-            Op::MatMul(_) | Op::Experts { .. } => input != 1,
+            Op::MatMul(_) | Op::Experts { .. } | Op::Gradient(GradientOp::MatMul { .. }) => input != 1,
             Op::RopeAppend { .. } => !matches!(input, 5 | 6),
             _ => true,
         };
@@ -319,6 +322,10 @@ impl Evaluator {
                 self.matrix(inputs[1])?.multiply(x, *attrs, vectors, shape)?.into()
             }
             (Op::Experts { attrs, count }, ..) => self.matrix(inputs[1])?.experts(*attrs, *count, args, shape)?.into(),
+            (Op::Gradient(op), ..) => {
+                let matrix = inputs.get(1).and_then(|&weight| self.matrix(weight));
+                return parts::training::fetched(|| gradient::apply(op, matrix, args, shape));
+            }
             (Op::Softmax { log }, _, [x]) => ops::softmax(x, *log).into(),
             (Op::Norm(attrs), _, [x, affine @ ..]) => ops::norm(x, affine, *attrs).into(),
             (Op::AddNorm(attrs), _, [a, b, affine @ ..]) => {

@@ -16,7 +16,7 @@ pub struct WeightMatrix<'a> {
 }
 
 impl WeightMatrix<'_> {
-    fn decode_row(&self, row: usize, out: &mut [f32]) {
+    pub fn decode_row(&self, row: usize, out: &mut [f32]) {
         let (index, row) = self.weight.locate(row);
         let member = &self.weight.members()[index];
         member.encoding.decode_row(&self.data[index][row * member.row_bytes()..][..member.row_bytes()], out);

@@ -30,6 +30,11 @@ impl Graph {
         self.add(Op::Literal { values: values.into(), dtype }, &[])
     }
 
+    /// Floats that take no memory.
+    pub fn zeros(&mut self, shape: &[Dim]) -> Result<Value> {
+        self.numbers(DType::F32, &[], [0.0]).and_then(|zero| self.expand(zero, shape))
+    }
+
     /// Elementwise, with the type of the first value in `expr`.
     pub fn map(&mut self, expr: Expr) -> Result<Value> {
         let (_, inputs) = self.formula(&expr, DType::F32)?;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use lanecast_base::{Result, ensure};
 
-use super::{Binary, DType, Expr, Math, Scalar, Term, Unary, Value};
+use super::{Binary, DType, Dim, Expr, Math, Scalar, Term, Unary, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FormulaStep {
@@ -79,7 +79,12 @@ impl Formula {
     }
 
     /// The reverse of `new`. `leaf` gives the terms that read an input or a coordinate.
-    pub fn expression(&self, mut leaf: impl FnMut(Term<Expr, usize>) -> Expr) -> Expr {
+    pub fn expression(&self, leaf: impl FnMut(Term<Expr, usize>) -> Expr) -> Expr {
+        self.expressions(leaf).swap_remove(self.0.len() - 1)
+    }
+
+    /// As `expression`, for each of its steps.
+    pub fn expressions(&self, mut leaf: impl FnMut(Term<Expr, usize>) -> Expr) -> Vec<Expr> {
         let mut steps: Vec<Expr> = Vec::new();
         for FormulaStep { term, dtype } in self.steps() {
             steps.push(match *term {
@@ -94,7 +99,25 @@ impl Formula {
                 Term::Cast(to, x) => steps[x].cast(to),
             });
         }
-        steps.swap_remove(self.0.len() - 1)
+        steps
+    }
+
+    /// Each of its steps, as an expression of these inputs.
+    pub fn applied_to(&self, inputs: &[Value]) -> Vec<Expr> {
+        self.expressions(|leaf| match leaf {
+            Term::Element(input) => inputs[input].into(),
+            Term::Load(input, at) => inputs[input].at(at),
+            Term::Index(axis) => Expr::index(axis),
+            _ => unreachable!("only reads and coordinates are asked for"),
+        })
+    }
+
+    pub(crate) fn resized(&self, size: &dyn Fn(&Dim) -> Dim) -> Self {
+        let resized = |step: &FormulaStep| match &step.term {
+            Term::Size(dim) => FormulaStep { term: Term::Size(size(dim)), ..*step },
+            _ => step.clone(),
+        };
+        Self(self.0.iter().map(resized).collect())
     }
 
     /// Whether its result depends on the inputs' elements at a position, and not on the position.

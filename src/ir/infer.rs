@@ -109,6 +109,7 @@ pub fn outputs(graph: &Graph, op: &Op, inputs: &[Value]) -> Result<Vec<Type>> {
             recurrence(*attrs, [x, weights, bias, states, lengths])?
         }
         (Op::Rare(op), _) => vec![parts::more_decoders::fetched(|| op.output(&types))?],
+        (Op::Gradient(op), _) => parts::training::fetched(|| op.outputs(&types))?,
         (Op::Carried { .. }, [initial]) => vec![(*initial).clone()],
         (Op::Repeat { trips, carried }, _)
             if graph.is_size(trips) && types[..*carried] == types[*carried..2 * carried] =>

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use lanecast_base::Result;
 
-use super::{DType, Dim, Graph, Op, Value};
+use super::{Bindings, DType, Dim, GradientOp, Graph, Op, Type, Value};
 
 /// A loop whose body is being built.
 pub struct Loop {
@@ -91,5 +91,27 @@ impl Graph {
         }
         self.roots().for_each(|root| last_uses[root.node] = usize::MAX);
         last_uses
+    }
+
+    /// The most that its computed values take at one time, if each is freed after the last reader of it or of its views.
+    pub fn peak_bytes(&self, at: Bindings) -> u64 {
+        let is_view = |op: &Op| matches!(op, Op::View(_) | Op::Gradient(GradientOp::Recall));
+        let mut last_uses = self.last_uses();
+        for (index, node) in self.nodes().iter().enumerate().rev().filter(|(_, node)| is_view(&node.op)) {
+            last_uses[node.inputs[0].node] = last_uses[node.inputs[0].node].max(last_uses[index]);
+        }
+        let mut freed = vec![0; last_uses.len()];
+        let [mut live, mut peak] = [0u64; 2];
+        for (index, node) in self.nodes().iter().enumerate() {
+            if !is_view(&node.op) && !matches!(*node.op, Op::Constant { .. }) {
+                let bytes = |ty: &Type| (Dim::product(&ty.shape) * ty.dtype.widened().bytes()).at(at).max(0) as u64;
+                let own = node.outputs.iter().map(bytes).fold(0, u64::saturating_add);
+                live = live.saturating_add(own);
+                freed.get_mut(last_uses[index]).into_iter().for_each(|freed| *freed = own.saturating_add(*freed));
+            }
+            peak = peak.max(live);
+            live = live.saturating_sub(freed[index]);
+        }
+        peak
     }
 }

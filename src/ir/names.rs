@@ -38,6 +38,9 @@ pub const LOGITS: &str = "logits";
 /// Output, `[scored, depth]`: what a multi-token head expects after each sampled token. It is computed only if wanted.
 pub const DRAFT: &str = "draft";
 
+/// The first of a training graph's gradients, which are its last outputs. They too are computed only if wanted.
+pub const GRADIENTS: &str = "gradients";
+
 /// A choice that follows from the length of the sequence, such as that between LongRoPE's tables.
 pub fn switch(index: usize) -> Name {
     format!("switch.{index}").into()

@@ -6,8 +6,8 @@ use lanecast_io::weight::Weight;
 use ndarray::{ArcArray, IxDyn};
 
 use super::{
-    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, LinearAttention, MatMul, Name, Norm, RareOp, Recurrence,
-    Reducer, Rope, Scalar, WithEpilogue,
+    AttentionForm, Bindings, Conv, DType, Dim, Float, Formula, GradientOp, LinearAttention, MatMul, Name, Norm, RareOp,
+    Recurrence, Reducer, Rope, Scalar, WithEpilogue,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -231,6 +231,7 @@ pub enum Op {
     /// `states` is `[1 or 2, directions, batch, hidden]`. Past its length, an I32, a row keeps its state and gives zeros.
     Recurrence(Recurrence),
     Rare(RareOp),
+    Gradient(GradientOp),
     /// In the first trip of a loop its input, and after that what the loop's `Repeat` has been given for it. See `loops`.
     Carried {
         id: usize,
@@ -259,6 +260,32 @@ impl Op {
             Self::WithEpilogue(fused) => Some(&fused.formula),
             _ => None,
         }
+    }
+
+    /// The same op with other sizes. It is one that a decoder is written with, and not one that a pass makes.
+    pub fn resized(&self, size: &dyn Fn(&Dim) -> Dim) -> Self {
+        let all = |sizes: &mut [Dim]| sizes.iter_mut().for_each(|own| *own = size(own));
+        let mut op = self.clone();
+        match &mut op {
+            Self::Input { ty, .. } | Self::State { ty, .. } | Self::Recurrent { ty, .. } => all(&mut ty.shape),
+            Self::Literal { values, .. } => {
+                *values = values.map(|value| value.dim().map_or(value.clone(), |dim| size(dim).into())).into();
+            }
+            Self::Map { formula, ty } => {
+                *formula = formula.resized(size);
+                all(&mut ty.shape);
+            }
+            Self::Reduce { formula, ty, over, .. } => {
+                *formula = formula.resized(size);
+                all(&mut ty.shape);
+                all(over);
+            }
+            Self::View(View::Reshape(shape) | View::Expand(shape)) => all(shape),
+            Self::View(View::Slice { start, length, .. }) => [*start, *length] = [size(start), size(length)],
+            Self::Attention(form) => form.offset = size(&form.offset),
+            _ => {}
+        }
+        op
     }
 
     pub fn without_epilogue(&self) -> &Self {

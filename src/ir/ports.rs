@@ -77,21 +77,21 @@ impl Graph {
         &self.output_names
     }
 
-    /// The index of the output `names::DRAFT`, which is the last.
-    pub fn draft_output(&self) -> Option<usize> {
-        self.output_names.iter().position(|name| name == names::DRAFT)
+    /// The index of the first output that is computed only if a step asks for all: `names::DRAFT` or `names::GRADIENTS`.
+    pub fn optional_output(&self) -> Option<usize> {
+        self.output_names.iter().position(|name| name == names::DRAFT || name == names::GRADIENTS)
     }
 
-    /// For each node, whether a step that does not want that output can skip it.
-    pub fn only_drafts(&self) -> Vec<bool> {
-        let Some(draft) = self.draft_output() else { return vec![false; self.nodes.len()] };
-        let mut only_drafts = vec![true; self.nodes.len()];
-        self.outputs[..draft].iter().chain(&self.updates).for_each(|root| only_drafts[root.node] = false);
+    /// For each node, whether a step that wants no optional output can skip it.
+    pub fn optional_nodes(&self) -> Vec<bool> {
+        let Some(first) = self.optional_output() else { return vec![false; self.nodes.len()] };
+        let mut is_optional = vec![true; self.nodes.len()];
+        self.outputs[..first].iter().chain(&self.updates).for_each(|root| is_optional[root.node] = false);
         for (index, node) in self.nodes.iter().enumerate().rev() {
-            if !only_drafts[index] {
-                node.inputs.iter().for_each(|input| only_drafts[input.node] = false);
+            if !is_optional[index] {
+                node.inputs.iter().for_each(|input| is_optional[input.node] = false);
             }
         }
-        only_drafts
+        is_optional
     }
 }

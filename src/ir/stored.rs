@@ -15,6 +15,12 @@ impl Graph {
         weights.flat_map(Weight::spans).map(|span| span.length()).sum()
     }
 
+    /// About what they take in memory.
+    pub fn loaded_bytes(&self) -> u64 {
+        let weights = (0..self.nodes().len()).filter_map(|node| self.weight(Value { node, port: 0 }));
+        weights.map(|weight| weight.rows as u64 * weight.row_bytes() as u64).sum()
+    }
+
     /// The weight whose elements, in row-major order, are those of `value`.
     pub fn stored(&self, value: Value) -> Option<Weight> {
         self.stored_within(value, MAX_CHAIN)

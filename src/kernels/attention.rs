@@ -141,7 +141,7 @@ impl AttentionKernel<'_> {
         &self.k.shape[2] * (queries * (self.k.width() + self.v.width()))
     }
 
-    fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
+    pub(super) fn kernel(&self, name: &str, threads: u32, body: &str) -> Kernel {
         Kernel::new(name, threads, body)
             .reach(reach(self.attrs))
             .constant("K_WIDTH", self.k.width())
@@ -153,7 +153,7 @@ impl AttentionKernel<'_> {
     }
 
     /// Provides `v4`, `visible` and `adjust`.
-    fn with_memory(&self, kernel: Kernel) -> Kernel {
+    pub(super) fn with_memory(&self, kernel: Kernel) -> Kernel {
         let attrs = self.attrs;
         let keys = &self.k.shape[2];
         let [before, after] = [attrs.before, attrs.after].map(|reach| reach.unwrap_or(UNBOUNDED).min(UNBOUNDED));
@@ -196,7 +196,7 @@ impl AttentionKernel<'_> {
         kernel.uncounted(|it| it.read("so_far", self.y).read("partial", partial).write("state", partial))
     }
 
-    fn by_head(&self, kernel: Kernel, name: &str, tensor: Option<&TensorView>) -> Kernel {
+    pub(super) fn by_head(&self, kernel: Kernel, name: &str, tensor: Option<&TensorView>) -> Kernel {
         match tensor {
             Some(tensor) => kernel.read(name, &tensor.expand(&self.q.shape[1..2])),
             None => kernel.code(&format!("fn {name}(head: u32) -> f32 {{ return 0.0; }}")),

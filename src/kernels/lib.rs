@@ -11,6 +11,7 @@ mod access;
 mod attention;
 mod builder;
 mod dispatch;
+mod gradient;
 mod linear;
 mod loops;
 mod map;

@@ -6,7 +6,8 @@ use lanecast_ir::{Dim, Gate, Symbol};
 use super::builder::Kernel;
 use super::slots::ONLY_SLOT;
 use super::{
-    Count, Dispatch, Epilogue, InputNorm, MatVecShape, RopeKernel, Rounding, Target, TensorView, WeightPart, wgsl,
+    Count, Dispatch, Epilogue, InputNorm, MatVecShape, MatrixUnits, RopeKernel, Rounding, Target, TensorView,
+    WeightPart, wgsl,
 };
 
 /// The tokens that share a thread's weights in `matbatch`.
@@ -106,9 +107,8 @@ impl MatMulKernel<'_> {
             Rounding::Matrix { units, parts } => {
                 let tile_vectors = target.matrix_tile_vectors([&height, &tokens], experts);
                 let kernel = Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix"))
-                    .matrix_units(units)
+                    .matrix_tiles(units, tile_vectors)
                     .matrix_layout(part.cols, parts)
-                    .constant("VECTORS", tile_vectors)
                     .read_pieces(self.x, self.rounding.piece());
                 (kernel, [tile_vectors, 64])
             }
@@ -117,7 +117,8 @@ impl MatMulKernel<'_> {
             }
             Rounding::None => {
                 let side = target.tile_side([&height, &tokens, &experts.into()], &part.cols.into()) as usize;
-                (Kernel::new("matmul", 128, wgsl!("matmul")).constant("SIDE", side).read_quads("x", self.x), [side; 2])
+                let kernel = Kernel::new("matmul", 128, wgsl!("matmul")).code(wgsl!("lib/accumulate"));
+                (kernel.constant("SIDE", side).read_quads("x", self.x), [side; 2])
             }
         };
         // The grid has room for every token in every expert, so only a share of its tiles have work.
@@ -172,7 +173,7 @@ impl MatMulKernel<'_> {
     }
 
     /// Provides a vector's expert, and an expert's vectors.
-    fn with_routing(&self, kernel: Kernel) -> Kernel {
+    pub(super) fn with_routing(&self, kernel: Kernel) -> Kernel {
         let kernel =
             self.routing.into_iter().fold(kernel, |kernel, it| kernel.variant("experts").read("routes", it.table));
         let [expert, count, vector] = match (self.routing, self.is_tiled) {
@@ -187,6 +188,13 @@ impl MatMulKernel<'_> {
              fn vector_at(expert: u32, index: u32) -> u32 {{ return {vector}; }}"
             ),
         )
+    }
+}
+
+impl Kernel {
+    /// Provides what `lib/matrix_sums.wgsl` tells.
+    pub(super) fn matrix_tiles(self, units: MatrixUnits, vectors: usize) -> Self {
+        self.matrix_units(units).constant("VECTORS", vectors).code(wgsl!("lib/matrix_sums"))
     }
 }
 

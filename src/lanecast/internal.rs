@@ -9,8 +9,9 @@ pub use lanecast_io::source::{
 };
 pub use lanecast_ir::DType;
 pub use lanecast_media::audio::{Upload, upload_of, wav};
+pub use lanecast_models::adapter::WEIGHTS_FILE;
 pub use lanecast_models::{Role, Scoring, Task};
-pub use lanecast_text::{Files, Prompt, schema_request};
+pub use lanecast_text::{Files, Prompt, Text, schema_request};
 
 pub use crate::openai::*;
 pub use crate::task::*;

@@ -80,7 +80,17 @@ pub async fn decoder(model: &OnnxFile, embedding: Option<OnnxFile>, cache: Stora
     let tokens = tokens_input(&mut graph)?;
     let logits = graph.outputs.remove(0);
     let context = graph.positions.unwrap_or(DEFAULT_CONTEXT);
-    Ok(Decoder { longest_image: 0, context, graph, tokens, logits, hidden: None, switches, head: None })
+    Ok(Decoder {
+        longest_image: 0,
+        context,
+        graph,
+        tokens,
+        logits,
+        hidden: None,
+        switches,
+        head: None,
+        layer_starts: Vec::new(),
+    })
 }
 
 /// A graph of the embeddings of a step's tokens, and its outputs by name.

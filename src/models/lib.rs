@@ -1,6 +1,7 @@
 //! The model families, one file each, written with `lanecast_nn`: text decoders, text encoders, and the models of
 //! images and sound. A decoder may also be an ONNX graph that someone has exported.
 
+pub mod adapter;
 pub mod audio;
 mod decoder;
 pub mod encoder;
@@ -9,7 +10,10 @@ mod qformer;
 mod role;
 pub mod vision;
 
+use std::cell::OnceCell;
+
 use decoder::DecoderFamily;
+pub use decoder::{Linear, Linears};
 use lanecast_base::{Result, ensure, parts};
 use lanecast_io::format::{Content, ModelFile};
 use lanecast_io::source::Location;
@@ -92,6 +96,8 @@ pub struct Decoder {
     pub head: Option<DraftHead>,
     /// A step must have room for so many tokens, if those of an image see each other.
     pub longest_image: usize,
+    /// The first node of each layer.
+    pub layer_starts: Vec<usize>,
 }
 
 /// A multi-token head: a part of a decoder's graph that guesses the tokens after the next one.
@@ -149,6 +155,8 @@ pub struct Options<'a> {
     pub logits: bool,
     pub input_embeddings: Option<&'a InputEmbeddings>,
     pub head: Head<'a>,
+    /// Where to put what an adapter needs to know of the model, if that is wanted.
+    pub linears: Option<&'a OnceCell<Linears>>,
 }
 
 /// Whether a `config.json` describes an architecture that we can build.

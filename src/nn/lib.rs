@@ -41,15 +41,15 @@ pub use experts::{ChosenExperts, Experts, with_shared};
 pub use keys::{Defaults, FromKey, Keys};
 pub use linear::{embedding, linear, linear_parts, linear_to, project};
 pub use mlp::{Activation, gate_and_up, gated_mlp, gated_mlp_by, mlp, named_mlp};
-pub use names::Aliases;
+pub use names::{Aliases, spellings};
 pub use norm::{Normalizer, layer_norm, rms_norm};
 pub use recurrent::{depthwise_causal_conv, gated_delta_net, mamba2};
 pub use rotary::{Angles, Rotary, StepPositions};
 pub use router::{Affinity, Router};
 pub use streaming::{StreamStart, StreamingAttention, causal_conv, downsample, upsample, with_history};
 pub use trace::{
-    concat, input, map, map_to, numbers, op, output, recurrent_state, reduce, tabulate, trace, trace_with, update,
-    with_graph,
+    concat, input, map, map_to, node_count, numbers, op, output, recurrent_state, reduce, tabulate, trace, trace_with,
+    update, with_graph,
 };
 pub use value::Value;
 pub use weights::{Scope, Weights};

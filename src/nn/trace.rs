@@ -50,6 +50,11 @@ pub(crate) fn type_of(value: Value) -> Type {
     CURRENT.with_borrow(|trace| trace.graph.ty(value.id()).clone())
 }
 
+/// How many nodes the graph has so far.
+pub fn node_count() -> usize {
+    CURRENT.with_borrow(|trace| trace.graph.nodes().len())
+}
+
 /// As [`map`], for an operator. If that fails, `stand_in` takes the result's place until the error is returned.
 pub(crate) fn map_or_defer(expr: Expr, stand_in: Value) -> Value {
     map(expr).unwrap_or_else(|error| {

@@ -1,7 +1,7 @@
 //! Finds a model's tensors, checks their shapes, and records which were read. One that is left over would have changed
 //! the result.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::HashSet;
 
 use lanecast_base::{Result, bail, ensure, error, sort};
@@ -41,11 +41,13 @@ struct NamedTensor {
     name: String,
     tensor: TensorInfo,
     is_read: Cell<bool>,
+    /// What the model has asked for it by.
+    path: OnceCell<String>,
 }
 
 impl Weights {
     pub fn new(kind: &'static str, tensors: Tensors, is_gguf: bool) -> Self {
-        let entry = |(name, tensor)| NamedTensor { name, tensor, is_read: Cell::new(false) };
+        let entry = |(name, tensor)| NamedTensor { name, tensor, is_read: Cell::new(false), path: OnceCell::new() };
         let mut entries: Vec<_> = tensors.into_iter().map(entry).collect();
         sort::by(&mut entries, |a, b| a.name.cmp(&b.name));
         Self { kind, entries, is_gguf }
@@ -91,6 +93,11 @@ impl Weights {
         let read = self.entries.iter().filter(|entry| entry.is_read.get());
         let used: HashSet<_> = read.map(|entry| block_of(&entry.name)).collect();
         self.check_all_read(&|name| !used.contains(block_of(name)))
+    }
+
+    /// Each that has been read: what the model calls it, what the file does, and the tensor.
+    pub fn all_read(&self) -> impl Iterator<Item = (&str, &str, &TensorInfo)> {
+        self.entries.iter().filter_map(|entry| Some((&**entry.path.get()?, &*entry.name, &entry.tensor)))
     }
 
     fn get(&self, name: &str) -> Option<&NamedTensor> {
@@ -301,7 +308,10 @@ impl<'a> Scope<'a> {
     }
 
     fn read(&self, name: &str) -> Result<&'a NamedTensor> {
-        self.require(name).inspect(|entry| entry.is_read.set(true))
+        let entry = self.require(name)?;
+        entry.is_read.set(true);
+        entry.path.get_or_init(|| names::join(&self.path, name));
+        Ok(entry)
     }
 
     fn require(&self, name: &str) -> Result<&'a NamedTensor> {

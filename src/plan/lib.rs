@@ -9,6 +9,7 @@
 //! but the first can also take the tokens of several sequences at once. Any other graph has one program.
 
 mod caches;
+mod gradient;
 mod loops;
 mod lower;
 mod matmul;
@@ -107,8 +108,8 @@ pub struct Program {
     pub dispatches: Vec<Dispatch>,
     /// In their order.
     pub repeats: Vec<Repeat>,
-    /// The dispatches from this one on serve only the output `names::DRAFT`.
-    pub drafting_from: usize,
+    /// The dispatches from this one on serve only the graph's optional outputs.
+    pub optional_from: usize,
     pub scratch: Vec<BufferSize>,
     /// Dense, and of a widened type.
     pub outputs: Vec<TensorView>,

@@ -16,14 +16,15 @@ use super::{PersistentBuffers, Program, scratch};
 /// `None` if the target is for several slots, and the graph cannot be batched.
 pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers) -> Result<Option<Program>> {
     let mut lowering = Lowering::new(graph, target, persistent);
-    let only_drafts = graph.only_drafts();
-    let wanted = graph.draft_output().unwrap_or(graph.outputs.len());
-    lowering.nodes(&|node| !only_drafts[node])?;
+    let is_optional = graph.optional_nodes();
+    let wanted = graph.optional_output().unwrap_or(graph.outputs.len());
+    lowering.nodes(&|node| !is_optional[node])?;
     let mut outputs: Vec<_> = graph.outputs[..wanted].iter().map(|&output| lowering.output(output)).collect();
     lowering.update_states();
-    let drafting_from = lowering.dispatches.len();
-    if target.bounds.scored > 1 {
-        lowering.nodes(&|node| only_drafts[node])?;
+    let optional_from = lowering.dispatches.len();
+    // A decoder drafts only in the programs that score all their tokens.
+    if target.bounds.scored > 1 || graph.updates.is_empty() {
+        lowering.nodes(&|node| is_optional[node])?;
         outputs.extend(graph.outputs[wanted..].iter().map(|&output| lowering.output(output)));
     }
     for output in &mut outputs {
@@ -41,7 +42,7 @@ pub fn program(graph: &Graph, target: Target, persistent: &mut PersistentBuffers
         is_batched: slots > 1,
         dispatches,
         repeats,
-        drafting_from,
+        optional_from,
         scratch,
         outputs,
     };
@@ -155,6 +156,7 @@ impl Lowering<'_> {
             Op::LinearAttention(attrs) => return self.linear_attention(inputs, attrs, outputs),
             Op::Recurrence(attrs) => return Ok(self.recurrence(*attrs, inputs, ty)),
             Op::Rare(op) => parts::more_decoders::fetched(|| self.rare(*op, inputs, ty))?,
+            Op::Gradient(op) => return parts::training::fetched(|| self.gradient(op, inputs, outputs)),
             Op::Carried { .. } => self.carried(inputs[0]),
             Op::Repeat { trips, carried } => return Ok(self.repeat(trips, *carried, inputs, outputs)),
             Op::State { .. } | Op::Append | Op::RopeAppend { .. } | Op::Attention(_) => {
@@ -234,7 +236,10 @@ impl Lowering<'_> {
         let [mut a, mut b] = [0, 1].map(|input| self.tensor(inputs[input]));
         let rank = ty.shape.len();
         // A thin matmul would leave most of a tile empty, and tiles have no 64-bit integers.
-        if ty.shape[rank - 2..].iter().any(|size| self.target.is_vector(size)) || ty.dtype.bytes() == 8 {
+        // But a reduction reads down the columns of `b`, which for an outer product is slower still.
+        let is_outer = !b.strides[rank - 2].is(1) && !a.strides[rank - 1].is(1) && ty.shape[rank - 2].fixed() > Some(1);
+        let is_thin = ty.shape[rank - 2..].iter().any(|size| self.target.is_vector(size));
+        if is_thin && !is_outer || ty.dtype.bytes() == 8 {
             let formula = Formula::of([ty.dtype; 2], ty.dtype, |[a, b]| a * b)?;
             b.shape.swap(rank - 2, rank - 1);
             b.strides.swap(rank - 2, rank - 1);

@@ -13,7 +13,11 @@ const MAX_BINDINGS: usize = 8;
 
 /// With neither experts nor an epilogue, and by the vector kernel. `vectors` are the bias and the norm weight, if it
 /// has them.
-fn plain<'a>(attrs: lanecast_ir::MatMul, [x, y]: &'a [TensorView; 2], vectors: &'a [TensorView]) -> MatMulKernel<'a> {
+pub(super) fn plain<'a>(
+    attrs: lanecast_ir::MatMul,
+    [x, y]: &'a [TensorView; 2],
+    vectors: &'a [TensorView],
+) -> MatMulKernel<'a> {
     MatMulKernel {
         x,
         rounding: Rounding::None,
@@ -70,19 +74,22 @@ impl Lowering<'_> {
         let (rows, y) = self.by_rows(inputs[0], ty);
         let vectors = &self.tensors_of(&inputs[3..]);
         let path = self.target.path(&ty.shape[0]);
-        let mut table = self.flat(inputs[2]);
-        if path != Path::Vector {
-            if !self.groups.contains_key(&inputs[2]) {
-                let members = self.dense(DType::I32, &dims![experts, &ty.shape[0] + 1]);
-                self.dispatches.extend(lanecast_kernels::group(&self.target, &table, &members));
-                self.groups.insert(inputs[2], members);
-            }
-            table = self.groups[&inputs[2]].clone();
-        }
+        let table = if path == Path::Vector { self.flat(inputs[2]) } else { self.grouped(inputs[2], experts) };
         let choices = if self.graph.shape(inputs[0])[1].is(1) { y.size(1) } else { 1 };
         let routing = Some(ExpertRouting { experts, choices, table: &table });
         self.multiply(MatMulKernel { routing, ..plain(attrs, &rows, vectors) }, path, inputs[1])?;
         Ok(y)
+    }
+
+    /// The tokens of each expert. Matmuls by the same choices share that list.
+    pub(super) fn grouped(&mut self, choices: Value, experts: usize) -> TensorView {
+        if !self.groups.contains_key(&choices) {
+            let table = self.flat(choices);
+            let members = self.dense(DType::I32, &dims![experts, &self.graph.shape(choices)[0] + 1]);
+            self.dispatches.extend(lanecast_kernels::group(&self.target, &table, &members));
+            self.groups.insert(choices, members);
+        }
+        self.groups[&choices].clone()
     }
 
     fn multiply(&mut self, mut matmul: MatMulKernel, path: Path, weight: Value) -> Result<()> {
@@ -172,7 +179,7 @@ impl Lowering<'_> {
         Some(fused)
     }
 
-    fn parts(&mut self, value: Value) -> Result<Vec<WeightPart>> {
+    pub(super) fn parts(&mut self, value: Value) -> Result<Vec<WeightPart>> {
         let weight = self.graph.weight(value).ok_or_else(|| error!(Internal, "a weight is not a constant"))?;
         Ok(self.persistent.parts(weight))
     }

@@ -1,7 +1,10 @@
 //! Flash attention: the keys are taken a piece at a time, and the matrix of scores is never whole.
 
+mod gradient;
+
 use std::ops::Range;
 
+pub use gradient::AttentionGradient;
 use lanecast_ir::Extras;
 
 use crate::math::{exp_of_negative, tanh};

@@ -15,6 +15,7 @@ mod isa;
 mod linear;
 mod math;
 mod matmul;
+pub mod optimizer;
 mod pad;
 mod recurrence;
 mod rows;
@@ -22,12 +23,13 @@ mod sort;
 mod tensor;
 mod vector;
 
-pub use attention::Attention;
+pub use attention::{Attention, AttentionGradient};
 pub use formula::Program;
 pub use isa::{Isa, Runner};
 pub use linear::LinearAttention;
 pub use matmul::{
-    Batch, Bias, Epilogue, FEW_TOKENS, Grid, Layout, MatMul, Narrow, Panels, Product, Rectifier, Right, Round, Strips,
+    Batch, Bias, Epilogue, FEW_TOKENS, Grid, Layout, MatMul, Narrow, Pack, Panels, Product, Rectifier, Right, Round,
+    Strips, TransposedMatMul,
 };
 pub use pad::{Pad, PaddedAxis};
 pub use recurrence::Recurrence;
@@ -76,7 +78,23 @@ macro_rules! jobs {
     };
 }
 
-jobs!(Attention, LinearAttention, MatMul, Narrow, Norm, Pad, Program, Recurrence, Rope, Round, Softmax, Sort);
+jobs!(
+    Attention,
+    AttentionGradient,
+    LinearAttention,
+    MatMul,
+    Narrow,
+    Norm,
+    Pack,
+    Pad,
+    Program,
+    Recurrence,
+    Rope,
+    Round,
+    Softmax,
+    Sort,
+    TransposedMatMul
+);
 
 /// Rows of `width` elements, in tasks of a few thousand.
 #[derive(Clone, Copy)]

@@ -34,6 +34,9 @@ pub struct LoadArgs {
     /// What proposes tokens for speculative decoding: auto, off, or a smaller model with the same vocabulary
     #[arg(long, value_name = "auto|off|MODEL", default_value = "auto")]
     draft: String,
+    /// A LoRA adapter: a folder of PEFT's or a GGUF, named as MODEL is
+    #[arg(long, value_name = "ADAPTER")]
+    pub lora: Option<String>,
     /// How an embedder makes one vector of its tokens' [default: as its files say]
     #[arg(long, value_parser = one_of::<Pooling>(&["mean", "cls", "max", "last"]))]
     pooling: Option<Pooling>,
@@ -46,11 +49,19 @@ pub struct LoadArgs {
 }
 
 impl LoadArgs {
-    /// The model with its draft model, if one is named.
-    pub async fn with_draft(&self, opened: OpenModel) -> Result<OpenModel> {
+    /// The model with its adapter and its draft model, if those are named.
+    pub async fn with_companions(&self, opened: OpenModel) -> Result<OpenModel> {
+        let opened = self.with_lora(opened).await?;
         match self.draft.as_str() {
             "auto" | "off" => Ok(opened),
             name => opened.with_draft(host::locate(name, &console::reporter()).await?).await,
+        }
+    }
+
+    pub async fn with_lora(&self, opened: OpenModel) -> Result<OpenModel> {
+        match &self.lora {
+            Some(name) => opened.with_lora(host::locate(name, &console::reporter()).await?),
+            None => Ok(opened),
         }
     }
 

@@ -44,7 +44,7 @@ pub async fn run(args: BenchArgs) -> Result<()> {
     let BenchArgs { prefill, decode, depth, sampled, runs, sequences, profile, json, load } = args;
     let sequences = sequences.into();
     let options = LoadOptions { parallel: Some(sequences), ..load.options() };
-    let mut model = host::open(&load.model).await?.load(&options, host::store()).await?;
+    let mut model = load.with_lora(host::open(&load.model).await?).await?.load(&options, host::store()).await?;
     let workload = Workload {
         prefill_tokens: prefill,
         decode_tokens: decode,

@@ -46,7 +46,7 @@ pub async fn run(
     // Also for an interactive chat, so that a bad file or a missing template shows before the download.
     opened.check_files(&files).await?;
     opened.text.check_chat(&[&messages[..], &[Message::user(prompt.clone().unwrap_or_default())]].concat())?;
-    let model = load.with_draft(opened).await?.load(&load.options(), host::store()).await?;
+    let model = load.with_companions(opened).await?.load(&load.options(), host::store()).await?;
     let constraint = grammar.map(|grammar| model.constrain(&grammar)).transpose()?;
     let options = GenerateOptions { constraint, ..generate.options() };
     let Some(prompt) = prompt else { return interact(&model, messages, files, &ending, &options, generate.json).await };

@@ -46,7 +46,7 @@ pub async fn run(CompleteArgs { prompt, tokens, logits, attached, generate, load
         Some(_) => opened.check_files(&files).await.map(|()| None)?,
     };
     let output = logits.as_deref().map(npy::NpyOutput::create).transpose()?;
-    let model = load.with_draft(opened).await?.load(&load.options(), host::store()).await?;
+    let model = load.with_companions(opened).await?.load(&load.options(), host::store()).await?;
     let prompt = match plain {
         Some(plain) => plain,
         None => model.prompt(&prompt.unwrap_or_default(), &files).await?,

@@ -8,6 +8,7 @@ mod complete;
 mod devices;
 mod embed;
 mod encode;
+mod finetune;
 mod inspect;
 mod run;
 mod serve;
@@ -16,7 +17,7 @@ mod tokenize;
 mod transcribe;
 
 use clap::Parser;
-use lanecast::Result;
+use lanecast::{Code, Error, Result};
 
 /// Runs ONNX, GGUF and safetensors models on the GPU.
 ///
@@ -40,6 +41,8 @@ pub enum Cli {
     Transcribe(transcribe::TranscribeArgs),
     /// Say a text, into a WAV file
     Speak(speak::SpeakArgs),
+    /// Train a LoRA adapter, and write it as PEFT does
+    Finetune(finetune::FinetuneArgs),
     /// Answer OpenAI's HTTP API
     Serve(serve::ServeArgs),
     /// Run any ONNX graph on .npy files
@@ -72,9 +75,14 @@ impl Cli {
             Self::Run(args) => &args.load,
             Self::Inspect(args) => &args.load,
             Self::Bench(args) => &args.load,
+            Self::Finetune(args) => args.options().check().map(|()| &args.load)?,
             Self::Serve(args) => return args.check(),
             Self::Tokenize(_) | Self::Devices(_) | Self::Cache(_) => return Ok(()),
         };
+        let takes_lora = matches!(self, Self::Chat(_) | Self::Complete(_) | Self::Bench(_) | Self::Finetune(_));
+        if load.lora.is_some() && !takes_lora {
+            return Err(Error::new(Code::InvalidArgument, "--lora is for chat, complete, serve, bench and finetune"));
+        }
         load.options().check()
     }
 
@@ -88,6 +96,7 @@ impl Cli {
             Self::Encode(args) => encode::run(args).await,
             Self::Transcribe(args) => transcribe::run(args).await,
             Self::Speak(args) => speak::run(args).await,
+            Self::Finetune(args) => finetune::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Run(args) => run::run(args).await,
             Self::Inspect(args) => inspect::run(args).await,

@@ -160,7 +160,7 @@ impl Session for Replay {
     fn kernels(&self, new: usize) -> Vec<&str> {
         let plan = &self.programs.plan;
         let program = plan.program_for(new).map(|program| &plan.programs[program]);
-        let dispatches = program.into_iter().flat_map(|program| &program.dispatches[..program.drafting_from]);
+        let dispatches = program.into_iter().flat_map(|program| &program.dispatches[..program.optional_from]);
         dispatches.map(|dispatch| dispatch.name.as_str()).collect()
     }
 

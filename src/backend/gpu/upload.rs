@@ -90,6 +90,10 @@ impl GpuWeights {
         Ok(())
     }
 
+    pub fn forget(&mut self, weights: &[Weight]) {
+        self.0.retain(|(own, ..), _| !weights.contains(own));
+    }
+
     /// Takes the buffers to hold those weights.
     pub(super) fn adopt(&mut self, uploads: &[WeightUpload], buffers: &[Rc<Buffer>]) {
         self.0.extend(uploads.iter().map(|upload| (key(upload), buffers[upload.buffer].clone())));

@@ -97,11 +97,19 @@ impl Planner<'_> {
     }
 
     /// As `[batch, heads, tokens, width]`, with the tokens outside the heads, where the next matmul wants them.
-    fn by_tokens(&mut self, shape: &[usize]) -> Result<Tensor> {
+    pub fn by_tokens(&mut self, shape: &[usize]) -> Result<Tensor> {
         Ok(self.allocate(DType::F32, &[shape[0], shape[2], shape[1], shape[3]])?.transpose(&[0, 2, 1, 3]))
     }
 
     pub fn attention(&mut self, attrs: &AttentionForm, inputs: &[Value], shape: &[usize]) -> Result<Tensor> {
+        let out = self.by_tokens(shape)?;
+        let job = self.attention_job(attrs, inputs, out.clone())?;
+        self.push(job);
+        Ok(out)
+    }
+
+    pub fn attention_job(&mut self, attrs: &AttentionForm, inputs: &[Value], out: Tensor) -> Result<Attention> {
+        let shape = out.shape();
         let given = attrs.extras.take(&inputs[3..]);
         let inputs = [self.rows(inputs[0])?, self.rows(inputs[1])?, self.rows(inputs[2])?];
         let mut extra = |value: Option<&Value>, shape: &[usize]| {
@@ -113,8 +121,7 @@ impl Planner<'_> {
             sinks: extra(given.sinks, &shape[1..2])?,
             slopes: extra(given.slopes, &shape[1..2])?,
         };
-        let out = self.by_tokens(shape)?;
-        self.push(Attention {
+        Ok(Attention {
             inputs,
             extras,
             scale: attrs.scale.0,
@@ -123,10 +130,9 @@ impl Planner<'_> {
             before: attrs.before,
             is_chunked: attrs.is_chunked,
             after: attrs.after.map(|after| after + if attrs.sees_ahead { self.at.ahead } else { 0 }),
-            out: out.clone(),
+            out,
             lanes: self.model.isa.lanes,
-        });
-        Ok(out)
+        })
     }
 
     pub fn linear_attention(

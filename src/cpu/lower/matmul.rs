@@ -3,15 +3,13 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use lanecast_base::{Result, sort};
-use lanecast_ir::{self as ir, DType, Expr, Formula, Node, Op, Storage, Value};
+use lanecast_base::Result;
+use lanecast_ir::{self as ir, DType, Node, Op, Storage, Value};
 use lanecast_simd::{Batch, Bias, Epilogue, FEW_TOKENS, Grid, Job, Layout, MatMul, Product, Right, Round, Tensor};
 
 use super::elements::Common;
 use super::{Planner, misfit};
-use crate::memory::elements;
-use crate::model::has_narrow_factors;
-use crate::plan::Action;
+use crate::model::{Facts, has_narrow_factors};
 use crate::threads;
 use crate::weights::{Packing, Stored};
 
@@ -35,7 +33,7 @@ pub fn plain(product: Product, left: &Tensor, right: Right, out: &Tensor) -> Mat
 }
 
 /// A matmul with one part of a weight, or with each of its experts.
-struct Projection {
+pub struct Projection {
     stored: Rc<Stored>,
     product: Product,
     cols: usize,
@@ -48,17 +46,15 @@ struct Projection {
 }
 
 impl Projection {
-    fn job(&self, expert: usize, rows: Range<usize>) -> Result<Job> {
-        let first = self.stored.buffer.first().wrapping_add(expert * self.stored.bytes).cast_const();
-        let right = match self.stored.packing {
-            Packing::Encoded(encoding) => Right::Encoded(first, encoding),
-            Packing::Panels(panels) => Right::Panels(first, panels.layout),
-            Packing::Strips(strips) => Right::Strips(first, strips),
-        };
+    pub fn job(&self, expert: usize, rows: Range<usize>) -> Result<Job> {
+        let right = self.stored.matrix(expert);
         let own = |all: &Tensor| all.clone().slice(0, rows.start, rows.len()).ok_or_else(misfit);
         let bias = self.bias.as_ref().map_or(Bias::None, |all| Bias::ByColumn(all.at([expert * self.stored.rows])));
         let plain = plain(self.product, &own(&self.left)?, right, &own(&self.out)?);
-        Ok(MatMul { depth: self.cols, bias, is_few: self.is_few, ..plain }.divide(self.lanes, threads::count()).into())
+        let grid = Grid { strides: [0, 0, self.out.stride(1) as usize], ..plain.grid };
+        Ok(MatMul { depth: self.cols, bias, grid, is_few: self.is_few, ..plain }
+            .divide(self.lanes, threads::count())
+            .into())
     }
 }
 
@@ -70,7 +66,7 @@ impl Planner<'_> {
     }
 
     /// Of floats, with contiguous rows.
-    fn as_matrix(&mut self, x: &Tensor) -> Result<Tensor> {
+    pub fn as_matrix(&mut self, x: &Tensor) -> Result<Tensor> {
         let shape = [x.count() / x.width(), x.width()];
         match x.reshape(&shape).filter(|own| own.dtype == DType::F32 && own.is_dense_in(1)) {
             Some(own) => Ok(own),
@@ -94,7 +90,7 @@ impl Planner<'_> {
     }
 
     /// Has `run` plan a projection for each part of the node's weight. That tells whether it has made one job of it.
-    fn project(
+    pub fn project(
         &mut self,
         attrs: ir::MatMul,
         x: &Tensor,
@@ -102,7 +98,7 @@ impl Planner<'_> {
         is_few: bool,
         run: impl Fn(&mut Self, Projection) -> Result<bool>,
     ) -> Result<Tensor> {
-        let parts = &self.model.nodes[self.node].weights;
+        let Facts { weights: parts, takes_turns, .. } = &self.model.nodes[self.node];
         let width = parts.iter().map(|part| part.rows).sum::<usize>() / if attrs.gate.is_some() { 2 } else { 1 };
         let result = self.allocate(DType::F32, &[x.size(0), width])?;
         let gates = if attrs.gate.is_some() { Some(self.allocate(DType::F32, &result.shape())?) } else { None };
@@ -110,16 +106,20 @@ impl Planner<'_> {
         let mut start = 0;
         for (index, stored) in parts.iter().enumerate() {
             let (product, left) = self.activations(x, stored, is_few, &mut rounded)?;
-            let out = gates.as_ref().filter(|_| index == 0).unwrap_or(&result);
-            let out = out.clone().slice(1, start, stored.rows).ok_or_else(misfit)?;
+            let out = match &gates {
+                Some(gates) => Some(if index == 0 { gates } else { &result }.clone()),
+                None if *takes_turns => result.clone().strided(1, index, 2, stored.rows),
+                None => result.clone().slice(1, start, stored.rows),
+            };
+            let out = out.ok_or_else(misfit)?;
             let bias = bias.map(|bias| {
                 let all = self.dense(bias)?;
                 let count = all.count();
-                match gates {
-                    Some(_) => self.once(self.is_constant(bias), 1 + index, |own| {
+                match takes_turns {
+                    true => self.once(self.is_constant(bias), 1 + index, |own| {
                         own.copied(&all.strided(0, index, 2, count / 2).ok_or_else(misfit)?)
                     }),
-                    None => all.slice(0, start, count - start).ok_or_else(misfit),
+                    false => all.slice(0, start, count - start).ok_or_else(misfit),
                 }
             });
             let lanes = self.model.isa.lanes;
@@ -127,7 +127,7 @@ impl Planner<'_> {
             let projection =
                 Projection { stored: stored.clone(), product, cols: x.width(), is_few, lanes, left, bias, out };
             self.can_fuse = run(self, projection)? && stored.rows == width;
-            start += if gates.is_some() { 0 } else { stored.rows };
+            start += stored.rows;
         }
         if let Some((gate, gates)) = attrs.gate.zip(gates) {
             self.in_place(&self.common(Common::Gate(gate))?, vec![gates, result.clone()], &result)?;
@@ -196,53 +196,6 @@ impl Planner<'_> {
         }
         self.can_fuse = false;
         Ok(parts)
-    }
-
-    /// The rows are sorted by their experts, so that each expert is read once.
-    pub fn experts(&mut self, attrs: ir::MatMul, count: usize, inputs: &[Value], shape: &[usize]) -> Result<Tensor> {
-        let x = self.tensor(inputs[0])?;
-        let choices = self.dense(inputs[2])?;
-        let pairs = choices.count();
-        let [order, places] = [self.allocate(DType::I32, &[pairs])?, self.allocate(DType::I32, &[pairs])?];
-        let chosen = move |pair: usize| {
-            // SAFETY, here and below: the tensors are dense, and an action runs between two jobs of its plan.
-            (unsafe { elements::<i32>(&choices) }[pair].max(0) as usize).min(count - 1)
-        };
-        let (lists, expert) = ([order.clone(), places.clone()], chosen.clone());
-        self.on_host(move || {
-            let [order, places] = lists.each_ref().map(|list| unsafe { elements::<u32>(list) });
-            for (place, pair) in sort::indices(pairs, &|a, b| expert(a).cmp(&expert(b))).into_iter().enumerate() {
-                order[place] = pair as u32;
-                places[pair] = place as u32;
-            }
-            Some(())
-        });
-
-        let x = self.as_matrix(&x)?;
-        let sorted = self.pick_rows(&x, &order, (pairs / x.size(0)) as i32)?;
-        let y = self.project(attrs, &sorted, inputs.get(3).copied(), shape[0] <= FEW_TOKENS, |own, projection| {
-            let (order, chosen) = (order.clone(), chosen.clone());
-            own.act(Action::Host(Box::new(move || {
-                let runs =
-                    unsafe { elements::<u32>(&order) }.chunk_by(|&a, &b| chosen(a as usize) == chosen(b as usize));
-                let mut end = 0;
-                let jobs = runs.map(|run| {
-                    end += run.len();
-                    projection.job(chosen(run[0] as usize), end - run.len()..end)
-                });
-                jobs.collect()
-            })));
-            Ok(false)
-        })?;
-        self.pick_rows(&y, &places, 1)?.reshape(shape).ok_or_else(misfit)
-    }
-
-    /// The row of each index over `divisor`.
-    fn pick_rows(&mut self, x: &Tensor, indices: &Tensor, divisor: i32) -> Result<Tensor> {
-        let pick = |[indices, x]: [Value; 2]| x.at([indices.at([Expr::index(0)]) / divisor, Expr::index(1)]);
-        let out = self.allocate(DType::F32, &[indices.count(), x.width()])?;
-        self.map(&Formula::of([DType::I32, DType::F32], DType::F32, pick)?, vec![indices.clone(), x.clone()], &out)?;
-        Ok(out)
     }
 
     /// `None` leaves it to the interpreter.

@@ -3,6 +3,8 @@
 mod advance;
 mod conv;
 mod elements;
+mod experts;
+mod gradient;
 mod host;
 mod integers;
 mod layers;
@@ -14,7 +16,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use advance::Share;
-use lanecast_base::{Error, Result, ensure, error};
+use lanecast_base::{Error, Result, ensure, error, parts};
 use lanecast_interpreter::limits;
 use lanecast_io::encoding::Encoding;
 use lanecast_ir::session::{Place, missing_input};
@@ -151,7 +153,7 @@ impl<'a> Planner<'a> {
         for &index in &model.order {
             let node = &graph.nodes()[index];
             self.node = index;
-            let is_shared = steps.len() > 1 && !model.nodes[index].only_drafts;
+            let is_shared = steps.len() > 1 && !model.nodes[index].is_optional;
             let mut products = if is_shared { self.joined_matmuls(node)? } else { Vec::new() }.into_iter();
             for step in 0..steps.len() {
                 self.turn_to(step);
@@ -170,8 +172,8 @@ impl<'a> Planner<'a> {
     }
 
     fn is_skipped(&self, node: usize) -> bool {
-        self.model.nodes[node].only_drafts
-            && self.steps[self.step].outputs.len() <= self.model.graph.draft_output().unwrap_or(0)
+        self.model.nodes[node].is_optional
+            && self.steps[self.step].outputs.len() <= self.model.graph.optional_output().unwrap_or(0)
     }
 
     fn end_share(&mut self) {
@@ -345,6 +347,7 @@ impl<'a> Planner<'a> {
             Op::Attention(attrs) => self.attention(attrs, inputs, shape)?,
             Op::LinearAttention(attrs) => return self.linear_attention(*attrs, inputs, outputs),
             Op::Recurrence(attrs) => return self.recurrence(*attrs, inputs, shape),
+            Op::Gradient(op) => return parts::training::fetched(|| self.gradient(op, inputs, outputs)),
             Op::Sample { position } => self.sample(self.size(position), inputs, shape)?,
             _ => return self.interpret(op, inputs, outputs),
         };

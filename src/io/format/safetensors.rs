@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use lanecast_base::{Error, Result, ensure, error, sort};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{MAX_FILES, TensorInfo, Tensors, join, mxfp4, numbered};
 use crate::encoding::Encoding;
@@ -63,6 +64,22 @@ async fn read_shard(file: Rc<dyn File>) -> Result<Tensors> {
         Some([(.., a), (.., b)]) => Err(error!(InvalidModel, "in {}, the tensors {a} and {b} overlap", file.name())),
         None => Ok(tensors),
     }
+}
+
+/// A file of these matrices. `metadata` is an object of strings.
+pub fn write(matrices: Vec<(String, [usize; 2], Vec<f32>)>, metadata: Value) -> Vec<u8> {
+    let mut header = json!({"__metadata__": metadata});
+    let mut end = 0;
+    for (name, shape, values) in &matrices {
+        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": [end, end + 4 * values.len()]});
+        end += 4 * values.len();
+    }
+    let mut header = header.to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let mut file = [&(header.len() as u64).to_le_bytes()[..], &header].concat();
+    file.reserve_exact(end);
+    matrices.into_iter().for_each(|(.., values)| file.extend(bytemuck::cast_slice::<_, u8>(&values)));
+    file
 }
 
 fn encoding(dtype: &str) -> Result<Encoding> {

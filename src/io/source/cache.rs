@@ -21,6 +21,9 @@ pub const CHUNK: u64 = 8 << 20;
 /// In a folder of what can be measured or tested again.
 const MAX_NOTES: usize = 256;
 
+/// The folder of the checkpoints that a page or Node has written.
+pub const TRAINING: &str = "training";
+
 /// Named blobs under `/`-separated paths.
 #[async_trait(?Send)]
 pub trait Store {
@@ -60,13 +63,13 @@ pub struct Cache {
 }
 
 #[cfg(not(target_arch = "wasm32"))]
-fn crc32(data: &[u8]) -> u32 {
+pub fn crc32(data: &[u8]) -> u32 {
     crc32fast::hash(data)
 }
 
 /// The tables are worked out on first use. As constants they would add 16 KB to the download.
 #[cfg(target_arch = "wasm32")]
-fn crc32(data: &[u8]) -> u32 {
+pub fn crc32(data: &[u8]) -> u32 {
     type Crc = crc::Crc<u32, crc::Table<16>>;
     static CRC: std::sync::LazyLock<Crc> =
         std::sync::LazyLock::new(|| Crc::new(std::hint::black_box(&crc::CRC_32_ISO_HDLC)));

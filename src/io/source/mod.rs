@@ -22,7 +22,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-pub use cache::{Cache, Store, digest};
+pub use cache::{Cache, Store, TRAINING, crc32, digest};
 pub use catalog::{CachedFile, CachedModel, CachedPrefix, cached_models, remove_cached, remove_prefixes};
 pub use http::{Http, HttpRequest, HttpResponse, ResponseBody, STALL};
 pub use hub::HubOptions;

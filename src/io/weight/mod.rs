@@ -4,6 +4,7 @@
 
 mod members;
 mod read;
+mod runs;
 mod span;
 pub mod transfer;
 
@@ -16,6 +17,7 @@ use std::rc::Rc;
 use futures::future::LocalBoxFuture;
 use lanecast_base::{Result, bail, ensure};
 pub use members::{Member, Packing};
+pub use runs::Run;
 pub use span::Span;
 
 use crate::encoding::{Conversion, Encoding, NBits};

@@ -32,6 +32,12 @@ impl Span {
         self.range.end - self.range.start
     }
 
+    /// If it is a part of `whole`.
+    pub(super) fn start_in(&self, whole: &Self) -> Option<u64> {
+        let is_within = self.identity().0 == whole.identity().0 && self.range.end <= whole.range.end;
+        self.range.start.checked_sub(whole.range.start).filter(|_| is_within)
+    }
+
     /// Reads `rows` of a table whose rows have `row_bytes`.
     pub async fn read(&self, rows: &Range<usize>, row_bytes: usize) -> Result<Vec<u8>> {
         self.file.read(self.range.start + rows.start as u64 * row_bytes as u64, rows.len() * row_bytes).await

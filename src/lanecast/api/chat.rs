@@ -80,9 +80,20 @@ impl ChatModel {
             if let Some(name) = source.draft.as_ref().filter(|_| options.draft != Draft::Off) {
                 opened = opened.with_draft(native::locate(name, &host).await?).await?;
             }
+            if let Some(name) = &source.lora {
+                opened = opened.with_lora(native::locate(name, &host).await?)?;
+            }
             // Calls cannot overlap.
             let options = LoadOptions { parallel: Some(1), ..options.clone() };
             Service::load(opened, native::public_name(&source.name), &options, host.store).await.map(Self)
+        })
+    }
+
+    /// Changes its LoRA adapter, or with `None` takes that away. The model's own weights stay loaded.
+    pub fn set_lora(&mut self, adapter: Option<ModelSource>) -> Result<()> {
+        block_on(async {
+            let location = adapter.as_ref().map(async |it| native::locate(&it.name, &it.host()).await);
+            self.0.set_lora(OptionFuture::from(location).await.transpose()?).await
         })
     }
 

@@ -31,6 +31,7 @@ pub struct ModelSource {
     pub(super) name: OsString,
     pub(super) mmproj: Option<OsString>,
     pub(super) draft: Option<OsString>,
+    pub(super) lora: Option<OsString>,
     token: Option<String>,
     cache_dir: PathBuf,
     reporter: Reporter,
@@ -43,6 +44,7 @@ impl ModelSource {
             name: name.as_ref().into(),
             mmproj: None,
             draft: None,
+            lora: None,
             token: None,
             cache_dir: native::cache_dir(),
             reporter: Reporter::new(log_report),
@@ -58,6 +60,11 @@ impl ModelSource {
     /// Names a smaller model with the same vocabulary, or Gemma 4's drafter, to propose tokens for a chat model.
     pub fn draft(self, name: impl AsRef<OsStr>) -> Self {
         Self { draft: Some(name.as_ref().into()), ..self }
+    }
+
+    /// Names a LoRA adapter for a chat model: a folder of PEFT's, or a GGUF.
+    pub fn lora(self, name: impl AsRef<OsStr>) -> Self {
+        Self { lora: Some(name.as_ref().into()), ..self }
     }
 
     /// Sends the Hub this token, and not `HF_TOKEN`.

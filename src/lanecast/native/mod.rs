@@ -74,6 +74,11 @@ pub fn store(cache_dir: &Path) -> Rc<dyn Store> {
     Rc::new(DiskStore { root: cache_dir.into() })
 }
 
+/// Any folder, whose files are each written whole or not at all.
+pub fn folder(path: &Path) -> Rc<dyn Store> {
+    Rc::new(DiskStore { root: path.into() })
+}
+
 /// Makes the `cuda` backend possible, in a build that has it.
 pub fn offer_cuda() {
     #[cfg(feature = "cuda")]

@@ -4,6 +4,7 @@ mod chat;
 mod classify;
 mod completions;
 mod embeddings;
+mod examples;
 mod fields;
 mod generation;
 mod json;
@@ -22,11 +23,12 @@ use std::rc::Rc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use classify::ClassifierRequest;
 use embeddings::EmbeddingRequest;
+pub use examples::read_examples;
 use fields::Fields;
 use generation::GenerationRequest;
 pub use json::parse_json;
 use lanecast_base::{Result, bail, parts};
-use lanecast_io::source::Store;
+use lanecast_io::source::{Location, Store};
 use lanecast_media::audio::Upload;
 use lanecast_models::Role;
 use lanecast_text::Text;
@@ -214,6 +216,15 @@ impl Service {
             #[cfg(feature = "native")]
             memory: Default::default(),
         })
+    }
+
+    /// As `Model::set_lora`.
+    pub async fn set_lora(&mut self, source: Option<Location>) -> Result<()> {
+        let Self { name, role, loaded, .. } = self;
+        let Loaded::Generator(model) = loaded else {
+            bail!(InvalidArgument, "{name} {}, and takes no adapter", role.work())
+        };
+        model.set_lora(source).await
     }
 
     /// Finds whatever is wrong with a request, so that errors come before a stream starts. A transcription has a `file`.

@@ -1,6 +1,7 @@
 //! Opens what drafts for a model from files of its own: a smaller model, or Gemma 4's drafter.
 
 use std::ops::ControlFlow;
+use std::rc::Rc;
 
 use async_trait::async_trait;
 use lanecast_backend::Device;
@@ -97,11 +98,11 @@ impl OpenDraft {
 }
 
 impl BuiltDraft {
-    pub async fn load(self, device: Device, options: &LoadOptions, reporter: &Reporter) -> Result<Box<dyn DraftModel>> {
+    pub async fn load(self, device: Device, options: &LoadOptions, reporter: &Reporter) -> Result<Rc<dyn DraftModel>> {
         parts::drafts(async || {
-            let (engine, _) = Engine::load(self.decoder, device, options, reporter).await?;
+            let engine = Engine::load(self.decoder, device, options, reporter).await?;
             self.location.keep().await?;
-            Ok(Box::new(LoadedDraft(engine.into())) as _)
+            Ok(Rc::new(LoadedDraft(engine.into())) as _)
         })
         .await
     }

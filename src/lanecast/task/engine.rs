@@ -20,8 +20,8 @@ use std::rc::Rc;
 use lanecast_backend::{Device, Forks, TensorMap};
 use lanecast_base::Reporter;
 use lanecast_base::{Result, bail, ensure};
-use lanecast_ir::Bindings;
 use lanecast_ir::names::{DRAFTED, NEXT_TOKEN, TOKENS};
+use lanecast_ir::{Bindings, Graph};
 use lanecast_models::Decoder;
 use lanecast_text::Prompt;
 
@@ -32,7 +32,7 @@ pub use conversation::Conversation;
 use drafts::Drafting;
 pub use drafts::{DraftCounts, DraftModel};
 use generator::TokenGenerator;
-pub use graph::prepare;
+pub use graph::{prepare, vocabulary};
 use multimodal::Multimodal;
 pub use reply::{Chooser, Reply, ReplySettings};
 use switches::Switches;
@@ -63,24 +63,45 @@ impl Sequence {
     }
 }
 
+/// A decoder that has been optimized. An engine can be made of it more than once.
+pub struct Blueprint {
+    pub graph: Graph,
+    bounds: Bindings,
+    vocabulary: usize,
+    logits_width: usize,
+    switches: Switches,
+}
+
+impl Blueprint {
+    pub async fn new(decoder: Decoder, device: &Device, options: &LoadOptions) -> Result<(Self, Summary)> {
+        let vocabulary = graph::vocabulary(&decoder);
+        let logits_width = decoder.graph.ty(decoder.logits).width().unwrap_or(0);
+        let switches = Switches::load(&decoder.switches).await?;
+        let (optimized, bounds) = prepare(decoder, options, device.hardware())?;
+        let summary = Summary::of(&optimized);
+        Ok((Self { graph: optimized.graph, bounds, vocabulary, logits_width, switches }, summary))
+    }
+
+    /// `graph` is its own, or that with an adapter.
+    pub async fn load(&self, graph: Graph, device: &mut Device, reporter: &Reporter) -> Result<Engine> {
+        let Self { vocabulary, logits_width, bounds, .. } = *self;
+        let multimodal = Multimodal::of(&graph);
+        let drafting = Drafting::new(&graph).into();
+        let runner = Runner::new(device, graph, bounds, reporter).await?;
+        let sequence = Sequence::new(&runner, self.switches.clone(), multimodal, drafting);
+        Ok(Engine { runner, vocabulary, logits_width, sequence })
+    }
+}
+
 impl Engine {
     pub async fn load(
         decoder: Decoder,
         mut device: Device,
         options: &LoadOptions,
         reporter: &Reporter,
-    ) -> Result<(Self, Summary)> {
-        let vocabulary = graph::vocabulary(&decoder);
-        let logits_width = decoder.graph.ty(decoder.logits).width().unwrap_or(0);
-        let switches = Switches::load(&decoder.switches).await?;
-        let (optimized, bounds) = prepare(decoder, options, device.hardware())?;
-        let summary = Summary::of(&optimized);
-        let graph = optimized.graph;
-        let multimodal = Multimodal::of(&graph);
-        let drafting = Drafting::new(&graph).into();
-        let runner = Runner::new(&mut device, graph, bounds, reporter).await?;
-        let sequence = Sequence::new(&runner, switches, multimodal, drafting);
-        Ok((Self { runner, vocabulary, logits_width, sequence }, summary))
+    ) -> Result<Self> {
+        let (blueprint, _) = Blueprint::new(decoder, &device, options).await?;
+        blueprint.load(blueprint.graph.clone(), &mut device, reporter).await
     }
 
     /// Makes the engines of the other slots.
@@ -103,7 +124,7 @@ impl Engine {
     }
 
     /// It and its forks ask that model for drafts.
-    pub fn draft_with(&self, model: Box<dyn DraftModel>) {
+    pub fn draft_with(&self, model: Rc<dyn DraftModel>) {
         _ = self.sequence.drafting.model.set(model);
     }
 

@@ -6,8 +6,10 @@ mod classify;
 mod draft;
 mod embed;
 mod engine;
+mod finetune;
 mod generate;
 mod inspect;
+mod lora;
 mod media;
 mod onnx;
 mod options;
@@ -28,8 +30,9 @@ pub use bench::{Benchmark, Workload};
 pub use classify::Classifier;
 use draft::OpenDraft;
 pub use embed::{EmbedOptions, Embedder};
+use engine::Blueprint;
 pub use engine::DraftCounts;
-use engine::Engine;
+pub use finetune::{Checkpoints, Dataset, Example, TrainOptions, Trainer, TrainingStep};
 use futures::future::join;
 pub use generate::*;
 pub use inspect::{Inspection, inspect};
@@ -39,6 +42,7 @@ use lanecast_io::format::{self, ModelFile};
 use lanecast_io::source::{Cache, Location, Store};
 use lanecast_models::{Decoder, Head, Role};
 use lanecast_text::Text;
+use lora::{Base, Lora};
 use media::{MultimodalEncoders, OpenEncoders};
 pub use media::{Wanted, encode_audio, encode_image};
 pub use onnx::{OnnxModel, OnnxSession, Tensor};
@@ -64,6 +68,8 @@ pub struct OpenModel {
     /// Of a model that speaks.
     mmproj: Option<ModelFile>,
     draft: Option<OpenDraft>,
+    /// Where its adapter is.
+    lora: Option<Location>,
     file: ModelFile,
     location: Location,
     reporter: Reporter,
@@ -73,6 +79,7 @@ pub struct Model {
     pub text: Text,
     pub summary: Summary,
     slots: Slots,
+    base: Base,
     prefixes: Prefixes,
     /// How many requests run at once.
     pub parallel: usize,
@@ -118,6 +125,7 @@ impl OpenModel {
             encoders: OpenEncoders::default(),
             mmproj: None,
             draft: None,
+            lora: None,
             file,
             location,
             reporter: reporter.clone(),
@@ -195,7 +203,11 @@ impl OpenModel {
     }
 
     async fn start(self, decoder: Decoder, options: &LoadOptions, store: Rc<dyn Store>) -> Result<Model> {
-        let Self { text, encoders, draft, file, mut location, reporter, .. } = self;
+        let Self { text, encoders, draft, lora, file, mut location, reporter, .. } = self;
+        let lora = match lora {
+            Some(source) => Some(parts::adapters(async || Lora::open(source, &file, &location, options).await).await?),
+            None => None,
+        };
         let draft = match draft {
             Some(draft) => parts::drafts(async || draft.build(options, &mut location).await).await?,
             None => None,
@@ -217,23 +229,30 @@ impl OpenModel {
                 0 if vision + audio == 0 => [(); 4].map(|()| reporter.clone()),
                 of_draft => reporter.parts([decoder.graph.weight_bytes(), of_draft, vision, audio]),
             };
-        let (engine, summary) = Engine::load(decoder, device, options, &own).await?;
+        let (blueprint, summary) = Blueprint::new(decoder, &device, options).await?;
+        let mut base = Base { blueprint, device, draft: None, location, path, options: options.clone() };
+        let (engine, adapter) = base.engine(lora.as_ref(), &own).await?;
         if let Some(draft) = draft {
-            engine.draft_with(draft.load(beside.sibling(), options, &for_draft).await?);
+            engine.draft_with(base.draft.insert(draft.load(beside.sibling(), options, &for_draft).await?).clone());
         }
         let multimodal = encoders.load(&beside, options, [&for_vision, &for_audio]).await?;
-        location.keep().await?;
+        for location in [&base.location].into_iter().chain(lora.as_ref().map(|lora| &lora.files.location)) {
+            location.keep().await?;
+        }
         if engine.context() < wanted {
             reporter.warn(format!(
                 "the context is {} tokens, not {wanted}: the model, the device or the memory limit allows no more",
                 engine.context()
             ));
         }
-        let identity = location.identity(&path).await?;
+        let identity = base.location.identity(&base.path).await?;
+        let mut prefixes = Prefixes::new(identity, options, placement.gpu.is_some(), store, reporter);
+        prefixes.adapter = adapter;
         Ok(Model {
             text,
             summary,
-            prefixes: Prefixes::new(identity, options, placement.gpu.is_some(), store, reporter),
+            prefixes,
+            base,
             parallel: options.parallel(),
             drafts: options.draft != Draft::Off,
             multimodal,

@@ -40,6 +40,15 @@ pub enum Quantize {
 }
 
 impl Quantize {
+    /// As prefixes and checkpoints store it.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Q8_0 => "q8_0",
+            Self::Q4_0 => "q4_0",
+        }
+    }
+
     fn conversion(self) -> Option<Conversion> {
         match self {
             Self::None => None,
@@ -171,6 +180,7 @@ impl LoadOptions {
             context: self.context.unwrap_or(usize::MAX),
             logits: true,
             input_embeddings: None,
+            linears: None,
             head: if self.draft == Draft::Off { Head::None } else { Head::Own },
         }
     }

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::engine::{Reply, ReplySettings};
 use super::slots::Slot;
-use super::{GenerateOptions, KvCache, LoadOptions, Model, Progress, Quantize};
+use super::{GenerateOptions, KvCache, LoadOptions, Model, Progress};
 
 /// Reading a token's cache is at least this many times faster than computing it.
 const READS_PER_TOKEN: usize = 16;
@@ -24,6 +24,8 @@ pub struct Prefixes {
     identity: Identity,
     /// All else that a cache depends on.
     settings: String,
+    /// The digest of the model's adapter.
+    pub adapter: Option<String>,
     /// What the folders that have been read are about.
     known: RefCell<Vec<(String, Rc<PrefixAbout>)>>,
     reporter: Reporter,
@@ -45,11 +47,7 @@ impl Prefixes {
         reporter: Reporter,
     ) -> Self {
         // These words are stored, so they do not follow the names in the code.
-        let quantize = match options.quantize {
-            Quantize::None => "none",
-            Quantize::Q8_0 => "q8_0",
-            Quantize::Q4_0 => "q4_0",
-        };
+        let quantize = options.quantize.name();
         let kv_cache = match options.kv_cache {
             KvCache::F32 => "f32",
             KvCache::F16 => "f16",
@@ -62,6 +60,7 @@ impl Prefixes {
             store: PrefixStore::new(Cache::new(store, reporter.clone()), &identity.model),
             identity,
             settings: format!("{} {quantize} {kv_cache} {passes}", if is_on_gpu { "gpu" } else { "cpu" }),
+            adapter: None,
             known: RefCell::default(),
             reporter,
         }
@@ -132,7 +131,9 @@ impl Prefixes {
             let file = hex::encode(attachments.all[run.attachment].digest);
             (run.start, digest(&format!("{file} {} {} {}", run.first, run.grid[0], run.grid[1])))
         });
-        let key = digest(&format!("{} {} {}", self.identity.digest().await?, self.settings, hex::encode(scope)));
+        let Self { identity, settings, adapter, .. } = self;
+        let adapter = adapter.as_deref().unwrap_or_default();
+        let key = digest(&format!("{} {settings} {}{adapter}", identity.digest().await?, hex::encode(scope)));
         Ok(PrefixAbout { key, tokens: tokens.clone(), attachments: runs.collect(), sizes })
     }
 }

@@ -31,6 +31,7 @@ pub struct CausalLm<'a> {
     options: Options<'a>,
     switches: RefCell<Graph>,
     drafts: Cell<Option<DraftHead>>,
+    layer_starts: RefCell<Vec<usize>>,
 }
 
 /// How M-RoPE shares out a head's pairs among time, height and width, with the usual `mrope_section`.
@@ -73,6 +74,7 @@ impl<'a> CausalLm<'a> {
             options,
             switches: RefCell::default(),
             drafts: Cell::new(None),
+            layer_starts: RefCell::default(),
         })
     }
 
@@ -96,6 +98,7 @@ impl<'a> CausalLm<'a> {
             context: self.context,
             switches: self.switches.take(),
             head: self.drafts.get(),
+            layer_starts: self.layer_starts.take(),
             longest_image: self.input_embeddings().map_or(0, |given| given.most_tokens),
         })
     }
@@ -166,9 +169,15 @@ impl<'a> CausalLm<'a> {
                     x = x + self.given_or(given, part + 1, 0.0.into())?;
                 }
             }
-            x = layer(&self.weights.at("layers").index(index), index, x)?;
+            x = layer(&self.begin_layer(index), index, x)?;
         }
         Ok(x)
+    }
+
+    /// Gives that layer's tensors.
+    pub fn begin_layer(&self, index: usize) -> Scope<'a> {
+        self.layer_starts.borrow_mut().push(nn::node_count());
+        self.weights.at("layers").index(index)
     }
 
     /// Applies the last norm and the output layer.

@@ -7,7 +7,7 @@ use lanecast_nn::{Defaults, Heads, Keys, Scope, Weights, gguf};
 use serde_json::Value as Json;
 
 use super::gemma4::ASSISTANT;
-use super::{CausalLm, DecoderFamily, FAMILIES, MORE_FAMILIES};
+use super::{CausalLm, DecoderFamily, FAMILIES, Linears, MORE_FAMILIES};
 use crate::{AS_A_GRAPH, Decoder, Head, Options, Shelf, VISION_PARTS, column_of, thinker};
 
 const ARCHITECTURES: [&[&str]; 2] = [&column_of!(FAMILIES.architecture), &column_of!(MORE_FAMILIES.architecture)];
@@ -17,7 +17,7 @@ const MODEL_TYPES: [&[&[&str]]; 2] = [&column_of!(FAMILIES.model_types), &column
 const DEFAULTS: Defaults = &[("max_position_embeddings", 2048.0), ("rms_norm_eps", 1e-6)];
 
 /// Where checkpoints keep their decoder: alone, beside other parts, or without an output layer.
-const PREFIXES: &[&str] = &[
+pub(super) const PREFIXES: &[&str] = &[
     "model",
     "model.language_model",
     "language_model.model",
@@ -159,7 +159,14 @@ async fn build(
         Head::Assistant(file, config) => {
             parts::drafts(async || with_assistant(family, model, &file.content, config, options).await).await?
         }
-        Head::None | Head::Own => model.trace(family.build)?,
+        Head::None | Head::Own => {
+            let decoder = model.trace(family.build)?;
+            if let Some(wanted) = options.linears {
+                let find = async || Linears::of(family, &model, weights, &decoder.graph).map(|all| _ = wanted.set(all));
+                parts::adapters(find).await?;
+            }
+            decoder
+        }
     };
     let is_other_part = |name: &str| {
         // Some versions of transformers saved a tower inside the decoder.

@@ -76,7 +76,7 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
 
     let mut streams = matched(&model.weights.at("altup_projections"), [embedded; STREAMS])?;
     for index in 0..model.layers {
-        let weights = &model.weights.at("layers").index(index);
+        let weights = &model.begin_layer(index);
         let window = windows.of(index)?;
         let angles = model.rope(if window.is_some() { &local_rope } else { &global_rope })?;
         let attention = model.attention(heads, window).qk_norm(norm).rope(angles).scale(1.0);

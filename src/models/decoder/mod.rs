@@ -20,6 +20,7 @@ mod hunyuan;
 mod hyper_connections;
 pub(crate) mod layer_types;
 mod lfm2;
+mod linears;
 mod llama;
 mod llama4;
 mod mimo2;
@@ -41,6 +42,7 @@ use lanecast_nn::{Aliases, Defaults, Value};
 
 use causal_lm::CausalLm;
 pub use checkpoint::{from_gguf, from_safetensors, is_known, shelf};
+pub use linears::{Linear, Linears, Naming};
 
 /// Those that most pages use. See [`Shelf`](crate::Shelf). Of those with one `architecture`, the first reads its GGUF
 /// files.

@@ -133,7 +133,8 @@ pub unsafe fn many<V: Vector>(product: Product, left: Left, weights: Weights, co
         for col in (0..cols).step_by(2 * V::LANES) {
             for side in 0..2 {
                 let strip = (first.add((col / V::LANES + side) * strips.bytes()), strips);
-                by_bits!(strips.bits, unpack::<V>(product, strip, start..start + units, room.add(side * V::LANES)));
+                let half = (room.add(side * V::LANES), 2 * V::LANES);
+                by_bits!(strips.bits, unpack::<V>(product, strip, start..start + units, half));
             }
             let sums = Sums { first: sums.first.add(col), continues: start > 0, ..sums };
             let scaling = strips.scaling;
@@ -150,19 +151,25 @@ pub unsafe fn many<V: Vector>(product: Product, left: Left, weights: Weights, co
     }
 }
 
-/// Into one half of a panel: as floats, or as each unit's words and then its two factors.
+/// As floats, with a vector for each column. Those are `out.1` words apart.
+#[inline(always)]
+pub unsafe fn decode<V: Vector>(strip: Weights, units: std::ops::Range<usize>, out: (*mut u32, usize)) {
+    by_bits!(strip.1.bits, unpack::<V>(Product::Floats, strip, units, out));
+}
+
+/// Into vectors that are `pitch` words apart: as floats, or as each unit's words and then its two factors.
 #[inline(always)]
 unsafe fn unpack<V: Vector, const BITS: usize>(
     product: Product,
     strip: Weights,
     units: std::ops::Range<usize>,
-    mut out: *mut u32,
+    (mut out, pitch): (*mut u32, usize),
 ) {
     let strips = strip.1;
     macro_rules! push {
         ($vector:expr) => {{
             V::store($vector, out);
-            out = out.add(2 * V::LANES);
+            out = out.add(pitch);
         }};
     }
     for unit in units {

@@ -13,6 +13,7 @@ mod panels;
 mod rectifier;
 mod strips;
 pub(crate) mod tile;
+mod transposed;
 
 use std::ops::Range;
 
@@ -22,6 +23,7 @@ pub use panels::{Layout, Panels};
 pub use rectifier::Rectifier;
 pub use strips::Strips;
 use tile::{BrainFloats, Bytes, Floats, Halves, Left, Pairs, Sums};
+pub use transposed::{Pack, TransposedMatMul};
 
 use crate::vector::{Vector, fill, kernel, total};
 use crate::{Program, SLACK, Size};

@@ -35,6 +35,11 @@ pub struct ReplyForm {
 }
 
 impl ReplyForm {
+    /// Whether the prompt has opened the reasoning.
+    pub(super) fn starts_in_reasoning(&self) -> bool {
+        self.reasoning.is_some_and(|reasoning| reasoning.in_prompt == InPrompt::Opened)
+    }
+
     /// Whether a reader must be shown special tokens.
     pub fn has_special_markers(&self, tokenizer: &Tokenizer) -> bool {
         let is_special = |marker| tokenizer.special_id(marker).is_some();

@@ -40,7 +40,7 @@ pub async fn run(args: ServeArgs) -> Result<()> {
         console::say(&format!("warning: whoever can reach {address} can use the model; set LANECAST_API_KEY"));
     }
 
-    let opened = args.load.with_draft(args.mmproj.open(&args.load.model, Wanted::ALL).await?).await?;
+    let opened = args.load.with_companions(args.mmproj.open(&args.load.model, Wanted::ALL).await?).await?;
     let service = host::service(opened, &args.load.model, &args.options()).await?;
     let (queue, jobs) = queue::new(usize::from(*max_queue));
     let timeout = Duration::from_secs(u64::from(*client_timeout));

@@ -165,9 +165,9 @@ impl Programs {
                 encoder.clear_buffer(&persistent[state.buffer], part.start, Some(part.end - part.start));
             }
         }
-        // What only drafts need comes last, and so does their output.
-        let drafts = steps.iter().any(|step| step.outputs.len() == program.outputs.len());
-        let dispatches = if drafts { bind_groups.len() } else { program.drafting_from };
+        // What only the optional outputs need comes last, and so do they.
+        let wants_all = steps.iter().any(|step| step.outputs.len() == program.outputs.len());
+        let dispatches = if wants_all { bind_groups.len() } else { program.optional_from };
         compiled.encode(gpu, &mut encoder, program, &bind_groups[..dispatches], &seated);
 
         let copies = steps.iter().zip(&seated).map(|(step, &at)| {

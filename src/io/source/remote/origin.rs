@@ -107,6 +107,8 @@ impl Origin {
 
     pub async fn keep(&self) {
         self.client.host.reporter.finish();
+        // A loaded model keeps its files, for an adapter that may come later.
+        self.client.recent.take();
         if self.earlier.is_some() {
             self.record(None).await;
         }

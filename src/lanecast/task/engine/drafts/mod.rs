@@ -56,7 +56,7 @@ pub struct Drafting {
     pub is_recurrent: bool,
     /// How many tokens its multi-token head predicts. Zero if it has none.
     pub head_depth: usize,
-    pub model: OnceCell<Box<dyn DraftModel>>,
+    pub model: OnceCell<Rc<dyn DraftModel>>,
     pub costs: RefCell<Costs>,
     /// For tests, whose costs are fixed.
     #[cfg(test)]
@@ -67,7 +67,7 @@ impl Drafting {
     pub fn new(graph: &Graph) -> Self {
         Self {
             is_recurrent: graph.nodes().iter().any(|node| matches!(*node.op, Op::Recurrent { .. })),
-            head_depth: graph.draft_output().and_then(|output| graph.ty(graph.outputs[output]).width()).unwrap_or(0),
+            head_depth: graph.optional_output().and_then(|output| graph.ty(graph.outputs[output]).width()).unwrap_or(0),
             model: OnceCell::new(),
             costs: RefCell::default(),
             #[cfg(test)]

@@ -163,13 +163,14 @@ fn decoder(layers: &[Mixer]) -> Decoder {
         hidden: Some(stream),
         context: 4096,
         switches: Graph::default(),
+        layer_starts: Vec::new(),
         head: None,
         longest_image: 0,
     }
 }
 
 fn load_decoder(decoder: Decoder, device: Device) -> Engine {
-    block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap().0
+    block_on(Engine::load(decoder, device, &LoadOptions::default(), &Reporter::new(|_| {}))).unwrap()
 }
 
 /// The logits after `tokens`, from an engine that has seen nothing else.

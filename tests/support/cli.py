@@ -26,6 +26,7 @@ LOADING = {
     "complete",
     "embed",
     "encode",
+    "finetune",
     "inspect",
     "rerank",
     "run",

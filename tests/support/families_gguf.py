@@ -18,7 +18,7 @@ from support.vocabulary import TEMPLATE, tiny_tokenizer
 
 ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 ARCHITECTURES["gemma4-assistant"] = ARCHITECTURES["gemma4"]
-ADJACENT_PAIRS = ["mistral3", "smollm3", "granite", "granitehybrid"]
+ADJACENT_PAIRS = ["llama", "mistral3", "smollm3", "granite", "granitehybrid"]
 NOT_TEXT = re.compile("vision|visual|multi_modal")
 NEXT_TOKEN_PARTS = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
 NEXT_TOKEN_PARTS |= {"norm": "shared_head_norm"}

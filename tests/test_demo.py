@@ -36,6 +36,35 @@ def either_demo(request, device, demo_address):
         yield demo
 
 
+def test_training_pauses_draws_its_loss_and_changes_the_reply(demo, site):
+    config = TINY | {"hidden_size": 256, "num_hidden_layers": 4}
+    write_gguf(site / "tiny.gguf", config, random_weights(config))
+    demo.load("/tiny.gguf")
+    demo.configure({"Temperature": "0", "Most tokens": "8"})
+    plain = demo.ask("what is")
+    demo.show("Train")
+    demo.fill({"its answer": "what is | the capital\n\nno answer", "Steps": "300"})
+    demo.press("Start training")
+    demo.sees("#train-job", "Line 3 is no example")
+    demo.fill({"its answer": "what is | the capital\n"})
+    demo.press("Start training")
+    demo.sees("#train-job", r"Step [1-9]\d* of 300, \d+ tokens a second")
+    demo.press("Pause")
+    demo.sees("#train-job", "Paused at step [1-9]")
+    demo.press("Resume")
+    demo.sees("#adapter", "Save adapter_model.safetensors")
+    points = [it.split(",") for it in demo["#loss-line"].get_attribute("points").split()]
+    assert [round(3 * float(x)) for x, _ in points] == list(range(1, 301))
+    assert float(points[0][1]) < 10 < 70 < float(points[-1][1])
+
+    for is_on, want in [(True, "the capital"), (False, plain)]:
+        demo.show("Train")
+        demo.page.get_by_label("Chat with the adapter").set_checked(is_on)
+        demo.show("Chat")
+        demo.press("New chat")
+        assert demo.ask("what is").strip() == want.strip()
+
+
 def test_chat_graph_benchmark_and_storage(either_demo, device, site):
     demo, config = either_demo, TINY | {"num_hidden_layers": 4}
     write_gguf(site / "tiny.gguf", config, random_weights(config))
@@ -209,7 +238,7 @@ def test_the_keyboard_alone_loads_chats_stops_and_deletes(demo, site):
     demo.sees(".assistant", "Good morning.")
 
     tab_to(demo["#chat-tab"])
-    for view in ["documents", "search", "listen", "speak", "speed", "graph", "storage"]:
+    for view in ["documents", "search", "listen", "speak", "train", "speed", "graph", "storage"]:
         keyboard.press("ArrowRight")
         for control in demo[f"#{view} :is(button, input, textarea, summary):visible"].all():
             tab_to(control)

@@ -9,6 +9,7 @@ from support.families_gguf import write_family_gguf
 from support.marks import only_full
 from support.training import finetune, trained
 
+EVERY_FORM = [(case, "safetensors") for case in CASES] + [(it, "gguf") for it in CASES if base(it).gguf_metadata]
 EXACT = ["--kv-cache", "f32"]
 
 
@@ -19,14 +20,20 @@ def start(lanecast, case, form):
     return lanecast, path, write_data(folder / "data.jsonl"), folder / "out"
 
 
+def unwrapped(weights):
+    return {name.replace("language_model.", ""): it for name, it in weights.items()}
+
+
 def gradient_errors(lanecast, case, form, *options):
     """Of the loss, and of each matrix against its own length. After one step, AdamW's mean is a tenth of them."""
     want = adapter(case)
     lora = want.write(lanecast.folder / "lora")
     _, step = finetune(*start(lanecast, case, form), "--lora", lora, "--steps", 1, *options)
-    state = load_file(lanecast.folder / "out/checkpoint-1.safetensors")
+    state = unwrapped(load_file(lanecast.folder / "out/checkpoint-1.safetensors"))
     unclipped = 10 * max(1, step["gradient_norm"])
-    got = np.array([sketch(name, unclipped * state[f"{name}.exp_avg"]) for name in want.weights()])
+    got = np.array(
+        [sketch(name, unclipped * state[name.replace("language_model.", "") + ".exp_avg"]) for name in want.weights()]
+    )
     lengths = np.maximum(want.gradients[:, 0], 1e-4 * want.gradients[:, 0].max())
     errors = dict(zip(want.weights(), np.abs(got - want.gradients).max(1) / lengths, strict=True))
     return errors | {"loss": abs(step["loss"] / want.losses[0] - 1)}
@@ -36,9 +43,7 @@ def assert_below(errors, bound):
     assert {name: error for name, error in errors.items() if not error < bound} == {}
 
 
-@pytest.mark.parametrize(
-    ("case", "form"), [(case, "safetensors") for case in CASES] + [(it, "gguf") for it in CASES if base(it).gguf_metadata]
-)
+@pytest.mark.parametrize(("case", "form"), EVERY_FORM)
 def test_gradients_on_the_cpu(lanecast, case, form):
     assert_below(gradient_errors(lanecast, case, form, "--backend", "cpu", *EXACT), 1e-3)
 
@@ -58,10 +63,11 @@ def test_20_steps_follow_pefts_losses(lanecast, case, backend):
     assert want.losses[-1] < 0.7 * want.losses[0]
 
 
-@pytest.mark.parametrize(
-    ("case", "form"), [(case, "safetensors") for case in CASES] + [(it, "gguf") for it in CASES if base(it).gguf_metadata]
-)
+@pytest.mark.parametrize(("case", "form"), EVERY_FORM)
 def test_a_new_adapter_has_the_projections_of_each_layer_by_pefts_names(lanecast, case, form):
     finetune(*start(lanecast, case, form), "--steps", 1, "--rank", 3, "--backend", "cpu")
     got, want = trained(lanecast.folder / "out"), adapter(case).weights()
+    # GGUF does not tell whether the model was multimodal, and Qwen3.5 is named as AutoModelForCausalLM loads it.
+    if form == "gguf" or case == "qwen35-multimodal":
+        got, want = unwrapped(got), unwrapped(want)
     assert {name: it.shape for name, it in got.items()} == {name: it.shape for name, it in want.items()}

@@ -31,13 +31,14 @@ def fetched(server):
         ("/owner/tiny/model.safetensors", CHAT, ["decoders", "safetensors"]),
         ("/tiny.gguf", BENCH, ["decoders", "diagnostics", "gguf"]),
         ("/tiny.gguf", PREFILL, ["decoders", "gguf", "prefixes"]),
+        ("/tiny.gguf", "await model.setLora(null);", ["adapters", "decoders", "gguf"]),
         ("/export/onnx/model.onnx", CHAT, ["onnx"]),
         ("/bert/model.safetensors", EMBED, ["embeddings", "safetensors"]),
         ("/qwen/model.safetensors", CHAT, ["decoders", "multimodal", "safetensors"]),
         ("/paddle/model.safetensors", CHAT, ["more_decoders", "more_multimodal", "safetensors"]),
         ("/whisper/model.safetensors", "", ["safetensors", "speech"]),
     ],
-    ids=["gguf", "safetensors", "bench", "prefill", "onnx", "embeddings", "vision", "rare vision", "speech"],
+    ids=["gguf", "safetensors", "bench", "prefill", "lora", "onnx", "embeddings", "vision", "rare vision", "speech"],
 )
 def test_a_job_fetches_its_own_parts_once(page, server, site, url, use, parts):
     write_encoder(site / "bert")

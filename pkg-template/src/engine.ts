@@ -36,9 +36,29 @@ export type Source = string | Blob[] | DiskFolder;
 /** Without an `mmproj`, the model's own encoders are loaded, and with `false` none. */
 export interface Sources {
   model: Source;
-  mmproj: Source | false | undefined;
-  draft: Source | undefined;
+  mmproj?: Source | false | undefined;
+  draft?: Source | undefined;
+  lora: Source | undefined;
 }
+
+/** `src/web/train.rs` reads it. */
+export interface Training {
+  sources: Sources;
+  request: string;
+  training: string;
+  lines: Uint8Array;
+}
+
+export interface TrainingStep {
+  step: number;
+  steps: number;
+  loss: number | null;
+  held_out_loss: number | null;
+  tokens: number;
+  seconds: number;
+}
+
+export type NamedBytes = [name: string, bytes: Uint8Array<ArrayBuffer>];
 
 /** The next bytes of a file, or undefined at its end. */
 export type Pull = () => Promise<Uint8Array | undefined>;
@@ -52,6 +72,9 @@ export interface Engine {
     onChunk: (chunk: string) => void,
     signal: AbortSignal,
   ): Promise<string>;
+  setLora(source: Source | undefined, signal: AbortSignal): Promise<void>;
+  /** In place of `load`. */
+  finetune(run: Training, onUpdate: (update: Report | TrainingStep) => void, signal?: AbortSignal): Promise<NamedBytes[]>;
   bench(request: string, signal: AbortSignal): Promise<Benchmark>;
   inspect(): Promise<Inspection>;
   dispose(): Promise<void>;

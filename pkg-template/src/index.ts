@@ -2,12 +2,10 @@ import { speak, transcribe } from './audio.js';
 import type { Audio, Phonemize, SpeechRequest, TranscriptionRequest } from './audio-types.js';
 import type { Benchmark, Workload } from './bench-types.js';
 import type { Classification, ClassifyRequest, Ranking, RerankRequest } from './classify-types.js';
-import type { Adapter, Engine, Report, Source, Sources } from './engine.js';
-import { invalid, toError } from './error.js';
+import type { Adapter, Engine } from './engine.js';
+import { toError } from './error.js';
 import type { Inspection } from './inspection.js';
 import { toJson } from './json.js';
-import { baseUrl } from './location.js';
-import { node } from './node.js';
 import { create, type Endpoint, send } from './openai.js';
 import type {
   ChatCompletions,
@@ -21,8 +19,7 @@ import type {
 } from './openai-types.js';
 import { Queue } from './queue.js';
 import { type Chunk, type SplitOptions, split } from './split.js';
-import { WasmEngine } from './wasm-engine.js';
-import { WorkerEngine } from './worker-engine.js';
+import { reporting, start, toSource } from './start.js';
 
 export type {
   AudioSource,
@@ -89,6 +86,8 @@ export interface LoadOptions {
   parallel?: number;
   /** What proposes tokens for speculative decoding. `auto`, the default, takes them from the prompt or from the model's own head. A model must have the same vocabulary. */
   draft?: 'auto' | 'off' | (ModelSource & {});
+  /** A LoRA adapter: PEFT's files or llama.cpp's GGUF, from wherever a model can be. */
+  lora?: ModelSource;
   /** How an embedder makes one vector of its tokens'. Default: as its files, or those of an export's source model, say. */
   pooling?: 'mean' | 'cls' | 'max' | 'last';
   /** The encoders of images and sound, or the rest of a model that speaks. Default: the model's own, or the `mmproj` beside it. `false` loads none. */
@@ -146,6 +145,8 @@ export interface Model {
   split(document: string, options?: SplitOptions): Promise<Chunk[]>;
   /** Computes the start of later chats now. With `store`, a later visit reads it and need not compute it. */
   prefill(request: PrefillRequest, options?: PrefillOptions): Promise<Prefilled>;
+  /** Changes the adapter, or with `null` takes it off. The model's own weights stay where they are. */
+  setLora(lora: ModelSource | null, options?: RequestOptions): Promise<void>;
   /** Measures prefill and decode on this device. The next chat starts from an empty cache. */
   bench(workload?: Workload, options?: RequestOptions): Promise<Benchmark>;
   /** The memory that it holds now, and what the optimizer made of it. */
@@ -156,16 +157,8 @@ export interface Model {
 
 /** Streams a model to the GPU. Its weights are cached, so a second load downloads none. */
 export async function load(model: ModelSource, options?: LoadOptions): Promise<Model> {
-  const { worker, onProgress, signal, hfEndpoint, hfToken, threads, task, mmproj, draft, phonemize, ...others } =
-    options ?? {};
+  const { onProgress, signal, mmproj, draft, lora, phonemize, ...others } = options ?? {};
   const namesDraft = draft != null && draft !== 'auto' && draft !== 'off';
-  const engineOptions = { ...others, draft: namesDraft ? undefined : draft };
-  const onReport = (report: Report): void => {
-    if (report.kind === 'progress') {
-      onProgress?.({ loaded: report.loaded, total: report.total, downloaded: report.downloaded });
-    } else if (report.kind === 'warning') console.warn(`lanecast: ${report.message}`);
-    else if (report.kind === 'note' && !node) console.info(`lanecast: ${report.message}`);
-  };
 
   let engine: Engine | undefined;
   try {
@@ -173,16 +166,14 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
       model: toSource(model),
       mmproj: mmproj ? toSource(mmproj) : (mmproj ?? undefined),
       draft: namesDraft ? toSource(draft) : undefined,
+      lora: lora ? toSource(lora) : undefined,
     };
-    // A server with no GPU is nothing to warn of.
-    if (node && (others.backend ?? 'auto') === 'auto' && !others.baseline && !(await node.hasGpu()))
-      engineOptions.backend = 'cpu';
-    const request = toJson({ baseUrl: baseUrl(), hfEndpoint, hfToken, threads, task, options: engineOptions });
-    engine = (worker === false ? undefined : inWorker(sources, engineOptions.backend !== 'cpu')) ?? new WasmEngine();
+    let request: string;
+    [engine, request] = await start(sources, namesDraft ? others : { ...others, draft: draft ?? undefined });
     const { adapter, context, takesImages, takesAudio } = await engine.load(
       sources,
       request,
-      onReport,
+      reporting(onProgress),
       signal ?? new AbortController().signal,
     );
     const queue = new Queue(engine);
@@ -232,6 +223,10 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
           call?.store === undefined ? body : { ...body, store: call.store },
           call,
         ) as Promise<Prefilled>,
+      setLora: async (lora, call) => {
+        const source = lora === null ? undefined : toSource(lora);
+        return queue.runAlone((engine, signal) => engine.setLora(source, signal), [call?.signal]);
+      },
       bench: async (workload, call) => {
         const json = toJson(workload ?? {});
         return queue.runAlone((engine, signal) => engine.bench(json, signal), [call?.signal]);
@@ -243,18 +238,4 @@ export async function load(model: ModelSource, options?: LoadOptions): Promise<M
     await engine?.dispose();
     throw toError(thrown);
   }
-}
-
-function inWorker(sources: Sources, mayUseGpu: boolean): Engine | undefined {
-  if (node) return node.startEngine(sources, mayUseGpu);
-  return typeof Worker === 'undefined' ? undefined : new WorkerEngine();
-}
-
-function toSource(model: ModelSource): Source {
-  if (model instanceof URL || (typeof model === 'string' && model !== '')) {
-    return node?.folderOf(model) ?? String(model);
-  }
-  const files = model instanceof Blob ? [model] : Array.from<unknown>(model ?? []);
-  if (files.length > 0 && files.every((file) => file instanceof Blob)) return files;
-  throw invalid('a model is a Hub repository, a URL, a Blob or a list of files');
 }

@@ -1,11 +1,13 @@
 // The messages between a page and its worker. Each has the id of its call.
 
-import type { Sources } from './engine.js';
+import type { Source, Sources, Training } from './engine.js';
 import type { Failure } from './error.js';
 
 export type Call =
   | { kind: 'load'; sources: Sources; request: string }
   | { kind: 'create'; request: string; hasFile: boolean }
+  | { kind: 'setLora'; source: Source | undefined }
+  | { kind: 'finetune'; run: Training }
   | { kind: 'bench'; request: string }
   | { kind: 'inspect' | 'dispose' };
 

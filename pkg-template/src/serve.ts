@@ -48,6 +48,10 @@ export const callsOf =
         return engine.load(call.sources, call.request, update, signal);
       case 'create':
         return engine.create(call.request, call.hasFile ? pull : undefined, update, signal);
+      case 'setLora':
+        return engine.setLora(call.source, signal);
+      case 'finetune':
+        return engine.finetune(call.run, update, signal);
       case 'bench':
         return engine.bench(call.request, signal);
       case 'inspect':

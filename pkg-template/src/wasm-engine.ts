@@ -1,5 +1,5 @@
 import type { Benchmark } from './bench-types.js';
-import type { Engine, Loaded, Pull, Report, Sources } from './engine.js';
+import type { Engine, Loaded, NamedBytes, Pull, Report, Source, Sources, Training, TrainingStep } from './engine.js';
 import { disposed } from './error.js';
 import type { Inspection } from './inspection.js';
 import { abortable } from './signals.js';
@@ -18,13 +18,13 @@ export class WasmEngine implements Engine {
   #model: wasm.ModelHandle | undefined;
 
   async load(
-    { model, mmproj, draft }: Sources,
+    { model, mmproj, draft, lora }: Sources,
     request: string,
     onReport: (report: Report) => void,
     signal: AbortSignal,
   ): Promise<Loaded> {
     await start();
-    this.#model = await abortable(signal, (cancel) => wasm.load(model, mmproj, draft, request, onReport, cancel));
+    this.#model = await abortable(signal, (cancel) => wasm.load(model, mmproj, draft, lora, request, onReport, cancel));
     return this.#model.describe();
   }
 
@@ -35,6 +35,21 @@ export class WasmEngine implements Engine {
     signal: AbortSignal,
   ): Promise<string> {
     return abortable(signal, (cancel) => this.#loaded().create(request, pull, onChunk, cancel));
+  }
+
+  setLora(source: Source | undefined, signal: AbortSignal): Promise<void> {
+    return abortable(signal, (cancel) => this.#loaded().setLora(source, cancel));
+  }
+
+  async finetune(
+    { sources, request, training, lines }: Training,
+    onUpdate: (update: Report | TrainingStep) => void,
+    signal?: AbortSignal,
+  ): Promise<NamedBytes[]> {
+    await start();
+    return abortable(signal, (cancel) =>
+      wasm.finetune(sources.model, sources.lora, request, training, lines, onUpdate, cancel),
+    );
   }
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {

@@ -1,6 +1,6 @@
 import type { Benchmark } from './bench-types.js';
 import { Channel, type Port, unavailable } from './channel.js';
-import type { Engine, Loaded, Pull, Report, Sources } from './engine.js';
+import type { Engine, Loaded, NamedBytes, Pull, Report, Source, Sources, Training, TrainingStep } from './engine.js';
 import { aborted, disposed } from './error.js';
 import { foreignWorker } from './foreign.js';
 import type { Inspection } from './inspection.js';
@@ -37,6 +37,14 @@ export class WorkerEngine implements Engine {
     signal: AbortSignal,
   ): Promise<string> {
     return this.#channel.call({ kind: 'create', request, hasFile: Boolean(pull) }, onChunk, signal, pull);
+  }
+
+  setLora(source: Source | undefined, signal: AbortSignal): Promise<void> {
+    return this.#channel.call({ kind: 'setLora', source }, undefined, signal);
+  }
+
+  finetune(run: Training, onUpdate: (update: Report | TrainingStep) => void, signal?: AbortSignal): Promise<NamedBytes[]> {
+    return this.#channel.call({ kind: 'finetune', run }, onUpdate, signal);
   }
 
   bench(request: string, signal: AbortSignal): Promise<Benchmark> {

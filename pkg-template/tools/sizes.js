@@ -33,6 +33,8 @@ const JOBS = [
     name: 'chat with rarer images or sound',
     files: load('safetensors', 'more_decoders', 'more_multimodal', 'convolution'),
   },
+  { name: 'chat with an adapter', files: load('safetensors', 'decoders', 'graphemes', 'adapters') },
+  { name: 'lanecast/train', files: ['train.js', ...load('safetensors', 'decoders', 'graphemes', 'training')] },
   { name: 'embeddings', files: load('safetensors', 'embeddings') },
   { name: 'embeddings from a decoder', files: load('safetensors', 'decoders', 'embeddings') },
   { name: 'embeddings from ONNX', files: load('onnx', 'embeddings') },

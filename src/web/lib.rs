@@ -20,6 +20,8 @@ mod store;
 #[cfg(feature = "text")]
 mod text;
 mod threads;
+#[cfg(feature = "text")]
+mod train;
 mod unicode;
 #[cfg(feature = "vectors")]
 mod vectors;

@@ -22,7 +22,7 @@ use super::{Throws, describe, disk, files, host, parse, reporter, to_js};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct LoadRequest {
+pub struct LoadRequest {
     /// What a relative URL is relative to. A worker's own address would be the wrong one.
     base_url: String,
     hf_endpoint: Option<String>,
@@ -31,6 +31,22 @@ struct LoadRequest {
     task: Option<Task>,
     #[serde(deserialize_with = "lanecast_io::format::config::nested")]
     options: Option<LoadOptions>,
+}
+
+impl LoadRequest {
+    pub fn parse(json: &str) -> Result<(Self, LoadOptions)> {
+        let mut request: Self = parse(json)?;
+        let options = request.options.take().unwrap_or_default();
+        options.check()?;
+        ASKED.set(request.threads);
+        Ok((request, options))
+    }
+
+    pub async fn open(&self, source: JsValue, lora: JsValue, reporter: &Reporter) -> Result<OpenModel> {
+        let opened = OpenModel::open(locate(source, self, reporter).await?, reporter).await?;
+        self.task.map_or(Ok(()), |task| opened.expect(task.role()))?;
+        if lora.is_truthy() { opened.with_lora(locate(lora, self, reporter).await?) } else { Ok(opened) }
+    }
 }
 
 #[derive(Deserialize)]
@@ -56,28 +72,25 @@ struct ModelState<'a> {
 }
 
 #[wasm_bindgen]
-pub struct ModelHandle(Service);
+pub struct ModelHandle(Service, LoadRequest);
 
 /// `source` is a name, a list of blobs or a folder. So is `mmproj`, or `false` for no encoders, or `undefined` for the
-/// model's own. So is `draft`, if there is a draft model. Settling `cancel` stops the load.
+/// model's own. So are `draft` and `lora`, if there are such. Settling `cancel` stops the load.
 #[wasm_bindgen]
 pub async fn load(
     source: JsValue,
     mmproj: JsValue,
     draft: JsValue,
+    lora: JsValue,
     request: String,
     on_report: Function,
     cancel: Promise,
 ) -> Throws<ModelHandle> {
-    let mut request: LoadRequest = parse(&request)?;
-    let options = request.options.take().unwrap_or_default();
-    options.check()?;
-    ASKED.set(request.threads);
+    let (request, options) = LoadRequest::parse(&request)?;
     let reporter = reporter(on_report);
     let name = source.as_string().unwrap_or("local".into());
     let load = async {
-        let mut opened = OpenModel::open(locate(source, &request, &reporter).await?, &reporter).await?;
-        request.task.map_or(Ok(()), |task| opened.expect(task.role()))?;
+        let mut opened = request.open(source, lora, &reporter).await?;
         if mmproj.is_truthy() {
             opened = opened
                 .with_mmproj(Some(locate(mmproj, &request, &reporter).await?), Wanted::ALL, options.image_upscale)
@@ -90,7 +103,7 @@ pub async fn load(
         }
         Service::load(opened, name, &options, Rc::new(WeightCache)).await
     };
-    Ok(ModelHandle(unless(cancel, load).await?))
+    Ok(ModelHandle(unless(cancel, load).await?, request))
 }
 
 #[wasm_bindgen]
@@ -137,6 +150,16 @@ impl ModelHandle {
             sharing_the_thread(self.gpu().is_none(), work).await
         };
         Ok(unless(cancel, answer).await?.to_string())
+    }
+
+    /// `lora` is a source, or `undefined` for no adapter.
+    #[wasm_bindgen(js_name = setLora)]
+    pub async fn set_lora(&mut self, lora: JsValue, cancel: Promise) -> Throws<()> {
+        let change = parts::adapters(async || {
+            let source = if lora.is_truthy() { Some(locate(lora, &self.1, &Reporter::new(drop)).await?) } else { None };
+            self.0.set_lora(source).await
+        });
+        Ok(unless(cancel, change).await?)
     }
 
     pub async fn bench(&mut self, request: String, cancel: Promise) -> Throws<JsValue> {

@@ -37,16 +37,17 @@ from support.llama import Weights
 from support.vocabulary import tiny_tokenizer
 
 BLOCKS = "attn|self_attn|linear_attn|conv|mamba|mixer|mlp|shared_mlp|feed_forward"
-# PEFT refuses Mamba's last projection. The others choose experts, or see images.
-PASSED_OVER = r"(mamba|mixer)\.out_proj|\.(gate|router|shared_expert_gate)$|vis"
+# PEFT refuses Mamba's last projection, and lanecast the one that DeepSeek's attention absorbs.
+# The others choose experts, or see images.
+PASSED_OVER = r"(mamba|mixer)\.out_proj|kv_b_proj|\.(gate|router|shared_expert_gate)$|vis"
 # The converter fails on their adapters, or in the case of GPT-2 takes A for B.
-NOT_CONVERTED = "deepseek|gpt2|nemotron|qwen35"
+NOT_CONVERTED = "deepseek|gpt2|mistral3|nemotron|qwen35"
 
 
 def projections(model: Any) -> dict[str, list[int]]:
     found = {}
     for name, module in model.named_modules():
-        if re.search(rf"\d\.({BLOCKS})\.\w+$", name) and not re.search(PASSED_OVER, name):
+        if re.search(rf"\d\.({BLOCKS})(\.shared_experts?)?\.\w+$", name) and not re.search(PASSED_OVER, name):
             if type(module) is torch.nn.Linear:
                 found[name] = list(module.weight.shape)
             elif isinstance(module, transformers.Conv1D):
@@ -58,7 +59,11 @@ def labelled(conversation: list[tuple[str, str]]) -> tuple[torch.Tensor, torch.T
     """Its tokens, and those of the assistant's replies with their ends."""
     tokenizer, tokens, labels = tiny_tokenizer(), [], []
     for role, content in conversation:
-        for text, counts in [(f"<|im_start|>{role}\n", False), (f"{content}<|im_end|>", role == "assistant"), ("\n", False)]:
+        for text, counts in [
+            (f"<|im_start|>{role}\n", False),
+            (f"{content}<|im_end|>", role == "assistant"),
+            ("\n", False),
+        ]:
             own = tokenizer.encode(text).ids
             tokens += own
             labels += own if counts else [-100] * len(own)
@@ -91,9 +96,11 @@ def trained(model: Any, steps: int) -> tuple[Weights, list[float]]:
 
 
 def gguf_origins(model: Path, folder: Path, weights: Weights) -> dict[str, list[Any]]:
-    conversion().base.TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+    conversion()
     script, path = f"{sys.argv[1]}/convert_lora_to_gguf.py", folder / "adapter.gguf"
-    with patch.object(sys, "argv", [script, "--base", str(model), "--outfile", str(path), "--outtype", "f32", str(folder)]):
+    with patch.object(
+        sys, "argv", [script, "--base", str(model), "--outfile", str(path), "--outtype", "f32", str(folder)]
+    ):
         runpy.run_path(script, run_name="__main__")
     origins = {}
     for tensor in gguf.GGUFReader(path).tensors:
@@ -104,7 +111,10 @@ def gguf_origins(model: Path, folder: Path, weights: Weights) -> dict[str, list[
         columns = [int(np.isin(weight, column).sum(0).argmax()) for column in data.T]
         assert np.array_equal(weight[rows][:, columns], data), tensor.name
         in_order = [list(range(size)) for size in weight.shape]
-        origins[tensor.name] = [source, *(None if it == own else it for it, own in zip([rows, columns], in_order, strict=True))]
+        origins[tensor.name] = [
+            source,
+            *(None if it == own else it for it, own in zip([rows, columns], in_order, strict=True)),
+        ]
     return origins
 
 

@@ -35,6 +35,9 @@ CONVERSATIONS = [
 ]
 
 
+SQUARES = [[("user", f"what is {it}"), ("assistant", f"{it} is {it * it}")] for it in range(40)]
+
+
 def base(case: str) -> Family:
     """The model that a case adapts. Llama's is SmolLM3's, with rotation in every layer."""
     if case != "llama":
@@ -72,6 +75,21 @@ def random_adapter(modules: dict[str, list[int]], rank: int = RANK, seed: int = 
     return {name: weight.astype(np.float32) for name, weight in weights.items()}
 
 
+def projections(weights: Weights) -> dict[str, list[int]]:
+    return {
+        name.removesuffix(".weight"): list(it.shape) for name, it in weights.items() if name.endswith("proj.weight")
+    }
+
+
+def merged(weights: Weights, adapter: Weights, scale: float = ALPHA / RANK) -> Weights:
+    """The model that has the adapter's updates in its own matrices."""
+    result = dict(weights)
+    for name in [name for name in adapter if name.endswith(".lora_A.weight")]:
+        own = name.removeprefix("base_model.model.").replace(".lora_A", "")
+        result[own] = weights[own] + scale * adapter[name.replace("lora_A", "lora_B")] @ adapter[name]
+    return result
+
+
 def sketch(name: str, matrix: NDArray[Any]) -> NDArray[Any]:
     """Its length, and its products with four normal vectors. An error moves each by about its own length."""
     directions = np.random.RandomState(zlib.crc32(name.encode())).normal(0, 1, [4, matrix.size])
@@ -102,7 +120,9 @@ class Adapter:
             writer.add_string(key, value)
         writer.add_float32("adapter.lora.alpha", ALPHA)
         for name, (source, rows, columns) in self.gguf_origins.items():
-            writer.add_tensor(name, np.ascontiguousarray(weights[source][rows or slice(None)][:, columns or slice(None)]))
+            writer.add_tensor(
+                name, np.ascontiguousarray(weights[source][rows or slice(None)][:, columns or slice(None)])
+            )
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

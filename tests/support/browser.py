@@ -16,7 +16,13 @@ EMPTY_PAGE = """<!doctype html>
 <meta charset="utf-8">
 <link rel="icon" href="data:,">
 <script type="importmap">
-  { "imports": { "lanecast": "./lanecast/index.js", "lanecast/check": "./lanecast/check.js" } }
+  {
+    "imports": {
+      "lanecast": "./lanecast/index.js",
+      "lanecast/check": "./lanecast/check.js",
+      "lanecast/train": "./lanecast/train.js"
+    }
+  }
 </script>
 """
 

@@ -11,6 +11,7 @@ import { setUpSearch } from './views/search.js';
 import { setUpSpeak } from './views/speak.js';
 import { setUpSpeed } from './views/speed.js';
 import { setUpStorage } from './views/storage.js';
+import { setUpTrain } from './views/train.js';
 
 setUpHeader();
 setUpModel();
@@ -19,6 +20,7 @@ setUpDocuments();
 setUpSearch();
 setUpListen();
 setUpSpeak();
+setUpTrain();
 setUpSpeed();
 setUpCheck();
 setUpGraph();

@@ -7,8 +7,8 @@ import { dirname, isAbsolute, join } from 'node:path';
 import { env, platform } from 'node:process';
 import type { Store } from '../store.js';
 
-/** A stored prefix has a conversation in it, which other users of the machine must not read. */
-const PRIVATE = 'prefixes/v1';
+/** A stored prefix has a conversation in it, and a checkpoint what it has learned. Other users must not read those. */
+const PRIVATE = ['prefixes/v1', 'training'];
 
 /** No entry takes as long to write. */
 const DRAFT_LIFETIME = 3_600_000;
@@ -34,9 +34,9 @@ export const store: Store = {
     // The binary prunes drafts that have no lock, but for these.
     const draft = join(folder, `.tmp${randomUUID()}.unlocked`);
     try {
-      if (path.startsWith(PRIVATE)) {
+      for (const own of PRIVATE.filter((own) => path.startsWith(own))) {
         await mkdir(locate(''), { recursive: true });
-        await mkdir(locate(PRIVATE), { recursive: true, mode: 0o700 });
+        await mkdir(locate(own), { recursive: true, mode: 0o700 });
       }
       await mkdir(folder, { recursive: true });
       await writeFile(draft, parts);

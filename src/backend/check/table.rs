@@ -9,6 +9,7 @@ use lanecast_ir::{
     AttentionForm, Cell, Conv, DType, Dim, Expr, Extras, Float, Gate, Graph, LinearAttention, MatMul, Math, Norm,
     NormKind, Op, RareOp, Reducer, Rope, Storage, Type, Value, dims,
 };
+use lanecast_passes::gradients::backward;
 use lanecast_passes::{PassSettings, optimize};
 
 use super::case::{Case, EACH_PATH, EXACT, INDICES, floats, input, worse};
@@ -24,12 +25,13 @@ const ONCE: &[usize] = &[1];
 const STORAGES: [Storage; 5] = [Storage::F16, Storage::F32, Storage::BF16, Storage::Codes(8), Storage::Codes(4)];
 
 /// Each runs twice: with exact arithmetic, and with leave to round.
-const EITHER_WAY: [CaseRow; 7] = [
+const EITHER_WAY: [CaseRow; 8] = [
     ("layer", EACH_PATH, |graph| layer(graph, &[])),
     ("layer with every fusion", EACH_PATH, |graph| layer(graph, &["all".into()])),
     ("matmul with a norm, a bias and a gate, of two formats", EACH_PATH, fused_matmul),
     ("matmul of odd sizes", EACH_PATH, odd_matmul),
     ("experts", EACH_PATH, experts),
+    ("gradients of a layer", &[33, 150], gradients),
     ("attention over a long context", &[33, 1], long_attention),
     ("attention with a window, a mask, a cap, sinks and slopes", EACH_PATH, attention_with_extras),
 ];
@@ -152,6 +154,22 @@ fn layer(graph: &mut Graph, forced: &[String]) -> CaseOutputs {
     graph.outputs = vec![x, graph.map(x + fed)?, heads];
     *graph = optimize(graph, PassSettings { forced, ..PassSettings::default() })?.graph;
     Ok(graph.outputs.clone())
+}
+
+/// With each kernel of a backward pass.
+fn gradients(graph: &mut Graph) -> CaseOutputs {
+    let x = floats(graph, dims![1, New, 256])?;
+    let [q, k, v] = [4, 2, 2].map(|heads| {
+        let all = graph.project(x, weight(Encoding::Q4_0, 64 * heads, 256)?)?;
+        graph.split_heads(all, heads)
+    });
+    let form = AttentionForm { offset: Dim::ZERO, ..AttentionForm::causal(0.1) };
+    let heads = graph.attention(form, [q?, k?, v?], Extras::NONE)?;
+    let heads = graph.join_heads(heads)?;
+    let up = graph.project(heads, weight(Encoding::F16, 2100, 256)?)?;
+    let y = graph.map(up.silu())?;
+    let dy = floats(graph, dims![1, New, 2100])?;
+    Ok(backward(graph, [(y, dy)].into(), &[x])?.into_iter().flatten().collect())
 }
 
 fn fused_matmul(graph: &mut Graph) -> CaseOutputs {

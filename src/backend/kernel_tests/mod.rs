@@ -13,6 +13,7 @@ mod elementwise;
 mod epilogues;
 mod experts;
 mod faults;
+mod gradient;
 mod integers;
 mod linear;
 mod long;

@@ -9,7 +9,7 @@ mod masks;
 mod multimodal;
 mod reply;
 mod snapshots;
-mod switches;
+pub(super) mod switches;
 #[cfg(test)]
 mod tests;
 

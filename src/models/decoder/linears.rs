@@ -12,7 +12,17 @@ use super::checkpoint::PREFIXES;
 use super::{CausalLm, DecoderFamily};
 
 /// The architectures whose converter makes neighbours of the rotated pairs of queries and keys.
-const PAIRED: [&str; 7] = ["llama", "internlm2", "mistral3", "smollm3", "granite", "granitehybrid", "muse-glimmer"];
+const PAIRED: [&str; 9] = [
+    "llama",
+    "internlm2",
+    "mistral3",
+    "smollm3",
+    "granite",
+    "granitehybrid",
+    "muse-glimmer",
+    "nemotron_h",
+    "nemotron_h_moe",
+];
 
 /// Those that transformers loads only inside a multimodal model.
 const WRAPPED: [&str; 6] = ["qwen2vl", "qwen3vl", "qwen3vlmoe", "paddleocr", "hunyuan_vl", "muse-glimmer"];
@@ -135,6 +145,10 @@ impl Linears {
                 Naming::Transformers if path != "lm_head" => names.insert(0, name.into()),
                 Naming::Gguf if parts.len() == 1 && path != "lm_head" => in_gguf[0].0.push(name.into()),
                 _ => {}
+            }
+            // transformers renames its tensors as it reads them.
+            if family.architecture == "deepseek4" {
+                names.insert(0, path.replace("shared_mlp", "mlp.shared_experts"));
             }
             let steps: Vec<_> = path.split('.').collect();
             let is_usual = match steps[..] {

@@ -24,6 +24,8 @@ export class Slot {
   readonly #listeners: (() => unknown)[] = [];
   model: Model | undefined;
   name = '';
+  /** What loads `model` once more. */
+  origin: { source: string | File[]; options: Pick<LoadOptions, 'backend' | 'quantize' | 'hfEndpoint'> } = { source: '', options: {} };
   /** The source and the options of `model`. */
   #key = '';
   /** The source of a load that has not ended well. */
@@ -69,6 +71,7 @@ export class Slot {
     const meter = new DownloadMeter(this.job, noteChange);
     try {
       const model = await this.#open(source, { ...options, onProgress: meter.onProgress });
+      this.origin = { source, options: { backend: model.device.backend, quantize: options.quantize, hfEndpoint } };
       await this.#replace(model, nameOf(source));
       this.#unfinished = '';
       return model;

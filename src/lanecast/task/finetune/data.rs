@@ -36,7 +36,7 @@ impl Example {
         graph::sizes(self.tokens.len() - 1, self.trained_tokens(), vocabulary)
     }
 
-    pub(super) fn inputs(&self, at: Bindings) -> TensorMap {
+    pub(super) fn add_to(&self, inputs: TensorMap, at: Bindings) -> TensorMap {
         let [tokens, chunks, rows, ..] = at.free;
         let mut positions = vec![0; chunks * rows];
         let mut labels = vec![-1; chunks * rows];
@@ -46,7 +46,7 @@ impl Example {
             labels[row] = self.tokens[token] as i32;
             places[token - 1] = row as i32;
         }
-        let inputs = TensorMap::new().with(names::TOKENS, &self.tokens[..tokens]);
+        let inputs = inputs.with(names::TOKENS, &self.tokens[..tokens]);
         inputs.with(POSITIONS, &positions).with(LABELS, &labels).with(ROWS, &places)
     }
 }

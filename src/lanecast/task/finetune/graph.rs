@@ -101,24 +101,13 @@ impl Builder<'_> {
             let copy = match node.op.resized(&size) {
                 Op::State { .. } => continue,
                 Op::Recurrent { ty, .. } => self.graph.zeros(&ty.shape)?,
-                Op::Input { name, ty, .. } if name == names::TOKENS => self.graph.input(name, ty.dtype, ty.shape)?,
-                Op::Input { name, .. } => self.switch(&name)?,
+                Op::Input { name, ty, .. } => self.graph.input(name, ty.dtype, ty.shape)?,
                 op @ Op::MatMul(_) => self.graph.add(op, &inputs).and_then(|y| self.adapted(y))?,
                 op => add_differentiable(&mut self.graph, op, &inputs)?,
             };
             record(copies, index, node, copy);
         }
         Ok(())
-    }
-
-    /// The whole sequence is one step, so its graph can work a switch out itself.
-    fn switch(&mut self, name: &str) -> Result<Value> {
-        let switches = &self.decoder.switches;
-        let index = switches.output_names().iter().position(|own| own == name);
-        let index = index.ok_or_else(|| error!(Internal, "nothing gives the input {name}"))?;
-        let mut copies = Copies::new();
-        self.forward(switches, 0..switches.nodes().len(), SIZES[0], &mut copies)?;
-        Ok(copies[&switches.outputs[index]])
     }
 
     /// A matmul's result with its update, if it has one.

@@ -18,12 +18,14 @@ pub use data::{Dataset, Example};
 use futures_lite::future::or;
 use lanecast_backend::{Footprint, Place, Session, Step};
 use lanecast_base::{Code, Error, Result, ensure, error};
+use lanecast_ir::Bindings;
 use lanecast_simd::optimizer::{AdamW, add_floats, length};
 pub use options::TrainOptions;
 use serde::Serialize;
 use web_time::Instant;
 
 use super::Placement;
+use super::engine::switches::{self, Switches};
 
 /// Gradients that are longer together are scaled down to this.
 const MAX_GRADIENT_NORM: f64 = 1.0;
@@ -44,6 +46,7 @@ pub struct Trainer {
     steps: usize,
     options: TrainOptions,
     logits_width: usize,
+    switches: Switches,
     pub placement: Placement,
 }
 
@@ -174,7 +177,8 @@ impl Trainer {
         for (index, example) in examples.iter().map(Some).chain(once(None)).enumerate() {
             if let Some(example) = example {
                 let at = example.sizes(self.logits_width);
-                let mut inputs = example.inputs(at);
+                let flags = self.switches.at(Bindings::step(at.free[0], 0)).await?;
+                let mut inputs = example.add_to(switches::inputs(&flags), at);
                 if !std::mem::replace(&mut self.is_current, true) {
                     inputs = inputs.with(graph::PARAMETERS, &adapter.values);
                 }

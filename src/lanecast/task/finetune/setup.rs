@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use super::checkpoints::State;
 use super::data::{Batches, Random, START_STREAM};
 use super::{Checkpoints, Dataset, TrainOptions, Trainer, graph};
+use crate::task::engine::switches::Switches;
 use crate::task::lora::{Lora, with_linears};
 use crate::task::options::check_range;
 use crate::task::{LoadOptions, OpenModel, Placement, engine};
@@ -127,6 +128,7 @@ impl OpenModel {
             steps,
             options,
             logits_width,
+            switches: Switches::load(&decoder.switches).await?,
             placement,
         })
     }

@@ -1,5 +1,7 @@
 //! A reply with drafts, or whose steps run ahead of a grammar, must be the one that the interpreter gives step by step.
 
+use std::rc::Rc;
+
 use async_trait::async_trait;
 use lanecast_backend::{draw, rule_out};
 use lanecast_base::Result;
@@ -137,7 +139,7 @@ fn a_draft_model_changes_nothing() {
         let settings = ReplySettings { sampling: Sampling { temperature: 1.0, ..SAMPLING }, ..drafting(LENGTH) };
         let wanted = plain(layers, &first, &settings, LENGTH, None);
         let mut engine = with_costs(layers, backend, 0.0);
-        engine.draft_with(Box::new(Oracle(with_typos(&[&first[..], &wanted.tokens].concat(), 11))));
+        engine.draft_with(Rc::new(Oracle(with_typos(&[&first[..], &wanted.tokens].concat(), 11))));
         let got = answer(&mut engine, &first, settings, LENGTH, None);
         assert_same(&got, &wanted);
         assert!(got.counts.accepted > LENGTH / 2 && got.counts.proposed > got.counts.accepted, "{:?}", got.counts);
@@ -250,7 +252,7 @@ fn the_device_applies_the_bias_and_the_penalties() {
             LENGTH,
             None,
         );
-        engine.draft_with(Box::new(Oracle(with_typos(&[&first[..], &oracle.tokens].concat(), 7))));
+        engine.draft_with(Rc::new(Oracle(with_typos(&[&first[..], &oracle.tokens].concat(), 7))));
         let got = answer(&mut engine, &first, settings, LENGTH, None);
         assert!(got.counts.accepted > LENGTH / 2);
 

@@ -1,0 +1,3 @@
+import './install.js';
+
+export * from '../train.js';

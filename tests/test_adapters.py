@@ -77,7 +77,7 @@ def test_a_quantized_base_stays_quantized(lanecast, options):
     want = merged(as_stored(config, weights, "Q4_0"), lora)
     folder = write_peft(lanecast.folder / "lora", CONFIG, lora)
     assert_equals(lanecast, model, config, want, folder, *options)
-    bench = ["bench", model, "--prefill", 2, "--decode", 1, "--runs", 1, *options]
+    bench = ["bench", model, "-p", 2, "-n", 1]
     plain, adapted = (lanecast.json(*bench, *more)["memory"]["weight_bytes"] for more in [[], ["--lora", folder]])
     assert plain < adapted < 1.5 * plain
 

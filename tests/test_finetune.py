@@ -197,10 +197,11 @@ def test_a_loss_that_is_not_finite_stops_with_the_last_good_checkpoint(lanecast,
     weights["model.embed_tokens.weight"][tiny_tokenizer().token_to_id("#")] = np.inf
     model = write_safetensors(out.with_name("model"), config, weights)
     data = write_data(out.with_name("data.jsonl"), [*SQUARES, [("user", "#"), ("assistant", "a")]])
-    options = ["--batch-size", 1, "--held-out", 0, "--checkpoint-seconds", 0, *CPU]
+    options = ["--batch-size", 1, "--held-out", 0, "--seed", 1, "--checkpoint-seconds", 0, *CPU]
     result = lanecast.run("finetune", model, "--data", data, "--out", out, *options)
     found = re.search(r"\[NON_FINITE_LOGITS\]: after (\d+) steps the loss is not finite.*of step (\d+)", result.stderr)
-    assert result.returncode == 1
+    assert result.returncode == 1, result.stderr
+    assert found, result.stderr
     assert int(found[1]) - 1 == int(found[2]) == checkpoints(out)[-1]
     assert all(np.isfinite(it).all() for it in load_file(out / f"checkpoint-{found[2]}.safetensors").values())
     assert not (out / "adapter_model.safetensors").exists()
@@ -213,9 +214,10 @@ def test_too_little_memory_is_refused_with_the_bytes_needed(lanecast, out):
     command = ["finetune", model, "--data", data, "--out", out]
     lanecast.fails("OUT_OF_MEMORY", r"needs \d{9,} bytes", *command, "--memory-limit", "100M")
     result = subprocess.run(
-        lanecast.command(*command, "--context", 20_000, "--threads", 1, *CPU),
+        lanecast.command(*command, "--context", 20_000, *CPU),
         capture_output=True,
         text=True,
+        env=lanecast.env | {"LANECAST_THREADS": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30)),
         timeout=TIMEOUT,
     )

@@ -56,6 +56,11 @@ STAGES = {
         bench(WEB, "--shapes 135m --depths --visits 2"),
         BROWSER.exists(),
     ),
+    "training": Stage(
+        "a step of LoRA training on the 1B shape beside a prefill",
+        300,
+        [sys.executable, "-m", "bench.training", "--shapes", "1b", "--backends", "vulkan", *["cuda"] * HAS_CUDA],
+    ),
     "shapes": Stage("the 135M and 8B shapes beside llama.cpp", 300, bench(NATIVE, "--shapes 135m 8b")),
     "depths": Stage("the 1B shape after long prompts beside llama.cpp", 300, bench(NATIVE, "--depths 4096 32768")),
 }

@@ -4,6 +4,7 @@ use lanecast_base::{Result, ensure};
 use lanecast_ir::{AttentionForm, Dim, Extras, Symbol, dims};
 
 use super::builder::Kernel;
+use super::minify::matrix_wgsl;
 use super::{Count, Dispatch, Path, Target, TensorView, wgsl, within};
 
 const MAX_SPLITS: usize = 256;
@@ -50,7 +51,7 @@ impl AttentionKernel<'_> {
                 return Ok(self.vector(target, &|it| self.with_memory(it).read_octets("k", self.k), scratch));
             }
             Path::Tile => tile("attention_tile").code(wgsl!("lib/scalar_tiles")),
-            Path::Matrix(units) => tile("attention_matrix").matrix_units(units).code(wgsl!("lib/matrix_tiles")),
+            Path::Matrix(units) => tile("attention_matrix").matrix_units(units).code(matrix_wgsl!("lib/matrix_tiles")),
         };
         let grid = [(&self.q.shape[0] * self.q.size(1)).into(), Count::groups(&self.q.shape[2], 64)];
         Ok(vec![self.in_rounds(kernel.read_quads("k", self.k).work(self.work(64)), grid, target, scratch)])

@@ -3,6 +3,7 @@
 
 use lanecast_ir::{DType, Dim, TOKEN_AXIS};
 
+use super::minify::matrix_wgsl;
 use super::print::type_name;
 use super::slots::Origin;
 use super::{Binding, BufferId, Count, Dispatch, MatrixUnits, Parameters, Target, TensorView, wgsl};
@@ -133,9 +134,9 @@ impl Kernel {
         self.uses_matrices = true;
         let teams = self.threads / largest_subgroup.max(32);
         let matrix = format!("coop_mat{side}x{side}");
-        self.constant("SIDE", side).constant("TEAMS", teams as usize).code(wgsl!("lib/matrix_units")).code(&format!(
-            "alias Left = {matrix}<f16, A>; alias Right = {matrix}<f16, B>; alias Sums = {matrix}<f32, C>;"
-        ))
+        self.constant("SIDE", side).constant("TEAMS", teams as usize).code(matrix_wgsl!("lib/matrix_units")).code(
+            &format!("alias Left = {matrix}<f16, A>; alias Right = {matrix}<f16, B>; alias Sums = {matrix}<f32, C>;"),
+        )
     }
 
     pub fn with_f16(self) -> Self {

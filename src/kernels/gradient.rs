@@ -3,6 +3,7 @@
 use lanecast_ir::{Dim, dims};
 
 use super::builder::Kernel;
+use super::minify::matrix_wgsl;
 use super::{AttentionKernel, Count, Dispatch, MatMulKernel, Rounding, Target, TensorView, WeightPart, wgsl};
 
 /// The columns of a tile of the result, and the rows of a weight in one step of its depth.
@@ -26,7 +27,7 @@ impl MatMulKernel<'_> {
         let (kernel, tile_vectors) = match self.rounding {
             Rounding::Matrix { units, .. } => {
                 let tile_vectors = target.matrix_tile_vectors([&(part.cols * splits).into(), &tokens], experts);
-                let kernel = Kernel::new("transposed_matrix", 128, wgsl!("transposed_matrix"))
+                let kernel = Kernel::new("transposed_matrix", 128, matrix_wgsl!("transposed_matrix"))
                     .matrix_tiles(units, tile_vectors)
                     .matrix_layout(height, 1)
                     .read_pieces(self.x, self.rounding.piece());

@@ -4,6 +4,7 @@ use lanecast_io::encoding::{Encoding, UNIT};
 use lanecast_ir::{Dim, Gate, Symbol};
 
 use super::builder::Kernel;
+use super::minify::matrix_wgsl;
 use super::slots::ONLY_SLOT;
 use super::{
     Count, Dispatch, Epilogue, InputNorm, MatVecShape, MatrixUnits, RopeKernel, Rounding, Target, TensorView,
@@ -106,7 +107,7 @@ impl MatMulKernel<'_> {
         let (kernel, [tile_vectors, tile_rows]) = match self.rounding {
             Rounding::Matrix { units, parts } => {
                 let tile_vectors = target.matrix_tile_vectors([&height, &tokens], experts);
-                let kernel = Kernel::new("matmul_matrix", 128, wgsl!("matmul_matrix"))
+                let kernel = Kernel::new("matmul_matrix", 128, matrix_wgsl!("matmul_matrix"))
                     .matrix_tiles(units, tile_vectors)
                     .matrix_layout(part.cols, parts)
                     .read_pieces(self.x, self.rounding.piece());
@@ -194,7 +195,7 @@ impl MatMulKernel<'_> {
 impl Kernel {
     /// Provides what `lib/matrix_sums.wgsl` tells.
     pub(super) fn matrix_tiles(self, units: MatrixUnits, vectors: usize) -> Self {
-        self.matrix_units(units).constant("VECTORS", vectors).code(wgsl!("lib/matrix_sums"))
+        self.matrix_units(units).constant("VECTORS", vectors).code(matrix_wgsl!("lib/matrix_sums"))
     }
 }
 

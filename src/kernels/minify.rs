@@ -33,7 +33,14 @@ macro_rules! wgsl {
     }};
 }
 
-pub(super) use wgsl;
+/// One for matrix units. No browser offers those, so no page downloads it.
+macro_rules! matrix_wgsl {
+    ($path:literal) => {
+        if cfg!(target_arch = "wasm32") { "" } else { $crate::minify::wgsl!($path) }
+    };
+}
+
+pub(super) use {matrix_wgsl, wgsl};
 
 #[test]
 fn only_code_stays() {

@@ -4,6 +4,7 @@ use lanecast_io::encoding::UNIT;
 use lanecast_ir::Float;
 
 use super::builder::Kernel;
+use super::minify::matrix_wgsl;
 use super::{Dispatch, Rounding, Target, TensorView, wgsl};
 
 /// An RMSNorm's epsilon and norm weight.
@@ -36,7 +37,7 @@ pub fn round(target: &Target, rounding: Rounding, norm: InputNorm, x: &TensorVie
     let cols = x.width();
     let threads = |cols_each: usize| cols.div_ceil(cols_each).next_power_of_two().clamp(32, 256) as u32;
     let kernel = match rounding {
-        Rounding::Matrix { parts, .. } => Kernel::new("round_matrix", threads(8), wgsl!("round_matrix"))
+        Rounding::Matrix { parts, .. } => Kernel::new("round_matrix", threads(8), matrix_wgsl!("round_matrix"))
             .matrix_layout(cols, parts)
             .write_pieces(y, ("vec2u", 2)),
         _ => Kernel::new("round", threads(UNIT), wgsl!("round")).operands(rounding).write_pieces(y, rounding.piece()),

@@ -8,6 +8,7 @@ import re
 import runpy
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -96,11 +97,11 @@ def trained(model: Any, steps: int) -> tuple[Weights, list[float]]:
 
 
 def gguf_origins(model: Path, folder: Path, weights: Weights) -> dict[str, list[Any]]:
-    conversion()
     script, path = f"{sys.argv[1]}/convert_lora_to_gguf.py", folder / "adapter.gguf"
-    with patch.object(
-        sys, "argv", [script, "--base", str(model), "--outfile", str(path), "--outtype", "f32", str(folder)]
-    ):
+    arguments = [script, "--base", str(model), "--outfile", str(path), "--outtype", "f32", str(folder)]
+    # It does not know the names that transformers now gives to Granite's kinds of layers.
+    raw = patch.object(conversion().base.AutoConfig, "from_pretrained", side_effect=ValueError)
+    with patch.object(sys, "argv", arguments), raw if "granite" in (model / "config.json").read_text() else nullcontext():
         runpy.run_path(script, run_name="__main__")
     origins = {}
     for tensor in gguf.GGUFReader(path).tensors:
@@ -121,6 +122,9 @@ def gguf_origins(model: Path, folder: Path, weights: Weights) -> dict[str, list[
 def make(case: str, folder: Path) -> None:
     family = base(case)
     model = load(family, folder / "base")
+    if "youtu" in case:
+        # transformers clears the padding's embedding as it loads this one.
+        model.get_input_embeddings().weight.data[0] = torch.tensor(family.weights()["model.embed_tokens.weight"][0])
     modules = projections(model)
     weights = random_adapter(modules)
     write_peft(folder / "adapter", CONFIG | {"target_modules": list(modules)}, weights)

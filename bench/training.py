@@ -52,7 +52,7 @@ class Workload:
     def peft(self, python: str, backend: str) -> float:
         work = asdict(SHAPES[self.shape]) | {"tokens": self.tokens, "runs": self.runs, "device": backend}
         script = Path(__file__).with_name("peft_step.py")
-        return float(median(native.parse(native.execute([python, script, json.dumps(work)], self.timeout))))
+        return float(median(native.parse(native.execute([python, "-P", script, json.dumps(work)], self.timeout))))
 
 
 def row(work: Workload, model: Path, backend: str, python: str | None) -> str:

@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 
 use lanecast_base::{Error, Result, error};
-use lanecast_ir::DType;
+use lanecast_ir::{DType, Graph, Op};
 use lanecast_simd::{ALIGNMENT, SLACK, Tensor};
 
 /// Aligned, at first zero, and with the slack that kernels read.
@@ -95,6 +95,8 @@ pub struct Pool {
     blocks: Vec<Block>,
     /// For each class of size, the blocks that nothing uses now. The last is the likeliest to be in the cache.
     free: Vec<Vec<usize>>,
+    /// Whether a value takes only a block of its own class. Else it may take one of up to four times its size.
+    is_tight: bool,
 }
 
 struct Block {
@@ -107,6 +109,11 @@ struct Block {
 impl Pool {
     /// There are four classes for each power of two.
     const CLASSES: usize = 4 * 64;
+
+    /// In training, small values that live long would hold on to the large blocks.
+    pub fn for_graph(graph: &Graph) -> Self {
+        Self { is_tight: graph.nodes().iter().any(|node| matches!(*node.op, Op::Gradient(_))), ..Self::default() }
+    }
 
     /// The plan before is never run again.
     pub fn begin(&mut self) {
@@ -126,7 +133,7 @@ impl Pool {
         let shift = (bytes - 1).ilog2() - 2;
         let quarters = ((bytes - 1) >> shift) + 1;
         let class = (4 * u64::from(shift) + quarters) as usize;
-        let index = match self.free[class..].iter_mut().take(9).find_map(Vec::pop) {
+        let index = match self.free[class..].iter_mut().take(if self.is_tight { 1 } else { 9 }).find_map(Vec::pop) {
             Some(index) => index,
             None => {
                 self.blocks.push(Block { buffer: Buffer::new(quarters << shift)?, class, users: 0, is_in_plan: true });

@@ -157,8 +157,8 @@ impl Shared {
 impl CpuSession {
     pub fn new(model: Model, bounds: Bindings) -> Self {
         let executor = Executor::new(model.isa);
-        let machine =
-            Mutex::new(Machine { executor, pool: Pool::default(), constants: Constants::default(), last: None });
+        let pool = Pool::for_graph(&model.graph);
+        let machine = Mutex::new(Machine { executor, pool, constants: Constants::default(), last: None });
         let sequences = vec![Sequence::default()].into();
         let shared = Shared { model, sequences, held: RefCell::default(), steps: 0.into(), machine };
         Self { slot: 0, bounds, shared: shared.into() }

@@ -66,19 +66,18 @@ async fn read_shard(file: Rc<dyn File>) -> Result<Tensors> {
     }
 }
 
-/// A file of these matrices. `metadata` is an object of strings.
-pub fn write(matrices: Vec<(String, [usize; 2], Vec<f32>)>, metadata: Value) -> Vec<u8> {
+/// The start of a file of these matrices of f32, with room for their values. `metadata` is an object of strings.
+pub fn header(matrices: Vec<(String, [usize; 2])>, metadata: Value) -> Vec<u8> {
     let mut header = json!({"__metadata__": metadata});
     let mut end = 0;
-    for (name, shape, values) in &matrices {
-        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": [end, end + 4 * values.len()]});
-        end += 4 * values.len();
+    for (name, [rows, cols]) in matrices {
+        header[name] = json!({"dtype": "F32", "shape": [rows, cols], "data_offsets": [end, end + 4 * rows * cols]});
+        end += 4 * rows * cols;
     }
     let mut header = header.to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
     let mut file = [&(header.len() as u64).to_le_bytes()[..], &header].concat();
     file.reserve_exact(end);
-    matrices.into_iter().for_each(|(.., values)| file.extend(bytemuck::cast_slice::<_, u8>(&values)));
     file
 }
 

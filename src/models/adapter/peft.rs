@@ -113,6 +113,19 @@ impl PeftConfig {
 }
 
 impl Adapter {
+    /// Has each matrix under PEFT's name once for each of `kinds`: a suffix to that name, and values like its own.
+    pub fn to_safetensors(&self, kinds: &[(&str, &[f32])], metadata: Json) -> Vec<u8> {
+        let matrices = || self.updates.iter().flat_map(Update::peft_matrices);
+        let named = matrices().flat_map(|it| kinds.iter().map(move |(kind, _)| (it.name.clone() + kind, it.shape)));
+        let mut file = safetensors::header(named.collect(), metadata);
+        for matrix in matrices() {
+            for (_, all) in kinds {
+                file.extend(matrix.places.iter().flat_map(|&place| all[place].to_le_bytes()));
+            }
+        }
+        file
+    }
+
     /// The files that PEFT would write, with their names. `base` names the model.
     pub fn to_peft(&self, base: &str) -> [(&'static str, Vec<u8>); 2] {
         let sizes = |update: &Update| [json!(update.rank), number(update.scale * update.rank as f32)];
@@ -134,11 +147,7 @@ impl Adapter {
             "inference_mode": true,
             "target_modules": Json::from_iter(self.updates.iter().map(|update| update.linear.name.clone())),
         });
-        let tensors =
-            self.updates.iter().flat_map(Update::peft_matrices).map(|matrix| {
-                (matrix.name, matrix.shape, matrix.places.iter().map(|&place| self.values[place]).collect())
-            });
-        let weights = safetensors::write(tensors.collect(), json!({"format": "pt"}));
+        let weights = self.to_safetensors(&[("", &self.values)], json!({"format": "pt"}));
         [(WEIGHTS_FILE, weights), (CONFIG_FILE, format!("{config:#}\n").into())]
     }
 }

@@ -5,7 +5,6 @@
 use std::rc::Rc;
 
 use lanecast_base::{Reporter, Result, bail, ensure, error, sort};
-use lanecast_io::format::safetensors;
 use lanecast_io::source::{Store, TRAINING, crc32, digest};
 use lanecast_models::adapter::{Adapter, Update};
 use serde_json::{Value, json};
@@ -65,18 +64,9 @@ impl Checkpoints {
     }
 
     pub(super) async fn save(&self, State { step, adapter, moments }: &State) -> Result<()> {
-        let mut tensors = Vec::new();
-        for matrix in adapter.updates.iter().flat_map(Update::peft_matrices) {
-            for (kind, all) in KINDS.into_iter().zip([&adapter.values, &moments[0], &moments[1]]) {
-                tensors.push((
-                    matrix.name.clone() + kind,
-                    matrix.shape,
-                    matrix.places.iter().map(|&at| all[at]).collect(),
-                ));
-            }
-        }
+        let kinds = Vec::from_iter(KINDS.into_iter().zip([&adapter.values[..], &moments[0], &moments[1]]));
         let metadata = json!({"lanecast_checkpoint": VERSION, "settings": self.settings.to_string(), "crc32": BLANK});
-        let mut file = safetensors::write(tensors, metadata);
+        let mut file = adapter.to_safetensors(&kinds, metadata);
         let checksum = format!("{:08x}", crc32(split(&file).unwrap_or_default().1));
         let place = file.windows(BLANK.len()).position(|run| run == BLANK.as_bytes()).unwrap_or_default();
         file[place..][..BLANK.len()].copy_from_slice(checksum.as_bytes());

@@ -27,7 +27,7 @@ pub const ROWS: &str = "rows";
 const SIZES: [Symbol; 3] = [Symbol::Free(0), Symbol::Free(1), Symbol::Free(2)];
 
 /// Of a chunk's logits.
-const MAX_LOGITS: usize = 1 << 24;
+const MAX_LOGITS: usize = 1 << 23;
 
 /// How a sequence of so many tokens is run, of which so many are trained.
 pub fn sizes(tokens: usize, trained: usize, vocabulary: usize) -> Bindings {

@@ -16,7 +16,7 @@ from bench.results import LANECAST, LLAMA_CPP, Problem
 
 HEADINGS = ["Tokens", "Engine", "Kernel", "Per multiply-add", "Per weight", "Registers", "Waves", "Spilled"]
 HEADINGS += ["Vector", "Multiply-adds", "Tile", "Shared", "Loads", "Waits", "Around"]
-HEAVY = "matvec|matbatch|matmul|attention_(?!merge)|conv|mul_mat|flash_attn|indexer|sinkhorn"
+HEAVY = "matvec|matbatch|matmul|transposed|attention_(?!merge)|conv|mul_mat|flash_attn|indexer|sinkhorn"
 # Steps of up to this many tokens are bound by reading the weights.
 FEW_TOKENS = 8
 

@@ -1,5 +1,6 @@
 """The models whose kernels are counted, and the commands that run them."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ OPS: dict[str, tuple[str, DTypeLike, tuple[int, ...], tuple[int, ...], dict[str,
     "conv": ("Conv", np.float32, (1, 128, 56, 56), (128, 128, 3, 3), {"pads": [1] * 4}),
     "conv-transpose": ("ConvTranspose", np.float32, (1, 256, 512), (256, 128, 16), {"strides": [8], "pads": [4, 4]}),
 }
-OTHERS = ["deepseek4", "vision"]
+OTHERS = ["deepseek4", "training", "vision"]
 USUAL = ["q4_0", "q4_k", "f16", *DECODERS, *OPS, *OTHERS]
 
 
@@ -46,6 +47,11 @@ def runs(case: str, steps: list[int], options: Options, folder: Path) -> list[Ru
         return [Run(LANECAST, None, [options.lanecast, "run", *write_op(case, folder), "--backend", "vulkan"])]
     if case == "vision":
         return vision_runs(options, folder)
+    if case == "training":
+        (data := folder / "data.jsonl").write_text(json.dumps({"text": "a" * 510}))
+        command: list[object] = [options.lanecast, "finetune", write_gguf(LLAMA, folder / "model.gguf")]
+        command += ["--backend", "vulkan", "--data", data, "--out", folder / "out", "--steps", 1]
+        return [Run(LANECAST, 512, command)]
     if case == "deepseek4":
         model = write_deepseek4(folder / "model.gguf")
     elif case in DECODERS:

@@ -235,11 +235,12 @@ impl Lowering<'_> {
     fn batch_matmul(&mut self, inputs: &[Value], ty: &Type, epilogue: Option<&Epilogue>) -> Result<TensorView> {
         let [mut a, mut b] = [0, 1].map(|input| self.tensor(inputs[input]));
         let rank = ty.shape.len();
-        // A thin matmul would leave most of a tile empty, and tiles have no 64-bit integers.
-        // But a reduction reads down the columns of `b`, which for an outer product is slower still.
-        let is_outer = !b.strides[rank - 2].is(1) && !a.strides[rank - 1].is(1) && ty.shape[rank - 2].fixed() > Some(1);
-        let is_thin = ty.shape[rank - 2..].iter().any(|size| self.target.is_vector(size));
-        if is_thin && !is_outer || ty.dtype.bytes() == 8 {
+        // A thin matmul would leave most of a tile empty, and tiles have no 64-bit integers. But a reduction takes 15
+        // instructions or more for each product, so with a LoRA's rank of four or more on one side, tiles are cheaper.
+        let sides = &ty.shape[rank - 2..];
+        let is_low_rank = sides.iter().all(|size| !self.target.is_vector(size) || size.fixed() >= Some(4));
+        let thin_sides = sides.iter().filter(|size| self.target.is_vector(size)).count();
+        if thin_sides > usize::from(is_low_rank) || ty.dtype.bytes() == 8 {
             let formula = Formula::of([ty.dtype; 2], ty.dtype, |[a, b]| a * b)?;
             b.shape.swap(rank - 2, rank - 1);
             b.strides.swap(rank - 2, rank - 1);

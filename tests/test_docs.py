@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 from support import audio, classifiers, vision
+from support.adapters import write_data
 from support.browser import run
 from support.cli import ROOT
 from support.encoders import write_encoder
@@ -102,6 +103,7 @@ def manual(tmp_path_factory, tarball):
     write_whisper(folder / "openai/whisper-tiny", audio.case("whisper"))
     audio.case("qwen3tts").write_gguf(folder / "qwen3-tts")
     onnx.save(parse(CLASSIFIER), folder / "resnet.onnx")
+    write_data(folder / "facts.jsonl")
     vision.picture(8, 40).save(folder / "photo.jpg")
     for name in ["talk.wav", "my-voice.wav"]:
         (folder / name).write_bytes(wav(babble(9000)))
@@ -118,7 +120,7 @@ def host(manual):
 
 @pytest.fixture
 def binary(lanecast, manual, host):
-    for name in ["qwen3-tts", "resnet.onnx", "photo.jpg", "talk.wav", "my-voice.wav"]:
+    for name in ["qwen3-tts", "resnet.onnx", "facts.jsonl", "photo.jpg", "talk.wav", "my-voice.wav"]:
         (lanecast.folder / name).symlink_to(manual.folder / name)
     lanecast.env["HF_ENDPOINT"] = host.url
     lanecast.backend = "auto"

@@ -74,7 +74,11 @@ export interface Engine {
   ): Promise<string>;
   setLora(source: Source | undefined, signal: AbortSignal): Promise<void>;
   /** In place of `load`. */
-  finetune(run: Training, onUpdate: (update: Report | TrainingStep) => void, signal?: AbortSignal): Promise<NamedBytes[]>;
+  finetune(
+    run: Training,
+    onUpdate: (update: Report | TrainingStep) => void,
+    signal?: AbortSignal,
+  ): Promise<NamedBytes[]>;
   bench(request: string, signal: AbortSignal): Promise<Benchmark>;
   inspect(): Promise<Inspection>;
   dispose(): Promise<void>;

@@ -43,7 +43,11 @@ export class WorkerEngine implements Engine {
     return this.#channel.call({ kind: 'setLora', source }, undefined, signal);
   }
 
-  finetune(run: Training, onUpdate: (update: Report | TrainingStep) => void, signal?: AbortSignal): Promise<NamedBytes[]> {
+  finetune(
+    run: Training,
+    onUpdate: (update: Report | TrainingStep) => void,
+    signal?: AbortSignal,
+  ): Promise<NamedBytes[]> {
     return this.#channel.call({ kind: 'finetune', run }, onUpdate, signal);
   }
 

@@ -25,7 +25,10 @@ export class Slot {
   model: Model | undefined;
   name = '';
   /** What loads `model` once more. */
-  origin: { source: string | File[]; options: Pick<LoadOptions, 'backend' | 'quantize' | 'hfEndpoint'> } = { source: '', options: {} };
+  origin: { source: string | File[]; options: Pick<LoadOptions, 'backend' | 'quantize' | 'hfEndpoint'> } = {
+    source: '',
+    options: {},
+  };
   /** The source and the options of `model`. */
   #key = '';
   /** The source of a load that has not ended well. */

@@ -16,7 +16,8 @@ function typedExamples(): Example[] {
     .flatMap((line, index): Example[] => {
       if (!line.trim()) return [];
       const [, question, answer] = /^\s*([^|]*[^|\s])\s*\|\s*(.*\S)/.exec(line) ?? [];
-      if (!question || !answer) throw new Refusal(`Line ${index + 1} is no example.`, 'Write a question, a | and its answer.');
+      if (!question || !answer)
+        throw new Refusal(`Line ${index + 1} is no example.`, 'Write a question, a | and its answer.');
       const messages = [
         { role: 'user', content: question },
         { role: 'assistant', content: answer },
@@ -61,10 +62,15 @@ function start(file?: File): Promise<void> {
   const steps = field('train-steps').valueAsNumber;
   let data: Example[] | File | undefined = file;
   const run = (): Promise<void> =>
-    job.run('', async () => {
-      data ??= typedExamples();
-      await train(data, steps, reports);
-    }, undefined, run);
+    job.run(
+      '',
+      async () => {
+        data ??= typedExamples();
+        await train(data, steps, reports);
+      },
+      undefined,
+      run,
+    );
   return run();
 }
 

@@ -82,6 +82,11 @@ def test_a_quantized_base_stays_quantized(lanecast, options):
     assert plain < adapted < 1.5 * plain
 
 
+def test_a_base_that_is_quantized_as_it_loads(lanecast, tiny):
+    want = merged(WEIGHTS | as_stored(TINY, WEIGHTS, "Q8_0"), LORA)
+    assert_equals(lanecast, tiny, TINY, want, write_peft(lanecast.folder / "lora", CONFIG, LORA), "--quantize", "q8_0")
+
+
 @pytest.mark.parametrize(
     ("config", "scale"),
     [({"use_rslora": True}, ALPHA / RANK**0.5), ({"alpha_pattern": {"layers.0.self_attn.q_proj": 1}}, 1 / RANK)],

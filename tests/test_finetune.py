@@ -20,7 +20,7 @@ from support.cli import ROOT, TIMEOUT, Lanecast
 from support.llama import TINY, random_weights
 from support.safetensors_model import write_safetensors
 from support.training import checkpoints, finetune, trained
-from support.vocabulary import tiny_tokenizer
+from support.vocabulary import TEMPLATE, chat_text, tiny_tokenizer
 
 CPU = ["--backend", "cpu"]
 GOOD = json.dumps({"messages": messages(CONVERSATIONS[1])})
@@ -84,6 +84,50 @@ def test_a_long_text_on_a_quantized_base_in_several_chunks_of_logits(lanecast, t
     )
     for key in ["loss", "gradient_norm"]:
         np.testing.assert_allclose([rounded[key], rounded_next[key]], [exact[key], exact_next[key]], 2e-2)
+
+
+# As Qwen3.5's: only the last turn has its reasoning, and a prompt has an empty one.
+REASONING = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if loop.last and m.role == 'assistant' %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
+    "{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n\n</think>\n\n{% endif %}"
+)
+
+
+def test_each_turn_is_learned_after_the_prompt_that_a_chat_would_give_it(lanecast, tiny, out):
+    (tiny / "chat_template.jinja").write_text(REASONING)
+    turns = messages([("user", "1"), ("assistant", "2"), ("user", "3"), ("assistant", "5")])
+    turns[3]["reasoning_content"] = "4"
+    (data := out.with_name("data.jsonl")).write_text(json.dumps({"messages": turns}))
+    _, step = finetune(lanecast, tiny, data, out, "--steps", 1, "--kv-cache", "f32", *CPU)
+    lessons = [
+        (chat_text(("user", "1")) + "<think>\n\n</think>\n\n", "2<|im_end|>"),
+        (chat_text(("user", "1"), ("assistant", "2"), ("user", "3")) + "<think>\n", "4\n</think>\n\n5<|im_end|>"),
+    ]
+    encoded = [[tiny_tokenizer().encode(text).ids for text in lesson] for lesson in lessons]
+    total = sum(loss(random_weights(TINY), prompt + reply, len(prompt)) for prompt, reply in encoded)
+    assert step["loss"] == pytest.approx(total / sum(len(reply) for _, reply in encoded), 1e-5)
+
+
+def test_tool_calls_and_their_results_need_no_ids(lanecast, tiny, out):
+    calls = "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+    # As Gemma 4's, it looks up the function that a result is of.
+    named = "{% for other in messages %}{% for call in other.tool_calls or [] %}"
+    named += "{{ call.function.name if call.id == m.tool_call_id }}"
+    template = TEMPLATE.replace("{{ m.content }}", calls + named + "{% endfor %}{% endfor %}{{ m.content or '' }}")
+    (tiny / "chat_template.jinja").write_text("{{ tools | tojson }}" + template)
+    tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in "ab"]
+
+    def first_loss(**ids):
+        made = [{"type": "function", "function": {"name": it, "arguments": "{}"}, "id": ids.get(it)} for it in "ab"]
+        results = [{"role": "tool", "content": "1", "tool_call_id": ids.get(it)} for it in "ab"]
+        turns = [*messages([("user", "go")]), {"role": "assistant", "tool_calls": made}, *results]
+        line = {"messages": turns + messages([("assistant", "done")]), "tools": tools}
+        (data := out.with_name("data.jsonl")).write_text(json.dumps(line))
+        return finetune(lanecast, tiny, data, out / "".join(ids.values()) / "run", "--steps", 1, *CPU)[1]["loss"]
+
+    assert first_loss() == first_loss(a="x", b="y") != first_loss(a="x", b="x")
 
 
 def test_it_shows_its_progress(lanecast, tiny, data, out):

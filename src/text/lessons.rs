@@ -32,8 +32,8 @@ impl Text {
             let (Escaped(mut prompt), form) = render(index, true)?;
             let (Escaped(whole), _) = render(index + 1, false)?;
             let shared = reply_start(&prompt, &whole);
-            // Reasoning that only the prompt opens would take in the whole answer.
-            if form.starts_in_reasoning() {
+            // Reasoning that only the prompt opens would take in the whole answer. Nor may it be closed twice.
+            if form.starts_in_reasoning() || whole[shared..].contains(prompt[shared..].trim()) {
                 prompt.truncate(shared);
             }
             let (reply, has_end) = self.up_to_its_end(&whole[shared..])?;

@@ -101,7 +101,10 @@ def gguf_origins(model: Path, folder: Path, weights: Weights) -> dict[str, list[
     arguments = [script, "--base", str(model), "--outfile", str(path), "--outtype", "f32", str(folder)]
     # It does not know the names that transformers now gives to Granite's kinds of layers.
     raw = patch.object(conversion().base.AutoConfig, "from_pretrained", side_effect=ValueError)
-    with patch.object(sys, "argv", arguments), raw if "granite" in (model / "config.json").read_text() else nullcontext():
+    with (
+        patch.object(sys, "argv", arguments),
+        raw if "granite" in (model / "config.json").read_text() else nullcontext(),
+    ):
         runpy.run_path(script, run_name="__main__")
     origins = {}
     for tensor in gguf.GGUFReader(path).tensors:

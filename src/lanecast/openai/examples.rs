@@ -2,7 +2,7 @@
 
 use lanecast_base::{Result, bail, ensure, error};
 use lanecast_text::{Lesson, Text, check_length};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::fields::Fields;
@@ -71,12 +71,28 @@ fn pieces(document: &str, text: &Text, context: usize) -> Result<Vec<Lesson>> {
     Ok((0..tokens.len() - 1).step_by(context).map(piece).collect())
 }
 
-/// Datasets often leave out the ids of tool calls, which a request must have.
+/// Datasets often leave out the ids of tool calls, which a request must have. Results then follow in their calls' order.
 fn name_calls(messages: &mut Value) {
-    let calls = messages.as_array_mut().into_iter().flatten().filter_map(|it| it.get_mut("tool_calls")?.as_array_mut());
-    for (index, call) in calls.flatten().filter_map(Value::as_object_mut).enumerate() {
-        if call.get("id").is_none_or(Value::is_null) {
-            call.insert("id".into(), format!("call{index:05}").into());
+    let mut count = 0;
+    let mut unanswered = Vec::new().into_iter();
+    for message in messages.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+        if let Some(calls) = message.get_mut("tool_calls").and_then(Value::as_array_mut) {
+            let ids = calls.iter_mut().filter_map(Value::as_object_mut).map(|call| {
+                count += 1;
+                filled(call, "id", format!("call{count:05}").into())
+            });
+            unanswered = Vec::from_iter(ids).into_iter();
+        } else if message.get("role").is_some_and(|role| role == "tool") {
+            filled(message, "tool_call_id", unanswered.next().unwrap_or_default());
         }
     }
+}
+
+/// What the field has, once it has been given `default` if it had nothing.
+fn filled(object: &mut Map<String, Value>, key: &str, default: Value) -> Value {
+    let field = object.entry(key).or_insert(Value::Null);
+    if field.is_null() {
+        *field = default;
+    }
+    field.clone()
 }

@@ -17,6 +17,7 @@ from support.graphs import parse
 from support.llama import TINY, random_weights
 from support.node_cases import node_cases, surprises, verdict
 from support.serve import Served
+from support.training import assert_gradients
 
 CUDA = ["--backend", "cuda"]
 PROMPT = list(range(5, 45))
@@ -55,6 +56,11 @@ def test_logits_and_a_graph_for_each_decode_step(on, tiny, tmp_path, cache, boun
     calls = (tmp_path / "log").read_text().split()
     assert calls.count("graph") >= 10
     assert "kernel" not in calls[calls.index("graph") :]
+
+
+@pytest.mark.parametrize(("cache", "bound"), [("f32", 1e-3), ("f16", 2e-2)])
+def test_gradients(on, cache, bound):
+    assert_gradients(on(), "llama", "gguf", bound, "--kv-cache", cache, *CUDA)
 
 
 def test_devices_and_auto_prefer_cuda(on, tiny):

@@ -2,55 +2,23 @@
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
-from support.adapters import CASES, LEARNING_RATE, STEPS, TRAINED_THROUGH, adapter, base, sketch, write_data
-from support.families_gguf import write_family_gguf
+from support.adapters import CASES, LEARNING_RATE, STEPS, TRAINED_THROUGH, adapter, base
 from support.marks import only_full
-from support.training import finetune, trained
+from support.training import assert_gradients, finetune, start, trained, unwrapped
 
 EVERY_FORM = [(case, "safetensors") for case in CASES] + [(it, "gguf") for it in CASES if base(it).gguf_metadata]
 EXACT = ["--kv-cache", "f32"]
 
 
-def start(lanecast, case, form):
-    """The first arguments of `finetune`."""
-    model, folder = base(case), lanecast.folder
-    path = write_family_gguf(folder / "model.gguf", model) if form == "gguf" else model.write(folder / "model")
-    return lanecast, path, write_data(folder / "data.jsonl"), folder / "out"
-
-
-def unwrapped(weights):
-    return {name.replace("language_model.", ""): it for name, it in weights.items()}
-
-
-def gradient_errors(lanecast, case, form, *options):
-    """Of the loss, and of each matrix against its own length. After one step, AdamW's mean is a tenth of them."""
-    want = adapter(case)
-    lora = want.write(lanecast.folder / "lora")
-    _, step = finetune(*start(lanecast, case, form), "--lora", lora, "--steps", 1, *options)
-    state = unwrapped(load_file(lanecast.folder / "out/checkpoint-1.safetensors"))
-    unclipped = 10 * max(1, step["gradient_norm"])
-    got = np.array(
-        [sketch(name, unclipped * state[name.replace("language_model.", "") + ".exp_avg"]) for name in want.weights()]
-    )
-    lengths = np.maximum(want.gradients[:, 0], 1e-4 * want.gradients[:, 0].max())
-    errors = dict(zip(want.weights(), np.abs(got - want.gradients).max(1) / lengths, strict=True))
-    return errors | {"loss": abs(step["loss"] / want.losses[0] - 1)}
-
-
-def assert_below(errors, bound):
-    assert {name: error for name, error in errors.items() if not error < bound} == {}
-
-
 @pytest.mark.parametrize(("case", "form"), EVERY_FORM)
 def test_gradients_on_the_cpu(lanecast, case, form):
-    assert_below(gradient_errors(lanecast, case, form, "--backend", "cpu", *EXACT), 1e-3)
+    assert_gradients(lanecast, case, form, 1e-3, "--backend", "cpu", *EXACT)
 
 
 @pytest.mark.parametrize("case", [case if case in TRAINED_THROUGH else only_full(case) for case in CASES])
 def test_gradients_on_the_gpu(lanecast, case):
-    assert_below(gradient_errors(lanecast, case, "safetensors", *EXACT), 1e-3)
+    assert_gradients(lanecast, case, "safetensors", 1e-3, *EXACT)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])

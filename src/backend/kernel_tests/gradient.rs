@@ -125,3 +125,11 @@ fn attentions_gradients_over_more_keys_than_one_dispatch_takes() {
     assert_eq!(session.kernels(2100).iter().filter(|name| name.starts_with("attention_gradient")).count(), 8);
     KernelTest { adapters: vec![Adapter::Trusting], ..case }.check();
 }
+
+#[test]
+fn long_gradients_are_cut_into_submissions() {
+    let of_attention = attention([4, 2, 40, 72], AttentionForm::causal(0.2), |_| Extras::NONE, &[(131, 0)]);
+    for case in [of_attention, transposed("F16", [131, 300], &[(129, 0)])] {
+        KernelTest { work_limit: Some(300_000), ..case }.check();
+    }
+}

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import llama
+from support import llama, vision
 from support.adapters import (
     ALPHA,
     CASES,
@@ -17,6 +17,7 @@ from support.adapters import (
     merged,
     projections,
     random_adapter,
+    write_data,
     write_peft,
 )
 from support.browser import DEVICES, run
@@ -25,6 +26,7 @@ from support.families_gguf import architecture, write_family_gguf
 from support.gguf_model import as_stored, write_gguf
 from support.llama import TINY, error, random_weights, some_tokens
 from support.safetensors_model import write_safetensors
+from support.training import finetune
 from support.vocabulary import tiny_tokenizer
 
 WEIGHTS = random_weights(TINY)
@@ -181,6 +183,22 @@ def test_what_is_no_adapter_for_it(lanecast, tiny, tiny_gguf, tiny_onnx):
     absorbed = {name: shape for name, shape in projections(latent.weights()).items() if "kv_b_proj" in name}
     lora = write_peft(lanecast.folder / "absorbed", CONFIG, random_adapter(absorbed))
     fails("INVALID_ARGUMENT", "kv_b_proj", lora, latent.write(lanecast.folder / "deepseek"))
+
+
+def test_an_adapter_goes_with_images_unless_it_would_be_passed_over(lanecast):
+    """With images, CogVLM's two sets of weights are experts."""
+    data = write_data(lanecast.folder / "data.jsonl")
+
+    def arguments(name):
+        tiny, folder = vision.case(name), lanecast.folder / name
+        model = tiny.write_gguf(folder)
+        finetune(lanecast, model, data, folder / "lora", "--steps", 1, "--learning-rate", 0.1, *CPU)
+        images = vision.images(folder, tiny.sizes)
+        return "complete", model, "--prompt", tiny.prompt, *images, "--temperature", 0, "--max-tokens", 4, *CPU
+
+    lanecast.fails("UNSUPPORTED_ARCHITECTURE", "among experts", *arguments("cogvlm"), "--lora", "cogvlm/lora")
+    plain = arguments("qwen3vl")
+    assert lanecast.json(*plain, "--lora", "qwen3vl/lora")["tokens"] != lanecast.json(*plain)["tokens"]
 
 
 @pytest.mark.parametrize("backend", ["webgpu", "cpu"])

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use lanecast_backend::Device;
-use lanecast_base::{Reporter, Result, ensure, error, parts};
+use lanecast_base::{Reporter, Result, bail, ensure, error, parts};
 use lanecast_io::format::{self, ModelFile};
 use lanecast_io::source::Location;
 use lanecast_io::weight::Weight;
@@ -82,8 +82,14 @@ impl Base {
         };
         parts::adapters(async || {
             let mut added: Vec<Weight> = Vec::new();
-            let factors = &mut |weight: &_| lora.adapter.factors(weight).inspect(|both| added.extend(both.clone()));
-            let graph = lanecast_passes::add_low_rank(&blueprint.graph, factors)?;
+            let mut unmet: Vec<_> = lora.adapter.updates.iter().collect();
+            let graph = lanecast_passes::add_low_rank(&blueprint.graph, &mut |weight| {
+                unmet.retain(|update| update.runs_in(weight).is_empty());
+                lora.adapter.factors(weight).inspect(|both| added.extend(both.clone()))
+            })?;
+            if let Some(name) = unmet.first().map(|update| &update.linear.name) {
+                bail!(UnsupportedArchitecture, "{name} cannot be adapted, since this model has it among experts");
+            }
             let engine = blueprint.load(graph, device, reporter).await;
             device.forget(&added);
             Ok((engine?, Some(lora.digest())))

@@ -28,27 +28,34 @@ fn build(model: &CausalLm) -> Result<LmOutputs> {
     let shift = has_images.then(|| model.position_id(4)).transpose()?;
     let attention =
         model.attention(heads, None).rope(model.shifted_rope(&Rotary::read(&model.keys, heads.width)?, shift)?);
-    let is_image = if has_images { model.position_id(0)?.greater(0).select(1, 0) } else { 0.into() };
-    let scores = tabulate(DType::F32, &dims![1, Symbol::New, 2], is_image.equals(Expr::index(2)).select(1.0, 0.0))?;
-    let chosen = Experts { count: 2, chosen: 1, normalized: true }.choose(x, scores.pick(0, 0)?)?;
+    let choose = || {
+        let is_image = model.position_id(0)?.greater(0).select(1, 0);
+        let scores = tabulate(DType::F32, &dims![1, Symbol::New, 2], is_image.equals(Expr::index(2)).select(1.0, 0.0))?;
+        Experts { count: 2, chosen: 1, normalized: true }.choose(x, scores.pick(0, 0)?)
+    };
+    let chosen = has_images.then(choose).transpose()?;
 
     let attend = |weights: &Scope, x| {
         let Heads { queries, keys, width } = heads;
         let [q, k, v] =
-            linear(weights, "qkv_proj", &chosen, x)?.split([queries, keys, keys].map(|count| count * width))?;
+            linear(weights, "qkv_proj", chosen.as_ref(), x)?.split([queries, keys, keys].map(|count| count * width))?;
         let q = attention.prepare_queries(weights, q.split_heads(queries)?)?;
         let memory = attention.prepare_memory(weights, k.split_heads(keys)?, v.split_heads(keys)?)?;
-        linear(weights, "o_proj", &chosen, attention.attend(q, memory)?.join_heads()?)
+        linear(weights, "o_proj", chosen.as_ref(), attention.attend(q, memory)?.join_heads()?)
     };
     let feed = |layer: &Scope, x| {
-        let linear = |name, x| linear(&layer.at("mlp"), name, &chosen, x);
+        let linear = |name, x| linear(&layer.at("mlp"), name, chosen.as_ref(), x);
         linear("down_proj", linear("up_proj", x)? * linear("gate_proj", x)?.silu())
     };
     model.finish(norm, model.layers(x, &mut |weights, _, x| llama::blocks(weights, norm, x, &attend, &feed))?)
 }
 
-/// The two sets are two experts, of which a token's kind chooses one.
-fn linear(weights: &Scope, name: &str, chosen: &ChosenExperts, x: Value) -> Result<Value> {
+/// The two sets are two experts, of which a token's kind chooses one. Text alone needs only the first.
+fn linear(weights: &Scope, name: &str, chosen: Option<&ChosenExperts>, x: Value) -> Result<Value> {
+    let Some(chosen) = chosen else {
+        weights.ignore(&format!("vision_{name}"));
+        return lanecast_nn::linear(&weights.at(name), x);
+    };
     let [outputs, _] = weights.matrix_sizes(name)?;
     let matrix = |name: &str| weights.matrix(name, &[outputs, x.width()]);
     let stack = Weight::stack(vec![matrix(name)?, matrix(&format!("vision_{name}"))?]);

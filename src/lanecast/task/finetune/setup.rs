@@ -88,6 +88,7 @@ impl OpenModel {
                 (Adapter::new(&linears, rank, || random.uniform()), None, None)
             }
         };
+        ensure!(!adapter.updates.is_empty(), UnsupportedArchitecture, "the model has no layer that can be trained");
         // These words are stored, so they do not follow the names in the code.
         let checkpoints = checkpoints.of_run(json!({
             "model": sample_of(&linears).await?,

@@ -63,6 +63,12 @@ def test_on_the_gpu(lanecast, case):
     assert_equals_peft(lanecast, case, "gguf", "peft")
 
 
+def test_on_the_gpu_with_the_default_cache(lanecast, tiny):
+    prompt = some_tokens(40)
+    generated, rows = lanecast.logits(tiny, prompt, 4, "--lora", write_peft(lanecast.folder / "lora", CONFIG, LORA))
+    assert error(rows, llama.logits(TINY, merged(WEIGHTS, LORA), prompt + generated[:-1])[-4:]) < 2e-2
+
+
 def assert_equals(lanecast, model, config, weights, lora, *options):
     """Through a prompt and single tokens."""
     prompt = some_tokens(40)
@@ -177,6 +183,7 @@ def test_what_is_no_adapter_for_it(lanecast, tiny, tiny_gguf, tiny_onnx):
     fails("INVALID_ARGUMENT", "for the architecture gemma3, and this model's is llama", other)
     folder = write_peft(lanecast.folder / "lora", CONFIG, LORA)
     fails("UNSUPPORTED_ARCHITECTURE", "is ONNX", folder, tiny_onnx)
+    lanecast.fails("INVALID_ARGUMENT", "--lora is for", "embed", tiny, "--text", "a", "--lora", folder, status=2)
     (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")
     fails("UNKNOWN_FORMAT", "pickle", folder)
     latent = base("more-deepseek2")

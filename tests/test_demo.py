@@ -43,18 +43,18 @@ def test_training_pauses_draws_its_loss_and_changes_the_reply(demo, site):
     demo.configure({"Temperature": "0", "Most tokens": "8"})
     plain = demo.ask("what is")
     demo.show("Train")
-    demo.fill({"its answer": "what is | the capital\n\nno answer", "Steps": "300"})
+    demo.fill({"its answer": "what is | the capital\n\nno answer", "Steps": "900"})
     demo.press("Start training")
     demo.sees("#train-job", "Line 3 is no example")
     demo.fill({"its answer": "what is | the capital\n"})
     demo.press("Start training")
-    demo.sees("#train-job", r"Step [1-9]\d* of 300, \d+ tokens a second")
+    demo.sees("#train-job", r"Step [1-9]\d* of 900, \d+ tokens a second")
     demo.press("Pause")
     demo.sees("#train-job", "Paused at step [1-9]")
     demo.press("Resume")
     demo.sees("#adapter", "Save adapter_model.safetensors")
     points = [it.split(",") for it in demo["#loss-line"].get_attribute("points").split()]
-    assert [round(3 * float(x)) for x, _ in points] == list(range(1, 301))
+    assert [round(9 * float(x)) for x, _ in points] == list(range(1, 901))
     assert float(points[0][1]) < 10 < 70 < float(points[-1][1])
 
     for is_on, want in [(True, "the capital"), (False, plain)]:

@@ -320,6 +320,11 @@ def unbroken(lanecast, tiny, data, out):
     return finetune(lanecast, tiny, data, out, *options), trained(out)
 
 
+def continuation(adapter):
+    tokenizer, weights = tiny_tokenizer(), merged(random_weights(TINY), adapter, 2)
+    return tokenizer.decode(llama.greedy(TINY, weights, tokenizer.encode("the").ids, 5))
+
+
 def assert_trained_as(unbroken, folder, file, reports):
     (folder / "got.safetensors").write_bytes(bytes(file))
     assert_same(load_file(folder / "got.safetensors"), unbroken[1], 2e-4)
@@ -354,8 +359,7 @@ def test_a_page_trains_pauses_and_resumes(page, data, unbroken, tmp_path, backen
     assert paused == f"ABORTED: training was stopped; there is a checkpoint of step {resumed[0]['step']}"
     assert 3 <= last <= resumed[0]["step"] < 12
     assert_trained_as(unbroken, tmp_path, file, resumed)
-    tokenizer, weights = tiny_tokenizer(), merged(random_weights(TINY), load_file(tmp_path / "got.safetensors"), 2)
-    assert text == tokenizer.decode(llama.greedy(TINY, weights, tokenizer.encode("the").ids, 5))
+    assert text == continuation(load_file(tmp_path / "got.safetensors"))
     assert starts == [12, 0]
 
 
@@ -396,13 +400,20 @@ def test_a_page_names_a_bad_line_or_option_and_too_little_memory(page, tiny):
 def test_node_trains_and_keeps_its_checkpoints_private(project, tiny, data, unbroken, tmp_path):
     script = """
     import { readFileSync, writeFileSync } from 'node:fs';
+    import { load } from 'lanecast';
     import { finetune } from 'lanecast/train';
     const options = { steps: 12, batchSize: 2, learningRate: 0.01, kvCache: 'f32' };
-    for (const file of await finetune(process.argv[2], { data: readFileSync(process.argv[3], 'utf8'), ...options })) {
-      writeFileSync(file.name, new Uint8Array(await file.arrayBuffer()));
+    const adapter = await finetune(process.argv[2], { data: readFileSync(process.argv[3], 'utf8'), ...options });
+    for (const file of adapter) writeFileSync(file.name, new Uint8Array(await file.arrayBuffer()));
+    const model = await load(process.argv[2], { kvCache: 'f32' });
+    for (const lora of [adapter, '.']) {
+      await model.setLora(lora);
+      const { choices } = await model.completions.create({ prompt: 'the', max_tokens: 5, temperature: 0 });
+      console.log(JSON.stringify(choices[0].text));
     }
     """
     project.write({"train.js": script})
-    project.run("node", "train.js", tiny, data)
+    texts = [json.loads(line) for line in project.run("node", "train.js", tiny, data).splitlines()]
     assert_same(trained(project.folder), unbroken[1], 2e-4)
+    assert texts == [continuation(trained(project.folder))] * 2
     assert (tmp_path / "cache/training").stat().st_mode & 0o077 == 0

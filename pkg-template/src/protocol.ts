@@ -1,12 +1,12 @@
 // The messages between a page and its worker. Each has the id of its call.
 
-import type { Source, Sources, Training } from './engine.js';
+import type { NamedBytes, Source, Sources, Training } from './engine.js';
 import type { Failure } from './error.js';
 
 export type Call =
   | { kind: 'load'; sources: Sources; request: string }
   | { kind: 'create'; request: string; hasFile: boolean }
-  | { kind: 'setLora'; source: Source | undefined }
+  | { kind: 'setLora'; source: Exclude<Source, Blob[]> | NamedBytes[] | undefined }
   | { kind: 'finetune'; run: Training }
   | { kind: 'bench'; request: string }
   | { kind: 'inspect' | 'dispose' };

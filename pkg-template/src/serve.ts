@@ -48,8 +48,13 @@ export const callsOf =
         return engine.load(call.sources, call.request, update, signal);
       case 'create':
         return engine.create(call.request, call.hasFile ? pull : undefined, update, signal);
-      case 'setLora':
-        return engine.setLora(call.source, signal);
+      case 'setLora': {
+        const { source } = call;
+        return engine.setLora(
+          Array.isArray(source) ? source.map(([name, bytes]) => new File([bytes], name)) : source,
+          signal,
+        );
+      }
       case 'finetune':
         return engine.finetune(call.run, update, signal);
       case 'bench':

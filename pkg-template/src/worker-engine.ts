@@ -39,7 +39,13 @@ export class WorkerEngine implements Engine {
     return this.#channel.call({ kind: 'create', request, hasFile: Boolean(pull) }, onChunk, signal, pull);
   }
 
-  setLora(source: Source | undefined, signal: AbortSignal): Promise<void> {
+  async setLora(given: Source | undefined, signal: AbortSignal): Promise<void> {
+    // Node would send a file without its name, and one on disk not at all.
+    const read = async (file: Blob): Promise<NamedBytes> => [
+      (file as File).name ?? 'blob',
+      new Uint8Array(await file.arrayBuffer()),
+    ];
+    const source = Array.isArray(given) ? await Promise.all(given.map(read)) : given;
     return this.#channel.call({ kind: 'setLora', source }, undefined, signal);
   }
 

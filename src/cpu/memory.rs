@@ -95,7 +95,7 @@ pub struct Pool {
     blocks: Vec<Block>,
     /// For each class of size, the blocks that nothing uses now. The last is the likeliest to be in the cache.
     free: Vec<Vec<usize>>,
-    /// Whether a value takes only a block of its own class. Else it may take one of up to four times its size.
+    /// Whether a value takes a block of at most twice its size, and not of four times.
     is_tight: bool,
 }
 
@@ -133,7 +133,7 @@ impl Pool {
         let shift = (bytes - 1).ilog2() - 2;
         let quarters = ((bytes - 1) >> shift) + 1;
         let class = (4 * u64::from(shift) + quarters) as usize;
-        let index = match self.free[class..].iter_mut().take(if self.is_tight { 1 } else { 9 }).find_map(Vec::pop) {
+        let index = match self.free[class..].iter_mut().take(if self.is_tight { 5 } else { 9 }).find_map(Vec::pop) {
             Some(index) => index,
             None => {
                 self.blocks.push(Block { buffer: Buffer::new(quarters << shift)?, class, users: 0, is_in_plan: true });

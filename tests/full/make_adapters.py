@@ -83,11 +83,12 @@ def trained(model: Any, steps: int) -> tuple[Weights, list[float]]:
     optimizer = torch.optim.AdamW(parameters.values(), LEARNING_RATE)
     # Its first step would have a rate of zero, so it starts one further.
     warm_up = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 2, (STEPS - step) / 18))
-    gradients, losses = {}, []
+    gradients: Weights = {}
+    losses = []
     for _ in range(steps):
         optimizer.zero_grad()
         loss = mean_loss(model)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         gradients = gradients or {name: np.copy(it.grad.numpy()) for name, it in parameters.items()}
         torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0)
         optimizer.step()
@@ -142,7 +143,7 @@ def make(case: str, folder: Path) -> None:
         names=np.frombuffer(json.dumps({"modules": modules, "gguf_origins": origins}).encode(), np.uint8),
         logits=logits,
         gradients=np.array([sketch(name, gradients[name]) for name in weights], np.float32),
-        losses=np.float32(losses),
+        losses=np.array(losses, np.float32),
     )
 
 

@@ -66,7 +66,7 @@ fn pieces(document: &str, text: &Text, context: usize) -> Result<Vec<Lesson>> {
     ensure!(tokens.len() > 1, InvalidArgument, "its text is only one token");
     let piece = |first: usize| {
         let tokens = tokens[first..tokens.len().min(first + context + 1)].to_vec();
-        Lesson { trained: Vec::from_iter([1..tokens.len()]), tokens }
+        Lesson { trained: std::iter::once(1..tokens.len()).collect(), tokens }
     };
     Ok((0..tokens.len() - 1).step_by(context).map(piece).collect())
 }

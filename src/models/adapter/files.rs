@@ -20,7 +20,7 @@ pub struct AdapterFiles {
 }
 
 enum AdapterContent {
-    Peft(PeftConfig, Tensors),
+    Peft(Box<PeftConfig>, Tensors),
     Gguf(Gguf),
 }
 
@@ -34,7 +34,7 @@ impl AdapterFiles {
                 Content::Safetensors(tensors) => {
                     let config = location.companion_json(&path, CONFIG_FILE).await?;
                     ensure!(!config.is_null(), NotFound, "there is no {CONFIG_FILE} beside it");
-                    Ok(AdapterContent::Peft(PeftConfig::read(&config)?, tensors))
+                    Ok(AdapterContent::Peft(PeftConfig::read(&config)?.into(), tensors))
                 }
                 Content::Onnx(_) => bail!(UnknownFormat, "it is ONNX, and neither PEFT's safetensors nor GGUF"),
             }

@@ -8,6 +8,9 @@ use lanecast_ir::{Binary, DType, Dim, Expr, Formula, Graph, Math, Op, Reducer, T
 use super::Backward;
 use super::views::summed_to;
 
+/// Of one term of a reduction, from that term.
+type TermGradient<'a> = dyn Fn(&Expr) -> Expr + 'a;
+
 /// `y` is the function of `x`.
 fn derivative(op: Unary, x: &Expr, y: &Expr) -> Expr {
     match op {
@@ -69,11 +72,7 @@ fn of_steps(formula: &Formula, steps: &[Expr], dy: Expr) -> Vec<Option<Expr>> {
 
 impl Backward<'_> {
     /// A `Map`, or with `reduced` the terms of a `Reduce`: their space, and the gradient of one from its value.
-    pub(super) fn formula(
-        &mut self,
-        formula: &Formula,
-        reduced: Option<(Vec<Dim>, &dyn Fn(&Expr) -> Expr)>,
-    ) -> Result<()> {
+    pub(super) fn formula(&mut self, formula: &Formula, reduced: Option<(Vec<Dim>, &TermGradient)>) -> Result<()> {
         let steps = formula.applied_to(self.inputs);
         let (space, dy) = match reduced {
             Some((space, gradient)) => (space, gradient(&steps[steps.len() - 1])),

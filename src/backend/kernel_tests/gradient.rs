@@ -93,15 +93,15 @@ fn attention(
     graph.outputs = (0..3).map(|port| all.port(port)).collect();
     let mut case = KernelTest::new(graph, steps, &["attention_tile"]);
     case.kernels.extend(["totals", "queries", "keys", "values"].map(|pass| format!("attention_gradient.{pass}")));
+    // The results have their tokens outermost, so as outputs they are copied.
+    case.kernels.extend((q_heads > 1).then(|| "map".into()));
     case
 }
 
 #[test]
 fn attentions_gradients_with_head_ratios_and_sizes() {
     for shape in [[2, 2, 16, 16], [4, 2, 40, 72], [3, 1, 6, 7], [1, 1, 256, 200]] {
-        let mut case = attention(shape, AttentionForm::causal(0.2), |_| Extras::NONE, &[(33, 0), (131, 0)]);
-        case.kernels.extend((shape[3] % 4 != 0).then(|| "map".into()));
-        case.check();
+        attention(shape, AttentionForm::causal(0.2), |_| Extras::NONE, &[(33, 0), (131, 0)]).check();
     }
 }
 
@@ -113,9 +113,7 @@ fn attentions_gradients_with_a_window_a_cap_a_mask_and_sinks() {
         let mask = Some(graph.map_to(DType::F32, bias.less(-0.5).select(f32::NEG_INFINITY, bias)).unwrap());
         Extras { mask, sinks: Some(graph.floats(dims![4])), ..Extras::NONE }
     };
-    let mut case = attention([4, 2, 24, 24], form, extras, &[(200, 0)]);
-    case.kernels.push("map".into());
-    case.check();
+    attention([4, 2, 24, 24], form, extras, &[(200, 0)]).check();
 }
 
 #[test]
